@@ -1,0 +1,123 @@
+"""A request as the engine sees it, and the sequences that grow from it."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from triptych.engine.drafts import Drafter
+from triptych.engine.runner import State
+from triptych.types import FinishReason, Prompt, Sampling
+
+if TYPE_CHECKING:
+    from triptych.engine.beams import BeamSearch
+    from triptych.errors import TriptychError
+
+
+@dataclass(frozen=True)
+class Pick:
+    token: int
+    logprob: float | None = None
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Constraint(Protocol):
+    """Limits which token may come next."""
+
+    def allowed(self) -> np.ndarray:
+        """One bool for each token of the vocabulary."""
+
+    def advance(self, token: int) -> None: ...
+
+    def copy(self) -> Constraint: ...
+
+
+class Listener(Protocol):
+    """Hears of a job's progress, on the engine's thread. An exception fails that job alone."""
+
+    def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None:
+        """The prompt is read. `scores` covers its tokens after the first, if the job asked."""
+
+    def on_token(self, index: int, pick: Pick) -> bool:
+        """Take a choice's next token, end tokens included. Return True to end the choice."""
+
+    def on_finish(self, index: int, reason: FinishReason) -> None: ...
+
+    def on_error(self, error: TriptychError) -> None: ...
+
+
+class Job:
+    """One prompt and its choices. After `submit`, only the engine's thread touches it."""
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        listener: Listener,
+        constraint: Constraint | None = None,
+        score_prompt: bool = False,
+    ) -> None:
+        self.prompt = prompt
+        self.prompt_length = len(prompt.token_ids)
+        self.sampling = sampling
+        self.listener = listener
+        self.score_prompt = score_prompt
+        self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
+        # One sequence reads the prompt; the other samples or beams branch from it.
+        self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint)]
+        self.prompt_read = False
+        self.prompt_scores: list[Pick] = []
+        self.cached_tokens = 0
+        self.finished_choices = 0
+        self.beams: BeamSearch | None = None
+        self.suspect = False  # was in a batch that failed, so runs alone until its next token
+
+    @property
+    def width(self) -> int:
+        """The rows that it takes in a batch."""
+        return max(self.sampling.n, self.sampling.num_beams)
+
+
+@dataclass(eq=False)
+class Sequence:
+    job: Job
+    index: int
+    tokens: np.ndarray  # the prompt, then what was generated
+    constraint: Constraint | None = None
+    state: State | None = None  # None until scheduled, and again once preempted
+    drafter: Drafter = field(default_factory=Drafter)
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.job.prompt_length
+
+    @property
+    def computed(self) -> int:
+        return self.state.length if self.state else 0
+
+    @property
+    def pending(self) -> int:
+        """Tokens that the model has yet to read: 1 while decoding."""
+        return len(self.tokens) - self.computed
+
+    @property
+    def key(self) -> np.ndarray:
+        """The tokens as the prefix cache compares them: pictures all share one id, so their hashes stand in."""
+        if not self.job.prompt.images:
+            return self.tokens
+        key = self.tokens.copy()
+        for span in self.job.prompt.images:
+            key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1)
+        return key
+
+    def append(self, token: int) -> None:
+        self.tokens = np.append(self.tokens, token)
+        if self.constraint:
+            self.constraint.advance(token)
+
+    def branch(self, index: int) -> Sequence:
+        """A twin with no state yet: the scheduler will find this one's as its longest prefix."""
+        return Sequence(self.job, index, self.tokens, self.constraint.copy() if self.constraint else None)

@@ -1,0 +1,87 @@
+"""The generator thread that owns a model, and the queue that feeds it."""
+
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Literal
+
+from triptych.engine.job import Job
+from triptych.engine.runner import Runner
+from triptych.engine.scheduler import Scheduler
+from triptych.engine.step import Stepper
+from triptych.errors import GenerationError
+
+SHUT_DOWN = "The model was shut down."
+
+
+class Engine:
+    """`submit`, `cancel` and `close` may be called from any thread; they are messages, read between steps."""
+
+    def __init__(self, runner: Runner, prefix_cache_bytes: int, speculation: bool = True) -> None:
+        self.runner = runner
+        self.scheduler = Scheduler(runner, prefix_cache_bytes, speculation)
+        self._stepper = Stepper(runner, self.scheduler)
+        self._inbox: SimpleQueue[tuple[Literal["submit", "cancel"], Job] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)
+        self._closing = threading.Lock()
+        self._closed = False
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def submit(self, job: Job) -> None:
+        with self._closing:
+            if self._closed:
+                raise GenerationError(SHUT_DOWN)
+            self._inbox.put(("submit", job))
+
+    def cancel(self, job: Job) -> None:
+        """End a job without another word to its listener."""
+        self._inbox.put(("cancel", job))
+
+    def close(self) -> None:
+        """Fail whatever is unfinished, and wait for the thread."""
+        with self._closing:
+            self._closed = True
+            self._inbox.put(None)
+        if self._thread.is_alive():
+            self._thread.join()
+        self.runner.close()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.scheduler.running or self.scheduler.waiting or not self._inbox.empty())
+
+    def step(self) -> None:
+        """Read the messages and run one step. Without `start`, the caller's thread drives the engine this way."""
+        self._read_inbox(wait=False)
+        self._stepper.step()
+
+    def _read_inbox(self, wait: bool) -> bool:
+        """False once told to close."""
+        while wait or not self._inbox.empty():
+            wait = False
+            match self._inbox.get():
+                case "submit", job:
+                    self.scheduler.waiting.append(job)
+                case "cancel", job:
+                    self.scheduler.remove(job)
+                case _:
+                    return False
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                if not self._read_inbox(wait=not self.busy):
+                    break
+                self._stepper.step()
+            except Exception as error:
+                # No one request is to blame, and their readers must not hang.
+                self._fail_all(self.scheduler.running, error)
+        self._fail_all([*self.scheduler.running, *self.scheduler.waiting], GenerationError(SHUT_DOWN))
+
+    def _fail_all(self, jobs: list[Job], error: Exception) -> None:
+        for job in list(jobs):
+            with suppress(Exception):
+                self._stepper.fail(job, error)

@@ -1,0 +1,173 @@
+"""One step of generation: schedule, run, record."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from triptych.engine.beams import BeamSearch
+from triptych.engine.job import Job, Pick, Sequence
+from triptych.engine.runner import CacheFullError, Runner
+from triptych.engine.sampler import NO_TOKEN, Draw, sample, score
+from triptych.engine.scheduler import Scheduler, Work
+from triptych.errors import GenerationError, as_triptych_error
+from triptych.types import FinishReason
+
+logger = logging.getLogger(__name__)
+
+
+class Stepper:
+    """Advances every running job. A fault fails the job that caused it and no other."""
+
+    def __init__(self, runner: Runner, scheduler: Scheduler) -> None:
+        self._runner = runner
+        self._scheduler = scheduler
+
+    @torch.inference_mode()
+    def step(self) -> None:
+        batches: dict[Job | None, list[Work]] = {}
+        for work in self._plan():
+            job = work.sequence.job
+            batches.setdefault(job if job.suspect else None, []).append(work)
+        for batch in batches.values():
+            try:
+                self._run(batch)
+            except Exception as error:
+                jobs = {work.sequence.job for work in batch}
+                for job in jobs:
+                    self._scheduler.forget(job)
+                    job.suspect = True
+                if len(jobs) == 1:
+                    self.fail(jobs.pop(), error)
+                else:
+                    logger.warning("A batch failed (%s); running its requests one by one.", error)
+
+    def fail(self, job: Job, error: Exception) -> None:
+        if not job.sequences:
+            return
+        logger.error("A request failed.", exc_info=error)
+        self._scheduler.forget(job)
+        self._scheduler.remove(job)
+        job.listener.on_error(as_triptych_error(error))
+
+    def _plan(self) -> list[Work]:
+        while True:
+            try:
+                return self._scheduler.plan()
+            except CacheFullError:
+                if not self._scheduler.make_room():
+                    message = "The request outgrew the device's cache memory. Shorten it, or ask for fewer choices."
+                    self.fail(self._scheduler.running[0], GenerationError(message))
+
+    def _run(self, batch: list[Work]) -> None:
+        logits = self._runner.forward([work.feed for work in batch])
+        rows: list[int] = []
+        draws: list[Draw] = []
+        end = 0
+        for work in batch:
+            start, end = end, end + work.feed.wanted
+            with self._blaming(work.sequence.job):
+                for offset, draw in self._read(work, logits[start:end]):
+                    rows.append(start + offset)
+                    draws.append(draw)
+        if not draws:
+            return
+        picks: dict[Sequence, list[Pick]] = {}
+        wanted = logits if rows == list(range(len(logits))) else logits[rows]
+        for draw, pick in zip(draws, sample(wanted, draws), strict=True):
+            picks.setdefault(draw.sequence, []).append(pick)
+        drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.drafted}
+        for sequence, drawn in picks.items():
+            with self._blaming(sequence.job):
+                self._record(sequence, drawn, drafts.get(sequence, sequence.tokens[:0]))
+        for job in {sequence.job for sequence in picks}:
+            with self._blaming(job):
+                self._stop_early(job)
+
+    @contextmanager
+    def _blaming(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fail(job, error)
+
+    def _read(self, work: Work, logits: torch.Tensor) -> list[tuple[int, Draw]]:
+        """Act on one feed's logits, and return the draws that they call for, each with its row."""
+        sequence, job = work.sequence, work.sequence.job
+        if not job.sequences:
+            return []
+        drawing = [sequence]
+        if not job.prompt_read:
+            self._read_prompt(work, logits)
+            drawing = list(job.sequences)
+        if not work.completes or not job.sequences:
+            return []
+        job.suspect = False
+        if job.beams:
+            if job.beams.offer(sequence, logits[-1]):
+                self._deliver_beams(job, job.beams)
+            return []
+        if work.drafted:
+            tokens = np.concatenate([sequence.tokens[:-1], work.feed.tokens])
+            return [(row, Draw(sequence, tokens[: len(sequence.tokens) + row])) for row in range(len(logits))]
+        return [(len(logits) - 1, Draw(each, each.tokens)) for each in drawing]
+
+    def _read_prompt(self, work: Work, logits: torch.Tensor) -> None:
+        sequence, job = work.sequence, work.sequence.job
+        if job.score_prompt:
+            first = sequence.computed - len(logits)
+            following = sequence.tokens[first + 1 : sequence.computed + 1].tolist()
+            counts = [job.sampling.top_logprobs or 0] * len(following)
+            job.prompt_scores[first:] = score(logits[: len(following)], following, counts)
+        self._scheduler.snapshot(sequence)
+        if not work.completes:
+            return
+        job.prompt_read = True
+        job.listener.on_prompt(job.cached_tokens, job.prompt_scores)
+        if job.sampling.num_beams > 1 and job.sampling.max_tokens:
+            job.beams = BeamSearch(job)
+            return
+        job.sequences += [sequence.branch(index) for index in range(1, job.sampling.n)]
+        if not job.sampling.max_tokens:
+            for each in list(job.sequences):
+                self._finish(each, "length")
+
+    def _record(self, sequence: Sequence, picks: list[Pick], draft: np.ndarray) -> None:
+        """Keep picks for as long as they agree with the draft that their logits assumed."""
+        job = sequence.job
+        if not job.sequences:
+            return
+        reason: FinishReason | None = None
+        for accepted, pick in enumerate(picks):
+            if pick.token == NO_TOKEN:
+                raise GenerationError("No token can follow: the model's output is not a number, or all are ruled out.")
+            ended = job.listener.on_token(sequence.index, pick) or pick.token in job.sampling.stop_token_ids
+            sequence.append(pick.token)
+            if ended or sequence.generated >= job.sampling.max_tokens:
+                reason = "stop" if ended else "length"
+            if reason or accepted == len(draft) or pick.token != draft[accepted]:
+                break
+        if len(draft) and sequence.state:
+            sequence.state.length = len(sequence.tokens) - 1
+            sequence.drafter.record(len(draft), accepted)
+        if reason:
+            self._finish(sequence, reason)
+
+    def _finish(self, sequence: Sequence, reason: FinishReason) -> None:
+        sequence.job.listener.on_finish(sequence.index, reason)
+        sequence.job.finished_choices += 1
+        self._scheduler.retire(sequence)
+
+    def _stop_early(self, job: Job) -> None:
+        if job.finished_choices >= max(1, round(job.sampling.n * job.sampling.early_stop_threshold)):
+            for sequence in list(job.sequences):
+                self._finish(sequence, "length")
+
+    def _deliver_beams(self, job: Job, beams: BeamSearch) -> None:
+        for index, hypothesis in enumerate(beams.finished[: job.sampling.n]):
+            cut = any(job.listener.on_token(index, pick) for pick in hypothesis.picks)
+            ended = cut or hypothesis.picks[-1].token in job.sampling.stop_token_ids
+            job.listener.on_finish(index, "stop" if ended else "length")
+        self._scheduler.remove(job)

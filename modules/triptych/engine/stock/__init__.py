@@ -1,0 +1,1 @@
+"""The runner for any architecture: the model's own forward pass."""

@@ -1,0 +1,57 @@
+"""The one exception tree. Each class knows how OpenAI's API would report it."""
+
+
+class TriptychError(Exception):
+    """Base of every error that Triptych raises on purpose."""
+
+    status = 500
+    default_code: str | None = None
+
+    def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code or self.default_code
+
+
+class InvalidRequestError(TriptychError, ValueError):
+    """The request cannot be served as it stands; `param` names the field at fault."""
+
+    status = 400
+
+
+class ContextLengthError(InvalidRequestError):
+    """The prompt leaves no room in the model's context."""
+
+    default_code = "context_length_exceeded"
+
+
+class NotFoundError(TriptychError):
+    """Something that the request names does not exist."""
+
+    status = 404
+
+
+class ModelNotFoundError(NotFoundError):
+    """No such model is served here, or on the Hub."""
+
+    default_code = "model_not_found"
+
+
+class ModelLoadError(TriptychError):
+    """The model may exist, but could not be downloaded or loaded."""
+
+    status = 503
+    default_code = "model_unavailable"
+
+
+class GenerationError(TriptychError):
+    """The model failed while working on this request."""
+
+    default_code = "generation_failed"
+
+
+def as_triptych_error(error: BaseException) -> TriptychError:
+    """Wrap a foreign exception without keeping its traceback, whose frames pin tensors."""
+    if isinstance(error, TriptychError):
+        return error
+    return GenerationError(f"Generation failed: {type(error).__name__}: {error}")

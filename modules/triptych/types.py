@@ -1,0 +1,244 @@
+"""What every layer shares: requests going in, events coming out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL.Image import Image
+
+Role = Literal["system", "user", "assistant", "tool", "raw"]
+Detail = Literal["auto", "low", "high"]
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+ModelKind = Literal["language", "transcription", "embedding"]
+
+# The options that a caller set, checked, and named as the fields of `Sampling`.
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are chosen, once the request's options are laid over the model's."""
+
+    max_tokens: int
+    min_tokens: int = 0
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    no_repeat_ngram_size: int = 0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    suppress_tokens: tuple[int, ...] = ()
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    stop_token_ids: tuple[int, ...] = ()
+    top_logprobs: int | None = None  # None: no logprobs at all
+    n: int = 1
+    early_stop_threshold: float = 1.0
+    num_beams: int = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image  # upright RGB
+    detail: Detail = "auto"
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    parts: tuple[str | Picture, ...] = ()
+    name: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for part in self.parts if isinstance(part, Picture)]
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """The tools on offer, and what the model must do with them."""
+
+    tools: tuple[Tool, ...] = ()
+    required: bool = False
+    only: str | None = None
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    messages: tuple[Message, ...]
+    model: str = "default"
+    options: Options = field(default_factory=dict)
+    tool_use: ToolUse = ToolUse()
+    schema: Mapping[str, Any] | None = None
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)
+    fallback_options: Options = field(default_factory=dict)  # for where the model's config is silent
+    drop_old_turns: bool = False  # to fit the context, instead of failing
+
+
+@dataclass(frozen=True)
+class CompletionRequest:
+    prompts: tuple[str | tuple[int, ...], ...]
+    model: str = "default"
+    options: Options = field(default_factory=dict)
+    schema: Mapping[str, Any] | None = None
+    echo: bool = False
+    fallback_options: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TranscriptionRequest:
+    samples: np.ndarray  # mono, 16 kHz
+    model: str = "default"
+    language: str | None = None
+    prompt: str | None = None
+    options: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EmbeddingRequest:
+    inputs: tuple[str | tuple[int, ...], ...]
+    model: str = "default"
+    dimensions: int | None = None
+
+
+@dataclass(frozen=True)
+class ImageSpan:
+    """The prompt positions that one picture, or one tile of it, fills."""
+
+    start: int
+    end: int
+    digest: bytes
+    inputs: Mapping[str, Any]  # the processor's tensors for this span alone
+
+
+@dataclass(frozen=True)
+class Prompt:
+    token_ids: tuple[int, ...]
+    images: tuple[ImageSpan, ...] = ()
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    """A token under the model's own distribution. A prompt's first token has no `logprob`."""
+
+    token: str
+    bytes: bytes
+    logprob: float | None
+    top: tuple[TokenLogprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Times include the wait in the queue; the rate is that of the tokens after the first."""
+
+    time_to_first_token_ms: float = 0.0
+    total_time_ms: float = 0.0
+    tokens_per_second: float = 0.0
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    index: int
+    text: str
+    logprobs: tuple[TokenLogprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    index: int
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCalled:
+    index: int
+    position: int  # among this choice's calls
+    call: ToolCall
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The last event of one choice."""
+
+    index: int
+    reason: FinishReason
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of a transcript, timed in seconds from the start of the recording."""
+
+    start: float
+    end: float
+    text: str
+    language: str
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: np.ndarray  # [inputs, dimensions]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The last event of a stream."""
+
+    usage: Usage
+    stats: Stats
+
+
+Event = TextDelta | ReasoningDelta | ToolCalled | Finished | Segment | Embedded | Summary
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    id: str
+    kind: ModelKind
+    state: Literal["unloaded", "downloading", "loading", "ready", "failed"]
+    detail: str = ""  # progress, or why it failed, in words
+    runner: str | None = None
+    context_length: int | None = None

@@ -1,0 +1,94 @@
+"""Greedy tokens equal transformers' own, on every runner and every kind of cache."""
+
+import copy
+
+import pytest
+import torch
+
+from tests.support import tiny
+from tests.support.driving import assert_matches_under_traffic, generate, new_engine, run
+from triptych.engine.fused.decoder import Decoder
+from triptych.engine.fused.graphs.runner import GraphRunner
+from triptych.engine.select import select_runner
+from triptych.engine.stock.runner import StockRunner
+from triptych.types import Prompt
+
+RUNNERS = {
+    "stock": StockRunner,
+    "cpu": lambda model: select_runner(model, torch.float32),
+    "graphs": lambda model: GraphRunner(Decoder(model), slots=4096),
+}
+CASES = [("stock", name) for name in ("llama", *tiny.STOCK_ONLY)] + [
+    (runner, name) for runner in ("cpu", "graphs") for name in tiny.FUSED
+]
+END_OF_MESSAGE = 2
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def model_and_runner(request):
+    kind, name = request.param
+    model = tiny.language_model(name)
+    runner = RUNNERS[kind](copy.deepcopy(model))
+    assert runner.name == ("stock" if kind == "stock" else "fused")
+    yield model, runner
+    runner.close()
+
+
+@pytest.mark.parametrize("length", [1, 5, 53])
+def test_alone(model_and_runner, length):
+    model, runner = model_and_runner
+    prompt = tiny.words(length, seed=length)
+    assert [run(new_engine(runner), prompt, 20).tokens] == generate(model, prompt, 20)
+
+
+def test_with_requests_joining_and_cancelling(model_and_runner):
+    model, runner = model_and_runner
+    prompts = [tiny.words(length, seed=length) for length in (3, 40, 7, 21, 2)]
+    expected = [generate(model, prompt, count)[0] for prompt, count in zip(prompts, (25, 9, 16, 4, 12), strict=True)]
+    assert_matches_under_traffic(new_engine(runner), prompts, expected)
+
+
+def test_with_a_prefix_hit(model_and_runner):
+    model, runner = model_and_runner
+    engine, options = new_engine(runner), {"stop_token_ids": (END_OF_MESSAGE,), "suppress_tokens": (END_OF_MESSAGE,)}
+    system = (*tiny.words(19, 1), END_OF_MESSAGE)
+    first = (*system, *tiny.words(14, 2), END_OF_MESSAGE, 7, 8)
+    answer = run(engine, first, **options)
+    assert answer.cached == 0
+    next_turn = (*first, *answer.tokens, *tiny.words(6, 3))
+    other_chat = (*system, *tiny.words(9, 4))
+    for prompt, at_least in [(next_turn, len(first) + 11), (first, len(first) - 2), (other_chat, len(system))]:
+        result = run(engine, prompt, **options)
+        assert at_least <= result.cached < len(prompt)
+        assert [result.tokens] == generate(model, prompt, suppress_tokens=[END_OF_MESSAGE])
+
+
+def test_beams(model_and_runner):
+    model, runner = model_and_runner
+    prompt = tiny.words(11, 5)
+    expected = generate(model, prompt, 8, num_beams=3, num_return_sequences=2)
+    assert run(new_engine(runner), prompt, 8, num_beams=3, n=2).choices == expected
+
+
+@pytest.mark.parametrize("name", ["sliding", "sliding-and-full", "convolution-and-full", "delta-net-and-full"])
+def test_known_cache_layers_decode_together(name):
+    assert StockRunner(tiny.language_model(name)).batches
+
+
+def test_qwen_vl_keeps_positions_for_each_sequence():
+    model = tiny.qwen_vl()
+    text = Prompt(tiny.words(9, 1))
+    one = tiny.with_qwen_picture(text, 8, 12, seed=1)
+    other = tiny.with_qwen_picture(text, 8, 12, seed=2)
+    two = tiny.with_qwen_picture(one, 6, 4, seed=3)
+    prompts = [one, text, two, other]
+    expected = [generate(model, prompt, 14)[0] for prompt in prompts]
+    assert expected[0] != expected[3]
+
+    runner = StockRunner(model)
+    assert runner.batches
+    assert [run(new_engine(runner), prompt, 14).tokens for prompt in prompts] == expected
+    engine = new_engine(runner)
+    assert_matches_under_traffic(engine, prompts, expected)
+    again = run(engine, two, 14)
+    assert (again.tokens, again.cached) == (expected[2], len(two.token_ids) - 1)
