@@ -104,7 +104,7 @@ def measure(shape: str, peers: bool) -> None:
         model.set_attn_implementation("sdpa")
 
     # Random weights soon repeat themselves, which would flatter speculation.
-    engine = Engine(select_runner(model), prefix_cache_bytes=1 << 30, speculation=False)
+    engine = Engine(select_runner(model, cache_bytes=20 << 30), prefix_cache_bytes=1 << 30, speculation=False)
     ours = f"Triptych ({engine.runner.name})"
     report(f"{ours}, 1 stream", rate(partial(with_engine, engine, 1)))
     report(f"{ours}, 1 stream, sampled", rate(partial(with_engine, engine, 1, temperature=0.7, top_p=0.9)))

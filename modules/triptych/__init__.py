@@ -1,0 +1,55 @@
+"""Chat with, show pictures to and talk with open models: in a page, through the OpenAI API, or from Python."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from triptych.errors import (
+    BusyError,
+    ContextLengthError,
+    GenerationError,
+    InvalidRequestError,
+    ModelLoadError,
+    ModelNotFoundError,
+    TriptychError,
+    UpstreamError,
+)
+
+if TYPE_CHECKING:
+    from triptych.library.calls import chat, complete, embed, speak, transcribe, unload
+    from triptych.library.media import Speech, Transcript
+    from triptych.library.reply import Reply
+    from triptych.server import launch
+
+__version__ = "0.1.0"
+__all__ = [
+    "BusyError",
+    "ContextLengthError",
+    "GenerationError",
+    "InvalidRequestError",
+    "ModelLoadError",
+    "ModelNotFoundError",
+    "Reply",
+    "Speech",
+    "Transcript",
+    "TriptychError",
+    "UpstreamError",
+    "chat",
+    "complete",
+    "embed",
+    "launch",
+    "speak",
+    "transcribe",
+    "unload",
+]
+# Imported on first use, so that `import triptych` brings in neither gradio nor torch.
+_HOMES = {"launch": "server", "Reply": "library.reply", "Speech": "library.media", "Transcript": "library.media"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'triptych' has no attribute {name!r}")
+    return getattr(import_module(f"triptych.{_HOMES.get(name, 'library.calls')}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

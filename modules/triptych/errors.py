@@ -25,6 +25,28 @@ class ContextLengthError(InvalidRequestError):
     default_code = "context_length_exceeded"
 
 
+class TooLargeError(InvalidRequestError):
+    """A body or a file is over its limit."""
+
+    status = 413
+    default_code = "too_large"
+
+
+class BusyError(TriptychError):
+    """There is no room now; the same request may work in `retry_after` seconds."""
+
+    status = 429
+    default_code = "rate_limit_exceeded"
+    retry_after = "2"
+
+
+class UpstreamError(TriptychError):
+    """A remote back end could not be reached, or failed."""
+
+    status = 502
+    default_code = "upstream_error"
+
+
 class NotFoundError(TriptychError):
     """Something that the request names does not exist."""
 

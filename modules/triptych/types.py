@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import numpy as np
-    from PIL.Image import Image
 
 Role = Literal["system", "user", "assistant", "tool", "raw"]
 Detail = Literal["auto", "low", "high"]
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
-ModelKind = Literal["language", "transcription", "embedding"]
+ModelKind = Literal["language", "transcription", "embedding", "speech"]
 
 # The options that a caller set, checked, and named as the fields of `Sampling`.
 Options = Mapping[str, Any]
@@ -48,8 +47,18 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Picture:
-    image: Image  # upright RGB
+    """An image file that is known to be readable and within the limits. Pixels are decoded when needed."""
+
+    data: bytes = field(repr=False)
     detail: Detail = "auto"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """An audio or video file that is known to be readable and within the limits."""
+
+    data: bytes = field(repr=False)
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,14 @@ class ToolCall:
     name: str
     arguments: str  # JSON
 
+    def as_openai(self) -> dict[str, Any]:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+
 
 @dataclass(frozen=True)
 class Message:
     role: Role
-    parts: tuple[str | Picture, ...] = ()
+    parts: tuple[str | Picture | Recording, ...] = ()
     name: str | None = None
     reasoning: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
@@ -103,6 +115,8 @@ class ChatRequest:
     tool_use: ToolUse = ToolUse()
     schema: Mapping[str, Any] | None = None
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
+    reasoning_effort: str | None = None
+    voice: str | None = None  # speak the answer too
     fallback_options: Options = field(default_factory=dict)  # for where the model's config is silent
     drop_old_turns: bool = False  # to fit the context, instead of failing
 
@@ -114,16 +128,27 @@ class CompletionRequest:
     options: Options = field(default_factory=dict)
     schema: Mapping[str, Any] | None = None
     echo: bool = False
+    finish_sentence: bool = False  # pass over an end token that comes in mid-sentence
     fallback_options: Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class TranscriptionRequest:
-    samples: np.ndarray  # mono, 16 kHz
+    recording: Recording
     model: str = "default"
     language: str | None = None
     prompt: str | None = None
     options: Options = field(default_factory=dict)
+    translate: bool = False  # into English
+    word_times: bool = False
+
+
+@dataclass(frozen=True)
+class SpeechRequest:
+    text: str
+    voice: str = "default"
+    speed: float = 1.0
+    model: str = "default"  # only a remote server has more than one way to speak
 
 
 @dataclass(frozen=True)
@@ -209,6 +234,13 @@ class Finished:
 
 
 @dataclass(frozen=True)
+class Word:
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
 class Segment:
     """A stretch of a transcript, timed in seconds from the start of the recording."""
 
@@ -216,6 +248,16 @@ class Segment:
     end: float
     text: str
     language: str
+    words: tuple[Word, ...] = ()
+    tokens: tuple[int, ...] = field(default=(), repr=False)
+    temperature: float = field(default=0.0, repr=False)
+    mean_logprob: float = field(default=0.0, repr=False)
+    no_speech_probability: float = field(default=0.0, repr=False)
+
+
+@dataclass(frozen=True)
+class AudioDelta:
+    pcm: bytes = field(repr=False)  # 16-bit mono at 24 kHz
 
 
 @dataclass(frozen=True)
@@ -231,7 +273,7 @@ class Summary:
     stats: Stats
 
 
-Event = TextDelta | ReasoningDelta | ToolCalled | Finished | Segment | Embedded | Summary
+Event = TextDelta | ReasoningDelta | ToolCalled | Finished | Segment | AudioDelta | Embedded | Summary
 
 
 @dataclass(frozen=True)
@@ -242,3 +284,14 @@ class ModelStatus:
     detail: str = ""  # progress, or why it failed, in words
     runner: str | None = None
     context_length: int | None = None
+    running: int = 0  # sequences in the batch
+    waiting: int = 0  # requests in the queue
+
+
+@dataclass(frozen=True)
+class PromptView:
+    """A chat exactly as the model would read it."""
+
+    text: str
+    tokens: int
+    context_length: int

@@ -16,7 +16,7 @@ from triptych.types import Prompt
 RUNNERS = {
     "stock": StockRunner,
     "cpu": lambda model: select_runner(model, torch.float32),
-    "graphs": lambda model: GraphRunner(Decoder(model), slots=4096),
+    "graphs": lambda model: GraphRunner(Decoder(model), cache_bytes=1 << 23),
 }
 CASES = [("stock", name) for name in ("llama", *tiny.STOCK_ONLY)] + [
     (runner, name) for runner in ("cpu", "graphs") for name in tiny.FUSED

@@ -59,12 +59,14 @@ class Job:
         listener: Listener,
         constraint: Constraint | None = None,
         score_prompt: bool = False,
+        client: str = "",
     ) -> None:
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
         self.sampling = sampling
         self.listener = listener
         self.score_prompt = score_prompt
+        self.client = client
         self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
         # One sequence reads the prompt; the other samples or beams branch from it.
         self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint)]

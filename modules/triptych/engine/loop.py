@@ -1,5 +1,6 @@
 """The generator thread that owns a model, and the queue that feeds it."""
 
+import math
 import threading
 from contextlib import suppress
 from queue import SimpleQueue
@@ -17,9 +18,12 @@ SHUT_DOWN = "The model was shut down."
 class Engine:
     """`submit`, `cancel` and `close` may be called from any thread; they are messages, read between steps."""
 
-    def __init__(self, runner: Runner, prefix_cache_bytes: int, speculation: bool = True) -> None:
+    def __init__(
+        self, runner: Runner, prefix_cache_bytes: int, speculation: bool = True, cache_bytes: float = math.inf
+    ) -> None:
+        """`cache_bytes` bounds all states, running and kept; `prefix_cache_bytes`, the kept ones."""
         self.runner = runner
-        self.scheduler = Scheduler(runner, prefix_cache_bytes, speculation)
+        self.scheduler = Scheduler(runner, prefix_cache_bytes, speculation, cache_bytes)
         self._stepper = Stepper(runner, self.scheduler)
         self._inbox: SimpleQueue[tuple[Literal["submit", "cancel"], Job] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)
@@ -51,6 +55,16 @@ class Engine:
     @property
     def busy(self) -> bool:
         return bool(self.scheduler.running or self.scheduler.waiting or not self._inbox.empty())
+
+    @property
+    def alive(self) -> bool:
+        """False if the thread was started and has since ended."""
+        return self._thread.ident is None or self._thread.is_alive()
+
+    def place_in_queue(self, job: Job) -> int:
+        """From 1, or 0 for a job that is not waiting. Any thread may ask."""
+        waiting = list(self.scheduler.waiting)
+        return waiting.index(job) + 1 if job in waiting else 0
 
     def step(self) -> None:
         """Read the messages and run one step. Without `start`, the caller's thread drives the engine this way."""

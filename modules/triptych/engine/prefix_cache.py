@@ -50,6 +50,7 @@ class PrefixCache:
 
     def put(self, key: np.ndarray, state: State) -> None:
         """Keep `state`, which the caller gives up."""
+        state.detach()
         if not state.length or state.nbytes > self._max_bytes:
             return
         key = key[: state.length]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +24,11 @@ class State(ABC):
     def nbytes(self) -> int: ...
 
     @abstractmethod
-    def fork(self, length: int) -> Self:
+    def fork(self, length: int) -> "State":
         """Copy the first `length` tokens, which must be all of them unless the runner rewinds."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Stop sharing memory with other states, so that keeping this one costs only its own `nbytes`."""
 
     @abstractmethod
     def reserve(self, length: int) -> None:
@@ -70,5 +73,5 @@ class Runner(ABC, Generic[StateT]):
         The caller has reserved the room and may change the logits. After an exception the states are unusable.
         """
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Stop any threads that the runner started."""

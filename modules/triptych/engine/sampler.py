@@ -35,11 +35,13 @@ class Draw:
 def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
     """One pick for each row of `logits`, which it overwrites."""
     scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
-    unadjusted = logits[scored] if scored else logits
     if logits.is_cuda:
+        unadjusted = logits[scored] if scored else logits
         tokens = draw_on_device(logits, draws)
     else:
-        tokens = [draw_on_host(row, draw) for row, draw in zip(logits.cpu().numpy(), draws, strict=True)]
+        rows = logits.cpu().numpy()
+        unadjusted = torch.from_numpy(rows[scored])
+        tokens = [draw_on_host(row, draw) for row, draw in zip(rows, draws, strict=True)]
     picks = [Pick(token) for token in tokens]
     if scored:
         counts = [draws[row].sampling.top_logprobs or 0 for row in scored]
@@ -50,11 +52,21 @@ def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
 
 def score(logits: torch.Tensor, tokens: list[int], top_counts: list[int]) -> list[Pick]:
     """Each row's log probability of its token, and its likeliest alternatives."""
+    if not logits.is_cuda:
+        return [_score_on_host(*each) for each in zip(logits.cpu().numpy(), tokens, top_counts, strict=True)]
     logprobs = logits.log_softmax(-1)
     chosen = logprobs[range(len(tokens)), tokens].tolist()
     top = logprobs.topk(min(max(top_counts, default=0), logprobs.shape[-1]))
     rows = zip(tokens, chosen, top.indices.tolist(), top.values.tolist(), top_counts, strict=True)
     return [Pick(token, own, tuple(zip(ids, values, strict=True))[:count]) for token, own, ids, values, count in rows]
+
+
+def _score_on_host(row: np.ndarray, token: int, count: int) -> Pick:
+    logprobs = row - row.max()
+    logprobs -= np.log(np.exp(logprobs).sum())
+    count = min(count, len(row))
+    top = sorted(np.argpartition(row, -count)[-count:].tolist(), key=lambda each: (-row[each], each)) if count else []
+    return Pick(token, float(logprobs[token]), tuple((each, float(logprobs[each])) for each in top))
 
 
 def draw_on_host(row: np.ndarray, draw: Draw) -> int:

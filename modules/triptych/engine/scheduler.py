@@ -1,6 +1,6 @@
 """Decides which tokens each step reads, and owns every sequence's state."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +21,9 @@ class Work:
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, prefix_cache_bytes: int, speculation: bool) -> None:
+    def __init__(self, runner: Runner, prefix_cache_bytes: int, speculation: bool, cache_bytes: float) -> None:
         self._runner = runner
+        self._cache_bytes = cache_bytes
         self._draft_rows = runner.draft_rows if speculation else 0
         self._oldest_first = False
         self._crowded = False  # a job was preempted: admit none until another leaves
@@ -37,6 +38,7 @@ class Scheduler:
         for sequence in sequences:
             if sequence.state is None:
                 self._adopt_prefix(sequence, sequences)
+                self._check_memory(sequences)
         draft_limit = self._draft_rows // max(1, len(sequences)) - 1
         work = [self._decode(sequence, draft_limit) for sequence in sequences if sequence.pending == 1]
 
@@ -55,15 +57,17 @@ class Scheduler:
 
         for item in work:
             item.feed.state.reserve(item.feed.state.length + len(item.feed.tokens))
+        self._check_memory(sequences)
         return work
 
     def make_room(self) -> bool:
-        """Free cache memory: kept prefixes first, then the newest job, which is recomputed later."""
+        """Free cache memory: kept prefixes first, then a job, which is recomputed later."""
         if self.prefix_cache.evict():
             return True
         if len(self.running) < 2:
             return False
-        job = self.running.pop()
+        job = self._newest_of_greediest()
+        self.running.remove(job)
         self.forget(job)
         self.waiting.appendleft(job)
         self._crowded = True
@@ -81,9 +85,7 @@ class Scheduler:
     def retire(self, sequence: Sequence) -> None:
         job = sequence.job
         job.sequences.remove(sequence)
-        if sequence.state:
-            self.prefix_cache.put(sequence.key, sequence.state)
-            sequence.state = None
+        self._shelve(sequence)
         if job.sequences:
             return
         (self.running if job in self.running else self.waiting).remove(job)
@@ -94,12 +96,42 @@ class Scheduler:
             self.retire(sequence)
 
     def _admit(self) -> None:
-        rows = sum(job.width for job in self.running)
+        """Oldest first, but among the clients that have the fewest rows, so that a flood starves nobody."""
         while self.waiting:
-            rows += self.waiting[0].width
-            if self.running and (self._crowded or rows > self._runner.max_sequences):
-                break
-            self.running.append(self.waiting.popleft())
+            rows = self._rows_by_client()
+            job = min(self.waiting, key=lambda job: rows[job.client])
+            if self.running and (self._crowded or rows.total() + job.width > self._runner.max_sequences):
+                victim = self._newest_of_greediest()
+                alone = sum(other.client == victim.client for other in self.running) == 1
+                if rows[job.client] or (alone and victim.width <= job.width):
+                    break
+                if not alone:  # else the newcomer rides along, over the usual size of a batch
+                    self.running.remove(victim)
+                    for sequence in victim.sequences:
+                        self._shelve(sequence)
+                    self.waiting.appendleft(victim)
+                elif rows.total() >= 2 * self._runner.max_sequences or self._crowded:
+                    break
+            self.waiting.remove(job)
+            self.running.append(job)
+
+    def _rows_by_client(self) -> Counter[str]:
+        return Counter(job.client for job in self.running for _ in range(job.width))
+
+    def _newest_of_greediest(self) -> Job:
+        rows = self._rows_by_client()
+        return max(reversed(self.running), key=lambda job: rows[job.client])
+
+    def _shelve(self, sequence: Sequence) -> None:
+        if sequence.state:
+            self.prefix_cache.put(sequence.key, sequence.state)
+            sequence.state = None
+
+    def _check_memory(self, sequences: list[Sequence]) -> None:
+        in_use = sum(sequence.state.nbytes for sequence in sequences if sequence.state)
+        while in_use + self.prefix_cache.nbytes > self._cache_bytes:
+            if not self.prefix_cache.evict():
+                raise CacheFullError
 
     def _adopt_prefix(self, sequence: Sequence, others: list[Sequence]) -> None:
         job = sequence.job

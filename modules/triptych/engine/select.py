@@ -17,11 +17,18 @@ from triptych.errors import ModelLoadError
 logger = logging.getLogger(__name__)
 
 
-def select_runner(model: PreTrainedModel, cpu_weights: torch.dtype = torch.float16) -> Runner:
-    """Take over `model`. On the CPU its matrices are stored as `cpu_weights`; elsewhere they stay as they are."""
+def select_runner(
+    model: PreTrainedModel, cpu_weights: torch.dtype = torch.float16, cache_bytes: int = 1 << 30, stock_for: str = ""
+) -> Runner:
+    """Take over `model`. On the CPU its matrices are stored as `cpu_weights`; on a GPU `cache_bytes` are set aside.
+
+    `stock_for` names a setting that only the stock runner can honour.
+    """
     on_cpu = model.device.type == "cpu"
     try:
-        return _fused_runner(model, cpu_weights)
+        if stock_for:
+            raise UnsupportedError(f"{stock_for} is set")
+        return _fused_runner(model, cpu_weights, cache_bytes)
     except UnsupportedError as error:
         reason = str(error)
     except Exception as error:
@@ -35,13 +42,13 @@ def select_runner(model: PreTrainedModel, cpu_weights: torch.dtype = torch.float
     return StockRunner(model)
 
 
-def _fused_runner(model: PreTrainedModel, cpu_weights: torch.dtype) -> Runner:
+def _fused_runner(model: PreTrainedModel, cpu_weights: torch.dtype, cache_bytes: int) -> Runner:
     decoder = Decoder(model)
     runner: Runner
     if model.device.type != "cpu":
         from triptych.engine.fused.graphs.runner import GraphRunner
 
-        runner = GraphRunner(decoder)
+        runner = GraphRunner(decoder, cache_bytes)
         _check(runner, model, model.dtype)
         return runner
 

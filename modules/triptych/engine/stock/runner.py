@@ -30,6 +30,7 @@ class Batch:
 
     cache: Any
     lengths: list[int]
+    row_bytes: int = 0
 
 
 class StockState(State):
@@ -42,9 +43,7 @@ class StockState(State):
     @property
     def cache(self) -> Any:
         """Its own cache; asking for it leaves the batch."""
-        if self.seat:
-            batch, row = self.seat
-            self.cache = caches.extract(batch.cache, row, self.length)
+        self.detach()
         return self._cache
 
     @cache.setter
@@ -53,7 +52,14 @@ class StockState(State):
 
     @property
     def nbytes(self) -> int:
-        return caches.size_in_bytes(self.cache)
+        if self.seat:
+            return self.seat[0].row_bytes
+        return caches.size_in_bytes(self._cache)
+
+    def detach(self) -> None:
+        if self.seat:
+            batch, row = self.seat
+            self.cache = caches.extract(batch.cache, row, self.length)
 
     def fork(self, length: int) -> StockState:
         if caches.is_made_of(self.cache, caches.REWINDABLE):
@@ -123,6 +129,7 @@ class StockRunner(Runner[StockState]):
         positions = torch.cat([self._positions(feed) for feed in feeds], dim=-2)
         logits, _ = self._call(np.stack([feed.tokens for feed in feeds]), positions, mask, batch.cache, 1, {})
         batch.lengths = [length + 1 for length in lengths]
+        batch.row_bytes = caches.size_in_bytes(batch.cache) // len(states)
         for row, state in enumerate(states):
             state.cache = None
             state.seat, state.length = (batch, row), state.length + 1

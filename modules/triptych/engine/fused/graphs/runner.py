@@ -17,8 +17,6 @@ logger = logging.getLogger(__name__)
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64)
 SHORTEST_SPAN = 512
-SHARE_OF_FREE_MEMORY = 0.4  # other models load later, beside this one
-HOST_CACHE_BYTES = 2 << 30  # where free memory cannot be asked for
 _capturing = threading.Lock()  # torch allows one capture at a time in a process
 
 
@@ -30,12 +28,12 @@ class GraphRunner(Runner[Run]):
     draft_rows = 8
 
     @torch.inference_mode()
-    def __init__(self, decoder: Decoder, slots: int | None = None) -> None:
+    def __init__(self, decoder: Decoder, cache_bytes: int) -> None:
         self.device, dtype = decoder.model.device, decoder.model.dtype
         self._decoder = decoder
         self._network = Network(decoder)
         self._flash = attention.has_flash(self.device, dtype, decoder.shape.head_dim)
-        self._pool = Pool(decoder.shape, slots or self._slots_that_fit(dtype), dtype, self.device)
+        self._pool = Pool(decoder.shape, self._slots_in(cache_bytes, dtype), dtype, self.device)
         # What a graph reads, for each row: its token, its position, and where its sequence's run starts.
         self._inputs = torch.zeros(3, ROW_BUCKETS[-1], dtype=torch.long, device=self.device)
         self._logits = torch.empty(ROW_BUCKETS[-1], decoder.shape.vocabulary, device=self.device)
@@ -126,10 +124,7 @@ class GraphRunner(Runner[Run]):
     def _place(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
 
-    def _slots_that_fit(self, dtype: torch.dtype) -> int:
-        shape, budget = self._decoder.shape, HOST_CACHE_BYTES
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
-            budget = int(torch.cuda.mem_get_info(self.device)[0] * SHARE_OF_FREE_MEMORY)
+    def _slots_in(self, budget: int, dtype: torch.dtype) -> int:
+        shape = self._decoder.shape
         token_bytes = shape.layers * 2 * shape.kv_heads * shape.head_dim * dtype.itemsize
         return min(budget // token_bytes, self.max_sequences * shape.context)

@@ -1,0 +1,76 @@
+"""A whole answer, as a fold over a stream's events. There is no other way to get one."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from triptych.types import (
+    AudioDelta,
+    Embedded,
+    Event,
+    Finished,
+    FinishReason,
+    ReasoningDelta,
+    Segment,
+    Stats,
+    Summary,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+    ToolCalled,
+    Usage,
+)
+
+
+@dataclass
+class Choice:
+    """One of a reply's `n` samples."""
+
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    logprobs: list[TokenLogprob] = field(default_factory=list, repr=False)
+    finish_reason: FinishReason = "cancelled"  # until the model gives another
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """In OpenAI's form, ready to append to the chat."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text or (None if self.tool_calls else "")}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [call.as_openai() for call in self.tool_calls]
+        return message
+
+
+class Answer:
+    def __init__(self) -> None:
+        self.choices: dict[int, Choice] = defaultdict(Choice)
+        self.segments: list[Segment] = []
+        self.pcm = bytearray()
+        self.vectors: Any = None
+        self.usage, self.stats = Usage(), Stats()
+
+    @property
+    def transcript(self) -> str:
+        return "".join(segment.text for segment in self.segments).strip()
+
+    def add(self, event: Event) -> None:
+        match event:
+            case TextDelta():
+                self.choices[event.index].text += event.text
+                self.choices[event.index].logprobs += event.logprobs
+            case ReasoningDelta():
+                self.choices[event.index].reasoning += event.text
+            case ToolCalled():
+                self.choices[event.index].tool_calls.append(event.call)
+            case Finished():
+                self.choices[event.index].finish_reason = event.reason
+            case Segment():
+                self.segments.append(event)
+            case AudioDelta():
+                self.pcm += event.pcm
+            case Embedded():
+                self.vectors = event.vectors
+            case Summary():
+                self.usage, self.stats = event.usage, event.stats

@@ -1,0 +1,1 @@
+"""What answers a request: models in this process, or servers elsewhere."""

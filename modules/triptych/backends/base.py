@@ -1,0 +1,59 @@
+"""The interface between the generation module and whatever answers."""
+
+from typing import NoReturn
+
+from triptych.errors import InvalidRequestError
+from triptych.stream import Stream
+from triptych.types import (
+    ChatRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+    PromptView,
+    SpeechRequest,
+    TranscriptionRequest,
+)
+
+
+class Backend:
+    """Each method raises for a bad request. Otherwise it starts the work, and another thread ends the stream.
+
+    When the stream is cancelled the work stops; when it has ended already, the request is only checked.
+    """
+
+    runner: str | None = None
+    context_length: int | None = None
+
+    def chat(self, request: ChatRequest, stream: Stream) -> None:
+        self._cannot("chat")
+
+    def complete(self, request: CompletionRequest, stream: Stream) -> None:
+        self._cannot("continue text")
+
+    def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
+        self._cannot("transcribe")
+
+    def speak(self, request: SpeechRequest, stream: Stream) -> None:
+        self._cannot("speak")
+
+    def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
+        self._cannot("embed text")
+
+    def view_prompt(self, request: ChatRequest) -> PromptView:
+        self._cannot("show or count its prompt")
+
+    def step(self) -> None:
+        """Do a little of the work on the caller's thread, for a back end that was made without its own."""
+
+    def load(self) -> tuple[int, int]:
+        """How much is running, and how much is waiting."""
+        return 0, 0
+
+    @property
+    def alive(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Fail whatever is unfinished, and stop the threads."""
+
+    def _cannot(self, action: str) -> NoReturn:
+        raise InvalidRequestError(f"This model cannot {action}.", param="model")

@@ -1,0 +1,1 @@
+"""Back ends for models that run in this process."""

@@ -1,0 +1,128 @@
+"""Turns the engine's tokens into a stream's events. All of this runs on the engine's thread."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from triptych.engine.job import Pick
+from triptych.errors import TriptychError
+from triptych.stream import Stream
+from triptych.text.replies import Piece, ReplySplitter
+from triptych.text.vocabulary import Detokenizer, Vocabulary
+from triptych.types import (
+    Finished,
+    FinishReason,
+    ReasoningDelta,
+    Sampling,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+    ToolCalled,
+    Usage,
+)
+
+LEAST_LOGPROB = -9999.0  # JSON has no infinity
+
+
+@dataclass
+class Tally:
+    """The counts of one stream, which may span several prompts."""
+
+    stream: Stream
+    choices: int
+    prompt_tokens: int
+    finished: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def close_choice(self, event: Finished) -> None:
+        self.stream.put(event)
+        self.finished += 1
+        if self.finished == self.choices:
+            usage = Usage(self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.reasoning_tokens)
+            self.stream.finish(usage, self.choices)
+
+
+@dataclass
+class Choice:
+    detokenizer: Detokenizer
+    splitter: ReplySplitter
+    logprobs: list[TokenLogprob] = field(default_factory=list)  # of tokens whose text is still held back
+    calls: int = 0
+
+
+@dataclass
+class ChoiceWriter:
+    """The listener of one job."""
+
+    tally: Tally
+    vocabulary: Vocabulary
+    sampling: Sampling
+    new_choice: Callable[[], Choice]
+    first_index: int = 0
+    one_call_only: bool = False
+    echo: tuple[str, tuple[int, ...]] | None = None  # the prompt, as text and as tokens
+    _choices: dict[int, Choice] = field(default_factory=dict)
+
+    def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None:
+        self.tally.cached_tokens += cached_tokens
+        self._choices = {index: self.new_choice() for index in range(self.sampling.n)}
+        if self.echo:
+            text, tokens = self.echo
+            scored = [Pick(tokens[0]), *scores] if self.sampling.top_logprobs is not None else []
+            logprobs = tuple(map(self._describe, scored))
+            for index in self._choices:
+                self.tally.stream.put(TextDelta(self.first_index + index, text, logprobs))
+
+    def on_token(self, index: int, pick: Pick) -> bool:
+        choice = self._choices[index]
+        self.tally.stream.note_token()
+        self.tally.completion_tokens += 1
+        if pick.token in self.sampling.stop_token_ids:
+            return True
+        was_reasoning = choice.splitter.reasoning
+        pieces = choice.splitter.feed(choice.detokenizer.feed(pick.token))
+        if was_reasoning or choice.splitter.reasoning:
+            self.tally.reasoning_tokens += 1
+            choice.logprobs.clear()
+        elif pick.logprob is not None:
+            choice.logprobs.append(self._describe(pick))
+        self._write(index, pieces)
+        return choice.splitter.stopped or (self.one_call_only and choice.calls > 0)
+
+    def on_finish(self, index: int, reason: FinishReason) -> None:
+        choice = self._choices[index]
+        if not (self.one_call_only and choice.calls):
+            self._write(index, [*choice.splitter.feed(choice.detokenizer.flush()), *choice.splitter.finish()])
+        if choice.splitter.stopped:
+            reason = "stop"
+        elif choice.logprobs and not choice.calls:  # tokens that came to no text, such as half a character
+            self._write(index, [("answer", "")])
+        if choice.calls and reason == "stop":
+            reason = "tool_calls"
+        self.tally.close_choice(Finished(self.first_index + index, reason))
+
+    def on_error(self, error: TriptychError) -> None:
+        self.tally.stream.fail(error)
+
+    def _write(self, index: int, pieces: list[Piece]) -> None:
+        choice, put = self._choices[index], self.tally.stream.put
+        index += self.first_index
+        for piece in pieces:
+            if piece[0] == "call":
+                if not (self.one_call_only and choice.calls):
+                    put(ToolCalled(index, choice.calls, ToolCall(f"call_{secrets.token_hex(12)}", *piece[1])))
+                    choice.calls += 1
+                choice.logprobs.clear()
+            elif piece[0] == "reasoning":
+                put(ReasoningDelta(index, piece[1]))
+            else:
+                put(TextDelta(index, piece[1], tuple(choice.logprobs)))
+                choice.logprobs.clear()
+
+    def _describe(self, pick: Pick) -> TokenLogprob:
+        data = self.vocabulary.token_bytes(pick.token)
+        top = tuple(self._describe(Pick(token, logprob)) for token, logprob in pick.top)
+        logprob = None if pick.logprob is None else max(LEAST_LOGPROB, pick.logprob)
+        return TokenLogprob(data.decode(errors="backslashreplace"), data, logprob, top)

@@ -1,0 +1,156 @@
+"""Chat and completion on a local model: requests become the engine's jobs."""
+
+import functools
+from collections.abc import Callable
+
+from triptych.backends.base import Backend
+from triptych.backends.local.choices import Choice, ChoiceWriter, Tally
+from triptych.backends.local.prompting import Prompter
+from triptych.backends.local.sampling import check_token_ids, resolve_sampling
+from triptych.engine.job import Constraint, Job
+from triptych.engine.loop import Engine
+from triptych.errors import InvalidRequestError
+from triptych.models.language import LanguageModel, sampling_defaults
+from triptych.models.vision import PicturePreparer
+from triptych.stream import Stream
+from triptych.text.dialects import HERMES
+from triptych.text.grammar import GrammarWriter
+from triptych.text.replies import ReplySplitter
+from triptych.text.sentence_end import WholeSentence
+from triptych.text.templates import ChatTemplate, continues
+from triptych.text.vocabulary import Detokenizer, Vocabulary
+from triptych.types import ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
+
+
+class LanguageBackend(Backend):
+    def __init__(self, loaded: LanguageModel, make_engine: Callable[[], Engine], template: str | None = None) -> None:
+        """The engine is made when `engine` is first asked for, which on ZeroGPU is in another process."""
+        model = loaded.model
+        self.context_length: int = loaded.context_length
+        self._vocabulary = Vocabulary(loaded.tokenizer, model.config.get_text_config().vocab_size, self.context_length)
+        self._defaults = sampling_defaults(model.generation_config)
+        self._end_tokens = loaded.end_tokens
+        self._make_engine = make_engine
+        self._prompter = None
+        if template := template or loaded.chat_template:
+            pictures = None
+            if loaded.processor:
+                pictures = PicturePreparer(loaded.processor, model.config.image_token_id, model.device.type != "cpu")
+            chat_template = ChatTemplate(self._vocabulary, template, takes_parts=bool(pictures))
+            self._prompter = Prompter(self._vocabulary, chat_template, pictures)
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        engine = self._make_engine()
+        self.runner = engine.runner.name
+        return engine
+
+    def chat(self, request: ChatRequest, stream: Stream) -> None:
+        prompter, last = self._require_prompter(), request.messages[-1]
+        prompt, stream.messages_left_out = prompter.fit(request)
+        sampling = self._sampling(request, prompt, "messages")
+        written = prompter.already_written(request, prompt)
+        dialect, tools = prompter.template.dialect, [tool.name for tool in request.tool_use.tools]
+        raw = last.role == "raw"
+        fresh = not raw and not continues(last)
+
+        def new_choice() -> Choice:
+            before = () if fresh else prompt.token_ids
+            return Choice(
+                Detokenizer(self._vocabulary, before, () if raw and not tools else dialect.markers),
+                ReplySplitter(sampling.stop, None if raw and not tools else dialect, tools, written, strip_space),
+            )
+
+        # After "Assistant:" the model writes the space that its template would have.
+        strip_space = fresh and not self._vocabulary.decode(prompt.token_ids[-2:])[-1:].isspace()
+        tally = Tally(stream, sampling.n, len(prompt.token_ids))
+        writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, one_call_only=not request.tool_use.parallel)
+        constraint = self._chat_constraint(request, prompt, sampling, written)
+        self._submit([Job(prompt, sampling, writer, constraint, client=stream.client)], stream)
+
+    def complete(self, request: CompletionRequest, stream: Stream) -> None:
+        prompts = [self._completion_prompt(each) for each in request.prompts]
+        samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
+        tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
+        ends, grammar = samplings[0].stop_token_ids, None
+        if request.schema is not None:
+            grammar = GrammarWriter(self._vocabulary, HERMES).constraint(request.schema, ToolUse(), ends)
+        jobs = []
+        for index, (given, prompt, sampling) in enumerate(zip(request.prompts, prompts, samplings, strict=True)):
+            new_choice = functools.partial(self._plain_choice, prompt, sampling)
+            writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, first_index=index * sampling.n)
+            if request.echo:
+                writer.echo = (given if isinstance(given, str) else self._vocabulary.decode(given), prompt.token_ids)
+            constraint: Constraint | None = grammar.copy() if grammar else None
+            if request.finish_sentence and not grammar:
+                constraint = WholeSentence(self._vocabulary, ends)
+            scored = request.echo and sampling.top_logprobs is not None
+            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.client))
+        self._submit(jobs, stream)
+
+    def view_prompt(self, request: ChatRequest) -> PromptView:
+        prompt, _ = self._require_prompter().fit(request)
+        return PromptView(self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length)
+
+    def step(self) -> None:
+        self.engine.step()
+
+    def load(self) -> tuple[int, int]:
+        if not self.runner:
+            return 0, 0
+        scheduler = self.engine.scheduler
+        return sum(len(job.sequences) for job in list(scheduler.running)), len(scheduler.waiting)
+
+    @property
+    def alive(self) -> bool:
+        return not self.runner or self.engine.alive
+
+    def close(self) -> None:
+        if self.runner:
+            self.engine.close()
+
+    def _require_prompter(self) -> Prompter:
+        if not self._prompter:
+            message = "This model has no chat template. Use /v1/completions, or give it one with --chat-template."
+            raise InvalidRequestError(message, param="model")
+        return self._prompter
+
+    def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
+        defaults = {**request.fallback_options, **self._defaults}
+        sampling = resolve_sampling(request.options, defaults, self._end_tokens, self._vocabulary, len(prompt.token_ids), param)
+        if sampling.top_logprobs is not None:
+            self._vocabulary.for_grammars()  # built here, so that the engine's thread never waits for it
+        return sampling
+
+    def _chat_constraint(self, request: ChatRequest, prompt: Prompt, sampling: Sampling, written: str) -> Constraint | None:
+        use, template = request.tool_use, self._require_prompter().template
+        if request.schema is None and not use.required and not any(tool.strict for tool in use.tools):
+            return None
+        if continues(request.messages[-1]) and not written:
+            message = "A schema or a forced tool call binds a whole answer, so the last message cannot begin one."
+            raise InvalidRequestError(message, param="messages")
+        dialect = template.dialect
+        # A template that has closed the reasoning itself has turned it off.
+        closed = self._vocabulary.decode(prompt.token_ids[-8:]).rstrip().endswith(dialect.reasoning_end)
+        return GrammarWriter(self._vocabulary, dialect).constraint(
+            request.schema, use, sampling.stop_token_ids, template.may_reason and not closed, written == dialect.reasoning_start
+        )
+
+    def _completion_prompt(self, given: str | tuple[int, ...]) -> Prompt:
+        ids = self._vocabulary.encode(given, framed=True) if isinstance(given, str) else given
+        check_token_ids(ids, self._vocabulary, "prompt")
+        start = self._vocabulary.tokenizer.bos_token_id
+        return Prompt(tuple(ids) or (self._end_tokens[0] if start is None else start,))
+
+    def _plain_choice(self, prompt: Prompt, sampling: Sampling) -> Choice:
+        return Choice(Detokenizer(self._vocabulary, prompt.token_ids), ReplySplitter(sampling.stop))
+
+    def _submit(self, jobs: list[Job], stream: Stream) -> None:
+        stream.context_length = self.context_length
+        if stream.ended:
+            return
+        engine = self.engine
+        stream.progress = lambda: f"Number {place} in the queue" if (place := engine.place_in_queue(jobs[0])) else ""
+        for job in jobs:
+            engine.submit(job)
+            stream.on_end(functools.partial(engine.cancel, job))

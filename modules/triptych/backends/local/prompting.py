@@ -1,0 +1,67 @@
+"""A chat request as a prompt that fits the model's context."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from triptych.errors import ContextLengthError, InvalidRequestError
+from triptych.models.vision import PicturePreparer
+from triptych.text.dialects import HARMONY, HARMONY_ANSWER
+from triptych.text.templates import ChatTemplate, continues
+from triptych.text.vocabulary import Vocabulary
+from triptych.types import ChatRequest, Message, Prompt
+
+ROOM_FOR_AN_ANSWER = 1024  # or a quarter of the context, when old turns are left out
+
+
+@dataclass(frozen=True)
+class Prompter:
+    vocabulary: Vocabulary
+    template: ChatTemplate
+    pictures: PicturePreparer | None
+
+    def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
+        """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
+        messages, context = list(request.messages), self.vocabulary.context_length
+        if not request.drop_old_turns:
+            return self._prompt(request, messages), 0
+        limit = context - min(ROOM_FOR_AN_ANSWER, context // 4, request.options.get("max_tokens", context))
+        rules = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
+        starts = [rules, *(at for at, message in enumerate(messages) if at > rules and message.role == "user")]
+        tried: dict[int, Prompt] = {}
+
+        def fits(start: int) -> bool:
+            try:
+                tried[start] = self._prompt(request, messages[:rules] + messages[start:])
+            except ContextLengthError:
+                return False
+            return len(tried[start].token_ids) <= limit
+
+        start = rules if fits(rules) else starts[min(len(starts) - 1, bisect_left(starts, True, 1, key=fits))]
+        return tried.get(start) or self._prompt(request, messages[:rules] + messages[start:]), start - rules
+
+    def already_written(self, request: ChatRequest, prompt: Prompt) -> str:
+        """The marker of the part of the reply that the prompt has begun, if it has."""
+        dialect, last = self.template.dialect, request.messages[-1]
+        if continues(last) and dialect is HARMONY:
+            return HARMONY_ANSWER
+        begun = last.text.lstrip() if continues(last) else ""
+        unfinished = begun.startswith(dialect.reasoning_start) and dialect.reasoning_end not in begun
+        opened = self.vocabulary.decode(prompt.token_ids[-12:]).rstrip().endswith(dialect.reasoning_start)
+        return dialect.reasoning_start if unfinished or opened else ""
+
+    def _prompt(self, request: ChatRequest, messages: list[Message]) -> Prompt:
+        vocabulary = self.vocabulary
+        texts = [each for m in messages for each in (m.text, *(call.arguments for call in m.tool_calls))]
+        vocabulary.check_size(sum(map(len, texts)) + len(str(request.tool_use.tools)) + len(str(request.template_arguments)))
+        pictures = [picture for message in messages for picture in message.pictures]
+        if pictures and not self.pictures:
+            raise InvalidRequestError("This model cannot see pictures. Ask a vision model.", param="model")
+        arguments = {**self.template.effort_arguments(request.reasoning_effort), **request.template_arguments}
+        ids = self.template.encode(messages, request.tool_use.tools, arguments)
+        if not ids:
+            raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
+        if not self.pictures:
+            return Prompt(tuple(ids))
+        return self.pictures.prompt(
+            ids, pictures, lambda text: vocabulary.encode_plainly(vocabulary.decode(text)), vocabulary.context_length
+        )

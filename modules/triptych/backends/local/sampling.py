@@ -1,0 +1,43 @@
+"""A request's options, laid over the model's own and fitted to its context."""
+
+from typing import Any
+
+from triptych.errors import ContextLengthError, InvalidRequestError
+from triptych.text.vocabulary import Vocabulary
+from triptych.types import Options, Sampling
+
+
+def resolve_sampling(
+    options: Options, defaults: Options, end_tokens: tuple[int, ...], vocabulary: Vocabulary, prompt_length: int, param: str
+) -> Sampling:
+    """`param` names the prompt in errors."""
+    values: dict[str, Any] = {**defaults, **options}
+    if values.pop("do_sample", False) and "temperature" not in options and not values.get("temperature"):
+        values["temperature"] = 1.0
+    if "num_beams" not in options and (options.get("temperature") or options.get("n", 1) > values.get("num_beams", 1)):
+        values["num_beams"] = 1  # the request asks for samples, whatever the model's config prefers
+    for total, new in (("max_length", "max_tokens"), ("min_length", "min_tokens")):
+        if (length := values.pop(total, None)) is not None and new not in options:
+            values[new] = max(0, length - prompt_length)
+            if total == "max_length" and not values[new]:
+                message = f"'max_length' is {length}, but the prompt alone has {prompt_length} tokens."
+                raise InvalidRequestError(message, param="generation_config.max_length")
+    for name in ("logit_bias", "stop_token_ids", "eos_token_id", "suppress_tokens"):
+        check_token_ids(options.get(name, ()), vocabulary, name)
+    ends = (*values.pop("eos_token_id", end_tokens), *values.get("stop_token_ids", ()))
+    values["stop_token_ids"] = tuple(token for token in dict.fromkeys(ends) if token < vocabulary.size)
+
+    room = vocabulary.context_length - prompt_length
+    if room < min(1, values.get("max_tokens", 1)):
+        raise ContextLengthError(
+            f"The prompt has {prompt_length} tokens, but the model's maximum context length is "
+            f"{vocabulary.context_length} tokens, its answer included.",
+            param=param,
+        )
+    values["max_tokens"] = min(room, values.get("max_tokens", room))
+    return Sampling(**values)
+
+
+def check_token_ids(token_ids: Any, vocabulary: Vocabulary, param: str) -> None:
+    if (highest := max(token_ids, default=0)) >= vocabulary.size:
+        raise InvalidRequestError(f"'{param}' has the id {highest}; the model's go up to {vocabulary.size - 1}.", param=param)

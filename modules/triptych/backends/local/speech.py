@@ -1,0 +1,26 @@
+"""Reads text aloud a sentence at a time."""
+
+from triptych.backends.local.worker import Task, TurnTakingBackend
+from triptych.models.voice import Voice
+from triptych.stream import Stream
+from triptych.text.sentences import SentenceCutter
+from triptych.types import AudioDelta, SpeechRequest, Usage
+
+
+class SpeechBackend(TurnTakingBackend):
+    def __init__(self, voice: Voice) -> None:
+        self._voice = voice
+        super().__init__()
+
+    def speak(self, request: SpeechRequest, stream: Stream) -> None:
+        self.submit(self._work(request, stream), stream)
+
+    def _work(self, request: SpeechRequest, stream: Stream) -> Task:
+        cutter = SentenceCutter()
+        for count, sentence in enumerate([*cutter.feed(request.text), *cutter.finish()]):
+            if count:
+                yield
+            if pcm := self._voice.say(sentence, request.speed):
+                stream.note_token()
+                stream.put(AudioDelta(pcm))
+        stream.finish(Usage())

@@ -1,0 +1,92 @@
+"""ZeroGPU lends a GPU only to a forked worker, for one call, so the engine steps inside that call.
+
+The worker inherits the models that were loaded before the fork. Requests and events are pickled both ways.
+"""
+
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+from triptych.backends.base import Backend
+from triptych.errors import BusyError, GenerationError, TriptychError, as_triptych_error
+from triptych.stream import Stream
+from triptych.types import ChatRequest, CompletionRequest, Event, PromptView, Summary, TranscriptionRequest
+
+SECONDS_A_CALL = 60
+_backends: list[Backend] = []
+
+
+def on_zerogpu() -> bool:
+    return os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+
+
+def run_in_worker(index: int, method: str, request: Any) -> Iterator[list[Event] | TriptychError]:
+    """Errors travel as values, since only the class name of an exception would survive."""
+    backend, stream = _backends[index], Stream()
+    try:
+        getattr(backend, method)(request, stream)
+        while (events := stream.take(0)) is not None:
+            if events:
+                yield events
+            backend.step()
+    except Exception as error:
+        yield as_triptych_error(error)
+    finally:
+        stream.cancel()
+
+
+@functools.cache
+def _on_gpu() -> Callable[..., Any]:
+    import spaces
+
+    return spaces.GPU(duration=SECONDS_A_CALL)(run_in_worker)
+
+
+class ForkingBackend(Backend):
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._index = backend, len(_backends)
+        self.runner, self.context_length = "stock", backend.context_length
+        _backends.append(backend)
+        _on_gpu()  # a Space looks for the decorated function when it launches
+
+    def chat(self, request: ChatRequest, stream: Stream) -> None:
+        self._start("chat", request, stream)
+
+    def complete(self, request: CompletionRequest, stream: Stream) -> None:
+        self._start("complete", request, stream)
+
+    def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
+        self._start("transcribe", request, stream)
+
+    def view_prompt(self, request: ChatRequest) -> PromptView:
+        return self._backend.view_prompt(request)
+
+    def _start(self, method: str, request: Any, stream: Stream) -> None:
+        rehearsal = Stream()
+        rehearsal.cancel()
+        getattr(self._backend, method)(request, rehearsal)  # a bad request must cost no quota
+        stream.context_length, stream.messages_left_out = rehearsal.context_length, rehearsal.messages_left_out
+        stream.progress = lambda: "Waiting for a GPU"
+        # The quota is that of the visitor in the caller's context.
+        relay = functools.partial(contextvars.copy_context().run, self._relay, method, request, stream)
+        threading.Thread(target=relay, name="triptych-relay", daemon=True).start()
+
+    def _relay(self, method: str, request: Any, stream: Stream) -> None:
+        try:
+            with closing(_on_gpu()(self._index, method, request)) as batches:
+                for batch in batches:
+                    if isinstance(batch, TriptychError):
+                        raise batch
+                    if stream.cancelled:
+                        return
+                    stream.progress = str
+                    stream.note_token()
+                    for event in batch:
+                        stream.finish(event.usage) if isinstance(event, Summary) else stream.put(event)
+            stream.fail(GenerationError("The GPU was taken back before the answer was complete."))
+        except Exception as error:
+            stream.fail(BusyError(str(error)) if "quota" in str(error).lower() else error)

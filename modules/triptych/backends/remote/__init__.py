@@ -1,0 +1,1 @@
+"""Back ends for models on another server. Nothing here imports torch."""

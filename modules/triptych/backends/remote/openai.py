@@ -1,0 +1,140 @@
+"""A model on an OpenAI-compatible server."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import httpx2
+import numpy as np
+
+from triptych.backends.base import Backend
+from triptych.backends.remote import bodies
+from triptych.backends.remote.chunks import ChunkReader
+from triptych.backends.remote.transport import Transport
+from triptych.errors import ContextLengthError
+from triptych.stream import Stream
+from triptych.types import (
+    AudioDelta,
+    ChatRequest,
+    CompletionRequest,
+    Embedded,
+    EmbeddingRequest,
+    Segment,
+    SpeechRequest,
+    TranscriptionRequest,
+    Usage,
+    Word,
+)
+
+# Some servers go by a file's extension.
+SIGNATURES = ((b"RIFF", "wav"), (b"fLaC", "flac"), (b"OggS", "ogg"), (b"\x1aE\xdf\xa3", "webm"), (b"ftyp", "m4a"))
+
+
+class OpenAIBackend(Backend):
+    runner = "remote"
+
+    def __init__(self, transport: Transport, model: str, peer: str, prefix: str = "") -> None:
+        self._transport = transport
+        self._model = model
+        self._peer = peer
+        self._prefix = prefix
+
+    def chat(self, request: ChatRequest, stream: Stream) -> None:
+        messages = request.messages
+        rules = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
+        starts = [at for at, message in enumerate(messages) if at > rules and message.role == "user"]
+        while True:
+            body = bodies.chat_body(request, self._peer)
+            try:
+                return self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
+            except ContextLengthError:
+                if not request.drop_old_turns or not starts:
+                    raise
+            # Only the upstream can count its tokens, so the older half goes each time that it refuses.
+            start, *starts = starts[(len(starts) - 1) // 2 :]
+            request = replace(request, messages=messages[:rules] + messages[start:])
+            stream.messages_left_out = start - rules
+
+    def complete(self, request: CompletionRequest, stream: Stream) -> None:
+        body, choices = bodies.completion_body(request, self._peer), len(request.prompts) * request.options.get("n", 1)
+        self._generate("completions", body, replace(request, options={}) if request.echo else request, choices, stream)
+
+    def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
+        options, data = dict(request.options), request.recording.data
+        form = {"model": self._model, "response_format": "verbose_json", "temperature": options.pop("temperature", None)}
+        form |= {"language": request.language, "prompt": request.prompt}
+        form["timestamp_granularities[]"] = ["segment", "word"] if request.word_times else None
+        if options and self._peer != "triptych":
+            raise bodies.unsupported("a generation_config")
+        form["generation_config"] = json.dumps(bodies.generation_config(options)) if options else None
+        name = "audio." + next((extension for sign, extension in SIGNATURES if sign in data[:8]), "mp3")
+
+        def finish(body: dict[str, Any]) -> Usage:
+            for segment in _segments(body, request.recording.seconds):
+                stream.put(segment)
+            return Usage()
+
+        path = "audio/translations" if request.translate else "audio/transcriptions"
+        self._whole(path, stream, finish, files={"file": (name, data)}, data={k: v for k, v in form.items() if v is not None})
+
+    def speak(self, request: SpeechRequest, stream: Stream) -> None:
+        async def read(response: httpx2.Response) -> None:
+            async for pcm in response.aiter_bytes(9600):  # whole samples
+                stream.note_token()
+                stream.put(AudioDelta(pcm))
+            stream.finish(Usage())
+
+        voice = "alloy" if self._model == "default" else self._model
+        model = request.model if request.model != "default" else "tts-1"
+        body = {"model": model, "voice": voice, "input": request.text, "speed": request.speed, "response_format": "pcm"}
+        self._transport.start("audio/speech", stream, read, json=body)
+
+    def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
+        def finish(body: dict[str, Any]) -> Usage:
+            rows = sorted(body["data"], key=lambda row: row["index"])
+            stream.put(Embedded(np.array([row["embedding"] for row in rows], np.float32)))
+            return Usage(prompt_tokens=(body.get("usage") or {}).get("prompt_tokens", 0))
+
+        body: dict[str, Any] = {"model": self._model, "input": request.inputs}
+        self._whole("embeddings", stream, finish, json=body | ({"dimensions": request.dimensions} if request.dimensions else {}))
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _generate(
+        self, path: str, body: dict[str, Any], request: ChatRequest | CompletionRequest, choices: int, stream: Stream
+    ) -> None:
+        reader = ChunkReader(stream, choices, request.options.get("stop", ()))
+        if stream.model == "default":
+            stream.model = self._model
+        stream.context_length = self.context_length
+
+        async def read(response: httpx2.Response) -> None:
+            async for chunk in self._transport.events(response):
+                if stream.model == "default":
+                    stream.model = chunk.get("model") or stream.model
+                if not reader.read(chunk):
+                    break
+            reader.close()
+
+        self._transport.start(self._prefix + path, stream, read, json=body | {"model": self._model})
+
+    def _whole(self, path: str, stream: Stream, finish: Callable[[dict[str, Any]], Usage], **request: Any) -> None:
+        async def read(response: httpx2.Response) -> None:
+            stream.finish(finish(json.loads(await response.aread())))
+
+        self._transport.start(self._prefix + path, stream, read, **request)
+
+
+def _segments(body: dict[str, Any], seconds: float) -> list[Segment]:
+    listed = body.get("segments") or ([{"start": 0, "end": seconds, "text": body["text"]}] if body["text"] else [])
+    words = [Word(word["start"], word["end"], word["word"]) for word in body.get("words") or ()]
+    segments = []
+    for entry in listed:
+        count = len(words) if entry is listed[-1] else sum(word.start < entry["end"] for word in words)
+        own, words = tuple(words[:count]), words[count:]
+        text, tokens = " " + entry["text"].lstrip() if body["text"].isascii() else entry["text"], tuple(entry.get("tokens") or ())
+        quality = (entry.get(name) or 0.0 for name in ("temperature", "avg_logprob", "no_speech_prob"))
+        segments.append(Segment(entry["start"], entry["end"], text, body.get("language") or "", own, tokens, *quality))
+    return segments

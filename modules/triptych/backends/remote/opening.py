@@ -1,0 +1,41 @@
+"""Makes the back end for a remote model, after asking its server what it is."""
+
+import os
+from typing import Any
+
+from triptych.backends.base import Backend
+from triptych.backends.catalog import ModelEntry
+from triptych.backends.remote.openai import OpenAIBackend
+from triptych.backends.remote.tgi import TgiBackend
+from triptych.backends.remote.transport import Transport
+from triptych.errors import TriptychError
+
+
+def open_remote(entry: ModelEntry) -> Backend:
+    url, name = (entry.url or "").rstrip("/"), entry.source.name
+    transport = Transport(url, os.getenv(entry.key_variable, "").strip() or None)
+    backend: Backend
+    if not url.endswith("/v1"):
+        info = _ask(transport, "info")
+        backend = TgiBackend(transport, info.get("model_id", "tgi") if name == "default" else name, "tgi", "v1/")
+        backend.context_length = info.get("max_total_tokens")
+        return backend
+    listed = _ask(transport, "models").get("data") or [{}]
+    if name == "default" and entry.kind == "language" and listed[0].get("owned_by") != "triptych":
+        name = listed[0].get("id", name)
+    own = next((each for each in listed if each.get("id") == name), listed[0] if name == "default" else {})
+    backend = OpenAIBackend(transport, name, listed[0].get("owned_by", ""))
+    backend.context_length = own.get("max_model_len") or own.get("context_length")
+    return backend
+
+
+def _ask(transport: Transport, path: str) -> dict[str, Any]:
+    """Not every server describes itself. One that is down fails the request, and is asked again by the next."""
+    try:
+        answer = transport.fetch_json(path)
+    except TriptychError as error:
+        if error.status not in (400, 404):
+            transport.close()
+            raise
+        return {}
+    return answer if isinstance(answer, dict) else {}

@@ -1,0 +1,235 @@
+"""The front door. The page, the API and Python all make the same requests here and read the same events.
+
+Each method blocks until the model has loaded and the request is known to be good, and raises if it is not.
+The work then goes on in the background, and `stream` carries its events. Cancelling the stream ends it at any point.
+"""
+
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from triptych.backends.admission import Admission
+from triptych.backends.base import Backend
+from triptych.backends.catalog import OPENAI_NAMES, Catalog, ModelEntry, in_memory
+from triptych.backends.listing import usable_cached_models
+from triptych.backends.pool import pool
+from triptych.backends.spoken import speak_along
+from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError
+from triptych.models.hub import Checkpoint, Source
+from triptych.requests.fields import Fields
+from triptych.requests.options import read_options
+from triptych.settings import Settings
+from triptych.stream import Stream
+from triptych.types import (
+    ChatRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+    Message,
+    ModelStatus,
+    PromptView,
+    Recording,
+    Segment,
+    SpeechRequest,
+    TranscriptionRequest,
+    Usage,
+)
+
+IDLE_SECONDS = 300.0
+TextRequest = TypeVar("TextRequest", ChatRequest, CompletionRequest)
+Pair = tuple[Any, Any]  # a transformers model and its tokenizer
+
+
+class Generation:
+    def __init__(self, settings: Settings, chat_model: Pair | None = None, keep_loaded: bool = False) -> None:
+        """`keep_loaded` turns the default idle time-out off, as a notebook's pauses call for."""
+        self.settings = settings
+        self.catalog = Catalog(settings, chat_model)
+        self.admission = Admission(settings)
+        self._keep_loaded = keep_loaded
+        self._transcripts: LRUCache[bytes, str] = LRUCache(256)  # a spoken chat sends its past turns again
+        self._lock = threading.Lock()
+        self._defaults = {entry.name: _read_defaults(entry, settings) for entry in self.catalog.configured}
+
+    def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
+        with self._serving(stream):
+            entry = self._chat_entry(request, stream, model)
+            request = self._with_defaults(self._with_transcripts(request, stream), entry)
+            if request.voice is None:
+                return self._run(entry, stream, lambda backend: backend.chat(request, stream))
+            voice = self.catalog.resolve(request.voice, "voice", stream.trusted)
+            speaker = self._lease(voice, stream)
+            text = stream.child()
+            self._run(entry, text, lambda backend: backend.chat(request, text))
+            stream.model, stream.context_length = text.model, text.context_length
+            stream.messages_left_out = text.messages_left_out
+
+            def speak(sentence: str) -> Stream:
+                sound = stream.child()
+                (speaker or Backend()).speak(SpeechRequest(sentence), sound)
+                return sound
+
+            speak_along(text, speak, stream)
+
+    def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
+        with self._serving(stream):
+            entry = self._language_entry(request.model, stream, model)
+            self._run(entry, stream, lambda backend: backend.complete(self._with_defaults(request, entry), stream))
+
+    def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
+        with self._serving(stream):
+            self._transcribe(request, stream)
+
+    def speak(self, request: SpeechRequest, stream: Stream) -> None:
+        with self._serving(stream):
+            entry = self.catalog.resolve(request.voice, "voice", stream.trusted)
+            if not (entry.url or request.model in (entry.name, "piper") or OPENAI_NAMES.fullmatch(request.model)):
+                if not OPENAI_NAMES.fullmatch(request.voice):
+                    raise ModelNotFoundError("Speech has one model, 'tts-1'; 'voice' chooses the voice.", param="model")
+                entry = self.catalog.resolve(request.model, "voice", stream.trusted)  # as /v1/models lists it
+            self._run(entry, stream, lambda backend: backend.speak(request, stream))
+
+    def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
+        with self._serving(stream):
+            entry = self.catalog.resolve(request.model, "embedding_model", stream.trusted)
+            self._run(entry, stream, lambda backend: backend.embed(request, stream))
+
+    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView | None:
+        """What `chat` would give the model; None if the stream is cancelled first."""
+        with self._serving(stream):
+            backend = self._lease(self._chat_entry(request, stream, None), stream)
+            view = backend.view_prompt(self._with_transcripts(request, stream)) if backend else None
+            stream.finish(Usage())
+            return view
+
+    def status(self, entry: ModelEntry) -> ModelStatus:
+        return pool.status(entry, self.settings)
+
+    def models(self, with_cached: bool = True) -> list[ModelStatus]:
+        """The configured models, then the others that are loaded or cached and that a visitor may ask for."""
+        entries: dict[str, ModelEntry] = {}
+        for entry in self.catalog.configured:
+            entries.setdefault(entry.name, entry)
+        others = [each for each in pool.entries() if not (each.in_memory or each.source.is_folder or each.url)]
+        if with_cached:
+            others += [ModelEntry(name, kind, Source(name)) for name, kind, _ in usable_cached_models()]
+        for entry in others:
+            forced = self.settings.force_model and entry.kind == "language"
+            if self.catalog.allows(entry.name) and not (forced or self.settings.remote_url):
+                entries.setdefault(entry.name, entry)
+        return [self.status(entry) for entry in entries.values()]
+
+    def chat_models(self, seeing: bool = False) -> list[str]:
+        """Names for a picker, the default first."""
+        blind = {name for name, _, sees in usable_cached_models() if not sees} | {self.catalog.roles["chat_model"].name}
+        names = [each.id for each in self.models() if each.kind == "language" and not (seeing and each.id in blind)]
+        return list(dict.fromkeys([self.catalog.roles["vision_model" if seeing else "chat_model"].name, *names]))
+
+    def warm_up(self, *roles: str) -> None:
+        """Load these models now. A failure shows in their status, and the next request tries again."""
+        for role in roles:
+            stream = Stream()
+            with suppress(TriptychError):
+                self._lease(self.catalog.roles[role], stream)
+            stream.cancel()
+
+    @staticmethod
+    def unload() -> None:
+        pool.unload()
+
+    def close(self) -> None:
+        """End every open stream with an error, and refuse new ones. The models stay loaded."""
+        self.admission.close()
+
+    @contextmanager
+    def _serving(self, stream: Stream) -> Iterator[None]:
+        try:
+            self.admission.admit(stream)
+            yield
+        except BaseException as error:
+            stream.fail(error) if isinstance(error, Exception) else stream.cancel()
+            raise
+
+    def _lease(self, entry: ModelEntry, stream: Stream) -> Backend | None:
+        timeout = self.settings.model_timeout
+        if timeout is None:
+            stays = self._keep_loaded or entry.source == self.catalog.roles["chat_model"].source
+            timeout = 0 if stays else IDLE_SECONDS
+        stream.model = entry.name
+        return None if stream.ended else pool.lease(entry, self.settings, timeout, stream)
+
+    def _run(self, entry: ModelEntry, stream: Stream, start: Callable[[Backend], None]) -> None:
+        if backend := self._lease(entry, stream):
+            start(backend)
+
+    def _transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
+        entry = self.catalog.resolve(request.model, "asr_model", stream.trusted)
+        self._run(entry, stream, lambda backend: backend.transcribe(request, stream))
+
+    def _language_entry(self, name: str, stream: Stream, model: Pair | None) -> ModelEntry:
+        if model:
+            return in_memory(model)
+        return self.catalog.resolve("default" if self.settings.force_model else name, "chat_model", stream.trusted)
+
+    def _chat_entry(self, request: ChatRequest, stream: Stream, model: Pair | None) -> ModelEntry:
+        """Pictures for a model that cannot see go to the vision model, whose name the reply then carries."""
+        entry = self._language_entry(request.model, stream, model)
+        if not any(message.pictures for message in request.messages):
+            return entry
+        if entry.in_memory:
+            sees = hasattr(entry.in_memory[1], "image_processor")
+        else:
+            sees = entry != self.catalog.roles["chat_model"] if entry.url else _sees(entry.source)
+        return entry if sees else self.catalog.roles["vision_model"]
+
+    def _with_defaults(self, request: TextRequest, entry: ModelEntry) -> TextRequest:
+        options = {**self._defaults.get(entry.name, {}), **request.options}
+        if entry.stop:
+            options["stop"] = tuple(dict.fromkeys((*entry.stop, *options.get("stop", ()))))
+        if self.settings.default_seed is not None:
+            options.setdefault("seed", self.settings.default_seed)
+        return replace(request, options=options)
+
+    def _with_transcripts(self, request: ChatRequest, stream: Stream) -> ChatRequest:
+        def in_words(message: Message) -> Message:
+            parts = (self._transcript(part, stream) if isinstance(part, Recording) else part for part in message.parts)
+            return replace(message, parts=tuple(parts))
+
+        return replace(request, messages=tuple(map(in_words, request.messages)))
+
+    def _transcript(self, recording: Recording, stream: Stream) -> str:
+        key = hashlib.sha256(recording.data).digest()
+        with self._lock:
+            text = self._transcripts.get(key)
+        if text is None:
+            heard = stream.child()
+            self._transcribe(TranscriptionRequest(recording), heard)
+            text = "".join(event.text for event in heard if isinstance(event, Segment)).strip()
+            if heard.summary:
+                with self._lock:
+                    self._transcripts[key] = text
+        return text
+
+
+@functools.lru_cache(64)
+def _sees(source: Source) -> bool:
+    """Read from the config, so that a text model is not loaded only to be passed over. An adapter has none."""
+    config = Checkpoint(source).read_json("config.json")
+    return config is None or "vision_config" in config
+
+
+def _read_defaults(entry: ModelEntry, settings: Settings) -> dict[str, Any]:
+    try:
+        fields = Fields(entry.defaults)
+        options = read_options(fields, settings)
+        fields.refuse_unread()
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"The defaults of {entry.name} in --config: {error}") from None
+    if options and entry.kind != "language":
+        raise InvalidRequestError(f"{entry.name} in --config: only a language model takes defaults.")
+    return options

@@ -1,0 +1,1 @@
+"""Triptych as a Python library."""

@@ -1,0 +1,170 @@
+"""What `chat` and `complete` return."""
+
+import json
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from html import escape
+from typing import Any
+
+from triptych.answer import Answer, Choice
+from triptych.errors import GenerationError
+from triptych.library.media import Speech
+from triptych.rendering import markdown, tokens
+from triptych.stream import Stream
+from triptych.types import Event, FinishReason, Stats, TextDelta, TokenLogprob, ToolCall, Usage
+
+REDRAW_SECONDS = 0.1
+
+
+class Reply:
+    """A reply that is being written. Iterate for its text as it comes; any attribute waits for the end.
+
+    Leaving the loop early, an interrupt, `cancel()`, or dropping the object stops the work.
+    """
+
+    def __init__(self, stream: Stream, choices: int = 1, shape: Any = None) -> None:
+        self._stream = stream
+        self._count = choices
+        self._shape = shape
+        self._answer = Answer()
+        self._pieces: list[str] = []
+        weakref.finalize(self, stream.cancel)
+
+    def __iter__(self) -> Iterator[str]:
+        given = 0
+        try:
+            while given < len(self._pieces) or self._absorb(self._stream.take()):
+                while given < len(self._pieces):
+                    given += 1
+                    yield self._pieces[given - 1]
+        finally:
+            self.cancel()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        given = 0
+        try:
+            while given < len(self._pieces) or self._absorb(await self._stream.take_async()):
+                while given < len(self._pieces):
+                    given += 1
+                    yield self._pieces[given - 1]
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        """Stop the work, and keep what has been written."""
+        self._stream.cancel()
+
+    @property
+    def model(self) -> str:
+        """The model that answers."""
+        return self._stream.model
+
+    @property
+    def choices(self) -> list[Choice]:
+        """All `n` samples, prompt by prompt. The attributes below are those of the first."""
+        answer = self._whole()
+        return [answer.choices[index] for index in range(self._count)]
+
+    @property
+    def text(self) -> str:
+        return self.choices[0].text
+
+    @property
+    def reasoning(self) -> str:
+        return self.choices[0].reasoning
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.choices[0].tool_calls
+
+    @property
+    def logprobs(self) -> list[TokenLogprob]:
+        return self.choices[0].logprobs
+
+    @property
+    def finish_reason(self) -> FinishReason:
+        return self.choices[0].finish_reason
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """In OpenAI's form, ready to append to the chat."""
+        return self.choices[0].message
+
+    @property
+    def parsed(self) -> Any:
+        """An instance of the pydantic class given as `response_format`; otherwise the answer's JSON."""
+        if self.finish_reason != "stop":
+            raise GenerationError(f"The answer is not whole: it ended as {self.finish_reason!r}.")
+        if self._shape:
+            return self._shape.model_validate_json(self.text)
+        return json.loads(self.text)
+
+    @property
+    def speech(self) -> Speech | None:
+        """The answer's sound, where `modalities` asked for it."""
+        return Speech(bytes(pcm)) if (pcm := self._whole().pcm) else None
+
+    @property
+    def usage(self) -> Usage:
+        return self._whole().usage
+
+    @property
+    def stats(self) -> Stats:
+        return self._whole().stats
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"Reply({self.text!r})"
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        handle = display(self._bundle(), raw=True, display_id=True)
+        try:
+            while self._absorb(self._stream.take()):
+                if handle:
+                    handle.update(self._bundle(), raw=True)
+                time.sleep(REDRAW_SECONDS)
+        finally:
+            self.cancel()
+        if self.speech:
+            display(self.speech)
+
+    def _bundle(self) -> dict[str, str]:
+        choices = [self._answer.choices[index] for index in range(self._count)]
+        plain = {"text/plain": "\n\n".join(choice.text for choice in choices)}
+        if any(choice.logprobs for choice in choices):
+            return plain | {"text/html": "<hr>".join(tokens.to_html(tokens.as_shown(c.logprobs)) for c in choices)}
+        return plain | {"text/markdown": "\n\n---\n\n".join(map(_as_markdown, choices))}
+
+    def _whole(self) -> Answer:
+        try:
+            while self._absorb(self._stream.take()):
+                pass
+        finally:
+            self.cancel()
+        return self._answer
+
+    def _absorb(self, events: list[Event] | None) -> bool:
+        for event in events or ():
+            self._answer.add(event)
+            if isinstance(event, TextDelta) and event.index == 0 and event.text:
+                self._pieces.append(event.text)
+        return events is not None
+
+
+def _as_markdown(choice: Choice) -> str:
+    """A notebook trusts its own output, so text that could hold HTML or an image is rendered here, harmlessly."""
+    risky = "<" in choice.text or "![" in choice.text
+    body = _html_block(markdown.to_html_once(choice.text)) if risky else choice.text
+    thought = f"<details><summary>Reasoning</summary>{markdown.to_html_once(choice.reasoning)}</details>"
+    calls = [f"<code>{escape(call.name)}({escape(call.arguments)})</code>" for call in choice.tool_calls]
+    return "\n\n".join([*([_html_block(thought)] if choice.reasoning else []), body, *map(_html_block, calls)])
+
+
+def _html_block(html: str) -> str:
+    """On one line, since Markdown would start again after a blank one."""
+    return f"<div>{html.replace(chr(10), '&#10;')}</div>"

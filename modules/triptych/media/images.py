@@ -1,0 +1,112 @@
+"""The one way from any picture to upright RGB on white."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from triptych.errors import InvalidRequestError, TooLargeError
+from triptych.types import Detail, Picture
+
+pi_heif.register_heif_opener()
+
+# Pillow knows many more, some by running other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+LONGEST_EDGE = 4096  # more than any vision model looks at
+
+
+def as_picture(source: Any, max_pixels: int, detail: Detail = "auto") -> Picture:
+    """Check a path, bytes, a binary file, a PIL image or an array. Only a trusted caller's text is a path."""
+    if isinstance(source, str | Path):
+        try:
+            source = Path(source).expanduser().read_bytes()
+        except OSError as error:
+            raise InvalidRequestError(f"Cannot read the image {str(source)[:200]}: {error.strerror}.") from None
+    elif hasattr(source, "read"):
+        source = source.read()
+    elif not isinstance(source, bytes | bytearray):
+        source = encode(_normalize(source if isinstance(source, Image.Image) else _from_array(source)), "PNG")
+    with _opened(bytes(source)) as image:
+        if image.width * image.height > max_pixels:
+            raise TooLargeError(f"The image has {image.width} x {image.height} pixels; the limit is {max_pixels:,}.")
+    return Picture(bytes(source), detail)
+
+
+def decode(picture: Picture, longest_edge: int = LONGEST_EDGE) -> Image.Image:
+    with _opened(picture.data) as image:
+        if max(image.size) > 2 * longest_edge:
+            image.draft(None, (longest_edge, longest_edge))  # a JPEG can skip the detail while decoding
+        upright = _normalize(image)
+    upright.thumbnail((longest_edge, longest_edge))
+    return upright
+
+
+def encode(image: Image.Image, file_format: str) -> bytes:
+    output = io.BytesIO()
+    image.save(output, file_format, quality=90, compress_level=1)
+    return output.getvalue()
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        # The pixel limit is ours to apply.
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+        yield image
+    except InvalidRequestError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(f"The image has too many pixels: {error}") from None
+    except UnidentifiedImageError:
+        raise InvalidRequestError("This is no JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image.") from None
+    except Exception as error:  # each decoder has its own ways to fail
+        raise InvalidRequestError(f"The image is damaged: {error}") from None
+
+
+def _from_array(source: Any) -> Image.Image:
+    array = np.asarray(source)
+    if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype.kind not in "buif" or not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise InvalidRequestError("An image must be a path, bytes, a PIL image, or an array of 1, 3 or 4 channels.")
+    return Image.fromarray(_to_bytes(array))
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    """Scale to 8 bits. Floats and wide integers carry no range, so it is taken from their largest value."""
+    if values.dtype.kind == "u" and values.itemsize <= 2:
+        return (values >> 8 * (values.itemsize - 1)).astype(np.uint8)
+    values = np.nan_to_num(values.astype(np.float32)).clip(min=0)
+    peak = float(values.max())
+    white = next((top for top in (1, 255, 65535) if peak <= top * 1.01), peak)
+    return (values * (255 / white)).round().clip(max=255).astype(np.uint8)
+
+
+def _normalize(image: Image.Image) -> Image.Image:
+    image.load()
+    with suppress(Exception):  # damaged EXIF is no reason to refuse the pixels
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
+        values = np.asarray(image)
+        grey = _to_bytes(values)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    result = image.convert("RGB")
+    result.info = {}
+    return result

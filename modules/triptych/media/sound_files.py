@@ -1,0 +1,91 @@
+"""Speech, which is 16-bit mono at 24 kHz as in OpenAI's API, to the bytes of a sound file."""
+
+import struct
+
+import av
+import numpy as np
+
+SPEECH_RATE = 24_000
+MEDIA_TYPES = {
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+    "flac": "audio/flac",
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+}
+CODECS = {"mp3": ("mp3", "libmp3lame"), "opus": ("ogg", "libopus"), "aac": ("adts", "aac"), "flac": ("flac", "flac")}
+UNKNOWN_LENGTH = 0xFFFFFFFF - 36
+
+
+def wav(pcm: bytes, rate: int = SPEECH_RATE, more_follows: bool = False) -> bytes:
+    length = UNKNOWN_LENGTH if more_follows else len(pcm)
+    layout = (b"RIFF", 36 + length, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", length)
+    return struct.pack("<4sI8sIHHIIHH4sI", *layout) + pcm
+
+
+def to_speech_rate(samples: np.ndarray, rate: int) -> bytes:
+    frame = av.AudioFrame.from_ndarray(samples.astype(np.float32)[None], "flt", "mono")
+    frame.sample_rate = rate
+    resampler = av.AudioResampler("s16", "mono", SPEECH_RATE)
+    return b"".join(each.to_ndarray().tobytes() for each in (*resampler.resample(frame), *resampler.resample(None)))
+
+
+def whole_file(pcm: bytes, file_format: str) -> bytes:
+    if file_format == "wav":
+        return wav(pcm)
+    encoder = Encoder(file_format)
+    return encoder.add(pcm) + encoder.finish()
+
+
+class _Pipe:
+    """A file that cannot seek, so that a muxer never goes back over what has been sent."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._chunks.append(bytes(data))
+        return len(data)
+
+    def drain(self) -> bytes:
+        data, self._chunks = b"".join(self._chunks), []
+        return data
+
+
+class Encoder:
+    """Takes speech a sentence at a time, and returns as much of the file as is ready."""
+
+    def __init__(self, file_format: str) -> None:
+        self._format = file_format
+        self._samples = 0
+        if file_format in CODECS:
+            muxer, codec = CODECS[file_format]
+            self._pipe = _Pipe()
+            options = {"flush_packets": "1"} | ({"page_duration": "100000"} if muxer == "ogg" else {})
+            self._container = av.open(self._pipe, "w", muxer, container_options=options)
+            self._track = self._container.add_stream(codec, SPEECH_RATE, layout="mono")
+
+    def add(self, pcm: bytes) -> bytes:
+        if self._format == "pcm" or not pcm:
+            return pcm
+        if self._format == "wav":
+            first, self._samples = not self._samples, self._samples + len(pcm) // 2
+            return wav(pcm, more_follows=True) if first else pcm
+        frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
+        frame.sample_rate, frame.pts = SPEECH_RATE, self._samples
+        self._samples += frame.samples
+        self._container.mux(self._track.encode(frame))  # type: ignore[union-attr]
+        # libsndfile cannot read a FLAC file that does not state its length, so that format is sent whole.
+        return b"" if self._format == "flac" else self._pipe.drain()
+
+    def finish(self) -> bytes:
+        if self._format not in CODECS:
+            return wav(b"") if self._format == "wav" and not self._samples else b""
+        lead = b"" if self._samples else self.add(bytes(SPEECH_RATE // 5))  # a file needs at least one frame
+        self._container.mux(self._track.encode(None))  # type: ignore[union-attr]
+        self._container.close()
+        data = lead + self._pipe.drain()
+        if self._format == "flac":  # the low 32 bits of STREAMINFO's sample count
+            data = data[:22] + struct.pack(">I", self._samples) + data[26:]
+        return data

@@ -1,0 +1,1 @@
+"""Getting and loading each kind of model, and its quirks."""

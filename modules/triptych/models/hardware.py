@@ -1,0 +1,73 @@
+"""What this machine has, as far as a container allows it to be used."""
+
+import functools
+import math
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from triptych.errors import ModelLoadError
+
+CGROUP = Path("/sys/fs/cgroup")
+# transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
+building = threading.RLock()
+
+
+def choose_device(setting: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = torch.device(next(kind for kind, there in available.items() if there) if setting == "auto" else setting)
+    if not available[device.type] or (device.type == "cuda" and device.index and device.index >= torch.cuda.device_count()):
+        raise ModelLoadError(f"--device {setting} was asked for, but torch finds no such device here.")
+    return device
+
+
+def choose_dtype(setting: str, device: torch.device) -> torch.dtype:
+    """On the CPU, float16 is only how matrices are stored: the arithmetic is float32."""
+    if setting != "auto":
+        return getattr(torch, setting)
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
+        return torch.bfloat16
+    return torch.float16
+
+
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [_read_numbers(CGROUP / name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
+    return int(min([psutil.virtual_memory().total, *(limit[0] for limit in limits if limit)]))
+
+
+def default_cache_bytes(device: torch.device) -> int:
+    """A GPU's cache is allocated at once, and must leave room for the models that load later."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return int(0.4 * torch.cuda.mem_get_info(device)[0])
+    return total_memory(device) // (4 if device.type == "cpu" else 8)
+
+
+@functools.cache
+def limit_threads() -> None:
+    """torch counts the host's cores, even in a container that may use two."""
+    torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
+
+
+def allowed_cores() -> int:
+    cores = [float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)]
+    with suppress(KeyError, ValueError):
+        cores.append(float(os.environ["CPU_CORES"]))  # a Space's true share
+    legacy = _read_numbers(CGROUP / "cpu/cpu.cfs_quota_us") + _read_numbers(CGROUP / "cpu/cpu.cfs_period_us")
+    for limit in (_read_numbers(CGROUP / "cpu.max"), legacy):
+        if len(limit) == 2 and limit[0] > 0:
+            cores.append(limit[0] / limit[1])
+    return max(1, math.floor(min(cores)))
+
+
+def _read_numbers(path: Path) -> list[float]:
+    try:
+        return [float(word) for word in path.read_text().split()]
+    except (OSError, ValueError):  # absent, or "max"
+        return []

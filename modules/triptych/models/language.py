@@ -1,0 +1,125 @@
+"""Loads a chat, base or vision model, or borrows one that is already in memory."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from triptych.errors import ModelLoadError
+from triptych.models import hardware, weights
+from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.settings import Settings
+
+
+@dataclass
+class LanguageModel:
+    model: Any
+    tokenizer: Any
+    processor: Any = None  # only for a model that sees
+
+    @property
+    def context_length(self) -> int:
+        config = self.model.config.get_text_config()
+        stated = [getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len", "seq_length")]
+        return next((length for length in stated if length), min(self.tokenizer.model_max_length, 32768))
+
+    @property
+    def chat_template(self) -> str | None:
+        template = getattr(self.processor, "chat_template", None) or self.tokenizer.chat_template
+        return template.get("default") if isinstance(template, dict) else template
+
+    @property
+    def end_tokens(self) -> tuple[int, ...]:
+        """Fine-tunes often change the tokenizer's end token and not the generation config's."""
+        listed = self.model.generation_config.eos_token_id
+        tokens = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
+        return tuple(dict.fromkeys(token for token in tokens if token is not None))
+
+
+def load(source: Source, settings: Settings, remote_code: bool, loading: Loading) -> LanguageModel:
+    checkpoint = adapter = Checkpoint(source, remote_code)
+    adapter_config = None if checkpoint.read_json("config.json") else checkpoint.read_json("adapter_config.json")
+    if adapter_config:
+        weights.require_package("peft", "A LoRA adapter")
+        revision = f"@{adapter_config['revision']}" if adapter_config.get("revision") else ""
+        base = Source.of(f"{adapter_config.get('base_model_name_or_path')}{revision}", trusted=source.is_folder)
+        checkpoint = Checkpoint(base, remote_code)
+
+    trust = {"trust_remote_code": remote_code}
+    with hardware.building:
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
+        sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and hasattr(config, "vision_config")
+        generates = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(config, "auto_map")
+        if config.is_encoder_decoder or not (sees or generates) or getattr(config, "is_decoder", True) is False and "bert" in config.model_type:
+            raise ModelLoadError(f"{source.name} is a {config.model_type} model, which does not continue text.")
+        text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
+        tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)
+        processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust) if sees else None
+        auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+
+    device = hardware.choose_device(settings.device)
+    dtype = hardware.choose_dtype(settings.dtype, device)
+    options = _placement(settings, device, dtype)
+    loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
+    model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
+    if adapter_config:
+        model = _merged(model, adapter.fetch_weights(loading))
+    return LanguageModel(model, tokenizer, processor)
+
+
+def borrow(model: Any, tokenizer: Any) -> LanguageModel:
+    """A twin that shares the weights, and so follows further training, while the original keeps its own mode."""
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
+        raise ModelLoadError("model=(model, tokenizer) needs a transformers model that can generate.")
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    processor = copy.deepcopy(tokenizer) if hasattr(tokenizer, "image_processor") else None
+    twin = copy.deepcopy(model, shared).eval()
+    return LanguageModel(twin, copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), processor)
+
+
+def sampling_defaults(config: transformers.GenerationConfig) -> dict[str, Any]:
+    """What a model's generation config says, in the names of a request's options."""
+    same = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
+    beams = ("num_beams", "length_penalty", "early_stopping")
+    renamed = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens", "stop_strings": "stop"}
+    values = {renamed.get(name, name): getattr(config, name, None) for name in (*same, *beams, *renamed)}
+    if config.do_sample is False:
+        values["temperature"] = 0.0
+    if isinstance(values["stop"], str):
+        values["stop"] = [values["stop"]]
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}
+
+
+def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if settings.quantization == "int8" and device.type != "cpu":
+        raise ModelLoadError("--quantization int8 is for the CPU. On a GPU, use bnb-8bit or bnb-4bit.")
+    if settings.attn_implementation:
+        options["attn_implementation"] = settings.attn_implementation
+    if settings.quantization.startswith("bnb"):
+        weights.require_package("bitsandbytes", f"--quantization {settings.quantization}")
+        options["device_map"] = {"": device}
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_8bit=settings.quantization == "bnb-8bit",
+            load_in_4bit=settings.quantization == "bnb-4bit",
+            bnb_4bit_quant_type=settings.bnb_4bit_quant_type,
+            bnb_4bit_use_double_quant=settings.bnb_4bit_use_double_quant,
+            bnb_4bit_compute_dtype=torch.float32 if device.type == "cpu" else dtype,
+        )
+    if settings.device_map:
+        options["device_map"] = settings.device_map
+    return options
+
+
+def _merged(model: Any, adapter_folder: Path) -> Any:
+    from peft import PeftModel
+
+    if model.device.type == "cpu" and not hasattr(model, "hf_quantizer"):
+        model.float()  # bfloat16 would round much of a small update away
+    with hardware.building:
+        return PeftModel.from_pretrained(model, str(adapter_folder)).merge_and_unload().eval()

@@ -1,0 +1,103 @@
+"""Walks through a recording in windows that hold speech, cut where it pauses, with one window in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from triptych.media.audio import SAMPLE_RATE
+
+FRAME, CONTEXT = 512, 64  # Silero's: it judges 32 ms at a time, given the 4 ms before
+WINDOW = 30 * SAMPLE_RATE // FRAME * FRAME
+SPEECH, FAINT_SPEECH = 0.5, 0.25
+SHORTEST_SPEECH = 3  # frames
+MARGIN = SAMPLE_RATE * 2 // 5  # kept around speech, whose edges are quiet
+
+
+@dataclass(frozen=True)
+class Window:
+    start: float  # seconds into the recording
+    samples: np.ndarray
+    speech: np.ndarray  # a bool for each frame
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SAMPLE_RATE
+
+    def speech_between(self, start: float, end: float) -> float:
+        """Seconds of speech in a stretch, timed from the window's start."""
+        frames = self.speech[int(start * SAMPLE_RATE / FRAME) : int(end * SAMPLE_RATE / FRAME) + 1]
+        return float(frames.sum()) * FRAME / SAMPLE_RATE
+
+
+class SpeechDetector:
+    def __init__(self) -> None:
+        # Importing silero_vad would set torch to one thread for the whole process, so only its model is used.
+        spec = find_spec("silero_vad")
+        path = Path(spec.origin if spec and spec.origin else "silero_vad/x").parent / "data/silero_vad_16k_sequence.onnx"
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+    def probabilities(self, samples: np.ndarray) -> np.ndarray:
+        peak = float(np.abs(samples).max())
+        gain = min(30.0, max(1.0, 0.3 / max(peak, 1e-9)))  # it misses speech that was recorded very quietly
+        padded = np.pad(samples * gain, (CONTEXT, -len(samples) % FRAME)).astype(np.float32)
+        frames = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + FRAME)[::FRAME].copy()
+        blank = np.zeros((1, 1, 128), np.float32)
+        return self._session.run(["speech_probs"], {"input": frames, "h": blank, "c": blank})[0].ravel()
+
+
+class WindowCursor:
+    def __init__(self, blocks: Iterator[np.ndarray], detector: SpeechDetector) -> None:
+        self._blocks = blocks
+        self._detector = detector
+        self._samples = np.zeros(0, np.float32)
+        self._offset = 0
+
+    @property
+    def position(self) -> float:
+        return self._offset / SAMPLE_RATE
+
+    def at_end(self) -> bool:
+        while len(self._samples) <= WINDOW and (block := next(self._blocks, None)) is not None:
+            self._samples = np.concatenate([self._samples, block])
+        return len(self._samples) < FRAME
+
+    def advance(self, seconds: float) -> None:
+        count = min(len(self._samples), max(FRAME, round(seconds * SAMPLE_RATE)))
+        self._samples, self._offset = self._samples[count:], self._offset + count
+
+    def window(self) -> Window | None:
+        """The window that starts here, or None after moving on over silence."""
+        samples, more_follows = self._samples[:WINDOW], len(self._samples) > WINDOW
+        probabilities = self._detector.probabilities(samples)
+        speech = _speech_frames(probabilities)
+        frames = np.flatnonzero(speech)
+        if not len(frames):
+            self.advance((len(samples) - MARGIN * more_follows) / SAMPLE_RATE)
+            return None
+        if frames[0] * FRAME > 3 * MARGIN:
+            self.advance((frames[0] * FRAME - MARGIN) / SAMPLE_RATE)
+            return None
+        end = len(samples)
+        if (frames[-1] + 1) * FRAME + 2 * MARGIN < end:
+            end = (frames[-1] + 1) * FRAME + 2 * MARGIN
+        elif more_follows:
+            # The quietest quarter second of the last third, and of equally quiet ones the latest.
+            loudness = np.convolve(probabilities, np.ones(8) / 8, "same") - 0.1 * np.linspace(0, 1, len(speech))
+            first = 2 * len(speech) // 3
+            end = (first + int(loudness[first:-4].argmin())) * FRAME
+        return Window(self.position, samples[:end], speech[: -(-end // FRAME)])
+
+
+def _speech_frames(probabilities: np.ndarray) -> np.ndarray:
+    """Stretches of at least faint speech that are clearly speech for a moment."""
+    speech = np.zeros(len(probabilities), bool)
+    edges = np.flatnonzero(np.diff(probabilities > FAINT_SPEECH, prepend=False, append=False))
+    for start, end in edges.reshape(-1, 2):
+        speech[start:end] = (probabilities[start:end] > SPEECH).sum() >= SHORTEST_SPEECH
+    return speech

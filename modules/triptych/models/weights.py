@@ -1,0 +1,44 @@
+"""Builds a transformers model from a checkpoint, after asking for the memory that it will take."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import transformers
+
+from triptych.errors import ModelLoadError
+from triptych.models import hardware
+from triptych.models.hub import Checkpoint, Loading
+
+transformers.logging.disable_progress_bar()
+
+BYTES_A_WEIGHT = {"int8": 1.1, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
+
+
+def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str = "none") -> int:
+    config = checkpoint.read_json("config.json") or {}
+    if "quantization_config" in config:
+        return checkpoint.weight_bytes
+    stored = 4 if (config.get("dtype") or config.get("torch_dtype") or "float32") == "float32" else 2
+    return int(checkpoint.weight_bytes / stored * BYTES_A_WEIGHT.get(quantization, dtype.itemsize))
+
+
+def build(
+    auto_class: Any, checkpoint: Checkpoint, loading: Loading, device: torch.device, dtype: torch.dtype, **options: Any
+) -> Any:
+    folder = checkpoint.fetch_weights(loading)
+    # On the CPU the file stays mapped as it is, and is converted a layer at a time later.
+    as_stored = device.type == "cpu" and dtype != torch.bfloat16 and "quantization_config" not in options
+    with hardware.building:
+        hardware.limit_threads()
+        model, report = auto_class.from_pretrained(
+            folder, dtype="auto" if as_stored else dtype, output_loading_info=True, **options
+        )
+    if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+        raise ModelLoadError(f"{checkpoint.source.name} is not this kind of model: it has no weights for {missing[0]}.")
+    return model.eval() if "device_map" in options else model.to(device).eval()
+
+
+def require_package(name: str, purpose: str, package: str | None = None) -> None:
+    if not find_spec(name):
+        raise ModelLoadError(f"{purpose} needs a package that is not installed: pip install {package or name}")

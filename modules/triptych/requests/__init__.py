@@ -1,0 +1,1 @@
+"""OpenAI-shaped dictionaries, from any door, to checked requests."""

@@ -1,0 +1,114 @@
+"""Every setting, once: each is a flag, a TRIPTYCH_* variable and a keyword of `launch()`."""
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from triptych.errors import InvalidRequestError
+
+Tab = Literal["chat", "image", "audio"]
+_commas = BeforeValidator(lambda v: [s.strip() for s in v.split(",") if s.strip()] if isinstance(v, str) else v)
+_path_as_text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+Names = Annotated[tuple[str, ...], NoDecode, _commas]
+ModelName = Annotated[str, _path_as_text, Field(min_length=1)]
+
+
+def _setting(default: Any, description: str, **constraints: Any) -> Any:
+    return Field(default, description=description, **constraints)
+
+
+class Limits(BaseModel):
+    max_body_mb: float = _setting(512, "largest upload, in megabytes", gt=0)
+    max_json_mb: float = _setting(64, "largest JSON body or fetched image, in megabytes", gt=0)
+    max_json_depth: int = _setting(64, "deepest nesting of a JSON body or schema", ge=8, le=200)
+    max_messages: int = _setting(4096, "messages in a chat, and prompts or inputs in a list", ge=1)
+    max_images: int = _setting(64, "images in a chat", ge=0)
+    max_image_pixels: int = _setting(120_000_000, "pixels in an image", ge=1, le=178_000_000)
+    max_audio_seconds: float = _setting(4 * 3600, "length of a recording", gt=0)
+    max_speech_characters: int = _setting(20_000, "text to read aloud", ge=1)
+    max_choices: int = _setting(32, "n, the samples of one prompt", ge=1)
+    max_beams: int = _setting(16, "beams of a beam search", ge=1)
+    max_stop_strings: int = _setting(64, "stop strings of a request", ge=0)
+    max_queue: int = _setting(512, "requests in progress or waiting; one client may hold half", ge=2)
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(
+        env_prefix="TRIPTYCH_", env_ignore_empty=True, extra="forbid", frozen=True, hide_input_in_errors=True
+    )
+
+    host: str = Field(default_factory=lambda: os.getenv("GRADIO_SERVER_NAME") or "127.0.0.1", description="address")
+    port: int | None = _setting(None, "port (default: GRADIO_SERVER_PORT, or the first free from 7860)", ge=1, le=65535)
+    share: bool = _setting(False, "make a public gradio.live link")
+    api_key: SecretStr | None = _setting(None, "bearer token of the API, and password of the page", min_length=1)
+    enable_cors: Names = _setting((), "origins whose pages may call the API; with no value, all")
+    strict: bool = _setting(False, "refuse request fields that are unknown")
+    log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
+
+    chat_model: ModelName | None = _setting(None, "Hub id, id@revision or folder (default: by device)")
+    vision_model: ModelName = _setting("HuggingFaceTB/SmolVLM-500M-Instruct", "the model that sees pictures")
+    asr_model: ModelName | None = _setting(None, "a Whisper model (default: by device)")
+    voice: ModelName = _setting("en_US-ljspeech-medium", "a Piper voice's name, or its .onnx file")
+    embedding_model: ModelName = _setting("sentence-transformers/all-MiniLM-L6-v2", "the model for embeddings")
+    force_model: ModelName | None = _setting(None, "answer every chat request with this model")
+    allow_models: Names = _setting((), "patterns of Hub models that visitors may ask for, such as 'HuggingFaceTB/*'")
+    config: Path | None = _setting(None, "a TOML file of local and remote models")
+    remote_url: str | None = _setting(None, "serve from this OpenAI base URL (ending in /v1) or TGI address")
+    chat_template: ModelName | None = _setting(None, "a Jinja template for the chat model, or a file that holds one")
+    default_seed: int | None = _setting(None, "seed of requests that give none")
+
+    device: str = _setting("auto", "auto, cpu, mps, cuda or cuda:N", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    dtype: Literal["auto", "float16", "bfloat16", "float32"] = _setting("auto", "type of the weights")
+    quantization: Literal["none", "int8", "bnb-4bit", "bnb-8bit"] = _setting("none", "of chat and vision models")
+    bnb_4bit_quant_type: Literal["nf4", "fp4"] = _setting("nf4", "for bnb-4bit")
+    bnb_4bit_use_double_quant: bool = _setting(False, "for bnb-4bit: quantize the scales too")
+    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | None = _setting(
+        None, "spread a model over several devices with accelerate"
+    )
+    attn_implementation: str | None = _setting(None, "transformers' attention kernel; implies the stock runner")
+    trust_remote_code: bool = _setting(False, "run the code in configured models' repositories")
+    no_speculation: bool = _setting(False, "turn speculative decoding off")
+    model_timeout: float | None = _setting(None, "idle seconds before a model is unloaded; 0 for never (300)", ge=0)
+    memory_budget_gb: float | None = _setting(None, "weights loaded at once (default: 75%% of the device)", gt=0)
+    cache_gb: float | None = _setting(None, "a model's attention cache (default: by the device's memory)", gt=0)
+    prefix_cache_gb: float | None = _setting(None, "the part of it kept between requests (default: 2 on a CPU)", ge=0)
+
+    title: str = _setting("Triptych", "the page's heading")
+    description: str = _setting("Chat with, show pictures to and talk with open models.", "Markdown under the heading")
+    system_prompt: str = _setting("", "what the page's system prompt starts as")
+    examples: Annotated[tuple[str, ...] | str | None, NoDecode, _path_as_text] = _setting(
+        None, "the Chat tab's examples: a text or JSON file, a JSON list, or texts separated by |"
+    )
+    tabs: Annotated[tuple[Tab, ...], NoDecode, _commas] = _setting(
+        ("chat", "image", "audio"), "the tabs to show", min_length=1
+    )
+
+    fastchat_worker: bool = _setting(False, "add FastChat's worker routes")
+    fastchat_controller: str | None = _setting(None, "register with this FastChat controller")
+    fastchat_worker_address: str | None = _setting(None, "the URL at which the controller reaches this worker")
+    fastchat_stream_interval: int = _setting(2, "tokens between the worker's frames", ge=1)
+
+    @property
+    def public(self) -> bool:
+        """Whether anyone but this machine's user can reach the app."""
+        return self.share or bool(os.getenv("SPACE_ID")) or not is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def read_settings(**values: Any) -> Settings:
+    """`values` over the environment, with mistakes reported by setting."""
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        problems = [f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors()]
+        raise InvalidRequestError("Bad setting. " + "; ".join(problems)) from None

@@ -1,0 +1,137 @@
+"""Holds a reply to a JSON Schema or to tool calls, token by token, with llguidance. Reasoning stays free."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher
+
+from triptych.errors import GenerationError, InvalidRequestError
+from triptych.text.dialects import HARMONY, HARMONY_ANSWER, HARMONY_NEXT_MESSAGE, Dialect
+from triptych.text.vocabulary import Vocabulary
+from triptych.types import ToolUse
+
+# Left free, whitespace is where a small model gets lost for good.
+JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
+MOST_FORCED_CALLS = 16
+ANY_TEXT = "/(?s:.*)/"
+
+
+class GrammarConstraint:
+    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary, end_tokens: tuple[int, ...]) -> None:
+        self._matcher = matcher
+        self._vocabulary = vocabulary
+        self._end_tokens = end_tokens
+
+    def allowed(self) -> np.ndarray:
+        bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
+        if self._matcher.is_error():
+            raise GenerationError(f"The schema could not be followed: {self._matcher.get_error().splitlines()[0]}")
+        allowed = bits[: self._vocabulary.size].view(bool)
+        # llguidance knows one end token; a model may have others.
+        allowed[self._vocabulary.for_grammars().eos_token] = False
+        allowed[list(self._end_tokens)] = self._matcher.is_accepting()
+        return allowed
+
+    def advance(self, token: int) -> None:
+        if token not in self._end_tokens:
+            self._matcher.consume_token(token)
+
+    def copy(self) -> GrammarConstraint:
+        return GrammarConstraint(self._matcher.deep_copy(), self._vocabulary, self._end_tokens)
+
+
+class GrammarWriter:
+    """Writes llguidance's dialect of Lark for one request."""
+
+    def __init__(self, vocabulary: Vocabulary, dialect: Dialect) -> None:
+        self._vocabulary = vocabulary
+        self._tokens = vocabulary.for_grammars()
+        self._dialect = dialect
+        self._rules: list[str] = []
+        ids = {marker: vocabulary.added.get(marker) for marker in dialect.markers}
+        self._control = {marker: i for marker, i in ids.items() if i is not None and self._tokens.is_special_token(i)}
+
+    def constraint(
+        self,
+        schema: Mapping[str, Any] | None,
+        tool_use: ToolUse,
+        end_tokens: tuple[int, ...],
+        may_reason: bool = False,
+        reasoning: bool = False,
+    ) -> GrammarConstraint:
+        """`reasoning`: the prompt has opened the reasoning already."""
+        dialect = self._dialect
+        body = self._rule(self._body(schema, tool_use))
+        if may_reason or reasoning:
+            after = self._literal(HARMONY_NEXT_MESSAGE) if dialect is HARMONY else r"/\n{1,2}/?"
+            thought = f"{self._until(dialect.reasoning_end)} {after}"
+            body = f"{thought} {body}" if reasoning else f"({self._literal(dialect.reasoning_start)} {thought})? {body}"
+        matcher = LLMatcher(self._tokens, "\n".join([f"start: {body}", *self._rules]), log_level=0)
+        if matcher.is_error():
+            raise InvalidRequestError(f"The schema cannot be enforced: {matcher.get_error().splitlines()[0]}")
+        return GrammarConstraint(matcher, self._vocabulary, end_tokens)
+
+    def _body(self, schema: Mapping[str, Any] | None, tool_use: ToolUse) -> str:
+        dialect = self._dialect
+        lead = self._literal(HARMONY_ANSWER) if dialect is HARMONY else ""
+        answer = ANY_TEXT if schema is None else self._json(schema, "response_format")
+        if not tool_use.tools:
+            return f"{lead} {answer}"
+        trigger, calls = self._literal(dialect.trigger), self._calls(tool_use)
+        if tool_use.required:
+            return f"{trigger} {calls}"
+        if schema is not None or dialect is HARMONY:
+            return f"{lead} {answer} | {trigger} {calls}"
+        if dialect.trigger:
+            return f"{answer} | {self._until(dialect.trigger)} {calls}"
+        return rf"/\s*[^{{\s](?s:.*)/ | {calls}"
+
+    def _calls(self, tool_use: ToolUse) -> str:
+        """Everything after the first trigger."""
+        dialect, alternatives = self._dialect, []
+        for index, tool in enumerate(tool_use.tools):
+            if tool_use.only in (None, tool.name):
+                schema = {"type": "object", **tool.parameters}
+                if "properties" in schema:  # a model has no business inventing arguments
+                    schema.setdefault("additionalProperties", False)
+                try:
+                    arguments = self._json(schema, f"tools[{index}]")
+                except InvalidRequestError:
+                    if tool.strict or tool_use.required:
+                        raise
+                    arguments = self._json({"type": "object"}, "tools")
+                opening = self._literal(dialect.opening.replace("{name}", tool.name))
+                alternatives.append(f"{opening} {arguments} {self._literal(dialect.closing)}")
+        call = self._rule(" | ".join(alternatives))
+        more = ""
+        if tool_use.parallel and dialect.between is not None:
+            between = self._literal(dialect.between + (dialect.trigger if dialect.repeats_trigger else ""))
+            more = f"({between} {call}){{0,{MOST_FORCED_CALLS - 1}}}"
+        return f'/ ?\\[/ {call} {more} "]"' if dialect.ending else f"{call} {more}"
+
+    def _json(self, schema: Mapping[str, Any], param: str) -> str:
+        text = json.dumps({**schema, "x-guidance": JSON_STYLE})
+        failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: %json {text}")
+        if failed:
+            cause = messages[0].splitlines()[0]
+            raise InvalidRequestError(f"'{param}' has a schema that cannot be enforced: {cause}", param=param)
+        return self._rule(f"%json {text}")
+
+    def _until(self, marker: str) -> str:
+        if marker in self._control:
+            return f"{ANY_TEXT} {self._literal(marker)}"
+        return self._rule(f"{ANY_TEXT} {json.dumps(marker)}", "[lazy]")
+
+    def _literal(self, text: str) -> str:
+        pieces = re.split(f"({'|'.join(map(re.escape, self._control))})", text) if self._control else [text]
+        return " ".join(f"<[{self._control[p]}]>" if p in self._control else json.dumps(p) for p in pieces if p)
+
+    def _rule(self, expansion: str, attributes: str = "") -> str:
+        name = f"rule_{len(self._rules)}"
+        self._rules.append(f"{name}{attributes}: {expansion}")
+        return name

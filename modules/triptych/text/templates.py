@@ -1,0 +1,146 @@
+"""A model's chat template, and what it takes to get any OpenAI conversation through it whole."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from triptych.errors import InvalidRequestError
+from triptych.text import dialects
+from triptych.text.tool_prompt import arguments_of, tool_schema, with_tools_as_text
+from triptych.text.vocabulary import Vocabulary
+from triptych.types import Message, Picture, Tool, ToolCall
+
+# These would reach `apply_chat_template` itself, not the template.
+RESERVED_ARGUMENTS = {
+    *("self", "conversation", "conversations", "messages", "tools", "chat_template", "tokenize", "tokenizer_kwargs"),
+    *("add_generation_prompt", "continue_final_message", "sanitize_control_tokens", "padding", "truncation"),
+    *("max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
+}
+
+
+class ChatTemplate:
+    """Finds out what the template keeps by rendering samples, since many drop things without a word."""
+
+    def __init__(self, vocabulary: Vocabulary, source: str, takes_parts: bool = False) -> None:
+        self._vocabulary = vocabulary
+        self._source = source
+        self._takes_parts = takes_parts
+        self._short_call_ids = "[TOOL_CALLS]" in source  # Mistral's templates refuse any other kind
+
+        question = Message("user", ("sample question",))
+        self._keeps_system = "sample rule" in self._sample([Message("system", ("sample rule",)), question])
+        call = Message("assistant", tool_calls=(ToolCall("a", "sample_tool", '{"key": "sample value"}'),))
+        result = Message("tool", ("sample result",), tool_call_id="a")
+        tool = Tool("sample_tool", "sample purpose", {"type": "object", "properties": {}})
+        rendered = self._sample([question, call, result], (tool,))
+        complete = all(f"sample {word}" in rendered for word in ("purpose", "value", "result"))
+        native = dialects.recognise(rendered, tool.name) if complete else None
+        self._keeps_tools = native is not None
+        self.dialect = native or (dialects.HARMONY if "<|channel|>" in source else dialects.HERMES)
+        self.may_reason = self.dialect.reasoning_start in source or self.dialect.reasoning_end in vocabulary.added
+
+    def encode(self, messages: list[Message], tools: tuple[Tool, ...], arguments: Mapping[str, Any]) -> list[int]:
+        """The prompt, with one placeholder for each picture. Control tokens typed in messages stay text."""
+        if reserved := RESERVED_ARGUMENTS & arguments.keys():
+            raise InvalidRequestError(f"'chat_template_kwargs' cannot set {min(reserved)}.", param="chat_template_kwargs")
+        last = messages[-1]
+        raw = last.role == "raw"
+        continued = continues(last)
+        if raw or (last.role == "assistant" and not last.text and not last.tool_calls):
+            messages = messages[:-1]
+        if not self._keeps_tools:
+            messages, tools = with_tools_as_text(messages, tools), ()
+        if not self._keeps_system:
+            messages = _joined([replace(each, role="user") if each.role == "system" else each for each in messages])
+        if not messages:
+            return self._vocabulary.encode(last.text, framed=True)
+
+        options = {"add_generation_prompt": not raw and not continued, "continue_final_message": continued, **arguments}
+        try:
+            ids = self._apply(messages, tools, options)
+        except Exception:
+            try:  # many templates insist that roles alternate
+                later_rules = [replace(each, role="user") if each.role == "system" else each for each in messages[1:]]
+                ids = self._apply(_joined([messages[0], *later_rules]), tools, options)
+            except Exception as error:
+                cause = str(error).partition("\n")[0][:300]
+                raise InvalidRequestError(f"The model's chat template refused: {cause}", param="messages") from None
+        return ids + self._vocabulary.encode(last.text) if raw else ids
+
+    def effort_arguments(self, effort: str | None) -> dict[str, Any]:
+        if effort and "reasoning_effort" in self._source:
+            return {"reasoning_effort": effort}
+        if effort and "enable_thinking" in self._source:
+            return {"enable_thinking": effort != "none"}
+        if effort and (effort != "none" or self.may_reason):
+            raise InvalidRequestError("'reasoning_effort' is not supported by this model.", param="reasoning_effort")
+        return {}
+
+    def _apply(self, messages: list[Message], tools: tuple[Tool, ...], options: dict[str, Any]) -> list[int]:
+        names = {call.id: call.name for message in messages for call in message.tool_calls}
+        with self._vocabulary.lock:
+            return self._vocabulary.tokenizer.apply_chat_template(
+                [self._as_dict(message, names) for message in messages],
+                tools=[tool_schema(tool) for tool in tools] or None,
+                chat_template=self._source,
+                sanitize_control_tokens=True,
+                return_dict=False,
+                tokenizer_kwargs={"verbose": False},
+                **options,
+            )
+
+    def _sample(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> str:
+        try:
+            return self._vocabulary.decode(self._apply(messages, tools, {"add_generation_prompt": True}))
+        except Exception:
+            return ""
+
+    def _as_dict(self, message: Message, tool_names: dict[str, str]) -> dict[str, Any]:
+        result: dict[str, Any] = {"role": message.role, "content": message.text}
+        if self._takes_parts:
+            result["content"] = _as_parts(message)
+        if name := message.name or tool_names.get(message.tool_call_id or ""):
+            result["name"] = name
+        if message.reasoning:
+            result["reasoning_content"] = message.reasoning
+        if message.role == "tool":
+            result["tool_call_id"] = self._call_id(message.tool_call_id or "")
+        if message.tool_calls:
+            result["tool_calls"] = [
+                {"id": self._call_id(c.id), "type": "function", "function": {"name": c.name, "arguments": arguments_of(c)}}
+                for c in message.tool_calls
+            ]
+        return result
+
+    def _call_id(self, call_id: str) -> str:
+        if self._short_call_ids and not re.fullmatch("[A-Za-z0-9]{9}", call_id):
+            return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+        return call_id
+
+
+def continues(last: Message) -> bool:
+    return last.role == "assistant" and bool(last.text) and not last.tool_calls
+
+
+def _as_parts(message: Message) -> list[dict[str, str]]:
+    parts: list[dict[str, str]] = []
+    for part in message.parts or ("",):
+        if isinstance(part, Picture):
+            parts.append({"type": "image"})
+        elif parts and parts[-1]["type"] == "text":
+            parts[-1]["text"] += f"\n{part}"
+        else:
+            parts.append({"type": "text", "text": str(part)})
+    return parts
+
+
+def _joined(messages: list[Message]) -> list[Message]:
+    """Neighbours of one role as one message."""
+    joined: list[Message] = []
+    for message in messages:
+        if joined and joined[-1].role == message.role != "tool" and not joined[-1].tool_calls:
+            message = replace(message, parts=(*joined.pop().parts, "", *message.parts))
+        joined.append(message)
+    return joined
