@@ -110,7 +110,9 @@ def measure(shape: str, peers: bool) -> None:
     report(f"{ours}, 1 stream, sampled", rate(partial(with_engine, engine, 1, temperature=0.7, top_p=0.9)))
     report(f"{ours}, 1 stream after 4,000 tokens", rate(partial(with_engine, engine, 1, 4000)))
     report(f"{ours}, {STREAMS} streams", rate(partial(with_engine, engine, STREAMS)))
-    report(f"{ours}, {STREAMS} streams, sampled", rate(partial(with_engine, engine, STREAMS, temperature=0.7, top_p=0.9)))
+    report(
+        f"{ours}, {STREAMS} streams, sampled", rate(partial(with_engine, engine, STREAMS, temperature=0.7, top_p=0.9))
+    )
 
 
 if __name__ == "__main__":

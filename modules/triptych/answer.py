@@ -53,7 +53,7 @@ class Answer:
 
     @property
     def transcript(self) -> str:
-        return "".join(segment.text for segment in self.segments).strip()
+        return "".join(segment.text.rstrip() for segment in self.segments).strip()
 
     def add(self, event: Event) -> None:
         match event:

@@ -76,4 +76,5 @@ def as_triptych_error(error: BaseException) -> TriptychError:
     """Wrap a foreign exception without keeping its traceback, whose frames pin tensors."""
     if isinstance(error, TriptychError):
         return error
-    return GenerationError(f"Generation failed: {type(error).__name__}: {error}")
+    code = "out_of_memory" if "MemoryError" in type(error).__name__ or "allocate memory" in str(error) else None
+    return GenerationError(f"Generation failed: {type(error).__name__}: {error}", code=code)

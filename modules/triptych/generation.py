@@ -78,7 +78,7 @@ class Generation:
 
     def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
-            entry = self._language_entry(request.model, stream, model)
+            entry = self.language_entry(request.model, stream, model)
             self._run(entry, stream, lambda backend: backend.complete(self._with_defaults(request, entry), stream))
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
@@ -99,13 +99,18 @@ class Generation:
             entry = self.catalog.resolve(request.model, "embedding_model", stream.trusted)
             self._run(entry, stream, lambda backend: backend.embed(request, stream))
 
-    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView | None:
-        """What `chat` would give the model; None if the stream is cancelled first."""
+    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
+        """What `chat` would give the model."""
         with self._serving(stream):
             backend = self._lease(self._chat_entry(request, stream, None), stream)
-            view = backend.view_prompt(self._with_transcripts(request, stream)) if backend else None
+            view = backend.view_prompt(self._with_transcripts(request, stream)) if backend else PromptView("", 0, 0)
             stream.finish(Usage())
             return view
+
+    def language_entry(self, name: str, stream: Stream, model: Pair | None = None) -> ModelEntry:
+        if model:
+            return in_memory(model)
+        return self.catalog.resolve("default" if self.settings.force_model else name, "chat_model", stream.trusted)
 
     def status(self, entry: ModelEntry) -> ModelStatus:
         return pool.status(entry, self.settings)
@@ -171,14 +176,9 @@ class Generation:
         entry = self.catalog.resolve(request.model, "asr_model", stream.trusted)
         self._run(entry, stream, lambda backend: backend.transcribe(request, stream))
 
-    def _language_entry(self, name: str, stream: Stream, model: Pair | None) -> ModelEntry:
-        if model:
-            return in_memory(model)
-        return self.catalog.resolve("default" if self.settings.force_model else name, "chat_model", stream.trusted)
-
     def _chat_entry(self, request: ChatRequest, stream: Stream, model: Pair | None) -> ModelEntry:
         """Pictures for a model that cannot see go to the vision model, whose name the reply then carries."""
-        entry = self._language_entry(request.model, stream, model)
+        entry = self.language_entry(request.model, stream, model)
         if not any(message.pictures for message in request.messages):
             return entry
         if entry.in_memory:

@@ -11,7 +11,17 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from triptych.errors import InvalidRequestError
 
 Tab = Literal["chat", "image", "audio"]
-_commas = BeforeValidator(lambda v: [s.strip() for s in v.split(",") if s.strip()] if isinstance(v, str) else v)
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _origins(value: Any) -> Any:
+    return {"true": "*", "1": "*", "false": "", "0": ""}.get(str(value).lower(), value)
+
+
+_commas = BeforeValidator(_split)
 _path_as_text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
 Names = Annotated[tuple[str, ...], NoDecode, _commas]
 ModelName = Annotated[str, _path_as_text, Field(min_length=1)]
@@ -45,7 +55,9 @@ class Settings(BaseSettings, Limits):
     port: int | None = _setting(None, "port (default: GRADIO_SERVER_PORT, or the first free from 7860)", ge=1, le=65535)
     share: bool = _setting(False, "make a public gradio.live link")
     api_key: SecretStr | None = _setting(None, "bearer token of the API, and password of the page", min_length=1)
-    enable_cors: Names = _setting((), "origins whose pages may call the API; with no value, all")
+    enable_cors: Annotated[Names, BeforeValidator(_origins)] = _setting(
+        (), "origins whose pages may call the API; with no value, all"
+    )
     strict: bool = _setting(False, "refuse request fields that are unknown")
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
 
@@ -73,7 +85,7 @@ class Settings(BaseSettings, Limits):
     trust_remote_code: bool = _setting(False, "run the code in configured models' repositories")
     no_speculation: bool = _setting(False, "turn speculative decoding off")
     model_timeout: float | None = _setting(None, "idle seconds before a model is unloaded; 0 for never (300)", ge=0)
-    memory_budget_gb: float | None = _setting(None, "weights loaded at once (default: 75%% of the device)", gt=0)
+    memory_budget_gb: float | None = _setting(None, "weights loaded at once (default: 75% of the device)", gt=0)
     cache_gb: float | None = _setting(None, "a model's attention cache (default: by the device's memory)", gt=0)
     prefix_cache_gb: float | None = _setting(None, "the part of it kept between requests (default: 2 on a CPU)", ge=0)
 
@@ -96,6 +108,10 @@ class Settings(BaseSettings, Limits):
     def public(self) -> bool:
         """Whether anyone but this machine's user can reach the app."""
         return self.share or bool(os.getenv("SPACE_ID")) or not is_loopback(self.host)
+
+
+def on_zerogpu() -> bool:
+    return os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
 def is_loopback(host: str) -> bool:

@@ -27,7 +27,15 @@ ROLES: dict[str, ModelKind] = {
     "voice": "speech",
 }
 KEY_VARIABLE = "TRIPTYCH_REMOTE_API_KEY"
-CONFIG_KEYS = {"source": str, "kind": str, "url": str, "api_key_env": str, "chat_template": str, "stop": list, "defaults": dict}
+CONFIG_KEYS = {
+    "source": str,
+    "kind": str,
+    "url": str,
+    "api_key_env": str,
+    "chat_template": str,
+    "stop": list,
+    "defaults": dict,
+}
 
 
 @dataclass(frozen=True)
@@ -76,8 +84,16 @@ class Catalog:
             return default
         if not trusted and not self.allows(name):
             offered = ", ".join(entry.name for entry in self.configured if entry.kind == kind)
-            raise ModelNotFoundError(f"The model {name[:200]!r} is not served here. Use one of: {offered}.", param="model")
+            raise ModelNotFoundError(
+                f"The model {name[:200]!r} is not served here. Use one of: {offered}.", param="model"
+            )
         return self._entry(name, kind, trusted)
+
+    def meaning_of(self, alias: str) -> str | None:
+        """The configured model that one of OpenAI's names stands for."""
+        signs = {"whisper|transcribe": "asr_model", "embedding": "embedding_model", "tts": "voice", "": "chat_model"}
+        role = next(role for sign, role in signs.items() if re.search(sign, alias))
+        return self.roles[role].name if OPENAI_NAMES.fullmatch(alias) else None
 
     def allows(self, name: str) -> bool:
         """Whether a visitor may ask for a model that is not configured."""
@@ -140,7 +156,9 @@ def _read_config(settings: Settings) -> dict[str, ModelEntry]:
             raise InvalidRequestError(f"{where} must be a table.")
         for key, value in table.items():
             if not isinstance(value, CONFIG_KEYS.get(key, ())):
-                raise InvalidRequestError(f"{where}: '{key}' is unknown or of the wrong type. Keys: {', '.join(CONFIG_KEYS)}.")
+                raise InvalidRequestError(
+                    f"{where}: '{key}' is unknown or of the wrong type. Keys: {', '.join(CONFIG_KEYS)}."
+                )
         kind, source, url = table.get("kind", "language"), table.get("source", name), table.get("url")
         if kind not in get_args(ModelKind):
             raise InvalidRequestError(f"{where}: 'kind' must be one of {', '.join(get_args(ModelKind))}.")

@@ -111,7 +111,9 @@ class Pool:
         while True:
             with self._changed:
                 slots = self._slots.values()
-                if not self._changed.wait_for(lambda: sum(s.nbytes for s in slots if not s.idle) + nbytes <= budget, WAIT_FOR_ROOM):  # noqa: B023
+                if not self._changed.wait_for(
+                    lambda: sum(s.nbytes for s in slots if not s.idle) + nbytes <= budget, WAIT_FOR_ROOM
+                ):
                     raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
                 if sum(each.nbytes for each in slots) + nbytes <= budget:
                     slot.nbytes = nbytes
@@ -121,7 +123,9 @@ class Pool:
 
     def unload(self, even_in_use: bool = False) -> None:
         with self._changed:
-            victims = self._remove([slot for slot in self._slots.values() if slot.idle or (even_in_use and slot.backend)])
+            victims = self._remove(
+                [slot for slot in self._slots.values() if slot.idle or (even_in_use and slot.backend)]
+            )
         _close(victims)
 
     def _load(self, slot: Slot) -> None:

@@ -73,5 +73,5 @@ class Runner(ABC, Generic[StateT]):
         The caller has reserved the room and may change the logits. After an exception the states are unusable.
         """
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stop any threads that the runner started."""

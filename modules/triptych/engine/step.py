@@ -12,7 +12,7 @@ from triptych.engine.job import Job, Pick, Sequence
 from triptych.engine.runner import CacheFullError, Runner
 from triptych.engine.sampler import NO_TOKEN, Draw, sample, score
 from triptych.engine.scheduler import Scheduler, Work
-from triptych.errors import GenerationError, as_triptych_error
+from triptych.errors import GenerationError, InvalidRequestError, as_triptych_error
 from triptych.types import FinishReason
 
 logger = logging.getLogger(__name__)
@@ -58,8 +58,10 @@ class Stepper:
                 return self._scheduler.plan()
             except CacheFullError:
                 if not self._scheduler.make_room():
-                    message = "The request outgrew the device's cache memory. Shorten it, or ask for fewer choices."
-                    self.fail(self._scheduler.running[0], GenerationError(message))
+                    message = (
+                        "The request alone outgrew the cache. Shorten it, ask for fewer choices or raise --cache-gb."
+                    )
+                    self.fail(self._scheduler.running[0], InvalidRequestError(message, code="out_of_memory"))
 
     def _run(self, batch: list[Work]) -> None:
         logits = self._runner.forward([work.feed for work in batch])

@@ -14,7 +14,8 @@ from triptych.errors import InvalidRequestError
 from triptych.generation import Generation, Pair
 from triptych.library.media import Speech, Transcript
 from triptych.library.reply import Reply
-from triptych.media import audio, images as pictures
+from triptych.media import audio
+from triptych.media import images as pictures
 from triptych.requests import bodies
 from triptych.requests.fields import BOOKKEEPING, Fields, check_tree
 from triptych.settings import read_settings
@@ -62,7 +63,9 @@ def transcribe(
         recording = recording.to_bytes()
     checked = audio.as_recording(recording, generation.settings.max_audio_seconds)
     with _fields(generation, model, **options) as fields:
-        request = bodies.read_transcription(fields, checked, generation.settings, translate=translate, word_times=word_times)
+        request = bodies.read_transcription(
+            fields, checked, generation.settings, translate=translate, word_times=word_times
+        )
     with _waiting() as stream:
         generation.transcribe(request, stream)
         answer = _whole(stream)

@@ -57,7 +57,9 @@ class Speech:
 
     def to_bytes(self, format: str = "wav") -> bytes:
         if format not in sound_files.MEDIA_TYPES:
-            raise InvalidRequestError(f"The format must be one of {', '.join(sound_files.MEDIA_TYPES)}, not {format!r}.")
+            raise InvalidRequestError(
+                f"The format must be one of {', '.join(sound_files.MEDIA_TYPES)}, not {format!r}."
+            )
         return sound_files.whole_file(self._pcm, format)
 
     def save(self, path: str | Path) -> None:

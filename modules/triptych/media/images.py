@@ -12,6 +12,7 @@ import pi_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from triptych.errors import InvalidRequestError, TooLargeError
+from triptych.media.fetch import data_url
 from triptych.types import Detail, Picture
 
 pi_heif.register_heif_opener()
@@ -19,6 +20,7 @@ pi_heif.register_heif_opener()
 # Pillow knows many more, some by running other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 LONGEST_EDGE = 4096  # more than any vision model looks at
+PORTABLE_EDGE = 2048
 
 
 def as_picture(source: Any, max_pixels: int, detail: Detail = "auto") -> Picture:
@@ -45,6 +47,14 @@ def decode(picture: Picture, longest_edge: int = LONGEST_EDGE) -> Image.Image:
         upright = _normalize(image)
     upright.thumbnail((longest_edge, longest_edge))
     return upright
+
+
+def portable_url(picture: Picture) -> str:
+    """A data URL that any browser or server reads alike: lossless where that is small."""
+    image = decode(picture, PORTABLE_EDGE)
+    if image.width * image.height <= 10**6 and len(png := encode(image, "PNG")) <= 10**6:
+        return data_url(png, "image/png")
+    return data_url(encode(image, "JPEG"), "image/jpeg")
 
 
 def encode(image: Image.Image, file_format: str) -> bytes:

@@ -32,14 +32,20 @@ POOLINGS: dict[tuple[str, str], Pooling] = {
 
 
 class Embedder:
-    def __init__(self, source: Source, settings: Settings, device: torch.device, remote_code: bool, loading: Loading) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, device: torch.device, remote_code: bool, loading: Loading
+    ) -> None:
         checkpoint = Checkpoint(source, remote_code)
         dtype = torch.float32 if device.type == "cpu" else hardware.choose_dtype(settings.dtype, device)
         loading.admit(weights.served_bytes(checkpoint, dtype))
         with hardware.building:
             auto_class = transformers.AutoModel
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=remote_code)
-        self._model = weights.build(auto_class, checkpoint, loading, device, dtype, trust_remote_code=remote_code).to(dtype)
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                checkpoint.folder, trust_remote_code=remote_code
+            )
+        self._model = weights.build(auto_class, checkpoint, loading, device, dtype, trust_remote_code=remote_code).to(
+            dtype
+        )
         config = self._model.config
         if config.is_encoder_decoder or not hasattr(config, "vocab_size"):
             raise InvalidRequestError(f"{source.name} is not a text embedding model.", param="model")
@@ -69,7 +75,9 @@ class Embedder:
         if kind == "Pooling":
             named = config.get("pooling_mode") or []
             named = [named] if isinstance(named, str) else named
-            chosen = [pool for (flag, name), pool in POOLINGS.items() if config.get(f"pooling_mode_{flag}") or name in named]
+            chosen = [
+                pool for (flag, name), pool in POOLINGS.items() if config.get(f"pooling_mode_{flag}") or name in named
+            ]
             self._poolings = chosen or self._poolings
         elif kind == "Dense":
             stored = load_file(checkpoint.folder / path / "model.safetensors")

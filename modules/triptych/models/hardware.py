@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from triptych.errors import ModelLoadError
+from triptych.settings import on_zerogpu
 
 CGROUP = Path("/sys/fs/cgroup")
 # transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
@@ -18,9 +19,13 @@ building = threading.RLock()
 
 
 def choose_device(setting: str) -> torch.device:
+    if on_zerogpu():
+        import spaces  # noqa: F401  It makes torch report a GPU, and must come before any use of one.
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = torch.device(next(kind for kind, there in available.items() if there) if setting == "auto" else setting)
-    if not available[device.type] or (device.type == "cuda" and device.index and device.index >= torch.cuda.device_count()):
+    if not available[device.type] or (
+        device.type == "cuda" and device.index and device.index >= torch.cuda.device_count()
+    ):
         raise ModelLoadError(f"--device {setting} was asked for, but torch finds no such device here.")
     return device
 

@@ -93,7 +93,9 @@ class Checkpoint:
                 return {file.path: file.size for file in files if isinstance(file, hf.RepoFile)}
             except Exception:
                 with suppress(OSError):
-                    return _sizes_in(Path(hf.snapshot_download(self._repo, revision=self._revision, local_files_only=True)))
+                    return _sizes_in(
+                        Path(hf.snapshot_download(self._repo, revision=self._revision, local_files_only=True))
+                    )
                 raise
 
     def _download(self, names: list[str], progress: Any = None) -> None:

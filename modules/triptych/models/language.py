@@ -52,9 +52,16 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
     trust = {"trust_remote_code": remote_code}
     with hardware.building:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
-        sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and hasattr(config, "vision_config")
+        sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and hasattr(
+            config, "vision_config"
+        )
         generates = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(config, "auto_map")
-        if config.is_encoder_decoder or not (sees or generates) or getattr(config, "is_decoder", True) is False and "bert" in config.model_type:
+        if (
+            config.is_encoder_decoder
+            or not (sees or generates)
+            or (getattr(config, "is_decoder", True) is False
+            and "bert" in config.model_type)
+        ):
             raise ModelLoadError(f"{source.name} is a {config.model_type} model, which does not continue text.")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
         tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)

@@ -37,7 +37,9 @@ class SpeechDetector:
     def __init__(self) -> None:
         # Importing silero_vad would set torch to one thread for the whole process, so only its model is used.
         spec = find_spec("silero_vad")
-        path = Path(spec.origin if spec and spec.origin else "silero_vad/x").parent / "data/silero_vad_16k_sequence.onnx"
+        path = (
+            Path(spec.origin if spec and spec.origin else "silero_vad/x").parent / "data/silero_vad_16k_sequence.onnx"
+        )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -93,7 +93,11 @@ class PicturePreparer:
         options = {"do_image_splitting": False} if splits and not thorough else {}
         try:
             output = self._processor(
-                text=self._processor.image_token, images=[image], add_special_tokens=False, return_tensors="pt", **options
+                text=self._processor.image_token,
+                images=[image],
+                add_special_tokens=False,
+                return_tensors="pt",
+                **options,
             )
         except ValueError as error:
             raise InvalidRequestError(f"The model cannot take this picture: {error}", param="messages") from None

@@ -22,7 +22,9 @@ class Voice:
         try:
             import piper
         except ImportError:
-            raise ModelLoadError("Speech needs piper-tts, which is GPL and so an extra: pip install piper-tts") from None
+            raise ModelLoadError(
+                "Speech needs piper-tts, which is GPL and so an extra: pip install piper-tts"
+            ) from None
         model, config = _files(source, loading)
         loading.admit(2 * model.stat().st_size)
         loading.report("loading")
@@ -38,7 +40,9 @@ class Voice:
         config = self._voice.config
         pause = np.zeros(int(PAUSE_SECONDS / speed * config.sample_rate), np.float32)
         manner = self._piper.SynthesisConfig(length_scale=config.length_scale / speed, volume=0.9)
-        pieces = [part for chunk in self._voice.synthesize(sentence, manner) for part in (chunk.audio_float_array, pause)]
+        pieces = [
+            part for chunk in self._voice.synthesize(sentence, manner) for part in (chunk.audio_float_array, pause)
+        ]
         return to_speech_rate(np.concatenate(pieces), config.sample_rate) if pieces else b""
 
 

@@ -47,7 +47,9 @@ class Whisper:
         loading.admit(weights.served_bytes(checkpoint, self.dtype))
         with hardware.building:
             auto_class = transformers.WhisperForConditionalGeneration
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                checkpoint.folder, clean_up_tokenization_spaces=False
+            )
             self._features = transformers.WhisperFeatureExtractor.from_pretrained(checkpoint.folder)
         self.model = weights.build(auto_class, checkpoint, loading, device, self.dtype)
         self.config = self.model.generation_config
@@ -100,10 +102,14 @@ class Whisper:
         words = [token for token in tokens if token < self.config.eos_token_id]
         return self.tokenizer.backend_tokenizer.decode(words).replace("\ufffd", "")
 
-    def _generate(self, heard: Heard, prompt: list[int], options: dict[str, Any], cancelled: Callable[[], bool]) -> Decoded:
+    def _generate(
+        self, heard: Heard, prompt: list[int], options: dict[str, Any], cancelled: Callable[[], bool]
+    ) -> Decoded:
         temperature, end = options.pop("temperature"), self.config.eos_token_id
         room = self.model.config.max_target_positions - len(prompt)
-        longest = min(room, options.pop("max_tokens", room), max(1, options.pop("max_length", room + len(prompt)) - len(prompt)))
+        longest = min(
+            room, options.pop("max_tokens", room), max(1, options.pop("max_length", room + len(prompt)) - len(prompt))
+        )
         sampling = {name: options.pop(name) for name in ("top_k", "top_p", "min_p") if name in options}
         suppressed = [*(self.config.suppress_tokens or ()), *options.pop("suppress_tokens", ())]
         options |= {"do_sample": temperature > 1e-4, "suppress_tokens": suppressed, "max_new_tokens": longest}

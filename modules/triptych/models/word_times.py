@@ -33,7 +33,9 @@ class Aligner:
         """When each token starts, and then when the last one ends."""
         attention = self._attention(heard, [*opening, *tokens], max(2, int(seconds / SECONDS_A_STEP)))
         spread, mean = torch.std_mean(attention, dim=1, keepdim=True, correction=0)
-        smoothed = _median_filter((attention - mean) / spread.clamp(min=1e-8), self.whisper.model.config.median_filter_width)
+        smoothed = _median_filter(
+            (attention - mean) / spread.clamp(min=1e-8), self.whisper.model.config.median_filter_width
+        )
         rows, steps = _dynamic_time_warping(-smoothed.mean(0)[len(opening) - 1 :].double().numpy())
         return (steps[np.diff(rows, prepend=-1) > 0].clip(min=0) * SECONDS_A_STEP).tolist()
 

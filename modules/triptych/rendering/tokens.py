@@ -4,15 +4,10 @@ import codecs
 import math
 from collections.abc import Iterable
 from html import escape
-from typing import NamedTuple
 
 from triptych.types import TokenLogprob
 
-
-class Shown(NamedTuple):
-    text: str
-    probability: float
-    alternatives: list[tuple[str, float]]
+Shown = tuple[str, float, list[tuple[str, float]]]  # text, probability, and the same for the alternatives
 
 
 def as_shown(logprobs: Iterable[TokenLogprob]) -> list[Shown]:
@@ -27,7 +22,7 @@ def as_shown(logprobs: Iterable[TokenLogprob]) -> list[Shown]:
         if not decoder.getstate()[0]:
             whole = [each for each in group[0].top if each.token.encode() == each.bytes]
             alternatives = [(each.token, _probability([each])) for each in whole]
-            shown.append(Shown(text, _probability(group), alternatives))
+            shown.append((text, _probability(group), alternatives))
             group, text = [], ""
     return shown
 

@@ -29,7 +29,9 @@ def read_options(fields: Fields, limits: Limits) -> dict[str, Any]:
     )
     if options.get("num_beams", 1) > 1:
         if options.get("temperature", 0) > 0 or (options.get("do_sample") and "temperature" not in options):
-            refuse("generation_config.num_beams", "cannot be combined with sampling: leave the temperature out, or at 0")
+            refuse(
+                "generation_config.num_beams", "cannot be combined with sampling: leave the temperature out, or at 0"
+            )
         if options.get("n", 1) > options["num_beams"]:
             refuse("n", f"cannot be more than the {options['num_beams']} beams")
     return options

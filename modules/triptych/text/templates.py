@@ -44,7 +44,9 @@ class ChatTemplate:
     def encode(self, messages: list[Message], tools: tuple[Tool, ...], arguments: Mapping[str, Any]) -> list[int]:
         """The prompt, with one placeholder for each picture. Control tokens typed in messages stay text."""
         if reserved := RESERVED_ARGUMENTS & arguments.keys():
-            raise InvalidRequestError(f"'chat_template_kwargs' cannot set {min(reserved)}.", param="chat_template_kwargs")
+            raise InvalidRequestError(
+                f"'chat_template_kwargs' cannot set {min(reserved)}.", param="chat_template_kwargs"
+            )
         last = messages[-1]
         raw = last.role == "raw"
         continued = continues(last)
@@ -109,7 +111,11 @@ class ChatTemplate:
             result["tool_call_id"] = self._call_id(message.tool_call_id or "")
         if message.tool_calls:
             result["tool_calls"] = [
-                {"id": self._call_id(c.id), "type": "function", "function": {"name": c.name, "arguments": arguments_of(c)}}
+                {
+                    "id": self._call_id(c.id),
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": arguments_of(c)},
+                }
                 for c in message.tool_calls
             ]
         return result

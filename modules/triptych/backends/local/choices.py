@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from triptych.engine.job import Pick
 from triptych.errors import TriptychError
 from triptych.stream import Stream
+from triptych.text.calls import Call
 from triptych.text.replies import Piece, ReplySplitter
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
@@ -18,6 +19,7 @@ from triptych.types import (
     TokenLogprob,
     ToolCall,
     ToolCalled,
+    ToolUse,
     Usage,
 )
 
@@ -49,7 +51,8 @@ class Choice:
     detokenizer: Detokenizer
     splitter: ReplySplitter
     logprobs: list[TokenLogprob] = field(default_factory=list)  # of tokens whose text is still held back
-    calls: int = 0
+    calls: list[Call] = field(default_factory=list)
+    done: bool = False  # has made all the calls that it may
 
 
 @dataclass
@@ -61,7 +64,7 @@ class ChoiceWriter:
     sampling: Sampling
     new_choice: Callable[[], Choice]
     first_index: int = 0
-    one_call_only: bool = False
+    tool_use: ToolUse = field(default_factory=ToolUse)
     echo: tuple[str, tuple[int, ...]] | None = None  # the prompt, as text and as tokens
     _choices: dict[int, Choice] = field(default_factory=dict)
 
@@ -89,11 +92,11 @@ class ChoiceWriter:
         elif pick.logprob is not None:
             choice.logprobs.append(self._describe(pick))
         self._write(index, pieces)
-        return choice.splitter.stopped or (self.one_call_only and choice.calls > 0)
+        return choice.splitter.stopped or choice.done
 
     def on_finish(self, index: int, reason: FinishReason) -> None:
         choice = self._choices[index]
-        if not (self.one_call_only and choice.calls):
+        if not choice.done:
             self._write(index, [*choice.splitter.feed(choice.detokenizer.flush()), *choice.splitter.finish()])
         if choice.splitter.stopped:
             reason = "stop"
@@ -110,10 +113,15 @@ class ChoiceWriter:
         choice, put = self._choices[index], self.tally.stream.put
         index += self.first_index
         for piece in pieces:
+            if choice.done:
+                break
             if piece[0] == "call":
-                if not (self.one_call_only and choice.calls):
-                    put(ToolCalled(index, choice.calls, ToolCall(f"call_{secrets.token_hex(12)}", *piece[1])))
-                    choice.calls += 1
+                # Forced to call, a small model often goes on making the same call.
+                looping = self.tool_use.required and piece[1] in choice.calls
+                if not looping:
+                    put(ToolCalled(index, len(choice.calls), ToolCall(f"call_{secrets.token_hex(12)}", *piece[1])))
+                    choice.calls.append(piece[1])
+                choice.done = looping or not self.tool_use.parallel
                 choice.logprobs.clear()
             elif piece[0] == "reasoning":
                 put(ReasoningDelta(index, piece[1]))

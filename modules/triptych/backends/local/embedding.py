@@ -30,13 +30,17 @@ class EmbeddingBackend(TurnTakingBackend):
     def _token_ids(self, index: int, text: str | tuple[int, ...]) -> list[int]:
         if isinstance(text, str):
             with self._encoding:
-                ids = self._embedder.tokenizer.encode(text[: MOST_CHARACTERS_A_TOKEN * self.context_length], verbose=False)
+                ids = self._embedder.tokenizer.encode(
+                    text[: MOST_CHARACTERS_A_TOKEN * self.context_length], verbose=False
+                )
             too_long = len(text) > MOST_CHARACTERS_A_TOKEN * self.context_length
         else:
             ids, too_long = list(text), False
         if too_long or len(ids) > self.context_length:
             count = f"{len(text)} characters" if too_long else f"{len(ids)} tokens"
-            message = f"Input {index} has {count}, but the model's maximum context length is {self.context_length} tokens."
+            message = (
+                f"Input {index} has {count}, but the model's maximum context length is {self.context_length} tokens."
+            )
             raise ContextLengthError(message, param="input")
         if not ids or max(ids) >= self._embedder.vocabulary_size:
             raise InvalidRequestError(f"Input {index} is not made of this model's tokens. Send text.", param="input")
@@ -52,6 +56,8 @@ class EmbeddingBackend(TurnTakingBackend):
             if order:
                 yield
         if dimensions and dimensions < vectors.shape[1]:
-            vectors = vectors[:, :dimensions] / np.linalg.norm(vectors[:, :dimensions], axis=1, keepdims=True).clip(1e-12)
+            vectors = vectors[:, :dimensions] / np.linalg.norm(vectors[:, :dimensions], axis=1, keepdims=True).clip(
+                1e-12
+            )
         stream.put(Embedded(vectors))
         stream.finish(Usage(prompt_tokens=sum(map(len, inputs))))

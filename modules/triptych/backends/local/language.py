@@ -64,7 +64,7 @@ class LanguageBackend(Backend):
         # After "Assistant:" the model writes the space that its template would have.
         strip_space = fresh and not self._vocabulary.decode(prompt.token_ids[-2:])[-1:].isspace()
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
-        writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, one_call_only=not request.tool_use.parallel)
+        writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, tool_use=request.tool_use)
         constraint = self._chat_constraint(request, prompt, sampling, written)
         self._submit([Job(prompt, sampling, writer, constraint, client=stream.client)], stream)
 
@@ -89,7 +89,9 @@ class LanguageBackend(Backend):
         self._submit(jobs, stream)
 
     def view_prompt(self, request: ChatRequest) -> PromptView:
-        prompt, _ = self._require_prompter().fit(request)
+        first = request.messages[0]  # a lone raw message needs no template
+        raw = self._completion_prompt(first.text) if first.role == "raw" else None
+        prompt = raw or self._require_prompter().fit(request)[0]
         return PromptView(self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length)
 
     def step(self) -> None:
@@ -117,12 +119,16 @@ class LanguageBackend(Backend):
 
     def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
         defaults = {**request.fallback_options, **self._defaults}
-        sampling = resolve_sampling(request.options, defaults, self._end_tokens, self._vocabulary, len(prompt.token_ids), param)
+        sampling = resolve_sampling(
+            request.options, defaults, self._end_tokens, self._vocabulary, len(prompt.token_ids), param
+        )
         if sampling.top_logprobs is not None:
             self._vocabulary.for_grammars()  # built here, so that the engine's thread never waits for it
         return sampling
 
-    def _chat_constraint(self, request: ChatRequest, prompt: Prompt, sampling: Sampling, written: str) -> Constraint | None:
+    def _chat_constraint(
+        self, request: ChatRequest, prompt: Prompt, sampling: Sampling, written: str
+    ) -> Constraint | None:
         use, template = request.tool_use, self._require_prompter().template
         if request.schema is None and not use.required and not any(tool.strict for tool in use.tools):
             return None
@@ -133,7 +139,11 @@ class LanguageBackend(Backend):
         # A template that has closed the reasoning itself has turned it off.
         closed = self._vocabulary.decode(prompt.token_ids[-8:]).rstrip().endswith(dialect.reasoning_end)
         return GrammarWriter(self._vocabulary, dialect).constraint(
-            request.schema, use, sampling.stop_token_ids, template.may_reason and not closed, written == dialect.reasoning_start
+            request.schema,
+            use,
+            sampling.stop_token_ids,
+            template.may_reason and not closed,
+            written == dialect.reasoning_start,
         )
 
     def _completion_prompt(self, given: str | tuple[int, ...]) -> Prompt:

@@ -8,14 +8,14 @@ import torch
 from triptych.backends.base import Backend
 from triptych.backends.catalog import ModelEntry
 from triptych.backends.local.language import LanguageBackend
-from triptych.backends.local.zerogpu import ForkingBackend, on_zerogpu
+from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.loop import Engine
 from triptych.engine.select import select_runner
 from triptych.engine.stock.runner import StockRunner
 from triptych.errors import ModelLoadError
 from triptych.models import hardware, language
 from triptych.models.hub import Loading
-from triptych.settings import Settings
+from triptych.settings import Settings, on_zerogpu
 
 logger = logging.getLogger(__name__)
 

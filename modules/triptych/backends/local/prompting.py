@@ -52,7 +52,9 @@ class Prompter:
     def _prompt(self, request: ChatRequest, messages: list[Message]) -> Prompt:
         vocabulary = self.vocabulary
         texts = [each for m in messages for each in (m.text, *(call.arguments for call in m.tool_calls))]
-        vocabulary.check_size(sum(map(len, texts)) + len(str(request.tool_use.tools)) + len(str(request.template_arguments)))
+        vocabulary.check_size(
+            sum(map(len, texts)) + len(str(request.tool_use.tools)) + len(str(request.template_arguments))
+        )
         pictures = [picture for message in messages for picture in message.pictures]
         if pictures and not self.pictures:
             raise InvalidRequestError("This model cannot see pictures. Ask a vision model.", param="model")

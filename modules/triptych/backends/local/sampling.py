@@ -8,7 +8,12 @@ from triptych.types import Options, Sampling
 
 
 def resolve_sampling(
-    options: Options, defaults: Options, end_tokens: tuple[int, ...], vocabulary: Vocabulary, prompt_length: int, param: str
+    options: Options,
+    defaults: Options,
+    end_tokens: tuple[int, ...],
+    vocabulary: Vocabulary,
+    prompt_length: int,
+    param: str,
 ) -> Sampling:
     """`param` names the prompt in errors."""
     values: dict[str, Any] = {**defaults, **options}
@@ -40,4 +45,6 @@ def resolve_sampling(
 
 def check_token_ids(token_ids: Any, vocabulary: Vocabulary, param: str) -> None:
     if (highest := max(token_ids, default=0)) >= vocabulary.size:
-        raise InvalidRequestError(f"'{param}' has the id {highest}; the model's go up to {vocabulary.size - 1}.", param=param)
+        raise InvalidRequestError(
+            f"'{param}' has the id {highest}; the model's go up to {vocabulary.size - 1}.", param=param
+        )

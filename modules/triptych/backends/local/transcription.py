@@ -64,7 +64,13 @@ class TranscriptionBackend(TurnTakingBackend):
         stream.finish(Usage(completion_tokens=tokens))
 
     def _read(
-        self, request: TranscriptionRequest, window: Window, heard: Heard, language: str, hint: list[int], stream: Stream
+        self,
+        request: TranscriptionRequest,
+        window: Window,
+        heard: Heard,
+        language: str,
+        hint: list[int],
+        stream: Stream,
     ) -> tuple[list[Segment], float]:
         """A window's segments, and how many of its seconds they account for."""
         whisper, name = self._whisper, self._whisper.language_name(language)

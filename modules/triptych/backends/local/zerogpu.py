@@ -5,7 +5,6 @@ The worker inherits the models that were loaded before the fork. Requests and ev
 
 import contextvars
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -18,10 +17,6 @@ from triptych.types import ChatRequest, CompletionRequest, Event, PromptView, Su
 
 SECONDS_A_CALL = 60
 _backends: list[Backend] = []
-
-
-def on_zerogpu() -> bool:
-    return os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
 def run_in_worker(index: int, method: str, request: Any) -> Iterator[list[Event] | TriptychError]:

@@ -3,11 +3,20 @@
 from typing import Any
 
 from triptych.errors import InvalidRequestError
-from triptych.media import fetch, images
+from triptych.media import images
 from triptych.text.tool_prompt import tool_schema
 from triptych.types import ChatRequest, CompletionRequest, Message, Options, Picture
 
-OPENAI_OPTIONS = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias", "seed", "n", "max_tokens")
+OPENAI_OPTIONS = (
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "logit_bias",
+    "seed",
+    "n",
+    "max_tokens",
+)
 # vLLM, SGLang and llama.cpp all take these.
 COMMON_EXTRAS = ("top_k", "min_p", "repetition_penalty")
 TRIPTYCH_EXTRAS = ("min_tokens", "stop_token_ids", "early_stop_threshold")
@@ -40,7 +49,9 @@ def chat_body(request: ChatRequest, peer: str) -> dict[str, Any]:
 def completion_body(request: CompletionRequest, peer: str) -> dict[str, Any]:
     if request.finish_sentence:
         raise unsupported("judge_sent_end")
-    body = _common_body(request, peer) | {"prompt": request.prompts[0] if len(request.prompts) == 1 else request.prompts}
+    body = _common_body(request, peer) | {
+        "prompt": request.prompts[0] if len(request.prompts) == 1 else request.prompts
+    }
     if request.echo:
         body["echo"] = True
         body.pop("stop", None)  # the echo is not filtered here, so the upstream must apply them all
@@ -81,7 +92,9 @@ def _common_body(request: ChatRequest | CompletionRequest, peer: str) -> dict[st
 def _message(message: Message) -> dict[str, Any]:
     result: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.pictures:
-        result["content"] = [_picture(p) if isinstance(p, Picture) else {"type": "text", "text": p} for p in message.parts]
+        result["content"] = [
+            _picture(p) if isinstance(p, Picture) else {"type": "text", "text": p} for p in message.parts
+        ]
     calls = [call.as_openai() for call in message.tool_calls]
     optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
     return result | {name: value for name, value in optional.items() if value}
@@ -89,7 +102,4 @@ def _message(message: Message) -> dict[str, Any]:
 
 def _picture(picture: Picture) -> dict[str, Any]:
     """Upright and on white already, since other servers differ on both."""
-    image = images.decode(picture, 2048)
-    file_format = "PNG" if image.width * image.height <= 10**6 else "JPEG"
-    url = fetch.data_url(images.encode(image, file_format), f"image/{file_format.lower()}")
-    return {"type": "image_url", "image_url": {"url": url, "detail": picture.detail}}
+    return {"type": "image_url", "image_url": {"url": images.portable_url(picture), "detail": picture.detail}}

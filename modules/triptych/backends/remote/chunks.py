@@ -65,7 +65,9 @@ class ChunkReader:
             call["id"], call["name"] = piece.get("id") or call["id"], function.get("name") or call["name"]
             call["arguments"] += function.get("arguments") or ""
         if choice.stops.stopped or entry.get("finish_reason"):
-            self._finish(index, "length" if entry.get("finish_reason") == "length" and not choice.stops.stopped else "stop")
+            self._finish(
+                index, "length" if entry.get("finish_reason") == "length" and not choice.stops.stopped else "stop"
+            )
 
     def _write(self, index: int, text: str, even_if_empty: bool = False) -> None:
         choice = self._choices[index]
@@ -87,11 +89,15 @@ class ChunkReader:
 def _logprobs(reported: dict[str, Any]) -> list[TokenLogprob]:
     def described(entry: dict[str, Any]) -> TokenLogprob:
         data = bytes(entry.get("bytes") or entry["token"].encode())
-        return TokenLogprob(entry["token"], data, entry["logprob"], tuple(map(described, entry.get("top_logprobs") or ())))
+        return TokenLogprob(
+            entry["token"], data, entry["logprob"], tuple(map(described, entry.get("top_logprobs") or ()))
+        )
 
     entries = reported.get("content") or []
     tokens = reported.get("tokens") or ()  # the older form, of /v1/completions
-    for token, logprob, top in zip(tokens, reported.get("token_logprobs") or (), reported.get("top_logprobs") or [None] * len(tokens), strict=True):
+    for token, logprob, top in zip(
+        tokens, reported.get("token_logprobs") or (), reported.get("top_logprobs") or [None] * len(tokens), strict=True
+    ):
         alternatives = [{"token": text, "logprob": value} for text, value in (top or {}).items()]
         entries.append({"token": token, "logprob": logprob, "top_logprobs": alternatives})
     return [described(entry) for entry in entries]

@@ -62,7 +62,11 @@ class OpenAIBackend(Backend):
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         options, data = dict(request.options), request.recording.data
-        form = {"model": self._model, "response_format": "verbose_json", "temperature": options.pop("temperature", None)}
+        form = {
+            "model": self._model,
+            "response_format": "verbose_json",
+            "temperature": options.pop("temperature", None),
+        }
         form |= {"language": request.language, "prompt": request.prompt}
         form["timestamp_granularities[]"] = ["segment", "word"] if request.word_times else None
         if options and self._peer != "triptych":
@@ -76,7 +80,9 @@ class OpenAIBackend(Backend):
             return Usage()
 
         path = "audio/translations" if request.translate else "audio/transcriptions"
-        self._whole(path, stream, finish, files={"file": (name, data)}, data={k: v for k, v in form.items() if v is not None})
+        self._whole(
+            path, stream, finish, files={"file": (name, data)}, data={k: v for k, v in form.items() if v is not None}
+        )
 
     def speak(self, request: SpeechRequest, stream: Stream) -> None:
         async def read(response: httpx2.Response) -> None:
@@ -97,7 +103,9 @@ class OpenAIBackend(Backend):
             return Usage(prompt_tokens=(body.get("usage") or {}).get("prompt_tokens", 0))
 
         body: dict[str, Any] = {"model": self._model, "input": request.inputs}
-        self._whole("embeddings", stream, finish, json=body | ({"dimensions": request.dimensions} if request.dimensions else {}))
+        self._whole(
+            "embeddings", stream, finish, json=body | ({"dimensions": request.dimensions} if request.dimensions else {})
+        )
 
     def close(self) -> None:
         self._transport.close()
@@ -134,7 +142,10 @@ def _segments(body: dict[str, Any], seconds: float) -> list[Segment]:
     for entry in listed:
         count = len(words) if entry is listed[-1] else sum(word.start < entry["end"] for word in words)
         own, words = tuple(words[:count]), words[count:]
-        text, tokens = " " + entry["text"].lstrip() if body["text"].isascii() else entry["text"], tuple(entry.get("tokens") or ())
+        text, tokens = (
+            " " + entry["text"].lstrip() if body["text"].isascii() else entry["text"],
+            tuple(entry.get("tokens") or ()),
+        )
         quality = (entry.get(name) or 0.0 for name in ("temperature", "avg_logprob", "no_speech_prob"))
         segments.append(Segment(entry["start"], entry["end"], text, body.get("language") or "", own, tokens, *quality))
     return segments

@@ -48,7 +48,9 @@ class Transport:
 
         async def call() -> None:
             try:
-                async with self._client.stream("POST" if request.keys() & {"json", "files"} else "GET", path, **request) as response:
+                async with self._client.stream(
+                    "POST" if request.keys() & {"json", "files"} else "GET", path, **request
+                ) as response:
                     if response.status_code != 200:
                         await response.aread()
                         raise self._refusal(response)
@@ -123,8 +125,12 @@ class Transport:
             return error
         if isinstance(error, httpx2.LocalProtocolError):  # its message would quote the header
             return errors.UpstreamError("The key for the remote server has characters that a header cannot hold.")
-        problem = "could not be reached, or hung up" if isinstance(error, httpx2.HTTPError) else "sent an unreadable reply"
-        return errors.UpstreamError(self._without_key(f"The remote server {problem} ({type(error).__name__}: {error})."))
+        problem = (
+            "could not be reached, or hung up" if isinstance(error, httpx2.HTTPError) else "sent an unreadable reply"
+        )
+        return errors.UpstreamError(
+            self._without_key(f"The remote server {problem} ({type(error).__name__}: {error}).")
+        )
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text

@@ -29,7 +29,9 @@ class GrowingLayer(DynamicLayer):
         end = start + key_states.shape[-2]
         if self._buffers is None or self._buffers[0].shape[-2] < end:
             capacity = end + end // 8 + HEADROOM
-            keys, values = (new.new_empty(*new.shape[:-2], capacity, new.shape[-1]) for new in (key_states, value_states))
+            keys, values = (
+                new.new_empty(*new.shape[:-2], capacity, new.shape[-1]) for new in (key_states, value_states)
+            )
             if self.keys is not None and self.values is not None and start:
                 keys[..., :start, :], values[..., :start, :] = self.keys, self.values
             self._buffers = keys, values

@@ -114,7 +114,9 @@ class StockRunner(Runner[StockState]):
             if "token_type_ids" in self._accepted:  # marks where attention looks both ways
                 inputs["token_type_ids"] = self._image_mask(feed.prompt, end).to(self.device)
         mask = torch.ones(1, end, dtype=torch.long)
-        logits, state.cache = self._call(feed.tokens[None], self._positions(feed), mask, state.cache, feed.wanted, inputs)
+        logits, state.cache = self._call(
+            feed.tokens[None], self._positions(feed), mask, state.cache, feed.wanted, inputs
+        )
         state.length = end
         return logits[0]
 

@@ -76,7 +76,10 @@ class Plan:
         """An operation on each row, whose result a product reads next."""
         self._add(kind, source, target, width=target.shape[1], weights=self._floats(*weights))
         if self._quantized is not None:
-            self._table[-1] |= {"quantized": self._keep(self._quantized), "quantized_stride": self._quantized.strides[0]}
+            self._table[-1] |= {
+                "quantized": self._keep(self._quantized),
+                "quantized_stride": self._quantized.strides[0],
+            }
 
     def _multiply(self, matrix: Matrix, source: np.ndarray, target: np.ndarray, accumulate: bool = False) -> None:
         self._add(

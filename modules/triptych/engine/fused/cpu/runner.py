@@ -25,7 +25,9 @@ def _require_support(decoder: Decoder, dtype: torch.dtype) -> None:
         raise UnsupportedError("this processor has neither AVX2 nor NEON")
     if dtype not in STORED_AS:
         raise UnsupportedError(f"it does not store weights as {dtype}")
-    if shape.head_dim % LANES or any(n % BLOCK for n in (shape.hidden, shape.intermediate, shape.heads * shape.head_dim)):
+    if shape.head_dim % LANES or any(
+        n % BLOCK for n in (shape.hidden, shape.intermediate, shape.heads * shape.head_dim)
+    ):
         raise UnsupportedError("the model's widths are not whole vectors")
 
 
@@ -87,7 +89,9 @@ class CpuRunner(Runner[PanelCache]):
         rows = self._embeddings[tokens]
         return (rows.astype(np.uint32) << 16).view(np.float32) if rows.dtype == np.uint16 else rows.astype(np.float32)
 
-    def _run(self, embeddings: np.ndarray, rows: list[tuple[int, int, int]], wanted: np.ndarray, logits: np.ndarray) -> None:
+    def _run(
+        self, embeddings: np.ndarray, rows: list[tuple[int, int, int]], wanted: np.ndarray, logits: np.ndarray
+    ) -> None:
         shape, threads = self._decoder.shape, len(self._helpers) + 1
         table = np.array(rows, program.ROW)
         self._plan.hidden[: len(rows)] = embeddings

@@ -1,0 +1,148 @@
+"""Wires the page, the API and the generation module together on one port."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import gradio as gr
+from gradio.context import LocalContext
+from gradio.routes import App as GradioApp
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from triptych.api import fastchat
+from triptych.api.app import create_api
+from triptych.api.gate import Gate, is_key
+from triptych.errors import InvalidRequestError
+from triptych.generation import Generation, Pair
+from triptych.library import calls
+from triptych.settings import Settings, on_zerogpu, read_settings
+from triptych.ui.page import build_page, page_options
+
+logger = logging.getLogger(__name__)
+
+PAGE_EVENTS_AT_ONCE = 128
+
+
+class Server:
+    """A running app. `close()` stops it, and leaves the models loaded."""
+
+    def __init__(self, settings: Settings, chat_model: Pair | None = None) -> None:
+        _configure_logging(settings)
+        self._generation = generation = Generation(settings, chat_model)
+        self._closed = threading.Event()
+        self._page = build_page(generation)
+        if on_zerogpu():  # a worker has only the models that were there before the Space launched
+            generation.warm_up("chat_model", "vision_model", "asr_model")
+        try:
+            _, url, self.share_url = self._page.launch(
+                _app=_SharedPort(settings, create_api(generation)),
+                server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
+                server_port=settings.port,
+                share=settings.share,
+                auth=(lambda _user, password: is_key(password, settings)) if settings.api_key else None,
+                auth_message="The password is this server's API key. Any user name will do.",
+                max_file_size=int(settings.max_body_mb * 1e6),
+                prevent_thread_lock=True,
+                quiet=True,
+                ssr_mode=False,  # with it, a Node server would answer for /v1
+                mcp_server=False,
+                enable_monitoring=False,
+                height=720,
+                max_threads=PAGE_EVENTS_AT_ONCE,
+                **page_options(),
+            )
+        except OSError as error:
+            where = f"{settings.host}, port {settings.port or os.getenv('GRADIO_SERVER_PORT', '7860 and up')}"
+            raise InvalidRequestError(f"Cannot listen on {where}: it is taken, or not this machine's.") from error
+        self.url: str = url.rstrip("/")
+        print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
+        if settings.public and not settings.api_key:
+            logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
+        threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
+        if settings.fastchat_controller:
+            arguments = (generation, settings.fastchat_worker_address or self.url, self._closed)
+            threading.Thread(
+                target=fastchat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
+            ).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._generation.close()
+        if server := getattr(self._page, "server", None):
+            server.config.timeout_graceful_shutdown = 1  # an open page never hangs up by itself
+        self._page.close(verbose=False)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Server({self.url!r})"
+
+
+def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> Server:
+    """Serve the page and the API, on the models already loaded. Each flag of `triptych --help` is a keyword.
+
+    `model` is the chat model: a name, a folder or (model, tokenizer). A script blocks here until it is
+    interrupted, unless `block` is False; a notebook shows the page and goes on.
+    """
+    if model is not None and "chat_model" in settings:
+        raise InvalidRequestError("Give either model or chat_model, not both.")
+    if model is not None and not isinstance(model, tuple):
+        settings["chat_model"] = model
+    if "google.colab" in sys.modules:
+        settings.setdefault("share", True)  # the only way in from there
+    checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
+    server = Server(checked, pair)
+    calls.share_generation(Generation(checked, pair, keep_loaded=True))
+    if block is None:
+        block = not (hasattr(sys, "ps1") or sys.flags.interactive or "ipykernel" in sys.modules)
+    if block:
+        with server:
+            wait_for_signal()
+    return server
+
+
+def wait_for_signal() -> None:
+    """Return on Ctrl-C or SIGTERM."""
+    on_main = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main else None
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(3600)
+    if previous is not None:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _SharedPort(GradioApp):
+    """Gradio's application with our gate around all of it. Mounting instead would lose share links and ZeroGPU."""
+
+    def __init__(self, settings: Settings, api: ASGIApp) -> None:
+        super().__init__()
+        self._api = api
+        self._gate = Gate(settings, self._serve_api, super().__call__)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._gate(scope, receive, send)
+
+    async def _serve_api(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if on_zerogpu():  # it charges the quota to the visitor whose header it finds here
+            LocalContext.request.set(gr.Request(Request(scope)))
+        await self._api(scope, receive, send)
+
+
+def _configure_logging(settings: Settings) -> None:
+    ours = logging.getLogger("triptych")
+    ours.setLevel(settings.log_level.upper())
+    if not ours.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+        ours.addHandler(handler)

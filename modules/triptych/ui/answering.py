@@ -1,0 +1,71 @@
+"""Asks the models for a conversation's next turn, and reads their answers as turns."""
+
+from dataclasses import replace
+from typing import Any
+
+import gradio as gr
+
+from triptych.generation import Generation
+from triptych.rendering.tokens import as_shown
+from triptych.requests.bodies import read_chat
+from triptych.requests.fields import Fields
+from triptych.stream import Stream
+from triptych.types import ChatRequest
+from triptych.ui.controls import PAGE_TEMPERATURE, Body
+from triptych.ui.conversation import Details, Turn
+from triptych.ui.running import Job
+
+ALTERNATIVES = 5
+
+
+def page_request(generation: Generation, body: Body) -> ChatRequest:
+    request = read_chat(Fields(body), generation.settings)
+    return replace(request, fallback_options={"temperature": PAGE_TEMPERATURE}, drop_old_turns=True)
+
+
+class Contender:
+    """One request of a turn; a comparison has two, or one with several choices."""
+
+    def __init__(
+        self, generation: Generation, visitor: gr.Request, labels: list[str], body: Body, begun: Turn | None
+    ) -> None:
+        self._labels = labels
+        self._begun = begun or Turn(message={"role": "assistant", "content": ""})
+        if begun:
+            body = body | {"messages": [*body["messages"], begun.message]}
+            body.pop("response_format", None)  # a schema binds only a whole answer
+
+        def start(stream: Stream) -> None:
+            entry = generation.language_entry(body.get("model") or "default", stream)
+            scored = (
+                {} if entry.url else {"logprobs": True, "top_logprobs": ALTERNATIVES}
+            )  # not every server gives them
+            generation.chat(page_request(generation, body | scored), stream)
+
+        self.job = Job(visitor, start)
+
+    def turns(self, final: bool) -> list[Turn]:
+        return [self._turn(index, label, final) for index, label in enumerate(self._labels)]
+
+    def _turn(self, index: int, label: str, final: bool) -> Turn:
+        answer, stream, begun = self.job.answer, self.job.stream, self._begun
+        choice = answer.choices[index]
+        message: dict[str, Any] = begun.message | choice.message
+        if begun.text:
+            message["content"] = begun.text + choice.text
+        if not final:
+            return Turn(message=message, details=Details(label=label))
+        has_all_tokens = bool(begun.details.tokens) or not begun.text
+        details = Details(
+            label=label,
+            model=stream.model,
+            finish_reason=choice.finish_reason,
+            first_token_ms=answer.stats.time_to_first_token_ms,
+            tokens_per_second=answer.stats.tokens_per_second / len(self._labels),
+            context_used=answer.usage.prompt_tokens + answer.usage.completion_tokens // len(self._labels),
+            context_length=stream.context_length or 0,
+            messages_left_out=stream.messages_left_out,
+            error=str(self.job.error or ""),
+            tokens=[*begun.details.tokens, *as_shown(choice.logprobs)] if has_all_tokens else [],
+        )
+        return Turn(message=message, details=details)

@@ -1,0 +1,131 @@
+"""The Audio tab: a spoken conversation, a file's transcript, and text read aloud."""
+
+from collections.abc import AsyncIterator
+from importlib.util import find_spec
+from typing import Any
+
+import gradio as gr
+
+from triptych.generation import Generation
+from triptych.media import sound_files, subtitles
+from triptych.ui import jobs
+from triptych.ui.panel import STATIC, Example, Panel
+from triptych.ui.run import Composer, example_at
+from triptych.ui.running import PRIVATE, Job, following
+
+TALK, TRANSCRIBE, READ = "Talk", "Transcribe a file", "Read aloud"
+EXAMPLES = (("capital.mp3", "What is the capital of France?"), ("tea.mp3", "How do I make a good cup of tea?"))
+SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
+
+
+def build(generation: Generation) -> None:
+    modes = {TALK: _talk, TRANSCRIBE: _transcribe, READ: _read_aloud}
+    mode = gr.Radio(list(modes), value=TALK, show_label=False, container=False, elem_classes="modes")
+    for name, build_mode in modes.items():
+        with gr.Column(elem_classes=["mode", *([] if name == TALK else ["away"])]):
+            build_mode(generation)
+    # Switched in the browser, so that a conversation keeps running out of sight.
+    mode.change(None, mode, js=f"(mode) => {{ triptych.showMode({list(modes)}.indexOf(mode)); }}", **PRIVATE)
+
+
+def _talk(generation: Generation) -> None:
+    examples = [Example(f"\U0001f50a {words}") for _, words in EXAMPLES]
+    panel = Panel("audio", generation, "Record or upload a question, or play one of these.", examples)
+    microphone = gr.Audio(
+        label="Speak",
+        sources=["microphone", "upload"],
+        type="filepath",
+        editable=False,
+        show_label=False,
+        elem_classes="microphone",
+    )
+    with gr.Row(elem_classes="options"):
+        can_speak = bool(find_spec("piper") or generation.catalog.roles["voice"].url)
+        aloud = gr.Checkbox(can_speak, label="Speak the answers", container=False)
+        panel.add_buttons(None)
+    microphone.change(inputs=microphone, **panel.call("act({action: 'send'}, Boolean(value))"))
+    microphone.start_recording(**panel.call("stop()"))
+
+    def read(values: list[Any], example: int | None, visitor: gr.Request) -> Job | str:
+        file = values[0] if example is None else STATIC / example_at(EXAMPLES, example)[0]
+        return jobs.transcription(generation, visitor, file) if file else ""
+
+    def extras(values: list[Any]) -> dict[str, Any]:
+        return {"modalities": ["text", "audio"]} if values[1] else {}
+
+    composer = Composer([microphone, aloud], read, holding=lambda _: None, extras=extras)
+    panel.finish(composer, generation.chat_models(), generation.settings.system_prompt or SPOKEN_MANNER)
+
+
+def _transcribe(generation: Generation) -> None:
+    file = gr.File(label="A recording or a video", height=150)
+    gr.Examples([str(STATIC / name) for name, _ in EXAMPLES], file, api_visibility="private", cache_examples=False)
+    with gr.Row(elem_classes="options"):
+        language = gr.Textbox(
+            label="Language", placeholder="Language (detected if empty)", container=False, max_lines=1
+        )
+        translate = gr.Checkbox(label="Translate into English", container=False)
+        start, stop = _start_and_stop("Transcribe")
+    transcript = gr.Textbox(label="Transcript", lines=8, max_lines=18, interactive=False, buttons=["copy"])
+    with gr.Row(elem_classes="options"):
+        downloads = [
+            gr.DownloadButton(f"Download .{kind}", interactive=False, size="md") for kind in ("txt", "srt", "vtt")
+        ]
+
+    async def transcribe(path: str | None, spoken: str, english: bool, visitor: gr.Request) -> AsyncIterator[list[Any]]:
+        with jobs.transcription(generation, visitor, path, spoken, english) as job:
+            async for _ in following(job):
+                lines = "\n".join(
+                    f"[{subtitles.clock(each.start)[:8]}] {each.text.strip()}" for each in job.answer.segments
+                )
+                yield [
+                    gr.update(value=lines, label=job.stream.progress() or "Transcript"),
+                    *[gr.update(interactive=False)] * 3,
+                ]
+        job.raise_failure()
+        texts = {
+            "txt": job.answer.transcript,
+            "srt": subtitles.srt(job.answer.segments),
+            "vtt": subtitles.vtt(job.answer.segments),
+        }
+        files = [jobs.save(downloads[0], text.encode(), f"transcript.{kind}") for kind, text in texts.items()]
+        label = "Transcript" if lines else "No speech was heard"
+        yield [gr.update(value=lines, label=label), *(gr.update(value=each, interactive=True) for each in files)]
+
+    running = start.click(transcribe, [file, language, translate], [transcript, *downloads], **PRIVATE)
+    stop.click(lambda: gr.update(label="Transcript (stopped)"), None, transcript, cancels=running, **PRIVATE)
+
+
+def _read_aloud(generation: Generation) -> None:
+    text = gr.Textbox(label="Text", placeholder="Type or paste what should be read", lines=5, max_lines=14)
+    gr.Examples(
+        ["The lighthouse keeper climbed the stairs, and lit the lamp."],
+        text,
+        api_visibility="private",
+        cache_examples=False,
+    )
+    with gr.Row():
+        voice = gr.Textbox(
+            generation.catalog.roles["voice"].name, label="Voice", info="Any Piper voice, by name.", max_lines=1
+        )
+        speed = gr.Slider(0.5, 2, 1, step=0.05, label="Speed")
+    with gr.Row(elem_classes="options"):
+        start, stop = _start_and_stop("Read aloud")
+    player = gr.Audio(label="Speech", autoplay=True, interactive=False, buttons=["download"])
+
+    async def read(words: str, name: str, pace: float, visitor: gr.Request) -> AsyncIterator[Any]:
+        with jobs.speech(generation, visitor, words, name, pace) as job:
+            async for _ in following(job):
+                seconds = len(job.answer.pcm) / 2 / sound_files.SPEECH_RATE
+                yield gr.update(value=None, label=job.stream.progress() or f"Speaking: {seconds:.0f} s so far")
+        job.raise_failure()
+        yield gr.update(value=jobs.save(player, sound_files.wav(bytes(job.answer.pcm)), "speech.wav"), label="Speech")
+
+    running = start.click(read, [text, voice, speed], player, **PRIVATE)
+    stop.click(lambda: gr.update(value=None, label="Speech"), None, player, cancels=running, **PRIVATE)
+
+
+def _start_and_stop(label: str) -> tuple[gr.Button, gr.Button]:
+    return gr.Button(label, variant="primary", size="md", scale=0, min_width=120), gr.Button(
+        "Stop", size="md", scale=0, min_width=72
+    )

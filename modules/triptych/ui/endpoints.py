@@ -1,0 +1,110 @@
+"""The four stateless endpoints of `gradio_client`."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from triptych.generation import Generation
+from triptych.media import sound_files
+from triptych.requests.fields import Fields, check_tree
+from triptych.stream import Stream
+from triptych.ui import jobs
+from triptych.ui.answering import page_request
+from triptych.ui.image_tab import DEFAULT_QUESTION
+from triptych.ui.running import Job, following
+
+
+def build(generation: Generation) -> None:
+    async def answer(request: gr.Request | None, messages: Callable[[], list[Any]], **options: Any) -> Any:
+        def start(stream: Stream) -> None:
+            body = options | {"messages": messages(), "model": options["model"] or None}
+            check_tree(body, generation.settings.max_json_depth, "The request")
+            generation.chat(replace(page_request(generation, body), drop_old_turns=False), stream)
+
+        with Job(request, start) as job:
+            async for _ in following(job):
+                yield job.answer.choices[0].text
+        job.raise_failure()
+
+    async def chat(
+        message: str,
+        history: list[dict[str, Any]] | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        seed: int | None = None,
+        request: gr.Request | None = None,
+    ) -> AsyncIterator[str]:
+        """Answer a message, after a history of OpenAI messages. Streams the text so far."""
+
+        def messages() -> list[Any]:
+            earlier = Fields({"history": history}).array("history")
+            has_own = earlier and Fields(earlier[0], "history[0]").get("role") in ("system", "developer")
+            rules = system if system is not None or has_own else generation.settings.system_prompt
+            question = [{"role": "user", "content": message}] if message or not earlier else []
+            return [*([{"role": "system", "content": rules}] if rules else []), *earlier, *question]
+
+        texts = answer(request, messages, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
+        async with aclosing(texts):
+            async for text in texts:
+                yield text
+
+    async def describe(
+        image: str,
+        question: str = DEFAULT_QUESTION,
+        model: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        seed: int | None = None,
+        request: gr.Request | None = None,
+    ) -> AsyncIterator[str]:
+        """Answer a question about a picture. Streams the text so far."""
+
+        def messages() -> list[Any]:
+            picture = {"type": "image_url", "image_url": {"url": Path(image) if image else None}}
+            return [{"role": "user", "content": [picture, {"type": "text", "text": question or DEFAULT_QUESTION}]}]
+
+        model = model or generation.catalog.roles["vision_model"].name
+        texts = answer(request, messages, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
+        async with aclosing(texts):
+            async for text in texts:
+                yield text
+
+    async def transcribe(
+        audio: str, language: str | None = None, request: gr.Request | None = None
+    ) -> AsyncIterator[str]:
+        """Transcribe a recording, or the sound of a video."""
+        with jobs.transcription(generation, request, audio, language) as job:
+            async for _ in following(job):
+                yield job.answer.transcript
+        job.raise_failure()
+
+    async def speak(
+        text: str, voice: str | None = None, request: gr.Request | None = None
+    ) -> AsyncIterator[str | None]:
+        """Read a text aloud, as a WAV file."""
+        with jobs.speech(generation, request, text, voice) as job:
+            async for _ in following(job):
+                yield None  # only a generator can be cancelled
+        job.raise_failure()
+        yield jobs.save(sound, sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
+
+    def options() -> list[Any]:
+        return [gr.Textbox(), gr.Number(None), gr.Number(None), gr.Number(None)]
+
+    # Files are `gr.File`, which passes them on untouched: the image and audio components would convert them.
+    with gr.Column(visible=False):
+        sound = gr.File(label="speech")
+        signatures: dict[Any, tuple[list[Any], Any]] = {
+            chat: ([gr.Textbox(), gr.JSON(), gr.Textbox(), *options()], gr.Textbox(label="text")),
+            describe: ([gr.File(), gr.Textbox(DEFAULT_QUESTION), *options()], gr.Textbox(label="text")),
+            transcribe: ([gr.File(), gr.Textbox()], gr.Textbox(label="text")),
+            speak: ([gr.Textbox(), gr.Textbox()], sound),
+        }
+        for function, (inputs, output) in signatures.items():
+            gr.Button().click(function, inputs, output, api_name=function.__name__)

@@ -1,0 +1,53 @@
+"""The drawer that shows the exact prompt, and the conversation as code."""
+
+from typing import Any
+
+import gradio as gr
+
+from triptych.errors import TriptychError
+from triptych.generation import Generation
+from triptych.requests.fields import Fields
+from triptych.stream import Stream
+from triptych.ui.answering import page_request
+from triptych.ui.controls import PAGE_TEMPERATURE, Controls
+from triptych.ui.conversation import read_conversation
+from triptych.ui.running import PRIVATE
+from triptych.ui.snippets import STYLES, snippet
+
+PROMPT = "Exact prompt"
+
+
+def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, ask: dict[str, Any]) -> None:
+    """`ask` has panel.js send the conversation, as the frame's `inspect` event."""
+    with gr.Accordion("Get code, or see the exact prompt", open=False) as drawer:
+        style = gr.Radio([*STYLES, PROMPT], value=STYLES[0], show_label=False, container=False)
+        shown = gr.Textbox(
+            label="Code",
+            lines=8,
+            max_lines=24,
+            interactive=False,
+            buttons=["copy"],
+            autoscroll=False,
+            elem_classes="inspected",
+        )
+
+    def inspect(event: gr.EventData, visitor: gr.Request, chosen: str, *values: Any) -> Any:
+        settings, given, sent = generation.settings, Controls(*values), Fields(event._data)
+        try:
+            conversation = read_conversation(sent.required_text("conversation"), settings)
+            conversation.system = given.system or ""
+            while conversation.turns and conversation.turns[-1].role == "assistant":
+                conversation.turns.pop()
+            messages = conversation.messages + ([] if conversation.turns else [{"role": "user", "content": "Hello!"}])
+            body = {"messages": messages, "temperature": PAGE_TEMPERATURE} | given.body(settings)
+            if chosen != PROMPT:
+                return gr.update(
+                    value=snippet(chosen, body, sent.required_text("url"), bool(settings.api_key)), label="Code"
+                )
+            view = generation.view_prompt(page_request(generation, body), Stream(f"page:{visitor.session_hash}"))
+        except TriptychError as error:
+            return gr.update(value=str(error), label="Error")
+        return gr.update(value=view.text, label=f"Prompt: {view.tokens:,} of {view.context_length:,} tokens")
+
+    frame.inspect(inspect, [style, *controls.all], shown, trigger_mode="multiple", **PRIVATE)
+    gr.on([drawer.expand, style.change, *(control.change for control in controls.all)], **ask)

@@ -1,0 +1,73 @@
+"""Follows requests from a Gradio event: never blocking its loop, and cancelling them when it ends."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterator, Callable
+from html import escape
+from typing import Any
+
+import gradio as gr
+
+from triptych.answer import Answer
+from triptych.errors import TriptychError
+from triptych.stream import Stream
+
+PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
+# Each update costs the server and the browser time that a CPU would otherwise spend on tokens.
+UPDATE_SECONDS = 0.15
+
+
+class Job:
+    """One request, started on a thread of its own since it may wait for a download."""
+
+    def __init__(self, visitor: gr.Request | None, start: Callable[[Stream], object]) -> None:
+        self.stream = Stream(f"page:{visitor.session_hash if visitor else ''}")
+        self.answer = Answer()
+        self.done = False
+
+        def run() -> None:
+            try:
+                start(self.stream)
+            except Exception as error:
+                self.stream.fail(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="triptych-page", daemon=True).start()
+
+    @property
+    def error(self) -> TriptychError | None:
+        return self.stream.error
+
+    async def read(self, timeout: float) -> None:
+        try:
+            events = await self.stream.take_async(timeout)
+        except TriptychError:
+            events = None
+        for event in events or ():
+            self.answer.add(event)
+        self.done = events is None
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stream.cancel()
+
+    def raise_failure(self) -> None:
+        if self.error:
+            raise shown_error(self.error)
+
+
+def shown_error(error: Exception) -> gr.Error:
+    """Gradio shows an error's message as HTML."""
+    return gr.Error(escape(str(error), quote=False), print_exception=False)
+
+
+async def following(*jobs: Job) -> AsyncIterator[None]:
+    """Ticks until the jobs end, whether or not they have news: Gradio can stop a generator only where it yields."""
+    yield
+    while running := [job for job in jobs if not job.done]:
+        await asyncio.gather(*(job.read(UPDATE_SECONDS) for job in running))
+        yield
+        if not all(job.stream.ended for job in jobs):
+            await asyncio.sleep(UPDATE_SECONDS)

@@ -1,0 +1,133 @@
+"""A conversation as HTML. Buttons carry `data-action`, which panel.js acts on."""
+
+from html import escape
+from typing import Any
+
+from triptych.rendering import markdown, tokens
+from triptych.ui.conversation import Details, Turn
+
+
+def thread_html(turns: list[Turn], answering: bool = False) -> str:
+    """While `answering`, the last turn shown is not the conversation's last."""
+    left_out = next((turn.details.messages_left_out for turn in reversed(turns) if turn.details.model), 0)
+    has_pictures = any(part["type"] == "image_url" for turn in turns for part in turn.parts)
+    pieces = []
+    for index, turn in enumerate(turns):
+        last = index == len(turns) - 1 and not answering
+        if left_out and index == left_out:
+            pieces.append(
+                f'<p class="left-out-note">The {left_out} faded messages above were left out to fit the model\'s context.</p>'
+            )
+        if turn.details.rivals and last:
+            rivals = [
+                _answer(each, [_button("keep", "Keep this one", choice=at)])
+                for at, each in enumerate([turn, *turn.details.rivals])
+            ]
+            body = _side_by_side(rivals)
+        elif turn.role == "assistant":
+            body = _answer(turn, _answer_buttons(turn, last, has_pictures))
+        else:
+            body = _question(turn, last)
+        classes = f"turn {turn.role}" + (" left-out" if index < left_out else "")
+        pieces.append(f'<article class="{classes}" data-index="{index}">{body}</article>')
+    return "".join(pieces)
+
+
+def live_html(answers: list[tuple[Turn, str]]) -> str:
+    """Answers that are being written, each with what it is waiting for."""
+    shown = []
+    for turn, waiting in answers:
+        begun = turn.text or turn.message.get("reasoning_content")
+        status = f'<p class="waiting" role="status">{escape(waiting)}</p>' if waiting or not begun else ""
+        shown.append(f'<div class="answer">{_label(turn.details)}{_content(turn, live=True)}{status}</div>')
+    return f'<article class="turn assistant">{_side_by_side(shown) if len(shown) > 1 else shown[0]}</article>'
+
+
+def _side_by_side(answers: list[str]) -> str:
+    return f'<div class="compare">{"".join(answers)}</div>'
+
+
+def _button(action: str, label: str, **data: int) -> str:
+    attributes = "".join(f' data-{name}="{value}"' for name, value in data.items())
+    return f'<button type="button" data-action="{action}"{attributes}>{label}</button>'
+
+
+def _label(details: Details) -> str:
+    return f'<p class="label">{escape(details.label)}</p>' if details.label else ""
+
+
+def _question(turn: Turn, last: bool) -> str:
+    attachments = "".join(
+        f'<img data-part="{at}" alt="Attached picture">'
+        if part["type"] == "image_url"
+        else f"<em>[{escape(part['type'])}]</em>"
+        for at, part in enumerate(turn.parts)
+        if part["type"] != "text"
+    )
+    label = "" if turn.role == "user" else f'<p class="label">{turn.role.capitalize()}</p>'
+    buttons = [_button("copy", "Copy"), _button("edit", "Edit")]
+    buttons += [_button("retry", "Retry"), _button("undo", "Undo")] if last else []
+    return (
+        f'<div class="bubble">{label}<div class="pictures">{attachments}</div><div class="text">{escape(turn.text)}</div></div>'
+        f'<div class="actions">{"".join(buttons)}</div>'
+    )
+
+
+def _answer_buttons(turn: Turn, last: bool, has_pictures: bool) -> list[str]:
+    buttons = [_button("copy", "Copy"), _button("edit", "Edit")]
+    if last:
+        buttons += [_button("retry", "Retry"), _button("undo", "Undo")]
+        buttons += (
+            [_button("continue", "Continue")]
+            if turn.text and turn.details.finish_reason in ("length", "cancelled")
+            else []
+        )
+        buttons += [_button("closer", "Look closer")] if has_pictures else []
+    return buttons + ([_button("tokens", "Tokens")] if turn.details.tokens else [])
+
+
+def _answer(turn: Turn, buttons: list[str]) -> str:
+    details = turn.details
+    error = f'<p class="error" role="alert">{escape(details.error)}</p>' if details.error else ""
+    return (
+        f'<div class="answer">{_label(details)}{_content(turn, live=False)}'
+        f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.rivals else ''}{error}"
+        f'<div class="footer"><div class="actions">{"".join(buttons)}</div><p class="stats">{escape(_stats(details))}</p></div></div>'
+    )
+
+
+def _content(turn: Turn, live: bool) -> str:
+    render = markdown.to_html_once if live else markdown.to_html
+    text, reasoning = turn.text, turn.message.get("reasoning_content") or ""
+    if not reasoning and text.lstrip().startswith("<think>"):  # from a file, or a server that does not split it off
+        reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
+    title = "Thinking\u2026" if live and not text else "Reasoning"
+    folded = (
+        f'<details class="reasoning"><summary>{title}</summary>{render(reasoning)}</details>'
+        if reasoning.strip()
+        else ""
+    )
+    body = f"<pre><code>{escape(text)}</code></pre>" if text.startswith(('{"', '[{"')) else render(text)
+    calls = "".join(_call(call["function"]) for call in turn.message.get("tool_calls") or ())
+    return f'{folded}<div class="markdown">{body}</div>{calls}'
+
+
+def _call(function: dict[str, Any]) -> str:
+    call = f"{function['name']}({function.get('arguments', '')})"
+    return f'<div class="call"><p class="label">Tool call: your next message is its result</p><code>{escape(call)}</code></div>'
+
+
+def _stats(details: Details) -> str:
+    context = (
+        f"{details.context_used:,} of {details.context_length:,}"
+        if details.context_length
+        else f"{details.context_used:,}"
+    )
+    facts = [
+        {"length": "cut off", "cancelled": "stopped"}.get(details.finish_reason),
+        details.model.rstrip("/").rpartition("/")[2],
+        details.first_token_ms and f"first token {details.first_token_ms / 1000:.2f} s",
+        details.tokens_per_second and f"{details.tokens_per_second:.0f} tokens/s",
+        details.context_used and f"context {context}",
+    ]
+    return " \u00b7 ".join(str(fact) for fact in facts if fact)
