@@ -188,7 +188,7 @@ class Generation:
         return entry if sees else self.catalog.roles["vision_model"]
 
     def _with_defaults(self, request: TextRequest, entry: ModelEntry) -> TextRequest:
-        options = {**self._defaults.get(entry.name, {}), **request.options}
+        options: dict[str, Any] = {**self._defaults.get(entry.name, {}), **request.options}
         if entry.stop:
             options["stop"] = tuple(dict.fromkeys((*entry.stop, *options.get("stop", ()))))
         if self.settings.default_seed is not None:

@@ -27,7 +27,8 @@ class Envelope:
     async def chunks(self, kind: str, count: int, as_choices: Callable[[Event], list[Json]]) -> AsyncIterator[bytes]:
         """The last choice to finish waits for the summary, so that the final chunk always carries `stats`."""
         blank = {"usage": None} if self._with_usage else {}
-        unfinished, held = count, []
+        unfinished = count
+        held: list[Json] = []
 
         def translate(event: Event) -> bytes:
             nonlocal unfinished, held

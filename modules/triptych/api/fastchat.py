@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import httpx2
@@ -175,7 +175,9 @@ def _conversation_template(exchange: Exchange) -> dict[str, Any]:
     pieces = render("system", "user", "assistant", "user").split("\u2063")[::2]
     before_system, before_user, before_answer, after_answer = pieces[:4]
     # Each gap is the end of one turn and the start of the next; what the gaps have in common is the end.
-    end = commonprefix([before_answer, after_answer])
+    end = "".join(
+        a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(before_answer, after_answer, strict=False))
+    )
     end = end[: end.rfind("\n") + 1] if "\n" in end.rstrip("\n") else end
     user, assistant = after_answer[len(end) :], before_answer[len(end) :]
     bare = render("user").partition("\u2063")[0]

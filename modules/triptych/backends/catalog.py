@@ -159,7 +159,7 @@ def _read_config(settings: Settings) -> dict[str, ModelEntry]:
                 raise InvalidRequestError(
                     f"{where}: '{key}' is unknown or of the wrong type. Keys: {', '.join(CONFIG_KEYS)}."
                 )
-        kind, source, url = table.get("kind", "language"), table.get("source", name), table.get("url")
+        kind, source, url = table.get("kind", "language"), str(table.get("source", name)), table.get("url")
         if kind not in get_args(ModelKind):
             raise InvalidRequestError(f"{where}: 'kind' must be one of {', '.join(get_args(ModelKind))}.")
         if not all(isinstance(stop, str) and stop for stop in table.get("stop", ())):

@@ -108,12 +108,14 @@ class Pool:
             raise InvalidRequestError(
                 f"{sizes}. Choose a smaller model, quantize it, or raise --memory-budget-gb.", param="model"
             )
+        slots = self._slots.values()
+
+        def could_fit() -> bool:
+            return sum(each.nbytes for each in slots if not each.idle) + nbytes <= budget
+
         while True:
             with self._changed:
-                slots = self._slots.values()
-                if not self._changed.wait_for(
-                    lambda: sum(s.nbytes for s in slots if not s.idle) + nbytes <= budget, WAIT_FOR_ROOM
-                ):
+                if not self._changed.wait_for(could_fit, WAIT_FOR_ROOM):
                     raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
                 if sum(each.nbytes for each in slots) + nbytes <= budget:
                     slot.nbytes = nbytes

@@ -155,7 +155,7 @@ def _whole(stream: Stream) -> Answer:
 
 def _take_shape(options: dict[str, Any]) -> Any:
     """Turn a pydantic class given as `response_format` into its schema, and return the class."""
-    shape = options.get("response_format")
+    shape: Any = options.get("response_format")
     if not hasattr(shape, "model_json_schema"):
         return None
     options["response_format"] = {"type": "json_schema", "json_schema": {"schema": _closed(shape.model_json_schema())}}

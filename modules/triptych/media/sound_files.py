@@ -1,6 +1,7 @@
 """Speech, which is 16-bit mono at 24 kHz as in OpenAI's API, to the bytes of a sound file."""
 
 import struct
+from typing import Any
 
 import av
 import numpy as np
@@ -64,7 +65,7 @@ class Encoder:
             self._pipe = _Pipe()
             options = {"flush_packets": "1"} | ({"page_duration": "100000"} if muxer == "ogg" else {})
             self._container = av.open(self._pipe, "w", muxer, container_options=options)
-            self._track = self._container.add_stream(codec, SPEECH_RATE, layout="mono")
+            self._track: Any = self._container.add_stream(codec, SPEECH_RATE, layout="mono")
 
     def add(self, pcm: bytes) -> bytes:
         if self._format == "pcm" or not pcm:
@@ -75,7 +76,7 @@ class Encoder:
         frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
         frame.sample_rate, frame.pts = SPEECH_RATE, self._samples
         self._samples += frame.samples
-        self._container.mux(self._track.encode(frame))  # type: ignore[union-attr]
+        self._container.mux(self._track.encode(frame))
         # libsndfile cannot read a FLAC file that does not state its length, so that format is sent whole.
         return b"" if self._format == "flac" else self._pipe.drain()
 
@@ -83,7 +84,7 @@ class Encoder:
         if self._format not in CODECS:
             return wav(b"") if self._format == "wav" and not self._samples else b""
         lead = b"" if self._samples else self.add(bytes(SPEECH_RATE // 5))  # a file needs at least one frame
-        self._container.mux(self._track.encode(None))  # type: ignore[union-attr]
+        self._container.mux(self._track.encode(None))
         self._container.close()
         data = lead + self._pipe.drain()
         if self._format == "flac":  # the low 32 bits of STREAMINFO's sample count

@@ -59,8 +59,7 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
         if (
             config.is_encoder_decoder
             or not (sees or generates)
-            or (getattr(config, "is_decoder", True) is False
-            and "bert" in config.model_type)
+            or (getattr(config, "is_decoder", True) is False and "bert" in config.model_type)
         ):
             raise ModelLoadError(f"{source.name} is a {config.model_type} model, which does not continue text.")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder

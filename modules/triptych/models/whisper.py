@@ -110,7 +110,7 @@ class Whisper:
         longest = min(
             room, options.pop("max_tokens", room), max(1, options.pop("max_length", room + len(prompt)) - len(prompt))
         )
-        sampling = {name: options.pop(name) for name in ("top_k", "top_p", "min_p") if name in options}
+        sampling: dict[str, Any] = {name: options.pop(name) for name in ("top_k", "top_p", "min_p") if name in options}
         suppressed = [*(self.config.suppress_tokens or ()), *options.pop("suppress_tokens", ())]
         options |= {"do_sample": temperature > 1e-4, "suppress_tokens": suppressed, "max_new_tokens": longest}
         if options["do_sample"]:

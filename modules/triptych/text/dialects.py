@@ -1,7 +1,7 @@
 """How each family of models writes its reasoning and its tool calls."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,14 @@ MISTRAL_LIST = Dialect(
     reasoning_start="[THINK]",
     reasoning_end="[/THINK]",
 )
-MISTRAL = Dialect(
-    **vars(MISTRAL_LIST)
-    | {"name": "mistral", "opening": "{name}[ARGS]", "closing": "", "between": "", "ending": ""}
-    | {"repeats_trigger": True}
+MISTRAL = replace(
+    MISTRAL_LIST, name="mistral", opening="{name}[ARGS]", closing="", between="", ending="", repeats_trigger=True
 )
 HARMONY = Dialect(
     name="harmony",
     calls_start=r"(?:<\|channel\|>\w+)? to=",
-    call_head=r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)? to=(?:functions\.)?(?P<name>[\w.:-]+)[^{]*?<\|message\|>\s*",
+    call_head=r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)?"
+    r" to=(?:functions\.)?(?P<name>[\w.:-]+)[^{]*?<\|message\|>\s*",
     call_tail=r"\s*<\|(?:call|end)\|>",
     trigger="",
     opening="<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>",

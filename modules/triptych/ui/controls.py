@@ -36,16 +36,17 @@ class Controls:
 
     def body(self, limits: Limits) -> Body:
         """In the API's terms. A slider that was left where it starts leaves the choice to the model's config."""
+        tools, schema = (self.tools or "").strip(), (self.schema or "").strip()
         body = {
             "model": self.model,
             "temperature": None if self.temperature == PAGE_TEMPERATURE else self.temperature,
             "top_p": None if self.top_p == 1 else self.top_p,
             "max_tokens": _whole_number(self.max_tokens),
             "seed": _whole_number(self.seed),
-            "tools": load_json(self.tools, limits.max_json_depth, "The Tools box") if self.tools.strip() else None,
+            "tools": load_json(tools, limits.max_json_depth, "The Tools box") if tools else None,
         }
-        if self.schema.strip():
-            schema = load_json(self.schema, limits.max_json_depth, "The JSON Schema box")
+        if schema:
+            schema = load_json(schema, limits.max_json_depth, "The JSON Schema box")
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         return {name: value for name, value in body.items() if value is not None}
 

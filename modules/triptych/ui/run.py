@@ -104,10 +104,10 @@ class Run:
             content = await asyncio.to_thread(
                 self._composer.read, self._values, action.integer("example", 0), self._visitor
             )
-            if isinstance(job := content, Job):
-                async for _ in self._listen(job):
+            if isinstance(content, Job):
+                async for _ in self._listen(content):
                     yield
-                content = job.answer.transcript
+                content = content.answer.transcript
             self.boxes |= {"draft": self._composer.holding("")} if kind == "send" else {}
             if not content:
                 return

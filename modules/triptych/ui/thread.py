@@ -16,7 +16,8 @@ def thread_html(turns: list[Turn], answering: bool = False) -> str:
         last = index == len(turns) - 1 and not answering
         if left_out and index == left_out:
             pieces.append(
-                f'<p class="left-out-note">The {left_out} faded messages above were left out to fit the model\'s context.</p>'
+                f'<p class="left-out-note">The {left_out} faded messages above were left out '
+                "to fit the model's context.</p>"
             )
         if turn.details.rivals and last:
             rivals = [
@@ -68,7 +69,8 @@ def _question(turn: Turn, last: bool) -> str:
     buttons = [_button("copy", "Copy"), _button("edit", "Edit")]
     buttons += [_button("retry", "Retry"), _button("undo", "Undo")] if last else []
     return (
-        f'<div class="bubble">{label}<div class="pictures">{attachments}</div><div class="text">{escape(turn.text)}</div></div>'
+        f'<div class="bubble">{label}<div class="pictures">{attachments}</div>'
+        f'<div class="text">{escape(turn.text)}</div></div>'
         f'<div class="actions">{"".join(buttons)}</div>'
     )
 
@@ -92,7 +94,8 @@ def _answer(turn: Turn, buttons: list[str]) -> str:
     return (
         f'<div class="answer">{_label(details)}{_content(turn, live=False)}'
         f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.rivals else ''}{error}"
-        f'<div class="footer"><div class="actions">{"".join(buttons)}</div><p class="stats">{escape(_stats(details))}</p></div></div>'
+        f'<div class="footer"><div class="actions">{"".join(buttons)}</div>'
+        f'<p class="stats">{escape(_stats(details))}</p></div></div>'
     )
 
 
@@ -114,7 +117,8 @@ def _content(turn: Turn, live: bool) -> str:
 
 def _call(function: dict[str, Any]) -> str:
     call = f"{function['name']}({function.get('arguments', '')})"
-    return f'<div class="call"><p class="label">Tool call: your next message is its result</p><code>{escape(call)}</code></div>'
+    label = '<p class="label">Tool call: the next message is its result</p>'
+    return f'<div class="call">{label}<code>{escape(call)}</code></div>'
 
 
 def _stats(details: Details) -> str:

@@ -101,7 +101,7 @@ class ResponseWriter:
         events, part_type = b"", "output_text" if kind == "message" else "reasoning_text"
         if not self._open or self._open["type"] != kind:
             events = self._close_item()
-            own = {"role": "assistant"} if kind == "message" else {"summary": []}
+            own: Json = {"role": "assistant"} if kind == "message" else {"summary": []}
             item_id = wire.new_id("msg_" if kind == "message" else "rs_")
             self._open = {"id": item_id, "type": kind, "status": "in_progress", "content": [], **own}
             events += self._add_item(self._open)

@@ -23,7 +23,9 @@ def open_remote(entry: ModelEntry) -> Backend:
     listed = _ask(transport, "models").get("data") or [{}]
     if name == "default" and entry.kind == "language" and listed[0].get("owned_by") != "triptych":
         name = listed[0].get("id", name)
-    own = next((each for each in listed if each.get("id") == name), listed[0] if name == "default" else {})
+    own: dict[str, Any] = next(
+        (each for each in listed if each.get("id") == name), listed[0] if name == "default" else {}
+    )
     backend = OpenAIBackend(transport, name, listed[0].get("owned_by", ""))
     backend.context_length = own.get("max_model_len") or own.get("context_length")
     return backend

@@ -18,6 +18,8 @@ HEADROOM = 128
 class GrowingLayer(DynamicLayer):
     """A full-attention layer that appends in place, where the stock one copies itself at every token."""
 
+    keys: torch.Tensor
+    values: torch.Tensor
     _buffers: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def update(
@@ -32,7 +34,7 @@ class GrowingLayer(DynamicLayer):
             keys, values = (
                 new.new_empty(*new.shape[:-2], capacity, new.shape[-1]) for new in (key_states, value_states)
             )
-            if self.keys is not None and self.values is not None and start:
+            if start:
                 keys[..., :start, :], values[..., :start, :] = self.keys, self.values
             self._buffers = keys, values
         keys, values = self._buffers

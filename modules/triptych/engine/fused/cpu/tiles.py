@@ -20,7 +20,7 @@ TILE_ROWS = 6
 # How a panel's values are stored. A float panel is [depth][LANES].
 FLOAT32, FLOAT16, INT8 = range(3)
 # An int8 panel is a run of blocks: [BLOCK / 2][LANES][2] weights, then a float16 scale for each column.
-BLOCK = 32
+BLOCK = 64
 BLOCK_BYTES = BLOCK * LANES + 2 * LANES
 
 Value = Any
@@ -97,20 +97,19 @@ class Tile:
             block = self.offset(self.panel, blocks.index, BLOCK_BYTES)
             for partial in sums:
                 builder.store(INTS(None), partial)
-            with cgutils.for_range(builder, LONG(BLOCK // UNROLL)) as loop:
-                within = builder.mul(loop.index, LONG(UNROLL))
-                first = self.offset(within, blocks.index, BLOCK)
-                self.prefetch(first)
-                for step in range(0, UNROLL, 2):
-                    at = builder.mul(builder.add(within, LONG(step)), LONG(LANES))
-                    weights = builder.sext(self.load(ir.VectorType(BYTE, 2 * LANES), block, at), wide)
-                    for row, partial in zip(rows, sums, strict=True):
-                        pair = self.splat(self.load(INT, row, self.offset(LONG(2 * step), first, 2)))
-                        values = builder.sext(builder.bitcast(pair, ir.VectorType(SHORT, 2 * LANES)), wide)
-                        # LLVM turns this pattern into one pairwise multiply-add where the processor has it.
-                        products = builder.mul(weights, values)
-                        even, odd = (self.shuffle(products, list(range(half, 2 * LANES, 2))) for half in (0, 1))
-                        builder.store(builder.add(builder.load(partial), builder.add(even, odd)), partial)
+            # One pair at a time: unrolled, the sums no longer fit in AVX2's registers.
+            with cgutils.for_range(builder, LONG(BLOCK // 2)) as pairs:
+                depth = self.offset(builder.shl(pairs.index, LONG(1)), blocks.index, BLOCK)
+                self.prefetch(depth)
+                packed = self.load(ir.VectorType(BYTE, 2 * LANES), block, builder.mul(pairs.index, LONG(2 * LANES)))
+                weights = builder.sext(packed, wide)
+                for row, partial in zip(rows, sums, strict=True):
+                    pair = self.splat(self.load(INT, row, builder.shl(depth, LONG(1))))
+                    values = builder.sext(builder.bitcast(pair, ir.VectorType(SHORT, 2 * LANES)), wide)
+                    # LLVM turns this pattern into one pairwise multiply-add where the processor has it.
+                    products = builder.mul(weights, values)
+                    even, odd = (self.shuffle(products, list(range(half, 2 * LANES, 2))) for half in (0, 1))
+                    builder.store(builder.add(builder.load(partial), builder.add(even, odd)), partial)
             scales = builder.fpext(self.load(HALVES, block, BLOCK * LANES), FLOATS)
             for partial, total in zip(sums, totals, strict=True):
                 self.add_product(total, builder.sitofp(builder.load(partial), FLOATS), scales)
