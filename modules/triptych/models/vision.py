@@ -109,5 +109,8 @@ class PicturePreparer:
             return Expansion(token_ids, [ImageSpan(int(slots[0]), int(slots[-1]) + 1, digest, inputs)])
         # Tiles are encoded independently, so each is a step of its own and other requests go on between them.
         tiles = [{name: value[:, tile : tile + 1] for name, value in inputs.items()} for tile in range(len(runs))]
-        spans = [ImageSpan(int(run[0]), int(run[-1]) + 1, digest, tile) for run, tile in zip(runs, tiles, strict=True)]
+        spans = [
+            ImageSpan(int(run[0]), int(run[-1]) + 1, digest + number.to_bytes(2), tile)
+            for number, (run, tile) in enumerate(zip(runs, tiles, strict=True))
+        ]
         return Expansion(token_ids, spans)

@@ -92,6 +92,6 @@ def page_options() -> dict[str, Any]:
     return {
         "theme": theme,
         "head": f"<style>{styles}</style><script>{scripts}</script>",
-        "footer_links": ["api", "settings"],
+        "footer_links": ["api"],
         "run_history": False,
     }

@@ -8,9 +8,11 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from triptych.engine.runner import Feed
+from triptych.types import ImageSpan
 
 TEXT_MODELS = ("llama", "mistral", "qwen2", "qwen3")
 VISION_MODELS = ("idefics3", "smolvlm")  # their pictures enter only as input embeddings
+ENCODED_TILES_KEPT = 128
 FIXED_ROPE = ("default", "linear", "llama3", "yarn")
 
 
@@ -62,6 +64,7 @@ class Decoder:
             context=config.max_position_embeddings,
             epsilon=config.rms_norm_eps,
         )
+        self._encoded: dict[bytes, torch.Tensor] = {}  # least recently used first
         self.frequencies: torch.Tensor = self.stack.rotary_emb.inv_freq.float()
         self.rotary_scale: float = self.stack.rotary_emb.attention_scaling
 
@@ -87,11 +90,21 @@ class Decoder:
         row = 0
         for feed in feeds:
             if image := feed.image:
-                inputs = {name: value.to(embeddings.device) for name, value in image.inputs.items()}
-                features = torch.cat(list(self.model.get_image_features(**inputs, return_dict=True).pooler_output))
+                features = self._encode(image, embeddings.device)
                 slots = (feed.tokens == self.model.config.image_token_id).nonzero()[0] + row
                 embeddings[slots] = features.reshape(-1, self.shape.hidden).to(embeddings.dtype)
             row += len(feed.tokens)
+
+    def _encode(self, image: ImageSpan, device: torch.device) -> torch.Tensor:
+        """Kept apart from the prefix cache, which misses once anything before the picture changes."""
+        features = self._encoded.pop(image.digest, None)
+        if features is None:
+            inputs = {name: value.to(device) for name, value in image.inputs.items()}
+            features = torch.cat(list(self.model.get_image_features(**inputs, return_dict=True).pooler_output))
+        self._encoded[image.digest] = features
+        if len(self._encoded) > ENCODED_TILES_KEPT:
+            del self._encoded[next(iter(self._encoded))]
+        return features
 
     def release_weights(self) -> None:
         """Drop the text weights, once a runner has its own copy. The vision tower stays."""

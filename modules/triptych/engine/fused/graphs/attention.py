@@ -8,6 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 # Queries [rows, heads, head size] and a layer's cache, to a result of the queries' shape.
 Attend = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+SHORTEST_PIECE, MOST_PIECES = 256, 16
 
 
 def has_flash(device: torch.device, dtype: torch.dtype, head_dim: int) -> bool:
@@ -27,6 +28,29 @@ def flash_rows(starts: torch.Tensor, lengths: torch.Tensor, span: int) -> Attend
         return torch.ops.aten._flash_attention_forward(
             queries, cache[:, 0], cache[:, 1], rows, offsets, 1, span, 0.0, False, False, seqused_k=used
         )[0]
+
+    return attend
+
+
+def split_flash_rows(starts: torch.Tensor, lengths: torch.Tensor, span: int) -> Attend:
+    """The same with each row's context in pieces, since a few long rows would leave most of the GPU idle.
+
+    The kernel does this by itself only where query heads share key-value heads.
+    """
+    pieces = min(MOST_PIECES, span // SHORTEST_PIECE)
+    bounds = lengths[:, None] * torch.arange(pieces + 1, device=starts.device) // pieces
+    used = bounds.diff()
+    rows = torch.arange(used.numel() + 1, dtype=torch.int32, device=starts.device)
+    firsts = (starts[:, None] + bounds[:, :-1]).flatten()
+    offsets, empty, used = torch.cat([firsts, firsts[-1:]]).int(), used == 0, used.flatten().int()
+
+    def attend(queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+        repeated = queries[:, None].expand(-1, pieces, -1, -1).flatten(0, 1).contiguous()
+        results, log_sums, *_ = torch.ops.aten._flash_attention_forward(
+            repeated, cache[:, 0], cache[:, 1], rows, offsets, 1, span // pieces, 0.0, False, False, seqused_k=used
+        )
+        shares = log_sums.view(-1, len(queries), pieces).masked_fill(empty, -torch.inf).softmax(-1)
+        return (results.unflatten(0, (-1, pieces)) * shares.permute(1, 2, 0)[..., None]).sum(1).to(queries.dtype)
 
     return attend
 

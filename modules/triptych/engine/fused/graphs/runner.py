@@ -86,7 +86,10 @@ class GraphRunner(Runner[Run]):
     def _step(self, rows: int, span: int) -> None:
         """Every row is its own query, so drafts and short prompts use the same graphs as decoding."""
         tokens, positions, starts = self._inputs[:, :rows]
-        attend = (attention.flash_rows if self._flash else attention.gathered_rows)(starts, positions + 1, span)
+        shape, over_rows = self._decoder.shape, attention.flash_rows if self._flash else attention.gathered_rows
+        if self._flash and shape.heads == shape.kv_heads and rows <= 4 and span > 2 * SHORTEST_SPAN:
+            over_rows = attention.split_flash_rows
+        attend = over_rows(starts, positions + 1, span)
         hidden = self._network.embed(tokens)
         self._network.run(hidden, positions, starts + positions, self._pool.memory, attend)
         self._logits[:rows] = self._network.logits(hidden)

@@ -1,0 +1,43 @@
+"""Fixtures import what they need when they run, so that the engine's tests need only torch and transformers."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("quick")
+for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def app():
+    """One app on real small models, in this process so that tests can look into its engine."""
+    from tests.support.apps import launched
+
+    with launched() as running:
+        yield running
+
+
+@pytest.fixture
+def client(app):
+    return app.client
+
+
+@pytest.fixture
+def script(app, monkeypatch):
+    """`script(text)` makes the chat model say `text`, whatever it is asked, unless a grammar forbids it."""
+    from tests.support.scripting import Script
+
+    return Script(app.backend(), monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def say():
+    """Speech made by the product's own voice: int16 samples at 24 kHz."""
+    import functools
+
+    import triptych
+
+    return functools.cache(lambda words: triptych.speak(words).samples)

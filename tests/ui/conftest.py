@@ -1,0 +1,51 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+
+from tests.support.files import encoded
+from tests.support.pages import Tab
+
+expect.set_options(timeout=90_000)
+
+
+@pytest.fixture(scope="package")
+def browser(tmp_path_factory, say):
+    microphone = tmp_path_factory.mktemp("sound") / "question.wav"
+    microphone.write_bytes(encoded(say("What is the capital of France?"), rate=48000))
+    flags = [
+        "--use-fake-device-for-media-stream",
+        "--use-fake-ui-for-media-stream",
+        f"--use-file-for-fake-audio-capture={microphone}%noloop",
+    ]
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    with sync_playwright() as playwright:
+        try:
+            yield playwright.chromium.launch(executable_path=found, args=flags)
+        except Error:
+            if os.getenv("CI"):
+                raise
+            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+
+
+@pytest.fixture
+def visit(browser, app):
+    """Opens the page as a new visitor. No test may make it call another host, or throw."""
+    contexts, problems = [], []
+
+    def open_page(tab="Chat", at=app):
+        contexts.append(browser.new_context(permissions=["clipboard-read", "clipboard-write", "microphone", "camera"]))
+        page = contexts[-1].new_page()
+        page.on(
+            "request",
+            lambda request: request.url.startswith((at.url, "data:", "blob:")) or problems.append(request.url),
+        )
+        page.on("pageerror", problems.append)
+        page.goto(at.url)
+        return Tab(page, tab)
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []

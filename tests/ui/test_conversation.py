@@ -1,0 +1,48 @@
+"""The stored format. Version 1 must open, whole, in every later release."""
+
+import json
+
+import pytest
+
+from triptych.errors import InvalidRequestError
+from triptych.settings import Limits
+from triptych.ui.conversation import read_conversation
+
+VERSION_1 = {
+    "format": "triptych-conversation",
+    "version": 1,
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {
+            "role": "user",
+            "name": "a",
+            "content": [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": "\u00e9?"}],
+        },
+        {"role": "assistant", "content": "Oui", "reasoning_content": "Hm."},
+    ],
+    "details": [
+        {},
+        {},
+        {"model": "m", "finish_reason": "stop", "context_used": 9, "tokens": [["Oui", 0.5, [["Non", 0.25]]]]},
+    ],
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_version_1_round_trips(encoding):
+    data = json.dumps(VERSION_1, indent=1, ensure_ascii=False).replace("\n", "\r\n").encode(encoding)
+    assert json.loads(read_conversation(data, Limits()).to_json()) == VERSION_1
+
+
+@pytest.mark.parametrize(
+    ("document", "problem"),
+    [
+        (VERSION_1 | {"version": 2}, "version 2"),
+        ({"a": 1}, "neither"),
+        ([{"role": "user", "content": 5}], "Message 1"),
+        ([7], "Message 1"),
+    ],
+)
+def test_what_cannot_be_read_says_why(document, problem):
+    with pytest.raises(InvalidRequestError, match=problem):
+        read_conversation(json.dumps(document), Limits())
