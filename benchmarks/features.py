@@ -52,7 +52,7 @@ def page_against_api(url: str, server: Server) -> dict[str, float]:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(url)
-        page.get_by_role("button", name="Settings").first.click()
+        page.get_by_role("button", name="Settings").click()
         page.get_by_label("Max tokens").first.fill("128")
         page.get_by_label("Seed").first.fill("1")
 

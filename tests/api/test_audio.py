@@ -43,7 +43,7 @@ def test_a_word_at_forty_seconds_is_there_and_timed_from_the_start(client, say):
     reply = transcribe(client, sound, response_format="verbose_json", timestamp_granularities=["word", "segment"])
     assert words_in(reply.text) == words_in("Good morning to you elephants are very large")
     elephants = next(word for word in reply.words if "lephant" in word.word)
-    assert 39.3 < elephants.start < 40.4 < elephants.end < 41.3
+    assert 39.8 < elephants.start < 40.2 < elephants.end < 41
     assert (reply.language, reply.duration > 44, reply.segments[-1].start > 39) == ("english", True, True)
 
     events = list(transcribe(client, sound, stream=True))

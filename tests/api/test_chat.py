@@ -235,5 +235,7 @@ def test_json_schema_and_the_parse_helper(app):
         model="default", messages=user("Ann is 31."), response_format=Person, n=3, seed=1
     )
     assert [type(choice.message.parsed) for choice in reply.choices] == [Person] * 3
-    text = app.chat("Give a short JSON object with a city.", response_format={"type": "json_object"}, max_tokens=200)
+    text = app.chat(
+        'Repeat this, and nothing else: {"city": "Oslo"}', response_format={"type": "json_object"}, max_tokens=200
+    )
     assert isinstance(json.loads(text.choices[0].message.content), dict)

@@ -46,7 +46,7 @@ def test_the_key_covers_everything_but_health(keyed):
     assert gradio_client.Client(keyed.url, auth=("anyone", KEY), verbose=False).predict(
         "Hi", max_tokens=2, api_name="/chat"
     )
-    with pytest.raises(Exception, match="credentials"):
+    with pytest.raises(Exception, match="Could not login"):
         gradio_client.Client(keyed.url, auth=("anyone", "wrong"), verbose=False)
 
 

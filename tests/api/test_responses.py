@@ -12,6 +12,7 @@ TOOLS = [
     {"type": "function", "name": "weather", "parameters": CITY, "strict": False},
     {"type": "function", "name": "clock"},
 ]
+EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 TEXT_ITEM = ["output_item.added", "content_part.added", "{}.delta", "{}.done", "content_part.done", "output_item.done"]
 CALL_ITEM = ["output_item.added", "function_call_arguments.delta", "function_call_arguments.done", "output_item.done"]
 
@@ -26,7 +27,7 @@ def kinds_of(app, **body):
     """The kinds of event in order, with runs of one kind as one. Each must fit the openai package's model."""
     events = events_of(app.post("/v1/responses", input="Hello", temperature=0, stream=True, **body))
     for event in events:
-        pydantic.TypeAdapter(ResponseStreamEvent).validate_python(event)
+        EVENT.validate_python(event)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     kinds = [event["type"].removeprefix("response.") for event in events]
     return [kind for kind, previous in zip(kinds, [None, *kinds], strict=False) if kind != previous], events[-1][

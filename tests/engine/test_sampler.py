@@ -39,7 +39,8 @@ def on_host(logits, draws):
         {"temperature": 1.6, "top_k": 5, "top_p": 0.8},
     ],
 )
-def test_draws_follow_the_warped_distribution(draw_all, options):
+def test_draws_follow_the_warped_distribution(draw_all, options, monkeypatch):
+    monkeypatch.setattr("triptych.engine.sampler.GROUP", 3)
     expected = LOGITS[None]
     for name, value in options.items():
         expected = WARPERS[name](value)(None, expected)

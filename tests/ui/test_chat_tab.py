@@ -174,7 +174,7 @@ def test_schema_tools_the_picker_and_the_exact_prompt(visit, script):
     tab.root.get_by_label("Model", exact=True).click()
     tab.page.get_by_role("option", name=VISION).click()
     tab.click("Retry")
-    expect(tab.answers).to_have_text('{"city": "Oslo"}')
+    expect(tab.answers.locator("code")).to_have_text('{"city": "Oslo"}')
     expect(tab.root.locator(".stats")).to_contain_text("SmolVLM")
 
 

@@ -75,7 +75,7 @@ class Job:
         self.cached_tokens = 0
         self.finished_choices = 0
         self.beams: BeamSearch | None = None
-        self.suspect = False  # was in a batch that failed, so runs alone until its next token
+        self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own
 
     @property
     def width(self) -> int:

@@ -15,6 +15,8 @@ from triptych.engine.penalties import adjust
 from triptych.types import Sampling
 
 GREEDY_BELOW = 1e-5
+GROUP = 256
+LEAST_EXPONENT = np.float32(-60)  # further down, numbers turn subnormal and slow
 NO_TOKEN = -1  # the row held NaN, or allowed nothing
 
 
@@ -62,15 +64,17 @@ def score(logits: torch.Tensor, tokens: list[int], top_counts: list[int]) -> lis
 
 
 def _score_on_host(row: np.ndarray, token: int, count: int) -> Pick:
-    logprobs = row - row.max()
-    logprobs -= np.log(np.exp(logprobs).sum())
-    count = min(count, len(row))
-    top = sorted(np.argpartition(row, -count)[-count:].tolist(), key=lambda each: (-row[each], each)) if count else []
-    return Pick(token, float(logprobs[token]), tuple((each, float(logprobs[each])) for each in top))
+    peak = row.max()
+    log_total = peak + np.log(np.exp(row - peak).sum())
+    least = np.partition(row, -count)[-count] if 0 < count < len(row) else -np.inf
+    top = np.flatnonzero(row >= least) if count else np.zeros(0, int)
+    top = top[np.argsort(-row[top], kind="stable")[:count]]
+    alternatives = tuple(zip(top.tolist(), (row[top] - log_total).tolist(), strict=True))
+    return Pick(token, float(row[token] - log_total), alternatives)
 
 
 def draw_on_host(row: np.ndarray, draw: Draw) -> int:
-    """In numpy, which wakes no thread pool, and with no sort, which would cost a tenth of a step."""
+    """In numpy, which unlike torch wakes no thread pool to compete with the kernels."""
     sampling = draw.sampling
     adjust(row, draw.sequence, draw.tokens, np.asarray)
     best = int(row.argmax())
@@ -79,19 +83,25 @@ def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     if sampling.temperature < GREEDY_BELOW:
         return best
 
-    weights = np.exp((row - row[best]) / np.float32(sampling.temperature))
-    if 0 < sampling.top_k < len(row):
-        weights[row < np.partition(row, -sampling.top_k)[-sampling.top_k]] = 0
-    race = weights / np.random.default_rng(draw.seed).standard_exponential(len(row))
-    if sampling.min_p:
-        race[weights < sampling.min_p] = 0
-    winner = int(race.argmax())
+    row -= row[best]
+    row /= np.float32(sampling.temperature)
+    weights = np.exp(np.maximum(row, LEAST_EXPONENT, out=row), out=row)
+    floor = max(sampling.min_p, 2 * np.exp(LEAST_EXPONENT))
+    if 0 < sampling.top_k < len(weights):
+        weights *= weights >= np.partition(weights, -sampling.top_k)[-sampling.top_k]
     if sampling.top_p < 1:
-        nucleus = sampling.top_p * weights.sum()
-        # A winner outside the nucleus rules out itself and everything less likely.
-        while len(likelier := np.flatnonzero(weights > weights[winner])) and weights[likelier].sum() >= nucleus:
-            winner = int(likelier[race[likelier].argmax()])
-    return winner
+        total = weights.sum()
+        # Tokens under this bound weigh less together than what top_p leaves out, so they need no sorting.
+        ranked = np.sort(weights[weights >= min(1, (1 - sampling.top_p) * total / len(weights))])[::-1]
+        floor = max(floor, ranked[min(len(ranked) - 1, np.searchsorted(ranked.cumsum(), sampling.top_p * total))])
+    weights *= weights >= floor
+
+    # A race between groups of tokens, then one inside the winner: the same odds for a hundredth of the noise.
+    noise = np.random.default_rng(draw.seed).standard_exponential
+    groups = np.add.reduceat(weights, np.arange(0, len(weights), GROUP))
+    start = GROUP * int((groups / noise(len(groups))).argmax())
+    members = weights[start : start + GROUP]
+    return start + int((members / noise(len(members))).argmax())
 
 
 def draw_on_device(logits: torch.Tensor, draws: list[Draw]) -> list[int]:

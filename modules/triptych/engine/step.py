@@ -17,6 +17,8 @@ from triptych.types import FinishReason
 
 logger = logging.getLogger(__name__)
 
+STEPS_ALONE = 32  # long enough that a batch which is simply too large is not rebuilt at every token
+
 
 class Stepper:
     """Advances every running job. A fault fails the job that caused it and no other."""
@@ -30,7 +32,7 @@ class Stepper:
         batches: dict[Job | None, list[Work]] = {}
         for work in self._plan():
             job = work.sequence.job
-            batches.setdefault(job if job.suspect else None, []).append(work)
+            batches.setdefault(job if job.steps_alone else None, []).append(work)
         for batch in batches.values():
             try:
                 self._run(batch)
@@ -38,7 +40,7 @@ class Stepper:
                 jobs = {work.sequence.job for work in batch}
                 for job in jobs:
                     self._scheduler.forget(job)
-                    job.suspect = True
+                    job.steps_alone = STEPS_ALONE
                 if len(jobs) == 1:
                     self.fail(jobs.pop(), error)
                 else:
@@ -106,7 +108,7 @@ class Stepper:
             drawing = list(job.sequences)
         if not work.completes or not job.sequences:
             return []
-        job.suspect = False
+        job.steps_alone = max(0, job.steps_alone - 1)
         if job.beams:
             if job.beams.offer(sequence, logits[-1]):
                 self._deliver_beams(job, job.beams)

@@ -3,17 +3,21 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+import soxr
 
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media.sound_files import wav
 from triptych.types import Recording
 
 SAMPLE_RATE = 16_000
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
+FRAMES_A_BLOCK = 32
 # Playlists and similar formats would have FFmpeg open other files, even when it reads from memory.
 SAFE_OPTIONS = {
     "protocol_whitelist": "none",
@@ -50,28 +54,33 @@ def as_recording(source: Any, max_seconds: float) -> Recording:
 
 def blocks(recording: Recording) -> Iterator[np.ndarray]:
     """Float samples at `SAMPLE_RATE`."""
-    remaining = (1.1 * recording.seconds + 10) * SAMPLE_RATE
-    for frame in _resampled(recording.data):
-        remaining -= frame.samples
-        if remaining < 0:
-            raise InvalidRequestError("The recording is damaged: it is far longer than its timing says.")
-        yield np.nan_to_num(frame.to_ndarray().mean(axis=0)).clip(-8, 8)
+    remaining = 1.1 * recording.seconds + 10
+    # Not FFmpeg's resampler, whose threads linger until the next garbage collection.
+    with _opened(recording.data) as track:
+        frames = (frame for packet in _packets(track) for frame in _decode(packet))
+        for rate, run in groupby(frames, lambda frame: frame.sample_rate):  # joined files can change rate
+            if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+                raise InvalidRequestError(f"The recording's sample rate, {rate} Hz, is not that of sound.")
+            resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+            while batch := [_mono(frame) for frame in islice(run, FRAMES_A_BLOCK)]:
+                samples = np.concatenate(batch)
+                if (remaining := remaining - len(samples) / rate) < 0:
+                    raise InvalidRequestError("The recording is damaged: it is far longer than its timing says.")
+                yield resampler.resample_chunk(samples)
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def _resampled(data: bytes) -> Iterator[av.AudioFrame]:
-    with _opened(data) as track:
-        resampler, source_format = None, None
-        for packet in _packets(track):
-            for frame in _decode(packet):
-                # Files that were joined end to end can change format in the middle.
-                if resampler is None or source_format != (frame.format.name, frame.layout.name, frame.sample_rate):
-                    yield from resampler.resample(None) if resampler else ()
-                    source_format = (frame.format.name, frame.layout.name, frame.sample_rate)
-                    layout = "mono" if frame.layout.nb_channels != 2 else "stereo"
-                    resampler = av.AudioResampler("fltp", layout, SAMPLE_RATE, frame_size=SAMPLE_RATE)
-                frame.pts = None
-                yield from resampler.resample(frame)
-        yield from resampler.resample(None) if resampler else ()
+def _mono(frame: av.AudioFrame) -> np.ndarray:
+    values = _as_floats(frame.to_ndarray())
+    channels = values if frame.format.is_planar else values.reshape(frame.samples, -1).T
+    return channels.clip(-8, 8).mean(axis=0, dtype=np.float32)
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        return np.nan_to_num(values)
+    full_scale = 2 ** (8 * values.itemsize - 1) if values.itemsize <= 4 else 2**15  # a list of ints has no width
+    return values / full_scale - (values.dtype.kind == "u")
 
 
 @contextmanager
@@ -107,12 +116,14 @@ def _decoded_seconds(packet: av.Packet) -> float:
 
 def _from_array(rate: Any, samples: Any) -> bytes:
     array = np.asarray(samples)
-    if np.ndim(rate) or not 1000 <= rate <= 768_000 or array.ndim not in (1, 2) or array.dtype.kind not in "uif":
+    if (
+        np.ndim(rate)
+        or not LOWEST_RATE <= rate <= HIGHEST_RATE
+        or array.ndim not in (1, 2)
+        or array.dtype.kind not in "uif"
+    ):
         raise InvalidRequestError("Samples must be an array of one or two dimensions, with their rate in hertz.")
-    if array.dtype.kind != "f":
-        full_scale = 2 ** (8 * array.itemsize - 1) if array.itemsize <= 4 else 2**15
-        array = array / full_scale - (array.dtype.kind == "u")
+    array = _as_floats(array)
     if array.ndim == 2:
         array = array.mean(axis=int(np.argmin(array.shape)))
-    array = np.nan_to_num(array)
     return wav((array / max(1.0, np.abs(array).max(initial=0)) * 32767).astype("<i2").tobytes(), int(rate))

@@ -5,6 +5,7 @@ from typing import Any
 
 import av
 import numpy as np
+import soxr
 
 SPEECH_RATE = 24_000
 MEDIA_TYPES = {
@@ -26,10 +27,7 @@ def wav(pcm: bytes, rate: int = SPEECH_RATE, more_follows: bool = False) -> byte
 
 
 def to_speech_rate(samples: np.ndarray, rate: int) -> bytes:
-    frame = av.AudioFrame.from_ndarray(samples.astype(np.float32)[None], "flt", "mono")
-    frame.sample_rate = rate
-    resampler = av.AudioResampler("s16", "mono", SPEECH_RATE)
-    return b"".join(each.to_ndarray().tobytes() for each in (*resampler.resample(frame), *resampler.resample(None)))
+    return (soxr.resample(samples, rate, SPEECH_RATE).clip(-1, 1) * 32767).astype("<i2").tobytes()
 
 
 def whole_file(pcm: bytes, file_format: str) -> bytes:

@@ -32,6 +32,12 @@ class Window:
         frames = self.speech[int(start * SAMPLE_RATE / FRAME) : int(end * SAMPLE_RATE / FRAME) + 1]
         return float(frames.sum()) * FRAME / SAMPLE_RATE
 
+    def onset(self, start: float, end: float) -> float:
+        """Where speech begins in a stretch: Whisper gives a word the silence before it too."""
+        first = int(start * SAMPLE_RATE / FRAME)
+        frames = np.flatnonzero(self.speech[first : int(end * SAMPLE_RATE / FRAME)])
+        return max(start, float(first + frames[0] - 1) * FRAME / SAMPLE_RATE) if len(frames) else start
+
 
 class SpeechDetector:
     def __init__(self) -> None:

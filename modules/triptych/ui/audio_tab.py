@@ -72,7 +72,9 @@ def _transcribe(generation: Generation) -> None:
             gr.DownloadButton(f"Download .{kind}", interactive=False, size="md") for kind in ("txt", "srt", "vtt")
         ]
 
-    async def transcribe(path: str | None, spoken: str, english: bool, visitor: gr.Request) -> AsyncIterator[list[Any]]:
+    async def transcribe_file(
+        path: str | None, spoken: str, english: bool, visitor: gr.Request
+    ) -> AsyncIterator[list[Any]]:
         with jobs.transcription(generation, visitor, path, spoken, english) as job:
             async for _ in following(job):
                 lines = "\n".join(
@@ -92,7 +94,7 @@ def _transcribe(generation: Generation) -> None:
         label = "Transcript" if lines else "No speech was heard"
         yield [gr.update(value=lines, label=label), *(gr.update(value=each, interactive=True) for each in files)]
 
-    running = start.click(transcribe, [file, language, translate], [transcript, *downloads], **PRIVATE)
+    running = start.click(transcribe_file, [file, language, translate], [transcript, *downloads], **PRIVATE)
     stop.click(lambda: gr.update(label="Transcript (stopped)"), None, transcript, cancels=running, **PRIVATE)
 
 

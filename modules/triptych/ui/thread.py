@@ -24,7 +24,8 @@ def thread_html(turns: list[Turn], answering: bool = False) -> str:
                 _answer(each, [_button("keep", "Keep this one", choice=at)])
                 for at, each in enumerate([turn, *turn.details.rivals])
             ]
-            body = _side_by_side(rivals)
+            again = _button("retry", "Retry") + _button("undo", "Undo")
+            body = f'{_side_by_side(rivals)}<div class="actions">{again}</div>'
         elif turn.role == "assistant":
             body = _answer(turn, _answer_buttons(turn, last, has_pictures))
         else:

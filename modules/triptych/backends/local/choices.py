@@ -52,6 +52,7 @@ class Choice:
     splitter: ReplySplitter
     logprobs: list[TokenLogprob] = field(default_factory=list)  # of tokens whose text is still held back
     calls: list[Call] = field(default_factory=list)
+    held: list[Piece] = field(default_factory=list)  # of a beam, which is sent in one piece
     done: bool = False  # has made all the calls that it may
 
 
@@ -91,13 +92,17 @@ class ChoiceWriter:
             choice.logprobs.clear()
         elif pick.logprob is not None:
             choice.logprobs.append(self._describe(pick))
-        self._write(index, pieces)
+        if self.sampling.num_beams > 1:
+            choice.held += pieces
+        else:
+            self._write(index, pieces)
         return choice.splitter.stopped or choice.done
 
     def on_finish(self, index: int, reason: FinishReason) -> None:
         choice = self._choices[index]
         if not choice.done:
-            self._write(index, [*choice.splitter.feed(choice.detokenizer.flush()), *choice.splitter.finish()])
+            rest = [*choice.held, *choice.splitter.feed(choice.detokenizer.flush()), *choice.splitter.finish()]
+            self._write(index, _joined(rest))
         if choice.splitter.stopped:
             reason = "stop"
         elif choice.logprobs and not choice.calls:  # tokens that came to no text, such as half a character
@@ -134,3 +139,12 @@ class ChoiceWriter:
         top = tuple(self._describe(Pick(token, logprob)) for token, logprob in pick.top)
         logprob = None if pick.logprob is None else max(LEAST_LOGPROB, pick.logprob)
         return TokenLogprob(data.decode(errors="backslashreplace"), data, logprob, top)
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    for piece in pieces:
+        if joined and piece[0] != "call" and joined[-1][0] == piece[0]:
+            piece = (piece[0], f"{joined.pop()[1]}{piece[1]}")
+        joined.append(piece)
+    return joined

@@ -92,7 +92,7 @@ class TranscriptionBackend(TurnTakingBackend):
                 end=absolute(stretch.end),
                 text=whisper.text(stretch.tokens),
                 language=name,
-                words=tuple(Word(absolute(word.start), absolute(word.end), word.text) for word in own_words),
+                words=tuple(Word(absolute(window.onset(w.start, w.end)), absolute(w.end), w.text) for w in own_words),
                 tokens=tuple(stretch.tokens),
                 temperature=decoded.temperature,
                 mean_logprob=decoded.mean_logprob,

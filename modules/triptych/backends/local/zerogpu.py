@@ -5,6 +5,7 @@ The worker inherits the models that were loaded before the fork. Requests and ev
 
 import contextvars
 import functools
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -21,6 +22,7 @@ _backends: list[Backend] = []
 
 def run_in_worker(index: int, method: str, request: Any) -> Iterator[list[Event] | TriptychError]:
     """Errors travel as values, since only the class name of an exception would survive."""
+    gc.freeze()  # collecting the parent's garbage would wait for threads that did not survive the fork
     backend, stream = _backends[index], Stream()
     try:
         getattr(backend, method)(request, stream)

@@ -114,23 +114,27 @@ class OpenAIBackend(Backend):
         self, path: str, body: dict[str, Any], request: ChatRequest | CompletionRequest, choices: int, stream: Stream
     ) -> None:
         reader = ChunkReader(stream, choices, request.options.get("stop", ()))
-        if stream.model == "default":
-            stream.model = self._model
         stream.context_length = self.context_length
 
         async def read(response: httpx2.Response) -> None:
             async for chunk in self._transport.events(response):
-                if stream.model == "default":
-                    stream.model = chunk.get("model") or stream.model
+                self._name_answerer(stream, chunk)
                 if not reader.read(chunk):
                     break
             reader.close()
 
         self._transport.start(self._prefix + path, stream, read, json=body | {"model": self._model})
 
+    def _name_answerer(self, stream: Stream, reply: dict[str, Any]) -> None:
+        """The upstream knows best, unless the config file has given the model a name of our own."""
+        if stream.model in ("default", self._model):
+            stream.model = reply.get("model") or self._model
+
     def _whole(self, path: str, stream: Stream, finish: Callable[[dict[str, Any]], Usage], **request: Any) -> None:
         async def read(response: httpx2.Response) -> None:
-            stream.finish(finish(json.loads(await response.aread())))
+            body = json.loads(await response.aread())
+            self._name_answerer(stream, body)
+            stream.finish(finish(body))
 
         self._transport.start(self._prefix + path, stream, read, **request)
 
