@@ -55,7 +55,10 @@ class Stream:
         later_tokens = usage.completion_tokens - choices
         rate = later_tokens / (now - first) if later_tokens > 0 and now - first > 1e-3 else 0.0
         stats = Stats(round((first - self._started) * 1000, 1), round((now - self._started) * 1000, 1), round(rate, 2))
-        self._end(summary=Summary(usage, stats))
+        self.finish_as(Summary(usage, stats))
+
+    def finish_as(self, summary: Summary) -> None:
+        self._end(summary=summary)
 
     def fail(self, error: BaseException) -> None:
         self._end(error=as_triptych_error(error))

@@ -11,7 +11,7 @@ from triptych.engine.fused.decoder import Decoder
 from triptych.engine.fused.graphs.runner import GraphRunner
 from triptych.engine.select import select_runner
 from triptych.engine.stock.runner import StockRunner
-from triptych.types import Prompt
+from triptych.types import ImageSpan, Prompt
 
 RUNNERS = {
     "stock": StockRunner,
@@ -92,3 +92,22 @@ def test_qwen_vl_keeps_positions_for_each_sequence():
     assert_matches_under_traffic(engine, prompts, expected)
     again = run(engine, two, 14)
     assert (again.tokens, again.cached) == (expected[2], len(two.token_ids) - 1)
+
+
+def test_gemma_attends_both_ways_inside_a_picture():
+    model, pixels = tiny.gemma_vl(), torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    ids = (*tiny.words(30, 1), *[tiny.IMAGE_TOKEN] * 4, *tiny.words(3, 2))
+    prompt = Prompt(ids, (ImageSpan(30, 34, b"a picture", {"pixel_values": pixels}),))
+    marks = (torch.tensor([ids]) == tiny.IMAGE_TOKEN).long()
+    both_ways, one_way = (
+        model(torch.tensor([ids]), pixel_values=pixels, token_type_ids=each)
+        .logits[0, -1]
+        .log_softmax(-1)
+        .topk(5)
+        .values
+        for each in (marks, None)
+    )
+    ours = torch.tensor(
+        [logprob for _, logprob in run(new_engine(StockRunner(model)), prompt, top_logprobs=5).picks[0][0].top]
+    )
+    assert (ours - both_ways).abs().max() < 1e-4 < (one_way - both_ways).abs().max()

@@ -93,6 +93,24 @@ def qwen_vl():
     return model.eval()
 
 
+def gemma_vl():
+    """Its attention looks both ways inside a picture."""
+    model_type, settings = STOCK_ONLY["sliding-and-full"]
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = AutoConfig.for_model(
+        "gemma3",
+        text_config={"model_type": model_type} | COMMON | settings,
+        vision_config=vision | {"image_size": 16, "patch_size": 4},
+        mm_tokens_per_image=4,
+        image_token_index=IMAGE_TOKEN,
+    )
+    torch.manual_seed(0)
+    model = AutoModelForImageTextToText.from_config(config)
+    torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight)
+    model.generation_config.eos_token_id = None
+    return model.eval()
+
+
 def words(count, seed):
     return tuple(torch.randint(3, IMAGE_TOKEN, (count,), generator=torch.Generator().manual_seed(seed)).tolist())
 

@@ -87,7 +87,7 @@ def test_a_real_answer_to_an_example_a_files_subtitles_and_reading_aloud(visit, 
     tab.root.get_by_role("button", name="capital of France").click()
     expect(tab.answers).to_contain_text("Paris")
 
-    tab.root.get_by_label("Transcribe a file").check()
+    tab.root.get_by_role("radio", name="Transcribe").check()
     video = encoded(say("Good morning to you."), "mp4", "aac", 44100, "stereo", True)
     tab.root.locator(".mode:visible input[type=file]").set_input_files(upload("clip.mp4", video))
     expect(tab.root.locator(".file-preview")).to_contain_text("clip")

@@ -20,6 +20,9 @@ PAGE_POLICY = (
 )
 
 
+SHARE_ASSETS = "https://gradio.s3-us-west-2.amazonaws.com"  # Gradio keeps its own scripts out of the tunnel
+
+
 def is_key(given: str, settings: Settings) -> bool:
     key = settings.api_key.get_secret_value() if settings.api_key else ""
     return hmac.compare_digest(given.encode(errors="replace"), key.encode())
@@ -32,6 +35,7 @@ class Gate:
         self._settings = settings
         self._api = api
         self._page = page or api
+        self._policy = PAGE_POLICY.replace("blob:;", f"blob: {SHARE_ASSETS};") if settings.share else PAGE_POLICY
         self._origins = {origin.rstrip("/").lower() for origin in settings.enable_cors}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,7 +58,7 @@ class Gate:
                 outgoing.update(added)
                 outgoing.add_vary_header("Origin")
                 if outgoing.get("content-type", "").startswith("text/html"):
-                    outgoing.setdefault("content-security-policy", PAGE_POLICY)
+                    outgoing.setdefault("content-security-policy", self._policy)
             await send(message)
 
         app = self._api if for_api else self._page

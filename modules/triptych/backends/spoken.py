@@ -21,7 +21,6 @@ def speak_along(text: Stream, speak: Callable[[str], Stream], stream: Stream) ->
                 if isinstance(event, Finished | Summary):
                     endings.append(event)  # these must come after the last sound
                     continue
-                stream.note_token()
                 stream.put(event)
                 for sentence in cutter.feed(event.text) if isinstance(event, TextDelta) else ():
                     sentences.put(sentence)
@@ -38,7 +37,7 @@ def speak_along(text: Stream, speak: Callable[[str], Stream], stream: Stream) ->
                     if isinstance(event, AudioDelta):
                         stream.put(event)
             for ending in endings:
-                stream.finish(ending.usage) if isinstance(ending, Summary) else stream.put(ending)
+                stream.finish_as(ending) if isinstance(ending, Summary) else stream.put(ending)
         except Exception as error:
             stream.fail(error)
 

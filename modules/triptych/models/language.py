@@ -1,6 +1,7 @@
 """Loads a chat, base or vision model, or borrows one that is already in memory."""
 
 import copy
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from triptych.errors import ModelLoadError
 from triptych.models import hardware, weights
 from triptych.models.hub import Checkpoint, Loading, Source
 from triptych.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -52,19 +55,12 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
     trust = {"trust_remote_code": remote_code}
     with hardware.building:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
-        sees = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and hasattr(
-            config, "vision_config"
-        )
-        generates = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(config, "auto_map")
-        if (
-            config.is_encoder_decoder
-            or not (sees or generates)
-            or (getattr(config, "is_decoder", True) is False and "bert" in config.model_type)
-        ):
+        sees = _sees(config)
+        if not sees and not _continues_text(config):
             raise ModelLoadError(f"{source.name} is a {config.model_type} model, which does not continue text.")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
         tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)
-        processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust) if sees else None
+        processor = _processor(checkpoint, config, trust) if sees else None
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
     device = hardware.choose_device(settings.device)
@@ -99,6 +95,31 @@ def sampling_defaults(config: transformers.GenerationConfig) -> dict[str, Any]:
     if isinstance(values["stop"], str):
         values["stop"] = [values["stop"]]
     return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}
+
+
+def _sees(config: Any) -> bool:
+    listed = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    return listed and hasattr(config, "vision_config") and not config.is_encoder_decoder
+
+
+def _continues_text(config: Any) -> bool:
+    """BERT and its kin are listed as causal models too, but are that only when configured as decoders."""
+    listed = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(config, "auto_map")
+    masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    return listed and not config.is_encoder_decoder and (not masked or getattr(config, "is_decoder", False))
+
+
+def _processor(checkpoint: Checkpoint, config: Any, trust: dict[str, bool]) -> Any:
+    """None where pictures cannot be prepared, so that the model can still chat."""
+    try:
+        processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust)
+        if hasattr(processor, "image_token") and hasattr(config, "image_token_id"):
+            return processor
+        reason = "it has no placeholder token for them"
+    except (ImportError, OSError, ValueError) as error:
+        reason = " ".join(str(error).split())[:300]
+    logger.warning("%s will take no pictures: %s", checkpoint.source.name, reason)
+    return None
 
 
 def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:

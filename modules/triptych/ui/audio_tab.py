@@ -13,7 +13,7 @@ from triptych.ui.panel import STATIC, Example, Panel
 from triptych.ui.run import Composer, example_at
 from triptych.ui.running import PRIVATE, Job, following
 
-TALK, TRANSCRIBE, READ = "Talk", "Transcribe a file", "Read aloud"
+TALK, TRANSCRIBE, READ = "Talk", "Transcribe", "Read aloud"
 EXAMPLES = (("capital.mp3", "What is the capital of France?"), ("tea.mp3", "How do I make a good cup of tea?"))
 SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
 
@@ -61,10 +61,9 @@ def _transcribe(generation: Generation) -> None:
     file = gr.File(label="A recording or a video", height=150)
     gr.Examples([str(STATIC / name) for name, _ in EXAMPLES], file, api_visibility="private", cache_examples=False)
     with gr.Row(elem_classes="options"):
-        language = gr.Textbox(
-            label="Language", placeholder="Language (detected if empty)", container=False, max_lines=1
-        )
+        language = gr.Textbox(label="Language", placeholder="Language (optional)", container=False, max_lines=1)
         translate = gr.Checkbox(label="Translate into English", container=False)
+    with gr.Row(elem_classes="options"):
         start, stop = _start_and_stop("Transcribe")
     transcript = gr.Textbox(label="Transcript", lines=8, max_lines=18, interactive=False, buttons=["copy"])
     with gr.Row(elem_classes="options"):

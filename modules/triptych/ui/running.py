@@ -14,8 +14,9 @@ from triptych.errors import TriptychError
 from triptych.stream import Stream
 
 PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
-# Each update costs the server and the browser time that a CPU would otherwise spend on tokens.
-UPDATE_SECONDS = 0.15
+# Each update costs the server and the browser time that a CPU would otherwise spend on tokens, so they
+# slow down once there is more on the page than anyone has read.
+FIRST_PAUSE, LONGEST_PAUSE = 0.08, 0.3
 
 
 class Job:
@@ -66,8 +67,11 @@ def shown_error(error: Exception) -> gr.Error:
 async def following(*jobs: Job) -> AsyncIterator[None]:
     """Ticks until the jobs end, whether or not they have news: Gradio can stop a generator only where it yields."""
     yield
+    pause = FIRST_PAUSE
     while running := [job for job in jobs if not job.done]:
-        await asyncio.gather(*(job.read(UPDATE_SECONDS) for job in running))
+        await asyncio.gather(*(job.read(LONGEST_PAUSE) for job in running))
         yield
         if not all(job.stream.ended for job in jobs):
-            await asyncio.sleep(UPDATE_SECONDS)
+            await asyncio.sleep(pause)
+        if any(job.answer.choices[0].text for job in running):
+            pause = min(LONGEST_PAUSE, 1.3 * pause)

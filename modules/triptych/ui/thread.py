@@ -94,7 +94,7 @@ def _answer(turn: Turn, buttons: list[str]) -> str:
     error = f'<p class="error" role="alert">{escape(details.error)}</p>' if details.error else ""
     return (
         f'<div class="answer">{_label(details)}{_content(turn, live=False)}'
-        f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.rivals else ''}{error}"
+        f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.label else ''}{error}"
         f'<div class="footer"><div class="actions">{"".join(buttons)}</div>'
         f'<p class="stats">{escape(_stats(details))}</p></div></div>'
     )

@@ -55,9 +55,10 @@ class Prompter:
         vocabulary.check_size(
             sum(map(len, texts)) + len(str(request.tool_use.tools)) + len(str(request.template_arguments))
         )
-        pictures = [picture for message in messages for picture in message.pictures]
+        pictures = [picture for each in messages for picture in each.pictures]
         if pictures and not self.pictures:
-            raise InvalidRequestError("This model cannot see pictures. Ask a vision model.", param="model")
+            message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."
+            raise InvalidRequestError(message, param="model")
         arguments = {**self.template.effort_arguments(request.reasoning_effort), **request.template_arguments}
         ids = self.template.encode(messages, request.tool_use.tools, arguments)
         if not ids:
