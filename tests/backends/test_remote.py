@@ -16,8 +16,8 @@ from tests.support.servers import serving
 
 KEY = "upstream-secret"
 SAME_BEHAVIOUR = {
-    test_chat: "a_character_split text_with_no_spaces stop_strings stop_token_ids reasoning_comes usage_chunk a_seed_repeats "
-    "samples_stream a_last_assistant a_chat_longer json_schema logprobs_are beams_equal an_answer_with",
+    test_chat: "a_character_split text_with_no_spaces stop_strings stop_token_ids reasoning_comes usage_chunk "
+    "a_seed_repeats samples_stream a_last_assistant a_chat_longer json_schema logprobs_are beams_equal an_answer_with",
     test_tools: "two_calls no_parallel a_forced_call calls_and_results",
     test_responses: "the_whole_event a_tool_round",
     test_completions: "lists_of_prompts embeddings_are",
@@ -79,7 +79,8 @@ def mocked():
         patch.setenv("TRIPTYCH_REMOTE_API_KEY", KEY)
         config = Path(folder, "models.toml")
         config.write_text(
-            f"[models.big]\nurl = '{mock.url}/v1'\napi_key_env = 'TRIPTYCH_REMOTE_API_KEY'\n[models.tgi]\nurl = '{mock.url}'\n[models.small]\nsource = '{CHAT}'"
+            f"[models.big]\nurl = '{mock.url}/v1'\napi_key_env = 'TRIPTYCH_REMOTE_API_KEY'\n"
+            f"[models.tgi]\nurl = '{mock.url}'\n[models.small]\nsource = '{CHAT}'"
         )
         with launched(chat_model="big", config=config, tabs="chat") as app:
             yield app, mock

@@ -22,9 +22,7 @@ def test_twenty_loads_and_unloads_end_where_the_first_did():
             sizes.append(
                 eventually(lambda loaded=loaded: (size := process.memory_info().rss) < loaded - 250e6 and size)
             )
-        print(
-            f"unloaded: {sizes[0] / 1e6:.0f} MB at first, {sizes[-1] / 1e6:.0f} MB at last; loaded: {loaded / 1e6:.0f} MB"
-        )
+        print(f"MB: {sizes[0] / 1e6:.0f} at first, {sizes[-1] / 1e6:.0f} at last, {loaded / 1e6:.0f} loaded")
         assert sizes[-1] - sizes[0] < 100e6
 
 

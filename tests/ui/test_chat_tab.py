@@ -71,7 +71,8 @@ def test_stop_keeps_the_text_and_a_closed_tab_ends_the_work(visit, app, script):
 
 def test_text_stays_text_and_rich_answers_render(visit, script):
     tab = visit()
-    hostile = '<hello there> <img src="https://pictures.test/a"> ![b](https://pictures.test/b) <form><input></form> ${alert(1)} {{x}}'
+    hostile = '<hello there> <img src="https://pictures.test/a"> ![b](https://pictures.test/b)'
+    hostile += " <form><input></form> ${alert(1)} {{x}}"
     script(f"<think>Let me see.</think>{hostile}\n\n$x^2$ **bold**\n```python\nif a < b: pass\n```")
     tab.send(hostile)
     for shown in (tab.questions, tab.answers):
@@ -133,7 +134,8 @@ def test_it_says_which_turns_were_left_out_and_streams_without_resending_them(vi
     tab.import_file([*user("old " * 5000), PAIR[1], *user("new " * 5000), PAIR[1]])
     expect(tab.answers).to_have_count(2)
     tab.page.evaluate(
-        "window.redraws = 0; new MutationObserver(() => redraws++).observe(document.querySelector('.thread'), {childList: true})"
+        "window.redraws = 0; new MutationObserver(() => redraws++)"
+        ".observe(document.querySelector('.thread'), {childList: true})"
     )
     script("word " * 20, delay=0.03)
     tab.send("And now?")

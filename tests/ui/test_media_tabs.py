@@ -12,7 +12,8 @@ from tests.support.scripting import Script
 
 PASTE = """([box, data]) => {
     const clipboardData = new DataTransfer();
-    clipboardData.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], "a.png", {type: "image/png"}));
+    const bytes = Uint8Array.from(atob(data), (c) => c.charCodeAt(0));
+    clipboardData.items.add(new File([bytes], "a.png", {type: "image/png"}));
     box.dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true}));
 }"""
 
