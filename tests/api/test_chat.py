@@ -239,3 +239,8 @@ def test_json_schema_and_the_parse_helper(app):
         'Repeat this, and nothing else: {"city": "Oslo"}', response_format={"type": "json_object"}, max_tokens=200
     )
     assert isinstance(json.loads(text.choices[0].message.content), dict)
+
+
+def test_a_complete_schema_ends_even_before_min_tokens(app):
+    shape = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"const": "a"}}}
+    assert app.chat(response_format=shape, extra_body={"min_tokens": 10}).choices[0].message.content == '"a"'

@@ -29,12 +29,16 @@ def adjust(row: Row, sequence: Sequence, tokens: np.ndarray, place: Callable[[np
         row[place(np.fromiter(sampling.logit_bias, np.int64))] += place(biases)
 
     banned = [*sampling.suppress_tokens, *_ngram_endings(tokens, sampling.no_repeat_ngram_size)]
-    if len(generated) < sampling.min_tokens:
+    allowed = sequence.constraint.allowed() if sequence.constraint else None
+    # A grammar that is complete can only end, however short it came out.
+    if len(generated) < sampling.min_tokens and (
+        allowed is None or np.delete(allowed, [*sampling.stop_token_ids]).any()
+    ):
         banned += sampling.stop_token_ids
     if banned:
         row[place(np.array(banned, np.int64))] = -np.inf
-    if sequence.constraint:
-        row += place(np.where(sequence.constraint.allowed(), np.float32(0), np.float32(-np.inf)))
+    if allowed is not None:
+        row += place(np.where(allowed, np.float32(0), np.float32(-np.inf)))
 
 
 def _ngram_endings(tokens: np.ndarray, size: int) -> list[int]:

@@ -37,7 +37,7 @@ def select_runner(
     if on_cpu and cpu_weights == torch.int8:
         raise ModelLoadError(f"int8 needs the fused runner, but {reason}. Use --quantization none.")
     logger.info("Not using the fused runner: %s.", reason)
-    if on_cpu and cpu_weights != torch.bfloat16:
+    if on_cpu and cpu_weights != torch.bfloat16 and not getattr(model, "is_quantized", False):
         prepare_for_cpu(model, pack=cpu_weights == torch.float16)
     return StockRunner(model)
 

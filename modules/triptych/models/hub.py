@@ -77,6 +77,10 @@ class Checkpoint:
         except ValueError as error:
             raise ModelLoadError(f"{name} of {self.source.name} is not valid JSON: {error}.") from None
 
+    @property
+    def is_quantized(self) -> bool:
+        return "quantization_config" in (self.read_json("config.json") or {})
+
     def fetch_weights(self, loading: Loading) -> Path:
         self._download(self._weights, _progress_bar(loading, self.weight_bytes))
         loading.report("loading")

@@ -10,7 +10,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from triptych.errors import ModelLoadError
+from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models import hardware, weights
 from triptych.models.hub import Checkpoint, Loading, Source
 from triptych.settings import Settings
@@ -57,7 +57,8 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
         sees = _sees(config)
         if not sees and not _continues_text(config):
-            raise ModelLoadError(f"{source.name} is a {config.model_type} model, which does not continue text.")
+            message = f"{source.name} is a {config.model_type} model, which does not continue text."
+            raise InvalidRequestError(message, param="model")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
         tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)
         processor = _processor(checkpoint, config, trust) if sees else None

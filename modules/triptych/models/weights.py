@@ -17,7 +17,7 @@ BYTES_A_WEIGHT = {"int8": 1.1, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
 
 def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str = "none") -> int:
     config = checkpoint.read_json("config.json") or {}
-    if "quantization_config" in config:
+    if checkpoint.is_quantized:
         return checkpoint.weight_bytes
     stored = 4 if (config.get("dtype") or config.get("torch_dtype") or "float32") == "float32" else 2
     return int(checkpoint.weight_bytes / stored * BYTES_A_WEIGHT.get(quantization, dtype.itemsize))
@@ -28,7 +28,9 @@ def build(
 ) -> Any:
     folder = checkpoint.fetch_weights(loading)
     # On the CPU the file stays mapped as it is, and is converted a layer at a time later.
-    as_stored = device.type == "cpu" and dtype != torch.bfloat16 and "quantization_config" not in options
+    as_stored = device.type == "cpu" and dtype != torch.bfloat16
+    if as_stored and ("quantization_config" in options or checkpoint.is_quantized):
+        as_stored, dtype = False, torch.float32  # a quantized model cannot be converted afterwards
     with hardware.building:
         hardware.limit_threads()
         model, report = auto_class.from_pretrained(
