@@ -1,5 +1,6 @@
 """Fixtures import what they need when they run, so that the engine's tests need only torch and transformers."""
 
+import functools
 import os
 
 import pytest
@@ -12,7 +13,19 @@ for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADI
 
 
 @pytest.fixture(scope="session")
-def app():
+def steady_voice():
+    """Piper varies its delivery at random, which would now and then change what Whisper hears."""
+    import piper
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            piper, "SynthesisConfig", functools.partial(piper.SynthesisConfig, noise_scale=0, noise_w_scale=0)
+        )
+        yield
+
+
+@pytest.fixture(scope="session")
+def app(steady_voice):
     """One app on real small models, in this process so that tests can look into its engine."""
     from tests.support.apps import launched
 
@@ -34,10 +47,8 @@ def script(app, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def say():
+def say(steady_voice):
     """Speech made by the product's own voice: int16 samples at 24 kHz."""
-    import functools
-
     import triptych
 
     return functools.cache(lambda words: triptych.speak(words).samples)

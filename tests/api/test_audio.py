@@ -130,7 +130,7 @@ def test_speech_begins_before_it_is_all_made(app):
 
 
 def test_a_spoken_question_gets_a_spoken_answer(app, script, say):
-    script("It is Paris. " + "That is a very fine old city. " * 4, delay=0.1)
+    script("It is Paris. " + "That is a very fine old city. " * 200, delay=0.1)
     question = user(
         [
             {
@@ -139,14 +139,13 @@ def test_a_spoken_question_gets_a_spoken_answer(app, script, say):
             }
         ]
     )
-    options = {"modalities": ["text", "audio"], "max_tokens": 99}
-    deltas = [
-        chunk.choices[0].delta.to_dict()
-        for chunk in app.chat(question, audio={"voice": "alloy", "format": "pcm16"}, stream=True, **options)
-    ]
+    options = {"modalities": ["text", "audio"], "max_tokens": None}
+    with app.chat(question, audio={"voice": "alloy", "format": "pcm16"}, stream=True, **options) as chunks:
+        deltas = (chunk.choices[0].delta.to_dict() for chunk in chunks)
+        assert any("data" in delta.get("audio", {}) for delta in deltas)
+        assert any(delta.get("content") for delta in deltas)  # the text goes on after the first sound
     assert "capital of France" in script.prompt
-    sounds = [at for at, delta in enumerate(deltas) if "data" in delta.get("audio", {})]
-    assert sounds[0] < max(at for at, delta in enumerate(deltas) if delta.get("content"))
+    eventually(lambda: not app.backend().engine.busy)
 
     script("It is a city.")
     message = app.chat(question, audio={"voice": "alloy", "format": "mp3"}, **options).choices[0].message

@@ -73,7 +73,8 @@ def blocks(recording: Recording) -> Iterator[np.ndarray]:
 def _mono(frame: av.AudioFrame) -> np.ndarray:
     values = _as_floats(frame.to_ndarray())
     channels = values if frame.format.is_planar else values.reshape(frame.samples, -1).T
-    return channels.clip(-8, 8).mean(axis=0, dtype=np.float32)
+    # Not the mean: surround sound has its speech in one channel of six.
+    return channels.clip(-8, 8).sum(axis=0, dtype=np.float32) / min(2, len(channels))
 
 
 def _as_floats(values: np.ndarray) -> np.ndarray:
