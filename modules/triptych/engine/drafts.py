@@ -4,7 +4,7 @@ import numpy as np
 
 SHORTEST_MATCH = 2
 LONGEST_MATCH = 8
-FIRST_REACH = 2
+FIRST_REACH = 3
 
 
 class Drafter:

@@ -42,7 +42,7 @@ class CpuRunner(Runner[PanelCache]):
     chunk_tokens = 96
     max_sequences = 32
     rewinds = True
-    draft_rows = 2 * TILE_ROWS
+    draft_rows = TILE_ROWS  # a second tile would double what a miss costs
 
     def __init__(self, decoder: Decoder, dtype: torch.dtype, threads: int) -> None:
         _require_support(decoder, dtype)
