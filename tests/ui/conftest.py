@@ -10,7 +10,7 @@ from tests.support.pages import Tab
 expect.set_options(timeout=90_000)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")  # Playwright holds this thread's event loop for as long as it runs
 def browser(tmp_path_factory, say):
     microphone = tmp_path_factory.mktemp("sound") / "question.wav"
     microphone.write_bytes(encoded(say("What is the capital of France?"), rate=48000))
