@@ -4,7 +4,6 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 import av
@@ -12,6 +11,7 @@ import numpy as np
 import soxr
 
 from triptych.errors import InvalidRequestError, TooLargeError
+from triptych.media.files import contents_of
 from triptych.media.sound_files import wav
 from triptych.types import Recording
 
@@ -27,14 +27,8 @@ SAFE_OPTIONS = {
 
 def as_recording(source: Any, max_seconds: float) -> Recording:
     """Check a path, bytes, a binary file or (sample rate, samples). Only a trusted caller's text is a path."""
-    if isinstance(source, str | Path):
-        try:
-            source = Path(source).expanduser().read_bytes()
-        except OSError as error:
-            raise InvalidRequestError(f"Cannot read the recording {str(source)[:200]}: {error.strerror}.") from None
-    elif hasattr(source, "read"):
-        source = source.read()
-    elif isinstance(source, tuple) and len(source) == 2:
+    source = contents_of(source, "recording")
+    if isinstance(source, tuple) and len(source) == 2:
         source = _from_array(*(source if np.ndim(source[0]) == 0 else source[::-1]))
     if not isinstance(source, bytes | bytearray):
         raise InvalidRequestError("A recording must be a path, bytes, or a pair of sample rate and samples.")

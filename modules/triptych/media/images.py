@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media.fetch import data_url
+from triptych.media.files import contents_of
 from triptych.types import Detail, Picture
 
 pi_heif.register_heif_opener()
@@ -25,14 +25,8 @@ PORTABLE_EDGE = 2048
 
 def as_picture(source: Any, max_pixels: int, detail: Detail = "auto") -> Picture:
     """Check a path, bytes, a binary file, a PIL image or an array. Only a trusted caller's text is a path."""
-    if isinstance(source, str | Path):
-        try:
-            source = Path(source).expanduser().read_bytes()
-        except OSError as error:
-            raise InvalidRequestError(f"Cannot read the image {str(source)[:200]}: {error.strerror}.") from None
-    elif hasattr(source, "read"):
-        source = source.read()
-    elif not isinstance(source, bytes | bytearray):
+    source = contents_of(source, "image")
+    if not isinstance(source, bytes | bytearray):
         source = encode(_normalize(source if isinstance(source, Image.Image) else _from_array(source)), "PNG")
     with _opened(bytes(source)) as image:
         if image.width * image.height > max_pixels:

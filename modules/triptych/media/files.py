@@ -1,0 +1,16 @@
+"""Files as Python callers hand them over."""
+
+from pathlib import Path
+from typing import Any
+
+from triptych.errors import InvalidRequestError
+
+
+def contents_of(source: Any, what: str) -> Any:
+    """The bytes of a path or an open file. Anything else comes back as it is."""
+    if not isinstance(source, str | Path):
+        return source.read() if hasattr(source, "read") else source
+    try:
+        return Path(source).expanduser().read_bytes()
+    except OSError as error:
+        raise InvalidRequestError(f"Cannot read the {what} {str(source)[:200]}: {error.strerror}.") from None
