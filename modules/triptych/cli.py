@@ -4,11 +4,14 @@ import argparse
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from triptych import __version__
 from triptych.errors import TriptychError
 from triptych.settings import Settings, read_settings
+
+OPEN_FILES = 65536
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -44,12 +47,22 @@ def parse_settings(arguments: list[str] | None = None) -> Settings:
     return read_settings(**values)
 
 
+def _allow_more_open_files() -> None:
+    """Each connection is one, and the usual soft limit is 1,024, or 256 on a Mac."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES if hard < 0 else min(hard, OPEN_FILES)), hard))
+
+
 def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     try:
         settings = parse_settings()
         from triptych.server import Server, wait_for_signal
 
+        _allow_more_open_files()
         with Server(settings):
             wait_for_signal()
     except TriptychError as error:

@@ -1,5 +1,7 @@
 """The one exception tree. Each class knows how OpenAI's API would report it."""
 
+MODEL_SHUT_DOWN = "The model was shut down."
+
 
 class TriptychError(Exception):
     """Base of every error that Triptych raises on purpose."""

@@ -4,7 +4,6 @@ Each method blocks until the model has loaded and the request is known to be goo
 The work then goes on in the background, and `stream` carries its events. Cancelling the stream ends it at any point.
 """
 
-import functools
 import hashlib
 import threading
 from collections.abc import Callable, Iterator
@@ -14,14 +13,14 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from triptych.backends import listing
 from triptych.backends.admission import Admission
 from triptych.backends.base import Backend
 from triptych.backends.catalog import OPENAI_NAMES, Catalog, ModelEntry, in_memory
-from triptych.backends.listing import usable_cached_models
 from triptych.backends.pool import pool
 from triptych.backends.spoken import speak_along
 from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Source
 from triptych.requests.fields import Fields
 from triptych.requests.options import read_options
 from triptych.settings import Settings
@@ -103,7 +102,9 @@ class Generation:
         """What `chat` would give the model."""
         with self._serving(stream):
             backend = self._lease(self._chat_entry(request, stream, None), stream)
-            view = backend.view_prompt(self._with_transcripts(request, stream)) if backend else PromptView("", 0, 0)
+            view = PromptView("", 0, 0)
+            if backend:
+                view = backend.view_prompt(self._with_transcripts(request, stream), stream)
             stream.finish(Usage())
             return view
 
@@ -111,6 +112,10 @@ class Generation:
         if model:
             return in_memory(model)
         return self.catalog.resolve("default" if self.settings.force_model else name, "chat_model", stream.trusted)
+
+    def has_own_temperature(self, name: str, stream: Stream) -> bool:
+        entry = self.language_entry(name, stream)
+        return "temperature" in self._defaults.get(entry.name, {}) or listing.sets_temperature(entry)
 
     def status(self, entry: ModelEntry) -> ModelStatus:
         return pool.status(entry, self.settings)
@@ -122,7 +127,7 @@ class Generation:
             entries.setdefault(entry.name, entry)
         others = [each for each in pool.entries() if not (each.in_memory or each.source.is_folder or each.url)]
         if with_cached:
-            others += [ModelEntry(name, kind, Source(name)) for name, kind, _ in usable_cached_models()]
+            others += [ModelEntry(name, kind, Source(name)) for name, kind, _ in listing.usable_cached_models()]
         for entry in others:
             forced = self.settings.force_model and entry.kind == "language"
             if self.catalog.allows(entry.name) and not (forced or self.settings.remote_url):
@@ -131,7 +136,9 @@ class Generation:
 
     def chat_models(self, seeing: bool = False) -> list[str]:
         """Names for a picker, the default first."""
-        blind = {name for name, _, sees in usable_cached_models() if not sees} | {self.catalog.roles["chat_model"].name}
+        blind = {name for name, _, sees in listing.usable_cached_models() if not sees} | {
+            self.catalog.roles["chat_model"].name
+        }
         names = [each.id for each in self.models() if each.kind == "language" and not (seeing and each.id in blind)]
         return list(dict.fromkeys([self.catalog.roles["vision_model" if seeing else "chat_model"].name, *names]))
 
@@ -181,10 +188,7 @@ class Generation:
         entry = self.language_entry(request.model, stream, model)
         if not any(message.pictures for message in request.messages):
             return entry
-        if entry.in_memory:
-            sees = hasattr(entry.in_memory[1], "image_processor")
-        else:
-            sees = entry != self.catalog.roles["chat_model"] if entry.url else _sees(entry.source)
+        sees = entry != self.catalog.roles["chat_model"] if entry.url else listing.sees(entry)
         return entry if sees else self.catalog.roles["vision_model"]
 
     def _with_defaults(self, request: TextRequest, entry: ModelEntry) -> TextRequest:
@@ -214,13 +218,6 @@ class Generation:
                 with self._lock:
                     self._transcripts[key] = text
         return text
-
-
-@functools.lru_cache(64)
-def _sees(source: Source) -> bool:
-    """Read from the config, so that a text model is not loaded only to be passed over. An adapter has none."""
-    config = Checkpoint(source).read_json("config.json")
-    return config is None or "vision_config" in config
 
 
 def _read_defaults(entry: ModelEntry, settings: Settings) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Wires the page, the API and the generation module together on one port."""
 
+import asyncio
+import atexit
 import logging
 import os
 import signal
@@ -12,21 +14,23 @@ from typing import Any
 import gradio as gr
 from gradio.context import LocalContext
 from gradio.routes import App as GradioApp
+from gradio.tunneling import CURRENT_TUNNELS
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from triptych.api import fastchat
 from triptych.api.app import create_api
 from triptych.api.gate import Gate, is_key
+from triptych.api.page_guard import FEWEST_EVENTS, PageGuard
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation, Pair
 from triptych.library import calls
 from triptych.settings import Settings, on_zerogpu, read_settings
+from triptych.ui.files import Files
 from triptych.ui.page import build_page, page_options
+from triptych.ui.visits import Visits
 
 logger = logging.getLogger(__name__)
-
-PAGE_EVENTS_AT_ONCE = 128
 
 
 class Server:
@@ -36,12 +40,13 @@ class Server:
         _configure_logging(settings)
         self._generation = generation = Generation(settings, chat_model)
         self._closed = threading.Event()
-        self._page = build_page(generation)
+        self._files = Files(generation)
+        self._page = build_page(generation, self._files)
         if on_zerogpu():  # a worker has only the models that were there before the Space launched
             generation.warm_up("chat_model", "vision_model", "asr_model")
         try:
             _, url, self.share_url = self._page.launch(
-                _app=_SharedPort(settings, create_api(generation)),
+                _app=_SharedPort(generation, Visits(self._page, self._files), self._files),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
                 share=settings.share,
@@ -54,12 +59,15 @@ class Server:
                 mcp_server=False,
                 enable_monitoring=False,
                 height=720,
-                max_threads=PAGE_EVENTS_AT_ONCE,
+                # Enough that events wait in our queue, which is fair, and not in Gradio's.
+                max_threads=2 * max(settings.max_queue, FEWEST_EVENTS),
                 **page_options(),
             )
         except OSError as error:
             where = f"{settings.host}, port {settings.port or os.getenv('GRADIO_SERVER_PORT', '7860 and up')}"
             raise InvalidRequestError(f"Cannot listen on {where}: it is taken, or not this machine's.") from error
+        self._files.open()
+        atexit.register(self._files.close)
         self.url: str = url.rstrip("/")
         print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
         if settings.public and not settings.api_key:
@@ -76,7 +84,12 @@ class Server:
         self._generation.close()
         if server := getattr(self._page, "server", None):
             server.config.timeout_graceful_shutdown = 1  # an open page never hangs up by itself
+        for tunnel in CURRENT_TUNNELS:  # left open, it would share whatever listens on this port next
+            if tunnel.local_port == self._page.server_port:
+                tunnel.kill()
         self._page.close(verbose=False)
+        self._files.close()
+        atexit.unregister(self._files.close)
 
     def __enter__(self) -> "Server":
         return self
@@ -125,13 +138,21 @@ def wait_for_signal() -> None:
 class _SharedPort(GradioApp):
     """Gradio's application with our gate around all of it. Mounting instead would lose share links and ZeroGPU."""
 
-    def __init__(self, settings: Settings, api: ASGIApp) -> None:
+    def __init__(self, generation: Generation, visits: Visits, files: Files) -> None:
         super().__init__()
-        self._api = api
-        self._gate = Gate(settings, self._serve_api, super().__call__)
+        self.uploaded_file_dir = str(files.folder)
+        self._api = create_api(generation)
+        self._visits = visits
+        self._gate = Gate(generation.settings, self._serve_api, PageGuard(generation, super().__call__, visits))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._gate(scope, receive, send)
+        if scope["type"] != "lifespan":
+            return await self._gate(scope, receive, send)
+        tidying = asyncio.create_task(self._visits.keep_tidy())
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            tidying.cancel()
 
     async def _serve_api(self, scope: Scope, receive: Receive, send: Send) -> None:
         if on_zerogpu():  # it charges the quota to the visitor whose header it finds here

@@ -42,7 +42,7 @@ class Limits(BaseModel):
     max_speech_characters: int = _setting(20_000, "text to read aloud", ge=1)
     max_choices: int = _setting(32, "n, the samples of one prompt", ge=1)
     max_beams: int = _setting(16, "beams of a beam search", ge=1)
-    max_stop_strings: int = _setting(64, "stop strings of a request", ge=0)
+    max_stop_strings: int = _setting(64, "stop strings of a request, and its stop tokens", ge=0)
     max_queue: int = _setting(512, "requests in progress or waiting; one client may hold half", ge=2)
 
 
@@ -118,7 +118,7 @@ def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.lower() == "localhost" or host.lower().endswith(".localhost")
 
 
 def read_settings(**values: Any) -> Settings:

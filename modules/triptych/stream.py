@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 
 from triptych.errors import TriptychError, as_triptych_error
-from triptych.types import Event, Stats, Summary, Usage
+from triptych.shares import Claim
+from triptych.types import AudioDelta, Event, Stats, Summary, TextDelta, Usage
+
+BYTES_AN_EVENT, BYTES_A_LOGPROB = 250, 400
 
 
 class Stream:
@@ -21,6 +25,8 @@ class Stream:
     def __init__(self, client: str = "", trusted: bool = False) -> None:
         self.client = client  # whose share of the machine this is
         self.trusted = trusted  # a Python caller, who may name local folders and any Hub model
+        self.memory: Claim | None = None  # what the request and its events take, where that is counted
+        self.relayed = False  # whether the reader drops each event once it has read it
         self.model = ""  # the one that answers
         self.context_length: int | None = None
         self.messages_left_out = 0
@@ -43,7 +49,16 @@ class Stream:
     def note_token(self) -> None:
         self._first_token = self._first_token or time.perf_counter()
 
+    def hold(self, nbytes: int) -> None:
+        """Count memory that the request is about to take, or raise if there is no room for it."""
+        if self.memory:
+            self.memory.add(nbytes)
+
     def put(self, event: Event) -> None:
+        try:
+            self.hold(_size_of(event))
+        except TriptychError as error:
+            self.fail(error)
         with self._changed:
             if not self.ended:
                 self._events.append(event)
@@ -61,7 +76,8 @@ class Stream:
         self._end(summary=summary)
 
     def fail(self, error: BaseException) -> None:
-        self._end(error=as_triptych_error(error))
+        # A copy has no traceback, whose frames would keep the request's body until the next garbage collection.
+        self._end(error=copy.copy(as_triptych_error(error)))
 
     def on_end(self, callback: Callable[[], object]) -> None:
         """Call back once, on whichever thread finishes, fails or cancels the stream; at once if one has."""
@@ -74,6 +90,7 @@ class Stream:
     def child(self) -> Stream:
         """A stream for part of this one's work, which ends no later and reports its progress here."""
         child = Stream(self.client, self.trusted)
+        child.memory = self.memory
         self.progress = lambda: child.progress()
         self.on_end(child.cancel)
         return child
@@ -88,10 +105,12 @@ class Stream:
         with self._changed:
             self._changed.wait_for(lambda: self._events or self.ended, timeout)
             events, self._events = self._events, []
+            if self.relayed:
+                self.hold(-sum(_size_of(event) for event in events if event is not self.summary))
             if events or not self.ended:
                 return events
         if self.error:
-            raise self.error
+            raise copy.copy(self.error)
         return None
 
     async def take_async(self, timeout: float | None = None) -> list[Event] | None:
@@ -138,3 +157,9 @@ class Stream:
         while self._wakers:
             with suppress(RuntimeError):  # the reader's event loop has closed
                 self._wakers.pop()()
+
+
+def _size_of(event: Event) -> int:
+    if isinstance(event, TextDelta):
+        return BYTES_AN_EVENT + len(event.text) + BYTES_A_LOGPROB * sum(1 + len(each.top) for each in event.logprobs)
+    return BYTES_AN_EVENT + (len(event.pcm) if isinstance(event, AudioDelta) else 0)

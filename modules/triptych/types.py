@@ -167,6 +167,10 @@ class ImageSpan:
     digest: bytes
     inputs: Mapping[str, Any]  # the processor's tensors for this span alone
 
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in self.inputs.values())
+
 
 @dataclass(frozen=True)
 class Prompt:

@@ -45,7 +45,7 @@ def test_a_queued_client_leaves_and_its_work_never_starts(app, script, monkeypat
     with unread_request(app):
         eventually(lambda: engine.scheduler.running)
         with unread_request(app, stream=True):
-            queued = eventually(lambda: engine.scheduler.waiting and engine.scheduler.waiting[0])
+            queued = eventually(lambda: next(iter(engine.scheduler.waiting), None))
             assert (
                 'triptych_queue_length{model="HuggingFaceTB/SmolLM2-135M-Instruct"} 1.0'
                 in app.http.get("/metrics").text

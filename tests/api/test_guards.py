@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.api.test_ending import unread_request
-from tests.support.apps import CHAT, ENDLESS, ROOT, eventually, launched, spawned, user
+from tests.support.apps import CHAT, ENDLESS, eventually, launched, spawned, user
 from tests.support.files import about, encoded, plain, silence
 
 KEY = "a-test-key"
@@ -105,13 +105,6 @@ def test_a_full_queue_refuses_its_client_and_serves_another(limited):
         other = {"X-Forwarded-For": "192.0.2.1"}  # believed only from a proxy on this machine
         assert limited.http.post("/v1/completions", json={"prompt": "a"}, headers=other).status_code == 200
     eventually(lambda: limited.post().status_code == 200)
-
-
-def test_a_visitor_can_read_no_server_file(app):
-    assert app.http.get(f"/gradio_api/file={ROOT / 'pyproject.toml'}").status_code == 403
-    picture = {"path": str(ROOT / "assets/page.png"), "meta": {"_type": "gradio.FileData"}}
-    started = app.http.post("/gradio_api/call/describe", json={"data": [picture, "What?", None, None, 2, None]})
-    assert "event: error" in app.http.get(f"/gradio_api/call/describe/{started.json()['event_id']}").text
 
 
 def test_metrics_count_every_door(app):

@@ -49,7 +49,9 @@ def generation_for(model, **settings):
 
 def start(generation, trusted=True, **body):
     stream = Stream(trusted=trusted)
-    generation.chat(read_chat(Fields({"messages": user("Hi"), "max_tokens": 6} | body), generation.settings), stream)
+    generation.chat(
+        read_chat(Fields({"messages": user("Hi"), "max_tokens": 6} | body), generation.settings, stream), stream
+    )
     return stream
 
 

@@ -65,7 +65,7 @@ def test_cancelling_ends_a_running_job_at_once_and_a_queued_one_never_starts(run
     engine = new_engine(runner, speculation=False)
     running, queued = (submit(engine, tiny.words(4, seed), 100) for seed in (0, 1))
     steps(engine, 3)
-    assert engine.place_in_queue(queued) == 1
+    assert engine.scheduler.waiting.place_of(queued) == 1
     engine.cancel(queued)
     engine.cancel(running)
     assert finish(engine) == 1

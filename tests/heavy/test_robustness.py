@@ -36,35 +36,11 @@ def test_schemathesis_finds_no_server_error(tmp_path):
     # As a public app, it serves only its own models, so no generated name is looked up on the Hub.
     short = tmp_path / "models.toml"
     short.write_text(f"[models.short]\nsource = '{CHAT}'\ndefaults = {{ max_tokens = 4 }}")
-    limits = (
-        "--max-speech-characters",
-        "60",
-        "--max-choices",
-        "3",
-        "--max-beams",
-        "3",
-        "--max-images",
-        "0",
-        "--cache-gb",
-        "0.03",
-    )
-    with spawned(
-        "--config", str(short), "--force-model", "short", "--tabs", "chat", *limits, env={"SPACE_ID": "a/b"}
-    ) as app:
-        options = [
-            "--checks",
-            "not_a_server_error",
-            "--max-examples",
-            "60",
-            "--seed",
-            "1",
-            "--request-timeout",
-            "120",
-            "--phases",
-            "fuzzing",
-        ]
-        subprocess.run(
-            [sys.executable, "-m", "schemathesis.cli", "run", f"{app.url}/v1/openapi.json", *options],
-            cwd=tmp_path,
-            check=True,
-        )
+    # With no images allowed, no generated URL is fetched either.
+    limits = "--max-images 0 --max-speech-characters 60 --max-choices 3 --max-beams 3 --cache-gb 0.03".split()
+    flags = ("--config", str(short), "--force-model", "short", "--tabs", "chat", *limits)
+    with spawned(*flags, env={"SPACE_ID": "a/b"}) as app:
+        checks = "--checks not_a_server_error --max-examples 200 --seed 1 --request-timeout 120".split()
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{app.url}/v1/openapi.json", *checks]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        assert "Traceback" not in app.log()

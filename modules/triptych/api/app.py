@@ -15,6 +15,7 @@ from triptych.errors import TriptychError, as_triptych_error
 from triptych.generation import Generation
 
 CLIENT_CLOSED_REQUEST = 499
+LONE_PATHS = ("/health", "/metrics", "/count_token", "/model_details")
 
 
 def create_api(generation: Generation, store: Store | None = None) -> FastAPI:
@@ -33,18 +34,13 @@ def create_api(generation: Generation, store: Store | None = None) -> FastAPI:
 
 
 def is_api_path(path: str) -> bool:
-    return f"{path}/".startswith(("/v1/", "/worker_")) or path in (
-        "/health",
-        "/metrics",
-        "/count_token",
-        "/model_details",
-    )
+    return f"{path}/".startswith(("/v1/", "/worker_")) or path in LONE_PATHS
 
 
 async def _as_openai_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_CLOSED_REQUEST)
     if isinstance(error, HTTPException):
-        body = wire.error_object(f"{error.detail}: {request.method} {request.url.path}", error.status_code)
-        return wire.json_response(body, error.status_code, dict(error.headers or {}))
+        message = f"{error.detail}: {request.method} {request.url.path}"
+        return wire.refusal(error.status_code, message, headers=dict(error.headers or {}))
     return wire.error_response(as_triptych_error(error))

@@ -25,7 +25,7 @@ async def create_chat_completion(exchange: OpenExchange) -> Response:
     sound_format = (named or ("pcm" if envelope.streamed else "wav")).removesuffix("16")
 
     def start() -> ChatRequest:
-        request = read_chat(fields, exchange.settings)
+        request = read_chat(fields, exchange.settings, exchange.stream)
         exchange.done_reading(fields)
         exchange.generation.chat(request, exchange.stream)
         return request

@@ -29,6 +29,7 @@ class Envelope:
         blank = {"usage": None} if self._with_usage else {}
         unfinished = count
         held: list[Json] = []
+        self._exchange.stream.relayed = True
 
         def translate(event: Event) -> bytes:
             nonlocal unfinished, held

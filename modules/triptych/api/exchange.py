@@ -1,7 +1,6 @@
 """One HTTP request's dealings with the generation module, from reading the body to the client leaving."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
@@ -14,23 +13,15 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from triptych.answer import Answer
-from triptych.api import wire
-from triptych.errors import InvalidRequestError, TooLargeError, TriptychError
+from triptych.api import bodies, wire
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
-from triptych.requests.fields import BOOKKEEPING, Fields, load_json
+from triptych.requests.fields import BOOKKEEPING, Fields
 from triptych.stream import Stream
 from triptych.types import Event
 
 Result = TypeVar("Result")
 KEEP_ALIVE_SECONDS = 15
-PARSED_OFF_THE_LOOP = 100_000  # bytes
-VALUES_A_MEGABYTE = 32_000  # of the size limit; parsed, "[[],[],...]" takes twenty times its size
-
-
-def client_address(scope: Scope) -> str:
-    """Only a Space is known to stand behind a proxy that tells the truth; uvicorn trusts one on loopback."""
-    forwarded = dict(scope["headers"]).get(b"x-forwarded-for", b"") if os.getenv("SPACE_ID") else b""
-    return forwarded.decode("latin-1").partition(",")[0].strip() or (scope.get("client") or [""])[0]
 
 
 class Exchange:
@@ -38,17 +29,16 @@ class Exchange:
         self.request = request
         self.generation: Generation = request.app.state.generation
         self.settings = self.generation.settings
-        self.stream = Stream(client_address(request.scope))
+        self.stream = Stream(bodies.client_address(request.scope))
+        # Released only once the whole response is sent, since a slow reader keeps it in memory.
+        self._memory = self.stream.memory = self.generation.admission.memory.claim(self.stream.client)
         self._watcher: asyncio.Task[None] | None = None
 
     async def json(self) -> Fields:
-        body = b"".join([chunk async for chunk in self._body(self.settings.max_json_mb)])
-        if len(body) < PARSED_OFF_THE_LOOP:
-            return Fields(load_json(body, self.settings.max_json_depth, "The body"))
-        most = max(PARSED_OFF_THE_LOOP, int(self.settings.max_json_mb * VALUES_A_MEGABYTE))
-        if sum(map(body.count, (b",", b"[", b"{"))) > most:
-            raise TooLargeError(f"The body holds more than {most:,} JSON values.")
-        return Fields(await self.run(lambda: load_json(body, self.settings.max_json_depth, "The body")))
+        self.generation.admission.admit(self.stream)
+        _, values = await bodies.json_body(self.request, self.settings, self._memory)
+        self._watcher = asyncio.create_task(self._cancel_when_client_leaves())
+        return Fields(values)
 
     async def form(self, lists: tuple[str, ...]) -> Fields:
         """Files come as bytes, and the fields named in `lists` as lists."""
@@ -56,13 +46,15 @@ class Exchange:
             raise InvalidRequestError(
                 "The body must be multipart/form-data, with the recording as 'file'.", param="file"
             )
-        body: Any = self._body(self.settings.max_body_mb)
+        self.generation.admission.admit(self.stream)
+        body: Any = bodies.chunks(self.request, self.settings.max_body_mb, self._memory)
         try:
             form = await MultiPartParser(self.request.headers, body, max_files=4, max_fields=64).parse()
         except TriptychError:
             raise
         except (MultiPartException, ValueError, LookupError) as error:
             raise InvalidRequestError(f"The form cannot be read: {getattr(error, 'message', error)}") from None
+        self._watcher = asyncio.create_task(self._cancel_when_client_leaves())
         values: dict[str, Any] = {}
         for name, given in form.multi_items():
             value, name = await given.read() if isinstance(given, UploadFile) else given, name.removesuffix("[]")
@@ -99,21 +91,9 @@ class Exchange:
 
     def close(self) -> None:
         self.stream.cancel()
+        self._memory.release()
         if self._watcher:
             self._watcher.cancel()
-
-    async def _body(self, limit_mb: float) -> AsyncIterator[bytes]:
-        too_large = TooLargeError(f"The body is over the limit of {limit_mb:g} MB.")
-        declared, size = self.request.headers.get("content-length", ""), 0
-        self.generation.admission.admit(self.stream)
-        if declared.isdigit() and int(declared) > limit_mb * 1e6:
-            raise too_large
-        async for chunk in self.request.stream():
-            if (size := size + len(chunk)) > limit_mb * 1e6:
-                raise too_large
-            self.generation.admission.admit(self.stream, len(chunk))
-            yield chunk
-        self._watcher = asyncio.create_task(self._cancel_when_client_leaves())
 
     async def _cancel_when_client_leaves(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":

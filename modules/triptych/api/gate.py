@@ -2,7 +2,6 @@
 
 import hmac
 import re
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
@@ -10,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.api import wire
 from triptych.api.app import is_api_path
+from triptych.api.deadlines import serve_in_time
 from triptych.settings import Settings, is_loopback
 
 REQUEST_ID = re.compile(r"[ -~]{1,200}")
@@ -21,6 +21,10 @@ PAGE_POLICY = (
 
 
 SHARE_ASSETS = "https://gradio.s3-us-west-2.amazonaws.com"  # Gradio keeps its own scripts out of the tunnel
+MISNAMED = (
+    "This server is for its own machine: open it as localhost. "
+    "To reach it under another name, start it with --api-key or --host 0.0.0.0."
+)
 
 
 def is_key(given: str, settings: Settings) -> bool:
@@ -62,51 +66,32 @@ class Gate:
             await send(message)
 
         app = self._api if for_api else self._page
-        if origin and not invited and not self._is_own_page(origin, headers):
-            app = _refusal(403, f"Pages of {origin[:200]} may not use this server. Allow them with --enable-cors.")
+        if not invited and self._is_misnamed(headers):
+            app = wire.refusal(403, MISNAMED)
+        elif origin and not invited and not _is_own_page(origin, headers):
+            app = wire.refusal(403, f"Pages of {origin[:200]} may not use this server. Allow them with --enable-cors.")
         elif invited and for_api and scope["method"] == "OPTIONS":
             app = _preflight(headers)
         elif for_api and scope["path"] != "/health" and not self._has_key(headers):
             message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY'."
-            app = _refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
-        elif not for_api and scope["method"] == "POST":
-            return await self._bounded(scope, receive, send_with_headers, headers)
-        await app(scope, receive, send_with_headers)
+            app = wire.refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
+        await serve_in_time(app, scope, receive, send_with_headers)
 
-    def _is_own_page(self, origin: str, headers: Headers) -> bool:
-        try:
-            parts = urlsplit(origin)
-        except ValueError:
+    def _is_misnamed(self, headers: Headers) -> bool:
+        """Another site can point its own name at 127.0.0.1, and its page then counts as the same origin."""
+        from_browser = "origin" in headers or headers.get("user-agent", "").startswith("Mozilla/")
+        if not from_browser or self._settings.public or self._settings.api_key:
             return False
-        same = headers.get("sec-fetch-site") == "same-origin" or parts.netloc in (
-            headers.get("host"),
-            headers.get("x-forwarded-host"),
-        )
-        # Another site can point its own name at 127.0.0.1, and its page then counts as the same origin.
-        return same and (self._settings.public or bool(self._settings.api_key) or is_loopback(parts.hostname or ""))
+        return not is_loopback(re.sub(r":\d+$", "", headers.get("host", "")))
 
     def _has_key(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         return not self._settings.api_key or (scheme.lower() == "bearer" and is_key(token.strip(), self._settings))
 
-    async def _bounded(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
-        """Gradio limits the size of uploaded files, and not that of its other requests."""
-        limit = self._settings.max_body_mb + 1 if scope["path"].endswith("/upload") else self._settings.max_json_mb
-        declared, size = headers.get("content-length", ""), 0
 
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            return {"type": "http.disconnect"} if size > limit * 1e6 else message
-
-        too_large = declared.isdigit() and int(declared) > limit * 1e6
-        app = _refusal(413, f"The body is over the limit of {limit:g} MB.", "too_large") if too_large else self._page
-        await app(scope, counted, send)
-
-
-def _refusal(status: int, message: str, code: str | None = None, headers: dict[str, str] | None = None) -> Response:
-    return wire.json_response(wire.error_object(message, status, code=code), status, headers)
+def _is_own_page(origin: str, headers: Headers) -> bool:
+    hosts = (headers.get("host"), headers.get("x-forwarded-host"))
+    return headers.get("sec-fetch-site") == "same-origin" or origin.partition("://")[2] in hosts
 
 
 def _preflight(headers: Headers) -> Response:

@@ -28,9 +28,8 @@ async def health(request: Request) -> Response:
     """Open to all, so it names no model. A model that is still loading is healthy; one that failed is not."""
     generation: Generation = request.app.state.generation
     state = generation.status(generation.catalog.roles["chat_model"]).state
-    return wire.json_response(
-        {"status": "error" if state == "failed" else "ok", "chat_model": state}, 503 if state == "failed" else 200
-    )
+    well = state != "failed" and not generation.admission.closed
+    return wire.json_response({"status": "ok" if well else "error", "chat_model": state}, 200 if well else 503)
 
 
 @router.get("/metrics")

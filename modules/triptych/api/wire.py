@@ -36,6 +36,10 @@ def error_object(message: str, status: int, param: str | None = None, code: str 
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
+def refusal(status: int, message: str, code: str | None = None, headers: dict[str, str] | None = None) -> Response:
+    return json_response(error_object(message, status, code=code), status, headers)
+
+
 def error_body(error: TriptychError) -> dict[str, Any]:
     return error_object(str(error), error.status, error.param, error.code)
 

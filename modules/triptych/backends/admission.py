@@ -1,54 +1,60 @@
-"""How many requests, and how many of their bytes, the process holds at once."""
+"""How many requests the process holds at once, and how much memory they may take outside the models' caches."""
 
 import threading
 from collections.abc import Callable
 
-from triptych.errors import BusyError, ModelLoadError
+from triptych.errors import ModelLoadError
 from triptych.settings import Limits
+from triptych.shares import Allowance
 from triptych.stream import Stream
 
 LARGEST_BODIES_AT_ONCE = 4
-SHUTTING_DOWN = "The server is shutting down."
+JSON_COPIES = 4  # as received, joined, decoded and parsed
+LEAST_MEMORY_MB = 512  # answers need room too, however low the limits on bodies are
 
 
 class Admission:
-    """One client may take half of each allowance, so that there is always room for another."""
-
     def __init__(self, limits: Limits) -> None:
-        self._most_streams = limits.max_queue
-        self._most_bytes = LARGEST_BODIES_AT_ONCE * max(limits.max_body_mb, limits.max_json_mb) * 1e6
-        self._held: dict[Stream, int] = {}
-        self._lock = threading.Lock()
-        self._closed = False
+        largest_mb = max(limits.max_body_mb, JSON_COPIES * limits.max_json_mb)
+        self.memory = Allowance(1e6 * max(LEAST_MEMORY_MB, LARGEST_BODIES_AT_ONCE * largest_mb))
         self.observers: list[Callable[[Stream], None]] = []  # told of each stream as it ends
+        self.closed = False
+        self._places = Allowance(limits.max_queue)
+        self._streams: set[Stream] = set()
+        self._lock = threading.Lock()
 
-    def admit(self, stream: Stream, nbytes: int = 0) -> None:
-        """Count `stream` until it ends. Call again to add the bytes that it takes."""
+    def admit(self, stream: Stream) -> None:
+        """Count `stream` until it ends, or raise. A Python caller waits its turn instead, and its memory is its own."""
         with self._lock:
-            known = stream in self._held
-            own = [size for other, size in self._held.items() if other.client == stream.client]
-            too_many = not known and (len(self._held) >= self._most_streams or len(own) >= self._most_streams // 2)
-            too_large = max(sum(self._held.values()) + nbytes, 2 * (sum(own) + nbytes)) > self._most_bytes
-            self._held[stream] = self._held.get(stream, 0) + nbytes
+            known = stream in self._streams
+            self._streams.add(stream)
         if not known:
+            place = self._places.claim(stream.client)
+            stream.on_end(place.release)
             stream.on_end(lambda: self._leave(stream))
-        if self._closed:
-            raise ModelLoadError(SHUTTING_DOWN, code="shutting_down")
-        if too_many or too_large:
-            raise BusyError("Too many requests are in progress. Try again in a moment.")
+            place.add(1, wait=stream.trusted)
+            if not stream.trusted and not stream.memory:  # a door that brings its own claim releases it too
+                stream.memory = self.memory.claim(stream.client)
+                stream.on_end(stream.memory.release)
+        if self.closed:
+            raise _shutting_down()
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            streams = list(self._held)
+            self.closed = True
+            streams = list(self._streams)
         for stream in streams:
-            stream.fail(ModelLoadError(SHUTTING_DOWN, code="shutting_down"))
+            stream.fail(_shutting_down())
 
     def __len__(self) -> int:
-        return len(self._held)
+        return self._places.used
 
     def _leave(self, stream: Stream) -> None:
         with self._lock:
-            del self._held[stream]
+            self._streams.remove(stream)
         for observe in self.observers:
             observe(stream)
+
+
+def _shutting_down() -> ModelLoadError:
+    return ModelLoadError("The server is shutting down.", code="shutting_down")

@@ -38,7 +38,7 @@ class Backend:
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
         self._cannot("embed text")
 
-    def view_prompt(self, request: ChatRequest) -> PromptView:
+    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         self._cannot("show or count its prompt")
 
     def step(self) -> None:
@@ -51,6 +51,11 @@ class Backend:
     @property
     def alive(self) -> bool:
         return True
+
+    @property
+    def trouble(self) -> str:
+        """Why it can answer nothing just now, though its thread is alive."""
+        return ""
 
     def close(self) -> None:
         """Fail whatever is unfinished, and stop the threads."""

@@ -92,6 +92,8 @@ class Pool:
             return ModelStatus(entry.name, entry.kind, slot.state, slot.detail)
         if not backend.alive:
             return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
+        if trouble := backend.trouble:
+            return ModelStatus(entry.name, entry.kind, "failed", trouble)
         return ModelStatus(entry.name, entry.kind, "ready", "", backend.runner, backend.context_length, *backend.load())
 
     def entries(self) -> list[ModelEntry]:

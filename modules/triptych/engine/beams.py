@@ -7,7 +7,7 @@ import torch
 from triptych.engine.job import Job, Pick, Sequence
 from triptych.engine.penalties import adjust
 from triptych.engine.sampler import score
-from triptych.errors import GenerationError
+from triptych.errors import InvalidRequestError
 
 
 @dataclass(frozen=True)
@@ -54,23 +54,29 @@ class BeamSearch:
         count = max(2, 1 + len(sampling.stop_token_ids)) * sampling.num_beams
         best = totals.flatten().topk(min(count, totals.numel()))
 
-        survivors = []
+        survivors: list[tuple[int, Hypothesis]] = []
         for rank, (total, flat) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
+            if len(survivors) == sampling.num_beams:
+                break
             if not total > -torch.inf:
                 continue
             parent, token = divmod(flat, logits.shape[-1])
+            before = self._running[parent].picks
+            goes_on = token not in sampling.stop_token_ids and len(before) + 1 < sampling.max_tokens
+            if not goes_on and rank >= sampling.num_beams:
+                continue
             pick = Pick(token)
             if sampling.top_logprobs is not None:
                 [pick] = score(logits[parent, None], [token], [sampling.top_logprobs])
-            picks = (*self._running[parent].picks, pick)
-            if token not in sampling.stop_token_ids and len(picks) < sampling.max_tokens:
+            picks = (*before, pick)
+            if goes_on:
                 survivors.append((parent, Hypothesis(total, picks)))
-            elif rank < sampling.num_beams:
+            else:
                 self.finished.append(Hypothesis(total / len(picks) ** sampling.length_penalty, picks))
         self.finished = sorted(self.finished, key=lambda hypothesis: -hypothesis.score)[: sampling.num_beams]
         if not survivors and len(self.finished) < sampling.n:
-            raise GenerationError(f"Beam search found {len(self.finished)} possible answers, not {sampling.n}.")
-        return survivors[: sampling.num_beams]
+            raise InvalidRequestError(f"Beam search found {len(self.finished)} possible answers, not {sampling.n}.")
+        return survivors
 
     def _cannot_improve(self, leader: Hypothesis) -> bool:
         sampling = self._job.sampling

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -76,6 +77,12 @@ class Job:
         self.finished_choices = 0
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own
+
+    @functools.cached_property
+    def biases(self) -> tuple[np.ndarray, np.ndarray]:
+        """Token ids and what to add to their logits. A request may list the whole vocabulary, so this is made once."""
+        table = {**self.sampling.logit_bias, **dict.fromkeys(self.sampling.suppress_tokens, -np.inf)}
+        return np.fromiter(table, np.int64), np.fromiter(table.values(), np.float32)
 
     @property
     def width(self) -> int:

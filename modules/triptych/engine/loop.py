@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Literal
@@ -10,9 +11,9 @@ from triptych.engine.job import Job
 from triptych.engine.runner import Runner
 from triptych.engine.scheduler import Scheduler
 from triptych.engine.step import Stepper
-from triptych.errors import GenerationError
+from triptych.errors import MODEL_SHUT_DOWN, GenerationError
 
-SHUT_DOWN = "The model was shut down."
+STUCK_AFTER_SECONDS = 600
 
 
 class Engine:
@@ -29,6 +30,7 @@ class Engine:
         self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)
         self._closing = threading.Lock()
         self._closed = False
+        self._step_began = 0.0
 
     def start(self) -> None:
         self._thread.start()
@@ -36,7 +38,7 @@ class Engine:
     def submit(self, job: Job) -> None:
         with self._closing:
             if self._closed:
-                raise GenerationError(SHUT_DOWN)
+                raise GenerationError(MODEL_SHUT_DOWN)
             self._inbox.put(("submit", job))
 
     def cancel(self, job: Job) -> None:
@@ -61,10 +63,13 @@ class Engine:
         """False if the thread was started and has since ended."""
         return self._thread.ident is None or self._thread.is_alive()
 
-    def place_in_queue(self, job: Job) -> int:
-        """From 1, or 0 for a job that is not waiting. Any thread may ask."""
-        waiting = list(self.scheduler.waiting)
-        return waiting.index(job) + 1 if job in waiting else 0
+    @property
+    def trouble(self) -> str:
+        """Why no request can be answered now, if that is so. Any thread may ask."""
+        began = self._step_began
+        if began and time.monotonic() - began > STUCK_AFTER_SECONDS:
+            return f"One step has been running for over {STUCK_AFTER_SECONDS} seconds."
+        return self._stepper.breakdown
 
     def step(self) -> None:
         """Read the messages and run one step. Without `start`, the caller's thread drives the engine this way."""
@@ -89,11 +94,13 @@ class Engine:
             try:
                 if not self._read_inbox(wait=not self.busy):
                     break
+                self._step_began = time.monotonic()
                 self._stepper.step()
             except Exception as error:
                 # No one request is to blame, and their readers must not hang.
                 self._fail_all(self.scheduler.running, error)
-        self._fail_all([*self.scheduler.running, *self.scheduler.waiting], GenerationError(SHUT_DOWN))
+            self._step_began = 0.0
+        self._fail_all([*self.scheduler.running, *self.scheduler.waiting], GenerationError(MODEL_SHUT_DOWN))
 
     def _fail_all(self, jobs: list[Job], error: Exception) -> None:
         for job in list(jobs):

@@ -24,11 +24,11 @@ def adjust(row: Row, sequence: Sequence, tokens: np.ndarray, place: Callable[[np
         repeated, counts = np.unique(generated, return_counts=True)
         penalty = counts * sampling.frequency_penalty + sampling.presence_penalty
         row[place(repeated)] -= place(penalty.astype(np.float32))
-    if sampling.logit_bias:
-        biases = np.fromiter(sampling.logit_bias.values(), np.float32)
-        row[place(np.fromiter(sampling.logit_bias, np.int64))] += place(biases)
+    if sampling.logit_bias or sampling.suppress_tokens:
+        biased, amounts = sequence.job.biases
+        row[place(biased)] += place(amounts)
 
-    banned = [*sampling.suppress_tokens, *_ngram_endings(tokens, sampling.no_repeat_ngram_size)]
+    banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
     allowed = sequence.constraint.allowed() if sequence.constraint else None
     # A grammar that is complete can only end, however short it came out.
     if len(generated) < sampling.min_tokens and (

@@ -1,6 +1,6 @@
 """Decides which tokens each step reads, and owns every sequence's state."""
 
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from triptych.engine.job import Job, Sequence
 from triptych.engine.prefix_cache import Entry, PrefixCache
 from triptych.engine.runner import CacheFullError, Feed, Runner
+from triptych.engine.waiting import WaitingLine
 
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
@@ -28,7 +29,7 @@ class Scheduler:
         self._oldest_first = False
         self._crowded = False  # a job was preempted: admit none until another leaves
         self.prefix_cache = PrefixCache(prefix_cache_bytes, runner.rewinds)
-        self.waiting: deque[Job] = deque()
+        self.waiting = WaitingLine()
         self.running: list[Job] = []
 
     def plan(self) -> list[Work]:
@@ -69,7 +70,7 @@ class Scheduler:
         job = self._newest_of_greediest()
         self.running.remove(job)
         self.forget(job)
-        self.waiting.appendleft(job)
+        self.waiting.put_back(job)
         self._crowded = True
         return True
 
@@ -99,7 +100,7 @@ class Scheduler:
         """Oldest first, but among the clients that have the fewest rows, so that a flood starves nobody."""
         while self.waiting:
             rows = self._rows_by_client()
-            job = min(self.waiting, key=lambda job: rows[job.client])
+            job = min(self.waiting.firsts(), key=lambda job: rows[job.client])
             if self.running and (self._crowded or rows.total() + job.width > self._runner.max_sequences):
                 victim = self._newest_of_greediest()
                 alone = sum(other.client == victim.client for other in self.running) == 1
@@ -109,7 +110,7 @@ class Scheduler:
                     self.running.remove(victim)
                     for sequence in victim.sequences:
                         self._shelve(sequence)
-                    self.waiting.appendleft(victim)
+                    self.waiting.put_back(victim)
                 elif rows.total() >= 2 * self._runner.max_sequences or self._crowded:
                     break
             self.waiting.remove(job)

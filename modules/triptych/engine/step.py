@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from triptych.engine.agreement import read
 from triptych.engine.beams import BeamSearch
 from triptych.engine.job import Job, Pick, Sequence
 from triptych.engine.runner import CacheFullError, Runner
@@ -26,6 +27,7 @@ class Stepper:
     def __init__(self, runner: Runner, scheduler: Scheduler) -> None:
         self._runner = runner
         self._scheduler = scheduler
+        self.breakdown = ""  # set while even the simplest input fails, as after some CUDA errors
 
     @torch.inference_mode()
     def step(self) -> None:
@@ -36,12 +38,16 @@ class Stepper:
         for batch in batches.values():
             try:
                 self._run(batch)
+                self.breakdown = ""
             except Exception as error:
                 jobs = {work.sequence.job for work in batch}
                 for job in jobs:
                     self._scheduler.forget(job)
                     job.steps_alone = STEPS_ALONE
                 if len(jobs) == 1:
+                    if not isinstance(error, InvalidRequestError):
+                        self._check_runner()
+
                     self.fail(jobs.pop(), error)
                 else:
                     logger.warning("A batch failed (%s); running its requests one by one.", error)
@@ -49,10 +55,19 @@ class Stepper:
     def fail(self, job: Job, error: Exception) -> None:
         if not job.sequences:
             return
-        logger.error("A request failed.", exc_info=error)
+        if not isinstance(error, InvalidRequestError):
+            logger.error("A request failed.", exc_info=error)
         self._scheduler.forget(job)
         self._scheduler.remove(job)
         job.listener.on_error(as_triptych_error(error))
+
+    def _check_runner(self) -> None:
+        try:
+            read(self._runner, [(self._runner.new_state(), np.zeros(1, np.int64))])
+        except CacheFullError:
+            pass
+        except Exception as error:
+            self.breakdown = f"It fails on any input ({type(error).__name__})."
 
     def _plan(self) -> list[Work]:
         while True:
@@ -146,7 +161,7 @@ class Stepper:
         reason: FinishReason | None = None
         for accepted, pick in enumerate(picks):
             if pick.token == NO_TOKEN:
-                raise GenerationError("No token can follow: the model's output is not a number, or all are ruled out.")
+                raise _dead_end(sequence)
             ended = job.listener.on_token(sequence.index, pick) or pick.token in job.sampling.stop_token_ids
             sequence.append(pick.token)
             if ended or sequence.generated >= job.sampling.max_tokens:
@@ -175,3 +190,10 @@ class Stepper:
             ended = cut or hypothesis.picks[-1].token in job.sampling.stop_token_ids
             job.listener.on_finish(index, "stop" if ended else "length")
         self._scheduler.remove(job)
+
+
+def _dead_end(sequence: Sequence) -> Exception:
+    sampling = sequence.job.sampling
+    if sequence.constraint or sampling.suppress_tokens or sampling.no_repeat_ngram_size:
+        return InvalidRequestError("No token can follow: the schema and the options together rule them all out.")
+    return GenerationError("No token can follow: the model's output is not a number.")

@@ -37,9 +37,9 @@ def chat(
         listed = [*([{"role": "system", "content": system}] if system else []), *listed]
         listed = _with_images(listed, images, options.pop("detail", None), generation.settings.max_image_pixels)
     shape = _take_shape(options)
-    with _fields(generation, model, messages=listed, **options) as fields:
-        request = bodies.read_chat(fields, generation.settings)
     with _waiting() as stream:
+        with _fields(generation, model, messages=listed, **options) as fields:
+            request = bodies.read_chat(fields, generation.settings, stream)
         generation.chat(request, stream, model if isinstance(model, tuple) else None)
     return Reply(stream, request.options.get("n", 1), shape)
 

@@ -2,11 +2,13 @@
 
 import base64
 import http.client
+import io
 import ipaddress
 import socket
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
@@ -16,6 +18,8 @@ from triptych.errors import InvalidRequestError, TooLargeError
 
 TIME_LIMIT = 15.0
 MAX_REDIRECTS = 3
+PIECE_BYTES = 1 << 18
+Counting = Callable[[int], None]  # told of fetched bytes as they come; it may raise
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -32,7 +36,7 @@ def data_url(data: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def read_url(url: str, max_bytes: int) -> bytes:
+def read_url(url: str, max_bytes: int, count: Counting = lambda _: None) -> bytes:
     if url[:5].lower() == "data:":
         header, _, payload = url.partition(",")
         if not header.lower().endswith(";base64"):
@@ -41,7 +45,7 @@ def read_url(url: str, max_bytes: int) -> bytes:
     deadline = time.monotonic() + TIME_LIMIT
     try:
         for _ in range(MAX_REDIRECTS + 1):
-            result = _get(url, max_bytes, deadline)
+            result = _get(url, max_bytes, deadline, count)
             if isinstance(result, bytes):
                 return result
             url = urljoin(url, result)
@@ -71,18 +75,18 @@ def _connect(host: str, port: int, timeout: float) -> socket.socket:
     """Connect to the very address that was checked, so that a second look-up cannot give another."""
     addresses = resolve(host, port)
     if not all(is_public(address) for address in addresses):
-        raise InvalidRequestError(f"{host} is not a public address. Send the image as a data URL instead.")
+        raise InvalidRequestError(f"{host} is not a public address. Send the file itself instead.")
     for address in addresses[:-1][:2]:
         with suppress(OSError):
             return socket.create_connection((address, port), timeout / 3)
     return socket.create_connection((addresses[-1], port), timeout / 3)
 
 
-def _get(url: str, max_bytes: int, deadline: float) -> bytes | str:
+def _get(url: str, max_bytes: int, deadline: float, count: Counting) -> bytes | str:
     """The body, or where the server redirects to."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise InvalidRequestError("An image's URL must be a data URL, or start with http:// or https://.")
+        raise InvalidRequestError("A URL must be a data URL, or start with http:// or https://.")
     port = parts.port or (443 if parts.scheme == "https" else 80)
     connection = http.client.HTTPConnection(parts.hostname, port)
     connection.sock = plain = _connect(parts.hostname, port, max(0.01, deadline - time.monotonic()))
@@ -96,10 +100,14 @@ def _get(url: str, max_bytes: int, deadline: float) -> bytes | str:
                 context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
                 connection.sock = context.wrap_socket(plain, server_hostname=parts.hostname)
             target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?&=:@+,;$!*'()~")
-            headers = {"Host": parts.netloc.rpartition("@")[2], "User-Agent": "triptych", "Accept": "image/*"}
+            headers = {
+                "Host": parts.netloc.rpartition("@")[2],
+                "User-Agent": "triptych",
+                "Accept": "image/*, */*;q=0.5",
+            }
             connection.request("GET", target, headers=headers)
             with connection.getresponse() as response:
-                result = _read(response, max_bytes)
+                result = _read(response, max_bytes, count)
             if time.monotonic() >= deadline:
                 raise TimeoutError
             return result
@@ -108,14 +116,18 @@ def _get(url: str, max_bytes: int, deadline: float) -> bytes | str:
             connection.close()
 
 
-def _read(response: http.client.HTTPResponse, max_bytes: int) -> bytes | str:
+def _read(response: http.client.HTTPResponse, max_bytes: int, count: Counting) -> bytes | str:
     if response.status in (301, 302, 303, 307, 308) and (location := response.getheader("Location")):
         return location
     if response.status != 200:
         raise InvalidRequestError(f"The URL could not be fetched: its server answered {response.status}.")
-    if (response.length or 0) > max_bytes or len(body := response.read(max_bytes + 1)) > max_bytes:
-        raise TooLargeError(f"The file at the URL is over {max_bytes / 1e6:g} MB.")
-    return body
+    body = io.BytesIO()
+    while body.tell() + (response.length or 0) <= max_bytes:
+        if not (piece := response.read(PIECE_BYTES)):
+            return body.getvalue()
+        count(len(piece))
+        body.write(piece)
+    raise TooLargeError(f"The file at the URL is over {max_bytes / 1e6:g} MB.")
 
 
 def _hang_up(handle: socket.socket) -> None:

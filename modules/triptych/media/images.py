@@ -1,9 +1,10 @@
 """The one way from any picture to upright RGB on white."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 LONGEST_EDGE = 4096  # more than any vision model looks at
 PORTABLE_EDGE = 2048
 
+_decoding_large = threading.Lock()  # one at a time, since a small file can hold a gigabyte of pixels
+
 
 def as_picture(source: Any, max_pixels: int, detail: Detail = "auto") -> Picture:
     """Check a path, bytes, a binary file, a PIL image or an array. Only a trusted caller's text is a path."""
@@ -38,8 +41,10 @@ def decode(picture: Picture, longest_edge: int = LONGEST_EDGE) -> Image.Image:
     with _opened(picture.data) as image:
         if max(image.size) > 2 * longest_edge:
             image.draft(None, (longest_edge, longest_edge))  # a JPEG can skip the detail while decoding
-        upright = _normalize(image)
-    upright.thumbnail((longest_edge, longest_edge))
+        with _decoding_large if image.width * image.height > LONGEST_EDGE**2 // 4 else nullcontext():
+            upright = _normalize(image)
+            upright.thumbnail((longest_edge, longest_edge))
+
     return upright
 
 

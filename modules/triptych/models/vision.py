@@ -27,7 +27,7 @@ class Expansion:
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(value, "nbytes", 0) for span in self.spans for value in span.inputs.values())
+        return sum(span.nbytes for span in self.spans)
 
 
 class PicturePreparer:
@@ -80,7 +80,7 @@ class PicturePreparer:
     def _expand(self, picture: Picture) -> Expansion:
         thorough = picture.detail == "high" or (picture.detail == "auto" and self._thorough_by_default)
         digest = hashlib.sha256(bytes([thorough]) + picture.data).digest()
-        with self._lock:  # also bounds how many large pictures are decoded at once
+        with self._lock:
             if not (expansion := self._recent.get(digest)):
                 expansion = self._process(picture, thorough, digest)
                 if expansion.nbytes < CACHE_BYTES // 2:
@@ -103,6 +103,8 @@ class PicturePreparer:
             raise InvalidRequestError(f"The model cannot take this picture: {error}", param="messages") from None
         token_ids = output["input_ids"][0].tolist()
         inputs = {name: value for name, value in output.items() if name not in TEXT_OUTPUTS}
+        if "pixel_attention_mask" in inputs:  # as int64, it would be two thirds the size of the pixels
+            inputs["pixel_attention_mask"] = inputs["pixel_attention_mask"].bool()
         slots = np.flatnonzero(np.array(token_ids) == self._slot_token)
         runs = np.split(slots, np.flatnonzero(np.diff(slots) > 1) + 1)
         if not (splits and all(value.shape[:2] == (1, len(runs)) for value in inputs.values())):

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -15,6 +17,8 @@ from triptych.models.hub import Loading, Source, fetch_file
 REPO = "rhasspy/piper-voices"
 VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
 PAUSE_SECONDS = 0.2  # after each sentence
+PEAK = 0.9
+MOST_PHONEMES = 400  # said at once: memory grows with their square, and one digit can be twenty
 
 
 class Voice:
@@ -34,16 +38,28 @@ class Voice:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the chat model runs meanwhile
         session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
         self._piper = piper
-        self._voice = piper.PiperVoice(session, piper.PiperConfig.from_dict(json.loads(config.read_text("utf-8"))))
+        self._voice: Any = piper.PiperVoice(session, piper.PiperConfig.from_dict(json.loads(config.read_text("utf-8"))))
 
-    def say(self, sentence: str, speed: float) -> bytes:
-        config = self._voice.config
-        pause = np.zeros(int(PAUSE_SECONDS / speed * config.sample_rate), np.float32)
-        manner = self._piper.SynthesisConfig(length_scale=config.length_scale / speed, volume=0.9)
-        pieces = [
-            part for chunk in self._voice.synthesize(sentence, manner) for part in (chunk.audio_float_array, pause)
-        ]
-        return to_speech_rate(np.concatenate(pieces), config.sample_rate) if pieces else b""
+    def breaths(self, sentence: str, speed: float) -> Iterator[list[str]]:
+        """Its phonemes, in pieces that can each be said at once."""
+        for phonemes in self._voice.phonemize(sentence):
+            yield from _cut_between_words(phonemes, int(MOST_PHONEMES * min(1, speed)))
+
+    def say(self, phonemes: list[str], speed: float) -> bytes:
+        voice, rate = self._voice, self._voice.config.sample_rate
+        manner = self._piper.SynthesisConfig(length_scale=voice.config.length_scale / speed)
+        samples = voice.phoneme_ids_to_audio(voice.phonemes_to_ids(phonemes), manner)
+        pause = np.zeros(int(PAUSE_SECONDS / speed * rate), np.float32)
+        return to_speech_rate(np.append(samples * PEAK / max(np.abs(samples).max(), 1e-3), pause), rate)
+
+
+def _cut_between_words(phonemes: list[str], longest: int) -> Iterator[list[str]]:
+    while len(phonemes) > longest:
+        cut = next((at for at in range(longest, longest // 2, -1) if phonemes[at] == " "), longest)
+        yield phonemes[:cut]
+        phonemes = phonemes[cut:]
+    if phonemes:
+        yield phonemes
 
 
 def _files(source: Source, loading: Loading) -> tuple[Path, Path]:

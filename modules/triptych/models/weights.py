@@ -41,6 +41,6 @@ def build(
     return model.eval() if "device_map" in options else model.to(device).eval()
 
 
-def require_package(name: str, purpose: str, package: str | None = None) -> None:
+def require_package(name: str, purpose: str) -> None:
     if not find_spec(name):
-        raise ModelLoadError(f"{purpose} needs a package that is not installed: pip install {package or name}")
+        raise ModelLoadError(f"{purpose} needs a package that is not installed: pip install {name}")

@@ -5,9 +5,10 @@ from typing import Any
 
 from triptych.requests.fields import Fields, check_integer, refuse
 from triptych.requests.messages import MessageReader
-from triptych.requests.options import MAX_TOKEN_ID, read_generation_config, read_options
+from triptych.requests.options import MAX_BIASED_TOKENS, MAX_TOKEN_ID, read_generation_config, read_options
 from triptych.requests.tools import read_schema, read_tool_use
 from triptych.settings import Limits
+from triptych.stream import Stream
 from triptych.types import (
     ChatRequest,
     CompletionRequest,
@@ -29,7 +30,7 @@ def model_name(fields: Fields) -> str:
     return fields.text("model") or "default"
 
 
-def read_chat(fields: Fields, limits: Limits) -> ChatRequest:
+def read_chat(fields: Fields, limits: Limits, stream: Stream) -> ChatRequest:
     fields.unsupported("functions", "function_call", unless=([],), hint="use tools and tool_choice")
     fields.unsupported("prediction", "web_search_options", "moderation")
     fields.unsupported("verbosity", unless=("medium",))
@@ -52,7 +53,7 @@ def read_chat(fields: Fields, limits: Limits) -> ChatRequest:
         template_arguments=fields.child("chat_template_kwargs").values,
         reasoning_effort=fields.choice("reasoning_effort", EFFORTS),
         voice=voice,
-        messages=MessageReader(limits).read_all(fields),  # last, since it may fetch images
+        messages=MessageReader(limits, stream).read_all(fields),  # last, since it may fetch images
     )
 
 
@@ -64,6 +65,11 @@ def read_completion(fields: Fields, limits: Limits) -> CompletionRequest:
     if (top_logprobs := fields.integer("logprobs", 0, MAX_TOP_LOGPROBS)) is not None:
         options["top_logprobs"] = top_logprobs
     prompts = _texts_or_ids(fields, "prompt", limits)
+    if (
+        len(prompts) * (len(options.get("logit_bias", ())) + len(options.get("suppress_tokens", ())))
+        > 4 * MAX_BIASED_TOKENS
+    ):
+        refuse("logit_bias", "has too many entries for so many prompts")
     if len(prompts) * options.get("n", 1) > limits.max_messages:
         refuse("n", f"times the number of prompts is over the limit of {limits.max_messages}")
     return CompletionRequest(

@@ -9,7 +9,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from triptych.errors import InvalidRequestError
+from triptych.errors import InvalidRequestError, TooLargeError
+from triptych.settings import Limits
+
+VALUES_A_MEGABYTE, FEWEST_VALUES = 32_000, 100_000  # of the limit on size
 
 # These only label a request, so they pass even in strict mode.
 BOOKKEEPING = (
@@ -39,7 +42,17 @@ def blaming(param: str) -> Iterator[None]:
         raise type(error)(f"'{param}': {error}", param=param) from None
 
 
-def load_json(text: str | bytes, max_depth: int, what: str) -> Any:
+def count_values(text: str | bytes, limits: Limits, what: str) -> int:
+    """An upper bound, found without parsing: once parsed, "[[],[],...]" takes twenty times its size."""
+    count = sum(text.count(mark) if isinstance(text, str) else text.count(mark.encode()) for mark in ",[{")
+    if count > (most := max(FEWEST_VALUES, int(limits.max_json_mb * VALUES_A_MEGABYTE))):
+        raise TooLargeError(f"{what} holds more than {most:,} JSON values.")
+    return count
+
+
+def load_json(text: str | bytes, limits: Limits, what: str) -> Any:
+    max_depth = limits.max_json_depth
+    count_values(text, limits, what)
     try:
         value = json.loads(text)
     except RecursionError:

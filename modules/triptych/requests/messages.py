@@ -6,9 +6,11 @@ from typing import Any
 from triptych.media import audio, fetch, images
 from triptych.requests.fields import Fields, blaming, refuse
 from triptych.settings import Limits
+from triptych.stream import Stream
 from triptych.types import Message, Picture, Recording, ToolCall
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "raw")
+MAX_PARTS = 4096
 PART_TYPES = ("text", "refusal", "image_url", "input_audio")
 DETAILS = {"auto": "auto", "low": "low", "high": "high", "original": "high"}
 
@@ -16,9 +18,10 @@ DETAILS = {"auto": "auto", "low": "low", "high": "high", "original": "high"}
 class MessageReader:
     """Reads the messages of one request, holding all its media together to the limits."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, stream: Stream) -> None:
+        self._stream = stream
         self._limits = limits
-        self._pictures = 0
+        self._pictures = self._recordings = 0
         self._fetch_allowance = int(limits.max_json_mb * 1e6)
         self._audio_allowance = limits.max_audio_seconds
 
@@ -44,12 +47,12 @@ class MessageReader:
                 refuse(spoken.path, "needs its transcript, since audio is not stored here")
             parts: tuple[str | Picture | Recording, ...] = (content,) if content else ()
         elif isinstance(content, list | tuple):
-            parts = tuple(self._part(each) for each in fields.children("content"))
+            parts = tuple(self._part(each) for each in fields.children("content", MAX_PARTS))
         else:
             refuse(fields.param("content"), "must be a string or an array of parts")
         if role == "raw" and not all(isinstance(part, str) for part in parts):
             refuse(fields.param("content"), "of a 'raw' message can only be text")
-        calls = tuple(_tool_call(each) for each in fields.children("tool_calls"))
+        calls = tuple(_tool_call(each) for each in fields.children("tool_calls", MAX_PARTS))
         if calls and role != "assistant":
             refuse(fields.param("tool_calls"), "belongs only in an assistant message")
         return Message(
@@ -68,12 +71,14 @@ class MessageReader:
             refuse(param, f"is over the limit of {self._limits.max_images} images in a request")
         with blaming(param):
             if isinstance(source, str):
-                remote = not source.startswith("data:")
-                source = fetch.read_url(source, self._fetch_allowance)
-                self._fetch_allowance -= remote * len(source)
+                source = fetch.read_url(source, self._fetch_allowance, self._count_fetched)
             elif isinstance(source, dict | list | int | float):
                 refuse(param, "must be a string")
             return images.as_picture(source, self._limits.max_image_pixels, DETAILS[detail or "auto"])  # type: ignore[arg-type]
+
+    def _count_fetched(self, nbytes: int) -> None:
+        self._fetch_allowance -= nbytes
+        self._stream.hold(nbytes)
 
     def _part(self, part: Fields) -> str | Picture | Recording:
         part.require("type")
@@ -82,6 +87,9 @@ class MessageReader:
             return part.required_text(kind)
         if kind == "input_audio":
             encoded = part.child(kind).required_text("data")
+            self._recordings += 1
+            if self._recordings > self._limits.max_messages:
+                refuse(part.param(kind), f"is over the limit of {self._limits.max_messages} recordings in a request")
             with blaming(part.param(kind)):
                 data = fetch.decode_base64(encoded.partition(",")[2] if encoded.startswith("data:") else encoded)
                 recording = audio.as_recording(data, self._audio_allowance)

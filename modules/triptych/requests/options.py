@@ -7,6 +7,7 @@ from triptych.settings import Limits
 
 MAX_STOP_LENGTH = 1000
 MAX_TOKEN_ID = 2**31
+MAX_BIASED_TOKENS = 300_000  # more than any vocabulary
 # What `GenerationConfig.to_json_string()` adds that changes no result. Nothing is ever padded.
 INERT_KEYS = ("transformers_version", "_from_model_config", "use_cache", "pad_token_id", "bos_token_id")
 
@@ -23,7 +24,7 @@ def read_options(fields: Fields, limits: Limits) -> dict[str, Any]:
         logit_bias=_logit_bias(fields),
         seed=fields.integer("seed", -(2**63), 2**64 - 1),
         stop=_stop_strings(fields, "stop", limits),
-        stop_token_ids=_token_ids(fields, "stop_token_ids"),
+        stop_token_ids=_token_ids(fields, "stop_token_ids", limits.max_stop_strings),
         n=fields.integer("n", 1, limits.max_choices),
         early_stop_threshold=fields.number("early_stop_threshold", 0, 1),
     )
@@ -41,7 +42,7 @@ def read_generation_config(fields: Fields, limits: Limits) -> dict[str, Any]:
     value = fields.get("generation_config")
     if isinstance(value, str):
         with blaming("generation_config"):
-            value = load_json(value, limits.max_json_depth, "It")
+            value = load_json(value, limits, "It")
     config = Fields({} if value is None else value, "generation_config")
     early_stopping = config.get("early_stopping")
     if not (early_stopping is None or isinstance(early_stopping, bool) or early_stopping == "never"):
@@ -53,10 +54,10 @@ def read_generation_config(fields: Fields, limits: Limits) -> dict[str, Any]:
         max_length=config.integer("max_length", 1),
         min_tokens=config.integer("min_new_tokens", 0),
         min_length=config.integer("min_length", 0),
-        no_repeat_ngram_size=config.integer("no_repeat_ngram_size", 0, 1000),
+        no_repeat_ngram_size=config.integer("no_repeat_ngram_size", 0, 100),
         stop=_stop_strings(config, "stop_strings", limits),
-        eos_token_id=_token_ids(config, "eos_token_id"),
-        suppress_tokens=_token_ids(config, "suppress_tokens"),
+        eos_token_id=_token_ids(config, "eos_token_id", limits.max_stop_strings),
+        suppress_tokens=_token_ids(config, "suppress_tokens", MAX_BIASED_TOKENS),
         n=config.integer("num_return_sequences", 1, limits.max_choices),
         num_beams=config.integer("num_beams", 1, limits.max_beams),
         length_penalty=config.number("length_penalty", -10, 10),
@@ -84,8 +85,10 @@ def _without_unset(**options: Any) -> dict[str, Any]:
 
 
 def _logit_bias(fields: Fields) -> dict[int, float] | None:
-    biases = {}
-    for token, bias in fields.child("logit_bias").values.items():
+    biases, given = {}, fields.child("logit_bias").values
+    if len(given) > MAX_BIASED_TOKENS:
+        refuse("logit_bias", f"has {len(given)} entries; the limit is {MAX_BIASED_TOKENS}")
+    for token, bias in given.items():
         if not (str(token).isascii() and str(token).isdigit() and len(str(token)) < 10):
             refuse("logit_bias", f"must have token ids as keys, not {str(token)[:40]!r}")
         biases[int(token)] = check_number(bias, "logit_bias", -100, 100)
@@ -102,9 +105,9 @@ def _stop_strings(fields: Fields, name: str, limits: Limits) -> tuple[str, ...] 
     return tuple(stop for stop in stops if stop)
 
 
-def _token_ids(fields: Fields, name: str) -> tuple[int, ...] | None:
+def _token_ids(fields: Fields, name: str, most: int) -> tuple[int, ...] | None:
     value = fields.get(name)
     if value is None:
         return None
-    ids = value if isinstance(value, list | tuple) else [value]
+    ids = fields.array(name, most) if isinstance(value, list | tuple) else [value]
     return tuple(dict.fromkeys(check_integer(each, fields.param(name), 0, MAX_TOKEN_ID) for each in ids))

@@ -8,6 +8,7 @@ from triptych.requests.fields import Fields, refuse
 from triptych.types import Tool, ToolUse
 
 MAX_TOOLS = 256
+MAX_SCHEMA_CHARACTERS = 1_000_000
 TOOL_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
@@ -47,10 +48,16 @@ def read_schema(shape: Fields) -> Mapping[str, Any] | None:
     if kind == "text":
         return None
     if kind == "json_object":
-        return shape.child("schema").values or {"type": "object"}
+        return _bounded(shape.child("schema")) or {"type": "object"}
     described = _inner(shape, "json_schema")
     described.require("schema")
-    return described.child("schema").values
+    return _bounded(described.child("schema"))
+
+
+def _bounded(schema: Fields) -> Mapping[str, Any]:
+    if len(str(schema.values)) > MAX_SCHEMA_CHARACTERS:
+        refuse(schema.path, f"is over the limit of {MAX_SCHEMA_CHARACTERS:,} characters")
+    return schema.values
 
 
 def _inner(fields: Fields, name: str) -> Fields:
@@ -62,7 +69,7 @@ def _tool(fields: Fields) -> Tool:
     function = _inner(fields, "function")
     if not TOOL_NAME.fullmatch(name := function.required_text("name")):
         refuse(function.param("name"), "may have only letters, digits and _ . : - and at most 128 of them")
-    parameters = function.child("parameters").values or NO_PARAMETERS
+    parameters = _bounded(function.child("parameters")) or NO_PARAMETERS
     if parameters.get("type", "object") != "object":
         refuse(function.param("parameters"), "must describe an object")
     return Tool(name, function.text("description") or "", parameters, bool(function.flag("strict")))

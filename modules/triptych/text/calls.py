@@ -2,12 +2,17 @@
 
 import json
 import re
+import secrets
 from collections.abc import Collection
 from typing import Any, NoReturn
 
 from triptych.text.dialects import Dialect
 
 Call = tuple[str, str]  # the tool's name, and its arguments as JSON
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 def _not_json(constant: str) -> NoReturn:

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher
 
-from triptych.errors import GenerationError, InvalidRequestError
+from triptych.errors import InvalidRequestError
 from triptych.text.dialects import HARMONY, HARMONY_ANSWER, HARMONY_NEXT_MESSAGE, Dialect
+from triptych.text.schema_trial import require_safe
 from triptych.text.vocabulary import Vocabulary
-from triptych.types import ToolUse
+from triptych.types import Tool, ToolUse
 
 # Left free, whitespace is where a small model gets lost for good.
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
+# Working out text that is forced ahead takes seconds where a schema forces much, and we would not use it.
+OPTIONS = '%llguidance {"no_forcing": true}'
+# Masks are computed on the thread that every request shares. A usual one takes under a millisecond.
+MOST_SECONDS, SECONDS_A_TOKEN = 1.0, 0.03
 MOST_FORCED_CALLS = 16
 ANY_TEXT = "/(?s:.*)/"
 
@@ -26,11 +33,15 @@ class GrammarConstraint:
         self._matcher = matcher
         self._vocabulary = vocabulary
         self._end_tokens = end_tokens
+        self._seconds_left = MOST_SECONDS
 
     def allowed(self) -> np.ndarray:
+        began = time.thread_time()
         bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
-        if self._matcher.is_error():
-            raise GenerationError(f"The schema could not be followed: {self._matcher.get_error().splitlines()[0]}")
+        self._seconds_left = min(MOST_SECONDS, self._seconds_left + SECONDS_A_TOKEN) - (time.thread_time() - began)
+        if self._matcher.is_error() or self._seconds_left < 0:
+            cause = self._matcher.get_error().partition("\n")[0] or "it is too intricate"
+            raise InvalidRequestError(f"The schema could not be followed: {cause}")
         allowed = bits[: self._vocabulary.size].view(bool)
         # llguidance knows one end token; a model may have others.
         allowed[self._vocabulary.for_grammars().eos_token] = False
@@ -42,7 +53,9 @@ class GrammarConstraint:
             self._matcher.consume_token(token)
 
     def copy(self) -> GrammarConstraint:
-        return GrammarConstraint(self._matcher.deep_copy(), self._vocabulary, self._end_tokens)
+        twin = copy.copy(self)
+        twin._matcher = self._matcher.deep_copy()
+        return twin
 
 
 class GrammarWriter:
@@ -66,12 +79,13 @@ class GrammarWriter:
     ) -> GrammarConstraint:
         """`reasoning`: the prompt has opened the reasoning already."""
         dialect = self._dialect
+        require_safe([f"start: {_as_rule(each)}" for each in (schema or {}, *map(_arguments_of, tool_use.tools))])
         body = self._rule(self._body(schema, tool_use))
         if may_reason or reasoning:
             after = self._literal(HARMONY_NEXT_MESSAGE) if dialect is HARMONY else r"/\n{1,2}/?"
             thought = f"{self._until(dialect.reasoning_end)} {after}"
             body = f"{thought} {body}" if reasoning else f"({self._literal(dialect.reasoning_start)} {thought})? {body}"
-        matcher = LLMatcher(self._tokens, "\n".join([f"start: {body}", *self._rules]), log_level=0)
+        matcher = LLMatcher(self._tokens, "\n".join([OPTIONS, f"start: {body}", *self._rules]), log_level=0)
         if matcher.is_error():
             raise InvalidRequestError(f"The schema cannot be enforced: {matcher.get_error().splitlines()[0]}")
         return GrammarConstraint(matcher, self._vocabulary, end_tokens)
@@ -96,11 +110,8 @@ class GrammarWriter:
         dialect, alternatives = self._dialect, []
         for index, tool in enumerate(tool_use.tools):
             if tool_use.only in (None, tool.name):
-                schema = {"type": "object", **tool.parameters}
-                if "properties" in schema:  # a model has no business inventing arguments
-                    schema.setdefault("additionalProperties", False)
                 try:
-                    arguments = self._json(schema, f"tools[{index}]")
+                    arguments = self._json(_arguments_of(tool), f"tools[{index}]")
                 except InvalidRequestError:
                     if tool.strict or tool_use.required:
                         raise
@@ -115,12 +126,12 @@ class GrammarWriter:
         return f'/ ?\\[/ {call} {more} "]"' if dialect.ending else f"{call} {more}"
 
     def _json(self, schema: Mapping[str, Any], param: str) -> str:
-        text = json.dumps({**schema, "x-guidance": JSON_STYLE})
-        failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: %json {text}")
+        rule = _as_rule(schema)
+        failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: {rule}")
         if failed:
             cause = messages[0].splitlines()[0]
             raise InvalidRequestError(f"'{param}' has a schema that cannot be enforced: {cause}", param=param)
-        return self._rule(f"%json {text}")
+        return self._rule(rule)
 
     def _until(self, marker: str) -> str:
         if marker in self._control:
@@ -135,3 +146,14 @@ class GrammarWriter:
         name = f"rule_{len(self._rules)}"
         self._rules.append(f"{name}{attributes}: {expansion}")
         return name
+
+
+def _arguments_of(tool: Tool) -> dict[str, Any]:
+    schema = {"type": "object", **tool.parameters}
+    if "properties" in schema:  # a model has no business inventing arguments
+        schema.setdefault("additionalProperties", False)
+    return schema
+
+
+def _as_rule(schema: Mapping[str, Any]) -> str:
+    return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})

@@ -2,6 +2,7 @@
 
 import html
 import re
+from itertools import islice
 
 import emoji
 from markdown_it import MarkdownIt
@@ -58,7 +59,8 @@ class SentenceCutter:
         if self._fence or FENCE.match(self._text.partition("\n")[0]):
             return self._text.find("\n") + 1
         window = self._text[:LONGEST]
-        cuts = [end.end() for end in SENTENCE_END.finditer(window) if not NOT_AN_END.search(window[: end.end()])]
+        ends = (end.end() for end in SENTENCE_END.finditer(window))
+        cuts = list(islice((end for end in ends if not NOT_AN_END.search(window[:end])), 1))
         if self._hurry and (clause := CLAUSE_END.search(window)):
             cuts.append(clause.end())
         if not cuts and len(self._text) > LONGEST:

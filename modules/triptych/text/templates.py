@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from triptych.errors import InvalidRequestError
@@ -29,6 +30,7 @@ class ChatTemplate:
         self._takes_parts = takes_parts
         self._short_call_ids = "[TOOL_CALLS]" in source  # Mistral's templates refuse any other kind
 
+        self.reads_reasoning = "reasoning_content" in source
         question = Message("user", ("sample question",))
         self._keeps_system = "sample rule" in self._sample([Message("system", ("sample rule",)), question])
         call = Message("assistant", tool_calls=(ToolCall("a", "sample_tool", '{"key": "sample value"}'),))
@@ -89,7 +91,6 @@ class ChatTemplate:
                 chat_template=self._source,
                 sanitize_control_tokens=True,
                 return_dict=False,
-                tokenizer_kwargs={"verbose": False},
                 **options,
             )
 
@@ -105,7 +106,7 @@ class ChatTemplate:
             result["content"] = _as_parts(message)
         if name := message.name or tool_names.get(message.tool_call_id or ""):
             result["name"] = name
-        if message.reasoning:
+        if message.reasoning and self.reads_reasoning:
             result["reasoning_content"] = message.reasoning
         if message.role == "tool":
             result["tool_call_id"] = self._call_id(message.tool_call_id or "")
@@ -132,13 +133,9 @@ def continues(last: Message) -> bool:
 
 def _as_parts(message: Message) -> list[dict[str, str]]:
     parts: list[dict[str, str]] = []
-    for part in message.parts or ("",):
-        if isinstance(part, Picture):
-            parts.append({"type": "image"})
-        elif parts and parts[-1]["type"] == "text":
-            parts[-1]["text"] += f"\n{part}"
-        else:
-            parts.append({"type": "text", "text": str(part)})
+    for are_pictures, run in groupby(message.parts or ("",), lambda part: isinstance(part, Picture)):
+        texts = list(map(str, run))
+        parts += [{"type": "image"}] * len(texts) if are_pictures else [{"type": "text", "text": "\n".join(texts)}]
     return parts
 
 

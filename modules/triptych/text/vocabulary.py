@@ -1,5 +1,6 @@
 """A tokenizer that many threads can share."""
 
+import sys
 import threading
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Any, size: int, context_length: int) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ModelLoadError("The model's tokenizer has no tokenizer.json form, which streaming needs.")
+        tokenizer.model_max_length = sys.maxsize  # or it logs a warning of its own about a prompt that we refuse
         self.tokenizer = tokenizer
         self.size = size  # of the model's output, which may be padded past the tokenizer's
         self.context_length = context_length
@@ -33,11 +35,11 @@ class Vocabulary:
         """Control tokens in `text` count as such. `framed` adds those that open a document."""
         self.check_size(len(text))
         with self.lock:
-            return self.tokenizer.encode(text, add_special_tokens=framed, verbose=False)
+            return self.tokenizer.encode(text, add_special_tokens=framed)
 
     def encode_plainly(self, text: str) -> list[int]:
         with self.lock:
-            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return self.backend.decode(list(token_ids), skip_special_tokens=False)

@@ -18,8 +18,10 @@ from triptych.ui.running import Job
 ALTERNATIVES = 5
 
 
-def page_request(generation: Generation, body: Body) -> ChatRequest:
-    request = read_chat(Fields(body), generation.settings)
+def page_request(generation: Generation, body: Body, stream: Stream) -> ChatRequest:
+    generation.admission.admit(stream)  # before any picture is fetched
+    request = read_chat(Fields(body), generation.settings, stream)
+
     return replace(request, fallback_options={"temperature": PAGE_TEMPERATURE}, drop_old_turns=True)
 
 
@@ -37,10 +39,9 @@ class Contender:
 
         def start(stream: Stream) -> None:
             entry = generation.language_entry(body.get("model") or "default", stream)
-            scored = (
-                {} if entry.url else {"logprobs": True, "top_logprobs": ALTERNATIVES}
-            )  # not every server gives them
-            generation.chat(page_request(generation, body | scored), stream)
+            # Not every remote server gives logprobs.
+            scored = {} if entry.url else {"logprobs": True, "top_logprobs": ALTERNATIVES}
+            generation.chat(page_request(generation, body | scored, stream), stream)
 
         self.job = Job(visitor, start)
 

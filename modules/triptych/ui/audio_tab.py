@@ -1,6 +1,6 @@
 """The Audio tab: a spoken conversation, a file's transcript, and text read aloud."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,21 +9,26 @@ import gradio as gr
 from triptych.generation import Generation
 from triptych.media import sound_files, subtitles
 from triptych.ui import jobs
-from triptych.ui.panel import STATIC, Example, Panel
+from triptych.ui.files import STATIC, Files
+from triptych.ui.panel import Example, Panel
 from triptych.ui.run import Composer, example_at
-from triptych.ui.running import PRIVATE, Job, following
+from triptych.ui.running import PRIVATE, Job, address_of, following
 
 TALK, TRANSCRIBE, READ = "Talk", "Transcribe", "Read aloud"
 EXAMPLES = (("capital.mp3", "What is the capital of France?"), ("tea.mp3", "How do I make a good cup of tea?"))
 SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
 
 
-def build(generation: Generation) -> None:
-    modes = {TALK: _talk, TRANSCRIBE: _transcribe, READ: _read_aloud}
+def build(generation: Generation, files: Files) -> None:
+    modes: dict[str, Callable[[], None]] = {
+        TALK: lambda: _talk(generation),
+        TRANSCRIBE: lambda: _transcribe(generation, files),
+        READ: lambda: _read_aloud(generation, files),
+    }
     mode = gr.Radio(list(modes), value=TALK, show_label=False, container=False, elem_classes="modes")
     for name, build_mode in modes.items():
         with gr.Column(elem_classes=["mode", *([] if name == TALK else ["away"])]):
-            build_mode(generation)
+            build_mode()
     # Switched in the browser, so that a conversation keeps running out of sight.
     mode.change(None, mode, js=f"(mode) => {{ triptych.showMode({list(modes)}.indexOf(mode)); }}", **PRIVATE)
 
@@ -57,7 +62,7 @@ def _talk(generation: Generation) -> None:
     panel.finish(composer, generation.chat_models(), generation.settings.system_prompt or SPOKEN_MANNER)
 
 
-def _transcribe(generation: Generation) -> None:
+def _transcribe(generation: Generation, files: Files) -> None:
     file = gr.File(label="A recording or a video", height=150)
     gr.Examples([str(STATIC / name) for name, _ in EXAMPLES], file, api_visibility="private", cache_examples=False)
     with gr.Row(elem_classes="options"):
@@ -89,15 +94,15 @@ def _transcribe(generation: Generation) -> None:
             "srt": subtitles.srt(job.answer.segments),
             "vtt": subtitles.vtt(job.answer.segments),
         }
-        files = [jobs.save(downloads[0], text.encode(), f"transcript.{kind}") for kind, text in texts.items()]
+        saved = [files.save(address_of(visitor), text.encode(), f"transcript.{kind}") for kind, text in texts.items()]
         label = "Transcript" if lines else "No speech was heard"
-        yield [gr.update(value=lines, label=label), *(gr.update(value=each, interactive=True) for each in files)]
+        yield [gr.update(value=lines, label=label), *(gr.update(value=each, interactive=True) for each in saved)]
 
     running = start.click(transcribe_file, [file, language, translate], [transcript, *downloads], **PRIVATE)
     stop.click(lambda: gr.update(label="Transcript (stopped)"), None, transcript, cancels=running, **PRIVATE)
 
 
-def _read_aloud(generation: Generation) -> None:
+def _read_aloud(generation: Generation, files: Files) -> None:
     text = gr.Textbox(label="Text", placeholder="Type or paste what should be read", lines=5, max_lines=14)
     gr.Examples(
         ["The lighthouse keeper climbed the stairs, and lit the lamp."],
@@ -120,13 +125,13 @@ def _read_aloud(generation: Generation) -> None:
                 seconds = len(job.answer.pcm) / 2 / sound_files.SPEECH_RATE
                 yield gr.update(value=None, label=job.stream.progress() or f"Speaking: {seconds:.0f} s so far")
         job.raise_failure()
-        yield gr.update(value=jobs.save(player, sound_files.wav(bytes(job.answer.pcm)), "speech.wav"), label="Speech")
+        sound = files.save(address_of(visitor), sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
+        yield gr.update(value=sound, label="Speech")
 
     running = start.click(read, [text, voice, speed], player, **PRIVATE)
     stop.click(lambda: gr.update(value=None, label="Speech"), None, player, cancels=running, **PRIVATE)
 
 
 def _start_and_stop(label: str) -> tuple[gr.Button, gr.Button]:
-    return gr.Button(label, variant="primary", size="md", scale=0, min_width=120), gr.Button(
-        "Stop", size="md", scale=0, min_width=72
-    )
+    start = gr.Button(label, variant="primary", size="md", scale=0, min_width=120)
+    return start, gr.Button("Stop", size="md", scale=0, min_width=72)

@@ -43,23 +43,23 @@ class Controls:
             "top_p": None if self.top_p == 1 else self.top_p,
             "max_tokens": _whole_number(self.max_tokens),
             "seed": _whole_number(self.seed),
-            "tools": load_json(tools, limits.max_json_depth, "The Tools box") if tools else None,
+            "tools": load_json(tools, limits, "The Tools box") if tools else None,
         }
         if schema:
-            schema = load_json(schema, limits.max_json_depth, "The JSON Schema box")
+            schema = load_json(schema, limits, "The JSON Schema box")
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         return {name: value for name, value in body.items() if value is not None}
 
-    def contenders(self, limits: Limits) -> list[tuple[list[str], Body]]:
+    def contenders(self, limits: Limits, alone: bool) -> list[tuple[list[str], Body]]:
         """A body for each request of a comparison, with a label for each of its choices."""
-        body = self.body(limits)
-        if self.compare == SAMPLES:
+        body, mode = self.body(limits), OFF if alone else self.compare
+        if mode == SAMPLES:
             return [([f"Sample {number}" for number in (1, 2, 3)], body | {"n": 3})]
-        if self.compare == TEMPERATURES:
+        if mode == TEMPERATURES:
             return [
                 ([f"Temperature {t:g}"], body | {"temperature": t}) for t in (self.temperature, self.other_temperature)
             ]
-        if self.compare == MODELS:
+        if mode == MODELS:
             return [([str(name).rpartition("/")[2]], body | {"model": name}) for name in (self.model, self.other_model)]
         return [([""], body)]
 

@@ -112,7 +112,7 @@ class Conversation:
 
 def read_conversation(data: str | bytes, limits: Limits) -> Conversation:
     """Our own document, a request's body, or a plain list of messages; as bytes, in UTF-8, -16 or -32."""
-    document = load_json(data, limits.max_json_depth, "The file")
+    document = load_json(data, limits, "The file")
     document = {"messages": document} if isinstance(document, list) else document
     if not isinstance(document, dict) or not isinstance(document.get("messages"), list):
         raise InvalidRequestError("The file holds neither a conversation nor a list of messages.")

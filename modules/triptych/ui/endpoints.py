@@ -14,16 +14,17 @@ from triptych.requests.fields import Fields, check_tree
 from triptych.stream import Stream
 from triptych.ui import jobs
 from triptych.ui.answering import page_request
+from triptych.ui.files import Files
 from triptych.ui.image_tab import DEFAULT_QUESTION
-from triptych.ui.running import Job, following
+from triptych.ui.running import Job, address_of, following
 
 
-def build(generation: Generation) -> None:
+def build(generation: Generation, files: Files) -> None:
     async def answer(request: gr.Request | None, messages: Callable[[], list[Any]], **options: Any) -> Any:
         def start(stream: Stream) -> None:
             body = options | {"messages": messages(), "model": options["model"] or None}
             check_tree(body, generation.settings.max_json_depth, "The request")
-            generation.chat(replace(page_request(generation, body), drop_old_turns=False), stream)
+            generation.chat(replace(page_request(generation, body, stream), drop_old_turns=False), stream)
 
         with Job(request, start) as job:
             async for _ in following(job):
@@ -92,19 +93,18 @@ def build(generation: Generation) -> None:
             async for _ in following(job):
                 yield None  # only a generator can be cancelled
         job.raise_failure()
-        yield jobs.save(sound, sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
+        yield files.save(address_of(request), sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
 
     def options() -> list[Any]:
         return [gr.Textbox(), gr.Number(None), gr.Number(None), gr.Number(None)]
 
     # Files are `gr.File`, which passes them on untouched: the image and audio components would convert them.
     with gr.Column(visible=False):
-        sound = gr.File(label="speech")
         signatures: dict[Any, tuple[list[Any], Any]] = {
             chat: ([gr.Textbox(), gr.JSON(), gr.Textbox(), *options()], gr.Textbox(label="text")),
             describe: ([gr.File(), gr.Textbox(DEFAULT_QUESTION), *options()], gr.Textbox(label="text")),
             transcribe: ([gr.File(), gr.Textbox()], gr.Textbox(label="text")),
-            speak: ([gr.Textbox(), gr.Textbox()], sound),
+            speak: ([gr.Textbox(), gr.Textbox()], gr.File(label="speech")),
         }
         for function, (inputs, output) in signatures.items():
             gr.Button().click(function, inputs, output, api_name=function.__name__)

@@ -8,7 +8,8 @@ import gradio as gr
 from triptych.generation import Generation
 from triptych.media import fetch, images
 from triptych.requests.fields import blaming, refuse
-from triptych.ui.panel import STATIC, Example, Panel
+from triptych.ui.files import STATIC
+from triptych.ui.panel import Example, Panel
 from triptych.ui.run import Composer, Content, example_at
 from triptych.ui.running import PRIVATE
 
@@ -18,6 +19,8 @@ EXAMPLES = (
     ("chart.png", "Which bar is the tallest?"),
 )
 DEFAULT_QUESTION = "Describe this picture."
+ATTACH_PHOTO = """(photo, draft, shown) =>
+    photo ? [{text: draft?.text ?? "", files: [...(draft?.files ?? []), photo]}, null, false] : [draft, null, shown]"""
 
 
 def build(generation: Generation) -> None:
@@ -50,12 +53,9 @@ def build(generation: Generation) -> None:
         webcam_options=gr.WebcamOptions(mirror=False),
     )
 
-    def attach(photo: str | None, draft: dict[str, Any] | None) -> tuple[Any, Any, Any]:
-        draft = draft or {"text": "", "files": []}
-        return (draft | {"files": [*draft["files"], photo]}, None, False) if photo else (gr.skip(),) * 3
-
     use_webcam.change(lambda shown: gr.update(visible=shown), use_webcam, webcam, **PRIVATE)
-    webcam.change(attach, [webcam, box], [box, webcam, use_webcam], **PRIVATE)
+    # In the browser: as an input, Gradio would open the photo itself, with none of our limits.
+    webcam.change(None, [webcam, box, use_webcam], [box, webcam, use_webcam], js=ATTACH_PHOTO, **PRIVATE)
 
     def read(values: list[Any], example: int | None, _: gr.Request) -> Content:
         draft, detail = values[0] or {"text": "", "files": []}, "high" if values[1] else "auto"

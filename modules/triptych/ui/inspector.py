@@ -7,11 +7,10 @@ import gradio as gr
 from triptych.errors import TriptychError
 from triptych.generation import Generation
 from triptych.requests.fields import Fields
-from triptych.stream import Stream
 from triptych.ui.answering import page_request
 from triptych.ui.controls import PAGE_TEMPERATURE, Controls
 from triptych.ui.conversation import read_conversation
-from triptych.ui.running import PRIVATE
+from triptych.ui.running import PRIVATE, stream_for
 from triptych.ui.snippets import STYLES, snippet
 
 PROMPT = "Exact prompt"
@@ -33,20 +32,24 @@ def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, 
 
     def inspect(event: gr.EventData, visitor: gr.Request, chosen: str, *values: Any) -> Any:
         settings, given, sent = generation.settings, Controls(*values), Fields(event._data)
+        stream = stream_for(visitor)
         try:
             conversation = read_conversation(sent.required_text("conversation"), settings)
             conversation.system = given.system or ""
             while conversation.turns and conversation.turns[-1].role == "assistant":
                 conversation.turns.pop()
             messages = conversation.messages + ([] if conversation.turns else [{"role": "user", "content": "Hello!"}])
-            body = {"messages": messages, "temperature": PAGE_TEMPERATURE} | given.body(settings)
+            body = {"messages": messages} | given.body(settings)
             if chosen != PROMPT:
-                return gr.update(
-                    value=snippet(chosen, body, sent.required_text("url"), bool(settings.api_key)), label="Code"
-                )
-            view = generation.view_prompt(page_request(generation, body), Stream(f"page:{visitor.session_hash}"))
+                if not generation.has_own_temperature(given.model or "default", stream):
+                    body.setdefault("temperature", PAGE_TEMPERATURE)
+                code = snippet(chosen, body, sent.required_text("url"), bool(settings.api_key))
+                return gr.update(value=code, label="Code")
+            view = generation.view_prompt(page_request(generation, body, stream), stream)
         except TriptychError as error:
             return gr.update(value=str(error), label="Error")
+        finally:
+            stream.cancel()
         return gr.update(value=view.text, label=f"Prompt: {view.tokens:,} of {view.context_length:,} tokens")
 
     frame.inspect(inspect, [style, *controls.all], shown, trigger_mode="multiple", **PRIVATE)

@@ -1,10 +1,8 @@
-"""The audio requests that the page and the `gradio_client` endpoints both make, and the files that they leave."""
+"""The audio requests that the page and the `gradio_client` endpoints both make."""
 
 from pathlib import Path
 
 import gradio as gr
-from gradio import processing_utils
-from gradio.components import Component
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
@@ -25,7 +23,8 @@ def transcription(
     def start(stream: Stream) -> None:
         if not upload:
             raise InvalidRequestError("Choose a recording first.")
-        generation.admission.admit(stream, Path(upload).stat().st_size)
+        generation.admission.admit(stream)
+        stream.hold(Path(upload).stat().st_size)
         recording = audio.as_recording(upload, generation.settings.max_audio_seconds)
         fields = Fields({"language": (language or "").strip()})
         generation.transcribe(read_transcription(fields, recording, generation.settings, translate=translate), stream)
@@ -36,10 +35,3 @@ def transcription(
 def speech(generation: Generation, visitor: gr.Request | None, text: str, voice: str | None, speed: float = 1) -> Job:
     fields = Fields({"input": text, "voice": voice, "speed": speed})
     return Job(visitor, lambda stream: generation.speak(read_speech(fields, generation.settings), stream))
-
-
-def save(owner: Component, data: bytes, name: str) -> str:
-    """Into Gradio's cache, as one of the files that it deletes when they are old."""
-    path = processing_utils.save_bytes_to_cache(data, name, owner.GRADIO_CACHE)
-    owner.temp_files.add(path)
-    return path

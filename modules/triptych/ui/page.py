@@ -1,5 +1,6 @@
 """The whole page."""
 
+from collections.abc import Callable
 from html import escape
 from typing import Any
 
@@ -8,17 +9,19 @@ from pygments.formatters import HtmlFormatter
 
 from triptych.generation import Generation
 from triptych.ui import audio_tab, chat_tab, endpoints, image_tab
-from triptych.ui.panel import STATIC
+from triptych.ui.files import STATIC, Files
 from triptych.ui.running import PRIVATE
 
-TABS = {"chat": ("Chat", chat_tab), "image": ("Image + text", image_tab), "audio": ("Audio", audio_tab)}
-SWEEP_SECONDS, FILE_LIFETIME_SECONDS = 300, 3600
 
-
-def build_page(generation: Generation) -> gr.Blocks:
+def build_page(generation: Generation, files: Files) -> gr.Blocks:
     settings = generation.settings
-    cleaning = (SWEEP_SECONDS, FILE_LIFETIME_SECONDS)
-    with gr.Blocks(title=settings.title, analytics_enabled=False, delete_cache=cleaning) as page:
+    tabs: dict[str, tuple[str, Callable[[], None]]] = {
+        "chat": ("Chat", lambda: chat_tab.build(generation)),
+        "image": ("Image + text", lambda: image_tab.build(generation)),
+        "audio": ("Audio", lambda: audio_tab.build(generation, files)),
+    }
+    gr.set_static_paths([STATIC])  # the examples, which would otherwise be copied to Gradio's folder for good
+    with gr.Blocks(title=settings.title, analytics_enabled=False) as page:
         with gr.Row(elem_id="masthead"):
             gr.Markdown(f"# {escape(settings.title)}\n\n{settings.description}")
             status = gr.Textbox(
@@ -31,10 +34,10 @@ def build_page(generation: Generation) -> gr.Blocks:
             )
         with gr.Tabs():
             for name in dict.fromkeys(settings.tabs):
-                label, tab = TABS[name]
+                label, build_tab = tabs[name]
                 with gr.Tab(label):
-                    tab.build(generation)
-        endpoints.build(generation)
+                    build_tab()
+        endpoints.build(generation, files)
 
         async def report() -> tuple[str, Any]:
             """The warm-up's progress, until it is over."""
@@ -46,11 +49,21 @@ def build_page(generation: Generation) -> gr.Blocks:
         timer = gr.Timer(1)
         gr.on([page.load, timer.tick], report, None, [status, timer], queue=False, **PRIVATE)
 
-    # Gradio would run one call of each event at a time, and nothing would batch.
-    page.queue(default_concurrency_limit=None, max_size=settings.max_queue, api_open=False)
+    _tune(page, files)
+    return page
+
+
+def _tune(page: Any, files: Files) -> None:
+    # Gradio would run one call of each event at a time, and nothing would batch. The queue that counts is ours, but
+    # ZeroGPU limits Gradio's to one unless it has a size.
+    page.queue(default_concurrency_limit=None, max_size=1_000_000, api_open=False)
     # Its queue polls a thousand times a second, even when idle, on cores that the model needs.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.04, 0.5
-    return page
+    # After every event it would go over the last 10,000 with pandas, for a dashboard that is turned off.
+    page._queue.ANALYTICS_MAX_EVENTS, page._queue.ANAYLTICS_CACHE_FREQUENCY = 1, float("inf")
+    page.triptych_files = files
+    for block in page.blocks.values():
+        block.GRADIO_CACHE = str(files.folder)
 
 
 def page_options() -> dict[str, Any]:

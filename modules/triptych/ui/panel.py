@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -19,7 +18,6 @@ from triptych.ui.inspector import build_inspector
 from triptych.ui.run import Composer, Run
 from triptych.ui.running import PRIVATE
 
-STATIC = Path(__file__).parent / "static"
 FRAME = """
 <div class="toolbar">
   <button type="button" data-action="new">New chat</button>

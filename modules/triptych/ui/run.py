@@ -116,13 +116,7 @@ class Run:
             then = actions.apply(conversation, action)
             self.boxes |= {} if then.draft is None else {"draft": self._composer.holding(then.draft)}
 
-        contenders = (
-            [([""], self._controls.body(limits))]
-            if then.begun
-            else self._controls.contenders(limits)
-            if then.answer
-            else []
-        )
+        contenders = self._controls.contenders(limits, alone=bool(then.begun)) if then.answer else []
         await asyncio.to_thread(self.view.show, conversation, then.answer)
         if then.answer:
             if kind not in ("send", "example", "edit"):
@@ -150,9 +144,8 @@ class Run:
         ]
         self._jobs, heard = [each.job for each in asked], 0
         async for _ in following(*self._jobs):
-            view.live = live_html(
-                [(turn, each.job.stream.progress()) for each in asked for turn in each.turns(final=False)]
-            )
+            answers = [(turn, each.job.stream.progress()) for each in asked for turn in each.turns(final=False)]
+            view.live = await asyncio.to_thread(live_html, answers)
             if len(pcm := self._jobs[0].answer.pcm) > heard:
                 view.sound.append(base64.b64encode(pcm[heard:]).decode())
                 heard = len(pcm)
@@ -166,5 +159,7 @@ class Run:
             conversation.turns.append(first)
         else:
             view.notice = first.details.error
-            conversation = read_conversation(view.conversation or "[]", self._generation.settings)
+            conversation = await asyncio.to_thread(
+                read_conversation, view.conversation or "[]", self._generation.settings
+            )
         await asyncio.to_thread(view.show, conversation)

@@ -19,11 +19,21 @@ PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden
 FIRST_PAUSE, LONGEST_PAUSE = 0.08, 0.3
 
 
+def address_of(visitor: gr.Request | None) -> str:
+    return visitor.request.scope.get("address", "") if visitor and visitor.request else ""
+
+
+def stream_for(visitor: gr.Request | None) -> Stream:
+    """Gradio's routes for curl make up a session for each call, so there the client is the address."""
+    by_session = visitor and visitor.request and "/call/" not in visitor.request.url.path
+    return Stream(f"page:{visitor.session_hash}" if visitor and by_session else address_of(visitor))
+
+
 class Job:
     """One request, started on a thread of its own since it may wait for a download."""
 
     def __init__(self, visitor: gr.Request | None, start: Callable[[Stream], object]) -> None:
-        self.stream = Stream(f"page:{visitor.session_hash if visitor else ''}")
+        self.stream = stream_for(visitor)
         self.answer = Answer()
         self.done = False
 

@@ -1,18 +1,24 @@
 """A conversation as HTML. Buttons carry `data-action`, which panel.js acts on."""
 
+from collections.abc import Callable
 from html import escape
 from typing import Any
 
 from triptych.rendering import markdown, tokens
 from triptych.ui.conversation import Details, Turn
 
+MARKDOWN_A_THREAD = 300_000  # characters; answers before the newest this many are shown as plain text
+Render = Callable[[str], str]
+
 
 def thread_html(turns: list[Turn], answering: bool = False) -> str:
     """While `answering`, the last turn shown is not the conversation's last."""
     left_out = next((turn.details.messages_left_out for turn in reversed(turns) if turn.details.model), 0)
     has_pictures = any(part["type"] == "image_url" for turn in turns for part in turn.parts)
-    pieces = []
+    pieces, unshown = [], sum(map(_characters, turns))
     for index, turn in enumerate(turns):
+        render = markdown.to_html if unshown <= MARKDOWN_A_THREAD else markdown.as_plain
+        unshown -= _characters(turn)
         last = index == len(turns) - 1 and not answering
         if left_out and index == left_out:
             pieces.append(
@@ -20,14 +26,12 @@ def thread_html(turns: list[Turn], answering: bool = False) -> str:
                 "to fit the model's context.</p>"
             )
         if turn.details.rivals and last:
-            rivals = [
-                _answer(each, [_button("keep", "Keep this one", choice=at)])
-                for at, each in enumerate([turn, *turn.details.rivals])
-            ]
+            contenders = enumerate([turn, *turn.details.rivals])
+            rivals = [_answer(each, [_button("keep", "Keep this one", choice=at)], render) for at, each in contenders]
             again = _button("retry", "Retry") + _button("undo", "Undo")
             body = f'{_side_by_side(rivals)}<div class="actions">{again}</div>'
         elif turn.role == "assistant":
-            body = _answer(turn, _answer_buttons(turn, last, has_pictures))
+            body = _answer(turn, _answer_buttons(turn, last, has_pictures), render)
         else:
             body = _question(turn, last)
         classes = f"turn {turn.role}" + (" left-out" if index < left_out else "")
@@ -41,8 +45,14 @@ def live_html(answers: list[tuple[Turn, str]]) -> str:
     for turn, waiting in answers:
         begun = turn.text or turn.message.get("reasoning_content")
         status = f'<p class="waiting" role="status">{escape(waiting)}</p>' if waiting or not begun else ""
-        shown.append(f'<div class="answer">{_label(turn.details)}{_content(turn, live=True)}{status}</div>')
+        content = _content(turn, markdown.to_html_once, live=True)
+        shown.append(f'<div class="answer">{_label(turn.details)}{content}{status}</div>')
     return f'<article class="turn assistant">{_side_by_side(shown) if len(shown) > 1 else shown[0]}</article>'
+
+
+def _characters(turn: Turn) -> int:
+    answers = [turn, *turn.details.rivals] if turn.role == "assistant" else []
+    return sum(len(each.text) + len(each.message.get("reasoning_content") or "") for each in answers)
 
 
 def _side_by_side(answers: list[str]) -> str:
@@ -89,19 +99,18 @@ def _answer_buttons(turn: Turn, last: bool, has_pictures: bool) -> list[str]:
     return buttons + ([_button("tokens", "Tokens")] if turn.details.tokens else [])
 
 
-def _answer(turn: Turn, buttons: list[str]) -> str:
+def _answer(turn: Turn, buttons: list[str], render: Render) -> str:
     details = turn.details
     error = f'<p class="error" role="alert">{escape(details.error)}</p>' if details.error else ""
     return (
-        f'<div class="answer">{_label(details)}{_content(turn, live=False)}'
+        f'<div class="answer">{_label(details)}{_content(turn, render)}'
         f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.label else ''}{error}"
         f'<div class="footer"><div class="actions">{"".join(buttons)}</div>'
         f'<p class="stats">{escape(_stats(details))}</p></div></div>'
     )
 
 
-def _content(turn: Turn, live: bool) -> str:
-    render = markdown.to_html_once if live else markdown.to_html
+def _content(turn: Turn, render: Render, live: bool = False) -> str:
     text, reasoning = turn.text, turn.message.get("reasoning_content") or ""
     if not reasoning and text.lstrip().startswith("<think>"):  # from a file, or a server that does not split it off
         reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")

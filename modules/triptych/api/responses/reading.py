@@ -5,10 +5,11 @@ from typing import Any
 
 from triptych.requests.bodies import EFFORTS, MAX_TOP_LOGPROBS, model_name
 from triptych.requests.fields import Fields, refuse
-from triptych.requests.messages import DETAILS, MessageReader
+from triptych.requests.messages import DETAILS, MAX_PARTS, MessageReader
 from triptych.requests.options import read_options
 from triptych.requests.tools import read_schema, read_tool_use
 from triptych.settings import Limits
+from triptych.stream import Stream
 from triptych.types import ChatRequest, Message, Picture, ToolCall
 
 ITEM_TYPES = ("message", "function_call", "function_call_output", "reasoning")
@@ -34,7 +35,7 @@ def input_items(fields: Fields, limits: Limits) -> list[Any]:
     )
 
 
-def read_response_request(fields: Fields, earlier: list[Any], limits: Limits) -> ChatRequest:
+def read_response_request(fields: Fields, earlier: list[Any], limits: Limits, stream: Stream) -> ChatRequest:
     """`earlier` holds the items of the previous response and of everything before it."""
     fields.unsupported(*UNSUPPORTED, unless=([],))
     fields.unsupported("background", unless=(False,))
@@ -70,13 +71,15 @@ def read_response_request(fields: Fields, earlier: list[Any], limits: Limits) ->
         template_arguments=fields.child("chat_template_kwargs").values,
         reasoning_effort=reasoning.choice("effort", EFFORTS),
         drop_old_turns=fields.choice("truncation", ["auto", "disabled"]) == "auto",
-        messages=(*([Message("system", (instructions,))] if instructions else []), *_messages(items, limits)),
+        messages=(
+            *([Message("system", (instructions,))] if instructions else []),
+            *_messages(items, MessageReader(limits, stream)),
+        ),
     )
 
 
-def _messages(items: list[Fields], limits: Limits) -> list[Message]:
+def _messages(items: list[Fields], reader: MessageReader) -> list[Message]:
     """An assistant's turn is several items here, and one message to a chat template."""
-    reader = MessageReader(limits)
     messages: list[Message] = []
     for item in items:
         message, last = _message(item, reader), messages[-1] if messages else None
@@ -112,7 +115,7 @@ def _parts(item: Fields, name: str, reader: MessageReader) -> tuple[str | Pictur
     if isinstance(content := item.require(name), str):
         return (content,)
     parts: list[str | Picture] = []
-    for part in item.children(name):
+    for part in item.children(name, MAX_PARTS):
         part.require("type")
         if (kind := part.choice("type", PART_TYPES)) == "input_image":
             part.unsupported("file_id", hint="there is no file store; send a data URL")

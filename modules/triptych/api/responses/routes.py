@@ -11,6 +11,7 @@ from triptych.api.exchange import Exchange, OpenExchange, Streamed
 from triptych.api.responses.reading import input_items, read_response_request
 from triptych.api.responses.store import MAX_AGE_SECONDS, Store
 from triptych.api.responses.writing import ResponseWriter
+from triptych.backends.admission import JSON_COPIES
 from triptych.errors import InvalidRequestError, NotFoundError
 from triptych.requests.fields import Fields, refuse
 from triptych.types import ChatRequest
@@ -88,13 +89,14 @@ def _read(exchange: Exchange, fields: Fields) -> tuple[ChatRequest, list[Any]]:
             message = f"The previous response {previous[:80]!r} {GONE}."
             raise InvalidRequestError(message, param="previous_response_id", code="previous_response_not_found")
         earlier = record["items"] + record["response"]["output"]
-    request = read_response_request(fields, earlier, exchange.settings)
+    request = read_response_request(fields, earlier, exchange.settings, exchange.stream)
     exchange.done_reading(fields)
     return request, earlier + input_items(fields, exchange.settings)
 
 
 def _load(exchange: Exchange, response_id: str) -> dict[str, Any] | None:
     record = _store(exchange).get(exchange.stream.client, response_id)
+    exchange.stream.hold(JSON_COPIES * len(record or b""))
     return json.loads(record) if record else None
 
 

@@ -1,11 +1,10 @@
 """Stored responses: in memory, bounded in size and age, and each visible only to the client that made it."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from cachetools import TTLCache
+from triptych.shares import FairStore
 
 MAX_BYTES = 256 * 10**6
 MAX_AGE_SECONDS = 3600
@@ -24,20 +23,13 @@ class Store(Protocol):
 
 class MemoryStore:
     def __init__(self, max_bytes: int = MAX_BYTES, clock: Callable[[], float] = time.monotonic) -> None:
-        self._records: TTLCache[tuple[str, str], bytes] = TTLCache(
-            max_bytes, MAX_AGE_SECONDS, clock, lambda record: len(record) + ENTRY_OVERHEAD
-        )
-        self._lock = threading.Lock()
+        self._records: FairStore[bytes] = FairStore(max_bytes, MAX_AGE_SECONDS, clock)
 
     def put(self, client: str, response_id: str, record: bytes) -> None:
-        with self._lock:
-            if len(record) + ENTRY_OVERHEAD <= self._records.maxsize:
-                self._records[client, response_id] = record
+        self._records.put(client, response_id, record, len(record) + ENTRY_OVERHEAD)
 
     def get(self, client: str, response_id: str) -> bytes | None:
-        with self._lock:
-            return self._records.get((client, response_id))
+        return self._records.get(client, response_id)
 
     def delete(self, client: str, response_id: str) -> bool:
-        with self._lock:
-            return self._records.pop((client, response_id), None) is not None
+        return self._records.pop(client, response_id) is not None

@@ -1,13 +1,12 @@
 """Turns the engine's tokens into a stream's events. All of this runs on the engine's thread."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from triptych.engine.job import Pick
 from triptych.errors import TriptychError
 from triptych.stream import Stream
-from triptych.text.calls import Call
+from triptych.text.calls import Call, new_call_id
 from triptych.text.replies import Piece, ReplySplitter
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
@@ -124,7 +123,7 @@ class ChoiceWriter:
                 # Forced to call, a small model often goes on making the same call.
                 looping = self.tool_use.required and piece[1] in choice.calls
                 if not looping:
-                    put(ToolCalled(index, len(choice.calls), ToolCall(f"call_{secrets.token_hex(12)}", *piece[1])))
+                    put(ToolCalled(index, len(choice.calls), ToolCall(new_call_id(), *piece[1])))
                     choice.calls.append(piece[1])
                 choice.done = looping or not self.tool_use.parallel
                 choice.logprobs.clear()

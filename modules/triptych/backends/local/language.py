@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable
 
+import torch
+
 from triptych.backends.base import Backend
 from triptych.backends.local.choices import Choice, ChoiceWriter, Tally
 from triptych.backends.local.prompting import Prompter
@@ -10,8 +12,10 @@ from triptych.backends.local.sampling import check_token_ids, resolve_sampling
 from triptych.engine.job import Constraint, Job
 from triptych.engine.loop import Engine
 from triptych.errors import InvalidRequestError
+from triptych.models import hardware
 from triptych.models.language import LanguageModel, sampling_defaults
 from triptych.models.vision import PicturePreparer
+from triptych.shares import Allowance
 from triptych.stream import Stream
 from triptych.text.dialects import HERMES
 from triptych.text.grammar import GrammarWriter
@@ -20,6 +24,9 @@ from triptych.text.sentence_end import WholeSentence
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
+
+BYTES_A_JOB, BYTES_A_TOKEN = 4000, 50
+SHARE_FOR_PICTURES = 1 / 6  # of the machine's memory
 
 
 class LanguageBackend(Backend):
@@ -31,6 +38,7 @@ class LanguageBackend(Backend):
         self._defaults = sampling_defaults(model.generation_config)
         self._end_tokens = loaded.end_tokens
         self._make_engine = make_engine
+        self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
         self._prompter = None
         if template := template or loaded.chat_template:
             pictures = None
@@ -47,7 +55,7 @@ class LanguageBackend(Backend):
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         prompter, last = self._require_prompter(), request.messages[-1]
-        prompt, stream.messages_left_out = prompter.fit(request)
+        prompt, stream.messages_left_out = self._fit(request, stream)
         sampling = self._sampling(request, prompt, "messages")
         written = prompter.already_written(request, prompt)
         dialect, tools = prompter.template.dialect, [tool.name for tool in request.tool_use.tools]
@@ -69,7 +77,10 @@ class LanguageBackend(Backend):
         self._submit([Job(prompt, sampling, writer, constraint, client=stream.client)], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
-        prompts = [self._completion_prompt(each) for each in request.prompts]
+        prompts = []
+        for given in request.prompts:
+            prompts.append(self._completion_prompt(given))
+            stream.hold(_size_of_job(prompts[-1]))
         samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
         tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
@@ -88,10 +99,10 @@ class LanguageBackend(Backend):
             jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.client))
         self._submit(jobs, stream)
 
-    def view_prompt(self, request: ChatRequest) -> PromptView:
+    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         first = request.messages[0]  # a lone raw message needs no template
         raw = self._completion_prompt(first.text) if first.role == "raw" else None
-        prompt = raw or self._require_prompter().fit(request)[0]
+        prompt = raw or self._fit(request, stream)[0]
         return PromptView(self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length)
 
     def step(self) -> None:
@@ -107,6 +118,10 @@ class LanguageBackend(Backend):
     def alive(self) -> bool:
         return not self.runner or self.engine.alive
 
+    @property
+    def trouble(self) -> str:
+        return self.engine.trouble if self.runner else ""
+
     def close(self) -> None:
         if self.runner:
             self.engine.close()
@@ -116,6 +131,20 @@ class LanguageBackend(Backend):
             message = "This model has no chat template. Use /v1/completions, or give it one with --chat-template."
             raise InvalidRequestError(message, param="model")
         return self._prompter
+
+    def _fit(self, request: ChatRequest, stream: Stream) -> tuple[Prompt, int]:
+        """A small picture can become 50 MB of tensors, so a request waits with only its files until there is room."""
+        claim = self._picture_memory.claim(stream.client)
+        stream.on_end(claim.release)
+        if any(message.pictures for message in request.messages) and not stream.ended:
+            # Until their size is known, so much that a client prepares one request at a time.
+            claim.add(int(0.3 * self._picture_memory.total), wait=True)
+            if stream.ended:
+                raise stream.error or InvalidRequestError("The request was cancelled while it waited.")
+        prompt, left_out = self._require_prompter().fit(request)
+        claim.resize(sum(span.nbytes for span in prompt.images))
+        stream.hold(_size_of_job(prompt))
+        return prompt, left_out
 
     def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
         defaults = {**request.fallback_options, **self._defaults}
@@ -160,7 +189,12 @@ class LanguageBackend(Backend):
         if stream.ended:
             return
         engine = self.engine
-        stream.progress = lambda: f"Number {place} in the queue" if (place := engine.place_in_queue(jobs[0])) else ""
+        line = engine.scheduler.waiting
+        stream.progress = lambda: f"Number {place} in the queue" if (place := line.place_of(jobs[0])) else ""
         for job in jobs:
             engine.submit(job)
             stream.on_end(functools.partial(engine.cancel, job))
+
+
+def _size_of_job(prompt: Prompt) -> int:
+    return BYTES_A_JOB + BYTES_A_TOKEN * len(prompt.token_ids)

@@ -7,6 +7,7 @@ from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.vision import PicturePreparer
 from triptych.text.dialects import HARMONY, HARMONY_ANSWER
 from triptych.text.templates import ChatTemplate, continues
+from triptych.text.turns import possible_starts
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import ChatRequest, Message, Prompt
 
@@ -25,8 +26,7 @@ class Prompter:
         if not request.drop_old_turns:
             return self._prompt(request, messages), 0
         limit = context - min(ROOM_FOR_AN_ANSWER, context // 4, request.options.get("max_tokens", context))
-        rules = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
-        starts = [rules, *(at for at, message in enumerate(messages) if at > rules and message.role == "user")]
+        rules, *_ = starts = possible_starts(messages)
         tried: dict[int, Prompt] = {}
 
         def fits(start: int) -> bool:
@@ -49,12 +49,16 @@ class Prompter:
         opened = self.vocabulary.decode(prompt.token_ids[-12:]).rstrip().endswith(dialect.reasoning_start)
         return dialect.reasoning_start if unfinished or opened else ""
 
+    def _characters(self, message: Message) -> int:
+        """Of all that the template may write."""
+        calls = [text for call in message.tool_calls for text in (call.id, call.name, call.arguments)]
+        reasoning = message.reasoning if self.template.reads_reasoning else None
+        return sum(len(text or "") for text in (message.text, message.name, message.tool_call_id, reasoning, *calls))
+
     def _prompt(self, request: ChatRequest, messages: list[Message]) -> Prompt:
         vocabulary = self.vocabulary
-        texts = [each for m in messages for each in (m.text, *(call.arguments for call in m.tool_calls))]
-        vocabulary.check_size(
-            sum(map(len, texts)) + len(str(request.tool_use.tools)) + len(str(request.template_arguments))
-        )
+        extras = len(str(request.tool_use.tools)) + len(str(request.template_arguments))
+        vocabulary.check_size(extras + sum(map(self._characters, messages)))
         pictures = [picture for each in messages for picture in each.pictures]
         if pictures and not self.pictures:
             message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."

@@ -17,10 +17,12 @@ class SpeechBackend(TurnTakingBackend):
 
     def _work(self, request: SpeechRequest, stream: Stream) -> Task:
         cutter = SentenceCutter()
-        for count, sentence in enumerate([*cutter.feed(request.text), *cutter.finish()]):
+        sentences = [*cutter.feed(request.text), *cutter.finish()]
+        breaths = (breath for sentence in sentences for breath in self._voice.breaths(sentence, request.speed))
+        for count, breath in enumerate(breaths):
             if count:
                 yield
-            if pcm := self._voice.say(sentence, request.speed):
-                stream.note_token()
-                stream.put(AudioDelta(pcm))
+            pcm = self._voice.say(breath, request.speed)
+            stream.note_token()
+            stream.put(AudioDelta(pcm))
         stream.finish(Usage())

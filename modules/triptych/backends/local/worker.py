@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator
 
 from triptych.backends.base import Backend
-from triptych.errors import GenerationError, InvalidRequestError
+from triptych.errors import MODEL_SHUT_DOWN, GenerationError, InvalidRequestError
 from triptych.stream import Stream
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class TurnTakingBackend(Backend):
     def submit(self, task: Task, stream: Stream) -> None:
         with self._changed:
             if self._closed:
-                raise GenerationError("The model was shut down.")
+                raise GenerationError(MODEL_SHUT_DOWN)
             if not stream.ended:
                 tasks = self._clients.setdefault(stream.client, deque())
                 tasks.append((task, stream))
@@ -74,7 +74,7 @@ class TurnTakingBackend(Backend):
             self._thread.join()
         for tasks in self._clients.values():
             for _, stream in tasks:
-                stream.fail(GenerationError("The model was shut down."))
+                stream.fail(GenerationError(MODEL_SHUT_DOWN))
 
     def _serve(self) -> None:
         while True:

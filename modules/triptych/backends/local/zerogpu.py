@@ -59,8 +59,8 @@ class ForkingBackend(Backend):
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         self._start("transcribe", request, stream)
 
-    def view_prompt(self, request: ChatRequest) -> PromptView:
-        return self._backend.view_prompt(request)
+    def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
+        return self._backend.view_prompt(request, stream)
 
     def _start(self, method: str, request: Any, stream: Stream) -> None:
         rehearsal = Stream()

@@ -1,11 +1,11 @@
 """An upstream's streamed chunks as our events, with stop strings held back and trimmed as for a local model."""
 
-import secrets
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from triptych.stream import Stream
+from triptych.text.calls import new_call_id
 from triptych.text.stops import StopFilter
 from triptych.types import Finished, FinishReason, ReasoningDelta, TextDelta, TokenLogprob, ToolCall, ToolCalled, Usage
 
@@ -79,7 +79,7 @@ class ChunkReader:
         choice = self._choices[index]
         self._write(index, choice.stops.flush(), even_if_empty=bool(choice.logprobs) and not choice.stops.stopped)
         for position, call in enumerate(choice.calls.values()):
-            made = ToolCall(call["id"] or f"call_{secrets.token_hex(12)}", call["name"], call["arguments"] or "{}")
+            made = ToolCall(call["id"] or new_call_id(), call["name"], call["arguments"] or "{}")
             self._stream.put(ToolCalled(index, position, made))
         self._stream.put(Finished(index, "tool_calls" if choice.calls and reason == "stop" else reason))
         choice.finished = True

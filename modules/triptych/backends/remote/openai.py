@@ -14,6 +14,7 @@ from triptych.backends.remote.chunks import ChunkReader
 from triptych.backends.remote.transport import Transport
 from triptych.errors import ContextLengthError
 from triptych.stream import Stream
+from triptych.text.turns import possible_starts
 from triptych.types import (
     AudioDelta,
     ChatRequest,
@@ -42,8 +43,7 @@ class OpenAIBackend(Backend):
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         messages = request.messages
-        rules = next((at for at, message in enumerate(messages) if message.role != "system"), 0)
-        starts = [at for at, message in enumerate(messages) if at > rules and message.role == "user"]
+        rules, *starts = possible_starts(messages)
         while True:
             body = bodies.chat_body(request, self._peer)
             try:

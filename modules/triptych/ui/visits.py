@@ -1,0 +1,80 @@
+"""Makes Gradio forget. It would keep 10,000 visitors' last inputs and outputs, and any result that nobody read.
+
+The page keeps no state on the server, so nothing of a visit is needed once its events have ended. This reaches into
+Gradio's queue, which is one reason why its version is pinned. Everything here runs on the server's event loop.
+"""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import gradio as gr
+
+from triptych.ui.files import Files
+
+TICK_SECONDS, SWEEP_SECONDS = 1.0, 60.0
+UNREAD_SECONDS = 300.0  # for a caller who posts an event with curl, and asks for its result by hand
+
+
+@dataclass
+class _Event:
+    session: str
+    claims: ExitStack
+    last_running: float
+
+
+class Visits:
+    def __init__(self, page: gr.Blocks, files: Files) -> None:
+        self._page: Any = page
+        self._files = files
+        self._events: dict[str, _Event] = {}
+
+    async def is_logged_in(self, request: Any) -> bool:
+        return await self._page.app.is_authenticated(request)
+
+    def may_read(self, path: str) -> bool:
+        return self._files.may_read(path)
+
+    def note_upload(self, address: str, paths: list[str]) -> None:
+        self._files.note(address, paths)
+
+    def note_event(self, event_id: str, session: str, claims: ExitStack) -> None:
+        self._events[event_id] = _Event(session, claims, time.monotonic())
+
+    async def keep_tidy(self) -> None:
+        """Runs until it is cancelled."""
+        swept = -SWEEP_SECONDS
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self._forget_events()
+            self._forget_sessions()
+            if time.monotonic() - swept > SWEEP_SECONDS:
+                await asyncio.to_thread(self._files.sweep)
+                swept = time.monotonic()
+
+    def _forget_events(self) -> None:
+        queue, now = self._page._queue, time.monotonic()
+        messages = {session: each._queue for session, each in queue.pending_messages_per_session.items()}
+        unread = {message.event_id for waiting in messages.values() for message in waiting}
+        for event_id, event in list(self._events.items()):
+            if event_id in queue.event_ids_to_events:
+                event.last_running = now
+            elif event_id not in unread or now - event.last_running > UNREAD_SECONDS:
+                self._events.pop(event_id).claims.close()
+                if event_id in unread:
+                    waiting = messages[event.session]
+                    others = [message for message in waiting if message.event_id != event_id]
+                    waiting.clear()
+                    waiting.extend(others)
+                    queue.pending_event_ids_session.get(event.session, set()).discard(event_id)
+
+    def _forget_sessions(self) -> None:
+        queue, states = self._page._queue, self._page.state_holder
+        busy = {event.session_hash for event in queue.event_ids_to_events.values()}
+        for session in states.session_data.keys() - busy:
+            del states.session_data[session]
+            states.time_last_used.pop(session, None)
+        for session in queue.pending_event_ids_session.keys() - queue.pending_messages_per_session.keys():
+            del queue.pending_event_ids_session[session]
