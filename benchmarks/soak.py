@@ -1,4 +1,4 @@
-"""32 clients mix chat, pictures, audio, schemas and disconnects against a new app, on the smallest models.
+"""32 clients mix chat, pictures, speech, schemas and disconnects, by the API and by Gradio, on the smallest models.
 
     python benchmarks/soak.py --minutes 20
 
@@ -6,26 +6,20 @@ It fails on a hang, a server error, a greedy answer that differs from the one gi
 """
 
 import argparse
-import base64
-import io
 import json
 import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
+import httpx2
 import psutil
-from PIL import Image
+from inputs import QUESTION, SMALLEST, picture_part, png
 from timing import SUBJECTS, Server, essay, started, unseen_text, user
 
-FLAGS = (
-    *("--chat-model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--vision-model", "HuggingFaceTB/SmolVLM-256M-Instruct"),
-    *("--asr-model", "openai/whisper-tiny", "--prefix-cache-gb", "0.1", "--model-timeout", "0"),
-)
 CLIENTS = 32
-SOUND = (Path(__file__).parents[1] / "modules/triptych/ui/static/capital.mp3").read_bytes()
+SOUND = QUESTION.read_bytes()
 SHAPE = {
     "type": "object",
     "properties": {"count": {"enum": [1, 2, 3]}},
@@ -35,17 +29,15 @@ SHAPE = {
 
 
 def picture_question(colour: str) -> list[Any]:
-    file = io.BytesIO()
-    Image.new("RGB", (64, 64), colour).save(file, "PNG")
-    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return [user([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What colour is it?"}])]
+    return [user([picture_part(png(colour)), {"type": "text", "text": "What colour is it?"}])]
 
 
 class Traffic:
     """Each kind of request returns whether its answer was right."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, url: str) -> None:
+        self._server = server = Server(f"{url}/v1", "default")
+        self._gradio = httpx2.Client(base_url=f"{url}/gradio_api", timeout=900)
         self._questions = [*([user(essay(subject))] for subject in SUBJECTS), *map(picture_question, ("red", "blue"))]
         self._alone = [server.ask(question, 16).text for question in self._questions]
 
@@ -63,9 +55,27 @@ class Traffic:
 
     def schema(self) -> bool:
         shape = {"type": "json_schema", "json_schema": {"name": "count", "schema": SHAPE}}
-        return json.loads(self._server.ask(unseen_text(20), 30, response_format=shape, temperature=1).text)[
-            "count"
-        ] in (1, 2, 3)
+        answer = self._server.ask(unseen_text(20), 30, response_format=shape, temperature=1).text
+        return json.loads(answer)["count"] in (1, 2, 3)
+
+    def speech(self) -> bool:
+        options: dict[str, Any] = {
+            "model": "tts-1",
+            "voice": "alloy",
+            "response_format": random.choice(("mp3", "opus", "wav")),
+        }
+        return len(self._server.client.audio.speech.create(input="Good day. It rains.", **options).content) > 2000
+
+    def page(self) -> bool:
+        """Each call is a new visitor to Gradio. One in four leaves early."""
+        which = random.randrange(len(SUBJECTS))
+        event = {"data": [essay(SUBJECTS[which]), None, None, None, 0, 16, None]}
+        event_id = self._gradio.post("/call/chat", json=event).json()["event_id"]
+        with self._gradio.stream("GET", f"/call/chat/{event_id}") as reply:
+            if random.random() < 0.25:
+                return bool(next(reply.iter_lines()))
+            last = [line for line in reply.iter_lines() if line][-1]
+        return json.loads(last.removeprefix("data: ")) == [self._alone[which]]
 
     def disconnect(self) -> bool:
         messages = [user(unseen_text(random.randrange(60)))]
@@ -79,15 +89,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minutes", type=float, default=20)
     seconds = 60 * parser.parse_args().minutes
-    with started(*FLAGS) as (url, child):
-        traffic, process = Traffic(Server(f"{url}/v1", "default")), psutil.Process(child.pid)
-        kinds = [traffic.chat, traffic.schema, traffic.disconnect, traffic.picture, traffic.audio]
+    with started(*SMALLEST) as (url, child):
+        traffic, process = Traffic(url), psutil.Process(child.pid)
+        kinds = [
+            traffic.chat,
+            traffic.schema,
+            traffic.disconnect,
+            traffic.page,
+            traffic.picture,
+            traffic.audio,
+            traffic.speech,
+        ]
         deadline = time.monotonic() + seconds
 
         def client(_: int) -> Counter[str]:
             outcomes: Counter[str] = Counter()
             while time.monotonic() < deadline:
-                [kind] = random.choices(kinds, weights=(16, 8, 8, 3, 1))
+                [kind] = random.choices(kinds, weights=(16, 8, 8, 8, 3, 1, 1))
                 try:
                     outcomes[kind.__name__ + ("" if kind() else ": WRONG")] += 1
                 except Exception as error:

@@ -1,0 +1,208 @@
+"""Coverage-guided fuzzing of the parsers that we wrote: pip install atheris.
+
+    python benchmarks/fuzz.py --seconds 60 [TARGET ...]
+
+A parser may refuse its input with one of our errors. Any other exception, a broken promise, five seconds on one input
+or 2 GB of memory fails the run, and leaves the input in the working directory.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import atheris
+
+with atheris.instrument_imports(include=["triptych"]):
+    from inputs import QUESTION, picture_part, png
+
+    from triptych.api.responses.reading import read_response_request
+    from triptych.backends.remote.bodies import chat_body
+    from triptych.errors import TriptychError
+    from triptych.media import audio, fetch, images, sound_files
+    from triptych.rendering import markdown
+    from triptych.requests import bodies
+    from triptych.requests.fields import Fields, load_json
+    from triptych.settings import Limits
+    from triptych.stream import Stream
+    from triptych.text import dialects
+    from triptych.text.replies import ReplySplitter
+    from triptych.text.sentences import SentenceCutter
+    from triptych.text.tool_prompt import with_tools_as_text
+    from triptych.ui import actions
+    from triptych.ui.conversation import read_conversation
+    from triptych.ui.thread import thread_html
+
+LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
+DIALECTS = (dialects.HERMES, dialects.LLAMA3, dialects.MISTRAL, dialects.MISTRAL_LIST, dialects.HARMONY)
+CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
+MESSAGES = [
+    {"role": "system", "content": "Rules"},
+    {"role": "user", "name": "a", "content": [picture_part(png(size=2)), {"type": "text", "text": "Hi"}]},
+    {"role": "assistant", "content": "$x$", "reasoning_content": "Hm", "tool_calls": [CALL], "audio": None},
+    {"role": "tool", "tool_call_id": "a", "content": "2"},
+]
+REQUEST = {
+    "messages": MESSAGES,
+    "prompt": [[1, 2], "a"],
+    "input": [
+        {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "reasoning", "summary": [{"text": "a"}]},
+        {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "b"},
+    ],
+    "tools": [{"type": "function", "function": {"name": "f", "strict": True, "parameters": {"type": "object"}}}],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "f"}]},
+    "response_format": {"type": "json_schema", "json_schema": {"schema": {}}},
+    "text": {"format": {"type": "json_object"}},
+    "generation_config": {"num_beams": 1, "early_stopping": "never", "eos_token_id": [1], "stop_strings": "a"},
+    **{"modalities": ["text", "audio"], "audio": {"voice": {"id": "a"}}, "include": [], "reasoning": {"effort": "low"}},
+    **{"logit_bias": {"1": 2}, "stop": ["a"], "seed": 1, "n": 1, "top_p": 0.5, "max_tokens": 5, "voice": "a"},
+}
+DETAILS = {"model": "m", "tokens": [["a", 0.5, [["b", 0.1]]]], "rivals": [{"message": MESSAGES[2]}], "context_used": 1}
+DOCUMENT = {
+    "messages": MESSAGES[:3],
+    "details": [{}, {}, DETAILS],
+    "action": {"action": "regrow", "index": 1, "token": 0, "choice": 0, "text": "a"},
+}
+ODD_VALUES = (
+    *(None, True, 0, -1, 1.5, 1e308, 10**400, "", "a", "\u00b2", "\x00", [], {}, [[]], [{}], [None], {"a": []}),
+    *("raw", "user", "assistant", "text", "image_url", "input_audio", "input_image", "data:", "data:;base64,="),
+    *("edit", "undo", "keep", "continue", "closer"),
+)
+
+
+def mutated(document: dict[str, Any], data: bytes) -> Any:
+    """Byte-wise changes to JSON seldom parse, so each three bytes replace, delete or transplant one value instead."""
+    document = json.loads(json.dumps(document))
+    for at in range(0, min(len(data), 24) - 2, 3):
+        places, below = [], [document]
+        for node in below:
+            keys = list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+            places += [(node, key) for key in keys]
+            below += [node[key] for key in keys]
+        if not places:
+            break
+        node, key = places[data[at] % len(places)]
+        if data[at + 1] % 4:
+            choices = ODD_VALUES if data[at + 1] % 2 else below
+            node[key] = json.loads(json.dumps(choices[data[at + 2] % len(choices)]))
+        else:
+            del node[key]
+    return document
+
+
+def request_bodies(data: bytes) -> None:
+    body = mutated(REQUEST, data)
+    for read in (bodies.read_completion, bodies.read_embedding, bodies.read_speech):
+        with suppress(TriptychError):
+            read(Fields(body), LIMITS)
+    with suppress(TriptychError):
+        read_response_request(Fields(body), [], LIMITS, Stream())
+    request = bodies.read_chat(Fields(body), LIMITS, Stream())
+    with_tools_as_text(list(request.messages), request.tool_use.tools)
+    json.dumps(chat_body(request, "triptych"))
+
+
+def conversations(data: bytes) -> None:
+    document = mutated(DOCUMENT, data)
+    conversation = read_conversation(json.dumps(document), LIMITS)
+    thread_html(conversation.turns)
+    with suppress(TriptychError):
+        actions.apply(conversation, Fields(document.get("action")))
+    actions.say(conversation, "a")
+    thread_html(read_conversation(conversation.to_json(), LIMITS).turns)
+
+
+def replies(data: bytes) -> None:
+    """However a reply is cut into pieces, it splits the same way."""
+    dialect, size, text = DIALECTS[data[0] % len(DIALECTS)], 1 + data[1] % 5, data[2:].decode(errors="ignore")
+
+    def split(pieces: list[str]) -> list[Any]:
+        splitter = ReplySplitter(("END",), dialect, ["f"])
+        found: list[Any] = [*(each for piece in pieces for each in splitter.feed(piece)), *splitter.finish()]
+        calls = [(call[0], json.loads(call[1])) for kind, call in found if kind == "call"]
+        return [calls, "".join(each for kind, each in found if kind == "answer").split()]
+
+    assert split([text]) == split([text[at : at + size] for at in range(0, len(text), size)])
+
+
+def texts(data: bytes) -> None:
+    text, cutter = data.decode(errors="ignore"), SentenceCutter(hurry=True)
+    html = markdown.to_html_once(text).lower()
+    assert not any(tag in html for tag in ("<script", "<img", "<form", "<style", "<svg", 'href="javascript'))
+    assert all(len(sentence) < 1000 for sentence in [*cutter.feed(text), *cutter.finish()])
+    with suppress(TriptychError):
+        fetch.read_url(f"data:{text}", 1000)
+    load_json(data, LIMITS, "It")
+
+
+def pictures(data: bytes) -> None:
+    assert images.decode(images.as_picture(data, LIMITS.max_image_pixels)).mode == "RGB"
+
+
+def recordings(data: bytes) -> None:
+    assert sum(map(len, audio.blocks(audio.as_recording(data, LIMITS.max_audio_seconds)))) < 80 * audio.SAMPLE_RATE
+
+
+def seeds(target: str) -> list[bytes]:
+    if target == "pictures":
+        image = images.decode(images.as_picture(png(size=8), 100))
+        return [images.encode(image, name) for name in images.FORMATS if name != "HEIF"]
+    if target == "recordings":
+        made = [sound_files.whole_file(bytes(2000), name) for name in ("wav", *sound_files.CODECS)]
+        return [QUESTION.read_bytes()[:2000], *made]
+    if target == "replies":
+        return [
+            bytes([at, 0])
+            + f"{d.reasoning_start}a{d.reasoning_end}b {d.trigger}{d.ending and '['}{d.opening.replace('{name}', 'f')}"
+            f'{{"a": 1}}{d.closing}{d.ending} c END'.encode()
+            for at, d in enumerate(DIALECTS)
+        ]
+    return [b"# A. [b](http://c) ![d](e) $\\frac{1}{x}$ \\(y\\)\n```c\nint a;\n```\n|a|\n|-|\n<b>;base64,YQ=="]
+
+
+TARGETS: dict[str, Callable[[bytes], None]] = {
+    each.__name__: each for each in (request_bodies, conversations, replies, texts, pictures, recordings)
+}
+
+
+def fuzz(target: str, seconds: int, corpus: str) -> None:
+    def one_input(data: bytes) -> None:
+        with suppress(TriptychError):
+            TARGETS[target](data.ljust(2))
+
+    def no_network(host: str, port: int) -> list[str]:
+        raise OSError("fuzzing connects to nothing")
+
+    fetch.resolve = no_network
+    for number, seed in enumerate(seeds(target)):
+        Path(corpus, str(number)).write_bytes(seed)
+    atheris.Setup([target, corpus, f"-max_total_time={seconds}", "-timeout=5", "-rss_limit_mb=2048"], one_input)
+    atheris.Fuzz()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("targets", nargs="*", default=list(TARGETS), help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--corpus", help=argparse.SUPPRESS)  # libFuzzer ends its process, so each target gets its own
+    arguments, failed = parser.parse_args(), False
+    if arguments.corpus:
+        return fuzz(arguments.targets[0], arguments.seconds, arguments.corpus)
+    for target in arguments.targets:
+        with tempfile.TemporaryDirectory() as corpus:
+            command = [sys.executable, __file__, target, f"--seconds={arguments.seconds}", f"--corpus={corpus}"]
+            run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        print(f"{target}:", *run.stdout.splitlines()[-32 if run.returncode else -1 :], sep="\n  ", flush=True)
+        failed |= bool(run.returncode)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
