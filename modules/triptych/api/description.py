@@ -103,7 +103,7 @@ _ITEM = _either(
 CHAT = _body(
     _object(
         "messages",
-        messages=_array(_MESSAGE),
+        messages=_array(_MESSAGE) | {"minItems": 1},
         max_completion_tokens=_whole(1),
         logprobs=FLAG,
         tools=_array(_object("type function", type=_among("function"), function=_object("name", **_FUNCTION))),
