@@ -75,6 +75,34 @@ def test_flags_lie_over_variables(monkeypatch):
         parse_settings(["--tabs", "video"])
 
 
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        ("--device gpu", "--device: must be auto, cpu"),
+        ("--enable-cors example.org", "whole origins"),
+        ("--api-key=", "not empty"),
+        ("--bnb-4bit-quant-type fp4", "needs --quantization bnb-4bit"),
+        ("--fastchat-worker-address http://a.test", "needs --fastchat-controller"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(arguments, told):
+    with pytest.raises(InvalidRequestError, match=told):
+        parse_settings(arguments.split())
+
+
+def test_a_misspelt_setting_is_pointed_out(monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        parse_settings(["--api_key=secret"])
+    assert capsys.readouterr().err.endswith("--api_key is not an option. Did you mean --api-key?\n")
+    with pytest.raises(InvalidRequestError, match="no quantisation, but quantization"):
+        triptych.launch(quantisation="int8")
+    monkeypatch.setenv("TRIPTYCH_APIKEY", "secret")
+    monkeypatch.setenv("TRIPTYCH_REMOTE_API_KEY", "secret")
+    with pytest.warns(UserWarning, match="Did you mean TRIPTYCH_API_KEY") as told:
+        parse_settings([])
+    assert len(told) == 1
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
     assert [name for name in Settings.model_fields if f"`--{name.replace('_', '-')}`" not in page] == []

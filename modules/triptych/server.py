@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from html import escape
 from typing import Any
 
 import gradio as gr
@@ -51,7 +52,7 @@ class Server:
                 server_port=settings.port,
                 share=settings.share,
                 auth=(lambda _user, password: is_key(password, settings)) if settings.api_key else None,
-                auth_message="The password is this server's API key. Any user name will do.",
+                auth_message=f"The password of {escape(settings.title)} is its API key. Any user name will do.",
                 max_file_size=int(settings.max_body_mb * 1e6),
                 prevent_thread_lock=True,
                 quiet=True,
@@ -64,6 +65,7 @@ class Server:
                 **page_options(),
             )
         except OSError as error:
+            self._files.close()
             where = f"{settings.host}, port {settings.port or os.getenv('GRADIO_SERVER_PORT', '7860 and up')}"
             raise InvalidRequestError(f"Cannot listen on {where}: it is taken, or not this machine's.") from error
         self._files.open()

@@ -2,6 +2,9 @@
 
 import ipaddress
 import os
+import re
+import warnings
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,10 +24,21 @@ def _origins(value: Any) -> Any:
     return {"true": "*", "1": "*", "false": "", "0": ""}.get(str(value).lower(), value)
 
 
+def _shaped(pattern: str, description: str) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and not re.fullmatch(pattern, value):
+            raise ValueError(f"must be {description}")
+        return value
+
+    return BeforeValidator(check)
+
+
 _commas = BeforeValidator(_split)
 _path_as_text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
 Names = Annotated[tuple[str, ...], NoDecode, _commas]
 ModelName = Annotated[str, _path_as_text, Field(min_length=1)]
+Origin = Annotated[str, _shaped(r"\*|[a-zA-Z][\w+.-]*://[^/*\s]+/?", "whole origins, such as https://example.org")]
+DEVICES = "auto, cpu, mps, cuda or cuda:N"
 
 
 def _setting(default: Any, description: str, **constraints: Any) -> Any:
@@ -51,11 +65,16 @@ class Settings(BaseSettings, Limits):
         env_prefix="TRIPTYCH_", env_ignore_empty=True, extra="forbid", frozen=True, hide_input_in_errors=True
     )
 
-    host: str = Field(default_factory=lambda: os.getenv("GRADIO_SERVER_NAME") or "127.0.0.1", description="address")
+    host: str = Field(
+        default_factory=lambda: os.getenv("GRADIO_SERVER_NAME") or "127.0.0.1",
+        description="address to listen on; 0.0.0.0 for all (default: 127.0.0.1)",
+    )
     port: int | None = _setting(None, "port (default: GRADIO_SERVER_PORT, or the first free from 7860)", ge=1, le=65535)
     share: bool = _setting(False, "make a public gradio.live link")
-    api_key: SecretStr | None = _setting(None, "bearer token of the API, and password of the page", min_length=1)
-    enable_cors: Annotated[Names, BeforeValidator(_origins)] = _setting(
+    api_key: Annotated[SecretStr, _shaped(r"[!-~]([ -~]*[!-~])?", "printable ASCII, and not empty")] | None = _setting(
+        None, "bearer token of the API, and password of the page"
+    )
+    enable_cors: Annotated[tuple[Origin, ...], NoDecode, _commas, BeforeValidator(_origins)] = _setting(
         (), "origins whose pages may call the API; with no value, all"
     )
     strict: bool = _setting(False, "refuse request fields that are unknown")
@@ -73,7 +92,7 @@ class Settings(BaseSettings, Limits):
     chat_template: ModelName | None = _setting(None, "a Jinja template for the chat model, or a file that holds one")
     default_seed: int | None = _setting(None, "seed of requests that give none")
 
-    device: str = _setting("auto", "auto, cpu, mps, cuda or cuda:N", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: Annotated[str, _shaped(r"auto|cpu|mps|cuda(:\d+)?", DEVICES)] = _setting("auto", DEVICES)
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = _setting("auto", "type of the weights")
     quantization: Literal["none", "int8", "bnb-4bit", "bnb-8bit"] = _setting("none", "of chat and vision models")
     bnb_4bit_quant_type: Literal["nf4", "fp4"] = _setting("nf4", "for bnb-4bit")
@@ -121,10 +140,46 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or host.lower().endswith(".localhost")
 
 
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def read_settings(**values: Any) -> Settings:
     """`values` over the environment, with mistakes reported by setting."""
     try:
-        return Settings(**values)
+        settings = Settings(**values)
     except ValidationError as error:
-        problems = [f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors()]
-        raise InvalidRequestError("Bad setting. " + "; ".join(problems)) from None
+        raise InvalidRequestError("Bad setting. " + "; ".join(map(_explain, error.errors())) + ".") from None
+    _refuse_idle(settings)
+    _warn_of_misspelt_variables()
+    return settings
+
+
+def _explain(problem: Any) -> str:
+    name = str(problem["loc"][0])
+    if problem["type"] != "extra_forbidden":
+        return f"{as_flag(name)}: {problem['msg'].removeprefix('Value error, ')}"
+    meant = get_close_matches(name, Settings.model_fields, 1)
+    return f"There is no {name}" + (f", but {meant[0]}" if meant else "")
+
+
+def _refuse_idle(settings: Settings) -> None:
+    """Settings that do nothing without another."""
+    four_bits = (settings.quantization == "bnb-4bit", "--quantization bnb-4bit")
+    needs = {
+        "bnb_4bit_quant_type": four_bits,
+        "bnb_4bit_use_double_quant": four_bits,
+        "fastchat_worker_address": (settings.fastchat_controller, "--fastchat-controller"),
+        "fastchat_stream_interval": (settings.fastchat_worker or settings.fastchat_controller, "--fastchat-worker"),
+    }
+    for name, (met, other) in needs.items():
+        if not met and getattr(settings, name) != Settings.model_fields[name].default:
+            raise InvalidRequestError(f"{as_flag(name)} needs {other}.")
+
+
+def _warn_of_misspelt_variables() -> None:
+    """TRIPTYCH_APIKEY would leave a public app open. Other variables may share the prefix, so this only warns."""
+    known = [name.upper() for name in Settings.model_fields]
+    for name in (each.removeprefix("TRIPTYCH_") for each in os.environ if each.startswith("TRIPTYCH_")):
+        if name.upper() not in known and (meant := get_close_matches(name, known, 1, 0.8)):
+            warnings.warn(f"TRIPTYCH_{name} is not a setting. Did you mean TRIPTYCH_{meant[0]}?", stacklevel=3)

@@ -67,6 +67,8 @@ def test_request_ids_and_unknown_routes(app):
     missing = app.http.get("/v1/nothing")
     assert (missing.status_code, missing.json()["error"]["type"]) == (404, "invalid_request_error")
     assert missing.headers["x-request-id"].startswith("req_")
+    assert "with /v1 as its base URL" in app.post("/chat/completions").json()["error"]["message"]
+    assert app.http.head("/health").status_code == app.http.get("/v1/models/").status_code == 200
 
 
 @pytest.mark.parametrize(

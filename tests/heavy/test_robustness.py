@@ -30,7 +30,7 @@ def test_twenty_loads_and_unloads_end_where_the_first_did():
 
 @pytest.mark.parametrize("quantization", ["bnb-4bit", "bnb-8bit"])
 def test_bitsandbytes(quantization):
-    with launched(quantization=quantization, bnb_4bit_use_double_quant=True, tabs="chat") as app:
+    with launched(quantization=quantization, bnb_4bit_use_double_quant=quantization == "bnb-4bit", tabs="chat") as app:
         assert "Paris" in app.chat("What is the capital of France?").choices[0].message.content
 
 

@@ -35,7 +35,7 @@ def pictures(monkeypatch):
 
 def test_without_the_login_only_the_login_page_answers():
     with launched(api_key="a-key", tabs="chat") as app:
-        for route in ("heartbeat/a", "user", "app_id", "token", "cancel", "reset", "stream/a", "vibe-code", "runs"):
+        for route in ("heartbeat/a", "user", "token", "cancel", "reset", "stream/a", "vibe-code", "runs"):
             for method in ("GET", "POST"):
                 assert app.http.request(method, f"/gradio_api/{route}").status_code == 401
         assert "Why is the sky blue" not in app.http.get("/").text
@@ -133,3 +133,9 @@ def test_a_flood_of_events_leaves_room_for_others(script):
         assert (replies[-1].status_code, replies[-1].headers["retry-after"]) == (429, "2")
         assert Client(app.url, verbose=False).predict("Hi", max_tokens=2, api_name="/chat") == "word word"
         assert len(app.generation.admission) == 4
+
+
+def test_curl_may_leave_out_optional_inputs(app, script):
+    script("Hello there")
+    event_id = app.http.post(CHAT, json={"data": ["Hi"]}).json()["event_id"]
+    assert app.http.get(f"{CHAT}/{event_id}").text.endswith('event: complete\ndata: ["Hello there"]\n\n')

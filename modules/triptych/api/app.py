@@ -16,6 +16,8 @@ from triptych.generation import Generation
 
 CLIENT_CLOSED_REQUEST = 499
 LONE_PATHS = ("/health", "/metrics", "/count_token", "/model_details")
+WITHOUT_VERSION = ("/chat/", "/completions/", "/responses/", "/embeddings/", "/audio/", "/models/")  # to be told so
+DIRECTIONS = "Give an OpenAI client this server's address with /v1 as its base URL. /v1/openapi.json lists the routes."
 
 
 def create_api(generation: Generation, store: Store | None = None) -> FastAPI:
@@ -34,13 +36,13 @@ def create_api(generation: Generation, store: Store | None = None) -> FastAPI:
 
 
 def is_api_path(path: str) -> bool:
-    return f"{path}/".startswith(("/v1/", "/worker_")) or path in LONE_PATHS
+    return f"{path}/".startswith(("/v1/", "/worker_", *WITHOUT_VERSION)) or path in LONE_PATHS
 
 
 async def _as_openai_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_CLOSED_REQUEST)
     if isinstance(error, HTTPException):
-        message = f"{error.detail}: {request.method} {request.url.path}"
+        message = f"{error.detail}: {request.method} {request.url.path}. {DIRECTIONS}"
         return wire.refusal(error.status_code, message, headers=dict(error.headers or {}))
     return wire.error_response(as_triptych_error(error))

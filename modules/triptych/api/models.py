@@ -16,6 +16,7 @@ router = APIRouter()
 
 
 @router.get("/v1/models")
+@router.get("/v1/models/", include_in_schema=False)
 async def list_models(exchange: OpenExchange) -> Response:
     models = await exchange.run(exchange.generation.models)
     return wire.json_response({"object": "list", "data": [_describe(model) for model in models]})

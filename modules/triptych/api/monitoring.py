@@ -24,6 +24,7 @@ router = APIRouter()
 
 
 @router.get("/health")
+@router.head("/health", include_in_schema=False)
 async def health(request: Request) -> Response:
     """Open to all, so it names no model. A model that is still loading is healthy; one that failed is not."""
     generation: Generation = request.app.state.generation

@@ -20,11 +20,12 @@ from triptych.shares import Allowance, Claim
 
 GRADIO_API = "/gradio_api/"
 ROUTES_IN_USE = re.compile(
-    r"(info|openapi\.json|queue/(join|data|status)|cancel|reset|upload|upload_progress|login_check|user|app_id)/?"
+    r"(info|openapi\.json|queue/(join|data|status)|cancel|reset|upload|upload_progress|login_check|user)/?"
     r"|theme\.css|(call|run|api|heartbeat)/.*|file=(?![a-zA-Z][\w+.-]+:).*",
     re.DOTALL,
 )
-LAUNCH_CHECK = "startup-events"  # Gradio calls it once by itself, with no login
+# Gradio calls the first by itself at launch. By the second, an open page notices a restart and asks for the login.
+WITHOUT_LOGIN = ("startup-events", "app_id")
 EVENT_ROUTES = ("queue/join", "call/", "run/", "api/")
 SMALL_BODY_MB = 0.1  # a login, or a call to cancel
 FORM_OVERHEAD_MB = 0.01
@@ -56,12 +57,14 @@ class PageGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._gradio(scope, receive, send)
-        request, route = Request(scope, receive), scope["path"].removeprefix(GRADIO_API)
+        request = Request(scope, receive)
+        _, under_api, route = scope["path"].partition(GRADIO_API)  # GRADIO_ROOT_PATH may stand before it
         scope["address"] = bodies.client_address(scope)
-        app = self._gradio
-        if route != scope["path"] and route != LAUNCH_CHECK and not await self._visits.is_logged_in(request):
+        app, guarded = self._gradio, under_api and route not in WITHOUT_LOGIN
+
+        if guarded and not await self._visits.is_logged_in(request):
             app = _refusal(401, "Log in first. The password is this server's API key.")
-        elif route != scope["path"] and route != LAUNCH_CHECK and not ROUTES_IN_USE.fullmatch(route):
+        elif guarded and not ROUTES_IN_USE.fullmatch(route):
             app = _refusal(404, "There is no such route.")
         elif request.method == "POST":
             try:

@@ -138,7 +138,7 @@ def _by_device(settings: Settings) -> dict[str, str]:
 def _check_url(url: str, where: str) -> None:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-        raise InvalidRequestError(f"{where} must be a plain http(s) URL. A key goes in the environment, not in it.")
+        raise InvalidRequestError(f"{where} must start with http:// or https://, and hold no key or query.")
 
 
 def _read_config(settings: Settings) -> dict[str, ModelEntry]:

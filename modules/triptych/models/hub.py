@@ -42,8 +42,8 @@ class Source:
             if trusted and Path(name).expanduser().exists():
                 return cls(name, is_folder=True)
         if not HUB_NAME.fullmatch(name) or ".." in name:
-            what = "a folder or a Hub id" if trusted else "a Hub id"
-            raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: it is not {what}.", param="model")
+            what, hint = ("a folder or a Hub id", "") if trusted else ("a Hub id", ", nor 'default'")
+            raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: it is not {what}{hint}.", param="model")
         return cls(name)
 
 

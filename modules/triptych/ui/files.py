@@ -77,14 +77,13 @@ class Files:
             memory.release()
 
     def sweep(self) -> None:
-        """Delete what is old, also of apps that were killed before they could."""
-        oldest = time.time() - LIFETIME_SECONDS
-        for folder in [each for each in self.folder.parent.glob(f"{PREFIX}*") if not each.is_symlink()]:
-            for path in list(folder.glob("*")):  # a folder for each content, or what a broken upload left
-                with suppress(OSError):
-                    if path.lstat().st_mtime < oldest:
-                        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        """Delete what is old, and the folders of apps that were killed before they could."""
         self.open()
+        self.folder.touch()
+        for path in [*self.folder.iterdir(), *self.folder.parent.glob(f"{PREFIX}*")]:
+            with suppress(OSError):
+                if path.lstat().st_mtime < time.time() - LIFETIME_SECONDS:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

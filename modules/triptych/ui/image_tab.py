@@ -20,7 +20,9 @@ EXAMPLES = (
 )
 DEFAULT_QUESTION = "Describe this picture."
 ATTACH_PHOTO = """(photo, draft, shown) =>
-    photo ? [{text: draft?.text ?? "", files: [...(draft?.files ?? []), photo]}, null, false] : [draft, null, shown]"""
+    photo
+        ? [{text: draft?.text ?? "", files: [...(draft?.files ?? []), {...photo, mime_type: "image/png"}]}, null, false]
+        : [draft, null, shown]"""
 
 
 def build(generation: Generation) -> None:

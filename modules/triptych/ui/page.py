@@ -61,6 +61,8 @@ def _tune(page: Any, files: Files) -> None:
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.04, 0.5
     # After every event it would go over the last 10,000 with pandas, for a dashboard that is turned off.
     page._queue.ANALYTICS_MAX_EVENTS, page._queue.ANAYLTICS_CACHE_FREQUENCY = 1, float("inf")
+    # Given too few inputs, as from curl, it would log them and fail. All but the first are optional.
+    page.validate_inputs = lambda event, inputs: inputs.extend([None] * (len(event.inputs) - len(inputs)))
     page.triptych_files = files
     for block in page.blocks.values():
         block.GRADIO_CACHE = str(files.folder)

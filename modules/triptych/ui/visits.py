@@ -6,7 +6,7 @@ Gradio's queue, which is one reason why its version is pinned. Everything here r
 
 import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,8 @@ class Visits:
             self._forget_events()
             self._forget_sessions()
             if time.monotonic() - swept > SWEEP_SECONDS:
-                await asyncio.to_thread(self._files.sweep)
+                with suppress(OSError):  # the disk may be full now, and not at the next sweep
+                    await asyncio.to_thread(self._files.sweep)
                 swept = time.monotonic()
 
     def _forget_events(self) -> None:

@@ -109,7 +109,7 @@ triptych.Panel = class {
   disconnected() {
     if (!this.action) return;
     this.live.replaceChildren();
-    this.notice.textContent = "The server did not answer. Your conversation is still saved in this browser.";
+    this.notice.textContent = "The server refused that, or did not answer. Your conversation is still saved in this browser.";
     this.queued = null;
     this.finished(this.shown.run);
     this.thread.querySelector(".turn.user:last-child .actions:not(:has([data-action=retry]))")?.insertAdjacentHTML(
