@@ -33,6 +33,8 @@ from triptych.ui.visits import Visits
 
 logger = logging.getLogger(__name__)
 
+FAREWELL_SECONDS = 1.5  # for open pages to get what was written of their answers
+
 
 class Server:
     """A running app. `close()` stops it, and leaves the models loaded."""
@@ -43,11 +45,12 @@ class Server:
         self._closed = threading.Event()
         self._files = Files(generation)
         self._page = build_page(generation, self._files)
+        self._visits = Visits(self._page, self._files)
         if on_zerogpu():  # a worker has only the models that were there before the Space launched
             generation.warm_up("chat_model", "vision_model", "asr_model")
         try:
             _, url, self.share_url = self._page.launch(
-                _app=_SharedPort(generation, Visits(self._page, self._files), self._files),
+                _app=_SharedPort(generation, self._visits, self._files),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
                 share=settings.share,
@@ -84,6 +87,7 @@ class Server:
     def close(self) -> None:
         self._closed.set()
         self._generation.close()
+        self._visits.wait_for_events(FAREWELL_SECONDS)
         if server := getattr(self._page, "server", None):
             server.config.timeout_graceful_shutdown = 1  # an open page never hangs up by itself
         for tunnel in CURRENT_TUNNELS:  # left open, it would share whatever listens on this port next

@@ -40,7 +40,7 @@ def folder(saved, tmp_path, monkeypatch):
     pool = pool_module.Pool()
     monkeypatch.setattr("triptych.generation.pool", pool)
     yield lambda name="model": str(shutil.copytree(saved, tmp_path / name))
-    pool.unload(even_in_use=True)
+    pool.shut_down()
 
 
 def generation_for(model, **settings):

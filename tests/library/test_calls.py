@@ -108,3 +108,17 @@ def test_launch_shares_the_models_and_can_run_again_on_its_port(app):
             assert httpx2.get(f"{server.url}/health").json()["chat_model"] == "ready"
     assert app.backend() is backend
     assert triptych.chat("Hi", max_tokens=2).text
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"max_new_tokens": 5}, "max_tokens is"),
+        ({"image": "a.png"}, "images is"),
+        ({"quantization": "int8"}, "TRIPTYCH_QUANTIZATION"),
+        ({"response_format": {"type": "json_object", "schema": {"enum": {1}}}}, "is not JSON"),
+    ],
+)
+def test_a_wrong_keyword_points_to_the_right_one(options, told):
+    with pytest.raises(triptych.InvalidRequestError, match=told):
+        triptych.chat("Hi", stream=True, **options)

@@ -230,3 +230,27 @@ def test_an_owners_demo_behind_a_key(browser, tmp_path):
         expect(page.locator(".examples button")).to_have_text(["First example", "Second example"])
         page.get_by_role("button", name="Settings").first.click()
         expect(page.get_by_label("System prompt")).to_have_value("Rhyme.")
+
+
+def test_an_answer_that_a_shutdown_cuts_short_is_kept(visit, script):
+    script("word " * 3000, delay=0.05)
+    with launched(tabs="chat") as app:
+        tab = visit(at=app)
+        tab.send("Go", wait=False)
+        expect(tab.live).to_contain_text("word word")
+    expect(tab.answers).to_contain_text("word word")
+    expect(tab.root.locator(".thread .error")).to_contain_text("shutting down")
+
+
+def test_the_code_leaves_the_temperature_to_a_model_that_has_its_own(visit, tmp_path):
+    config = tmp_path / "models.toml"
+    config.write_text(f"[models.cool]\nsource = '{CHAT}'\ndefaults = {{ temperature = 0.1 }}")
+    with launched(config=config, chat_model="cool", tabs="chat") as app:
+        tab = visit(at=app)
+        tab.open_drawer("Get code")
+        box = tab.root.locator(".inspected textarea")
+        assert "temperature" not in eventually(box.input_value)
+        tab.open_drawer("Settings")
+        tab.root.get_by_label("Model", exact=True).click()
+        tab.page.get_by_role("option", name=VISION).click()
+        eventually(lambda: "temperature=0.7" in box.input_value())

@@ -7,6 +7,7 @@ import pytest
 from triptych.errors import InvalidRequestError
 from triptych.settings import Limits
 from triptych.ui.conversation import read_conversation
+from triptych.ui.thread import thread_html
 
 VERSION_1 = {
     "format": "triptych-conversation",
@@ -46,3 +47,10 @@ def test_version_1_round_trips(encoding):
 def test_what_cannot_be_read_says_why(document, problem):
     with pytest.raises(InvalidRequestError, match=problem):
         read_conversation(json.dumps(document), Limits())
+
+
+def test_only_so_much_of_a_conversation_is_parsed_as_markdown():
+    answers = [{"role": "assistant", "content": "**<b>** " + "a" * size} for size in (9, *[90_000] * 3, 200_000, 9)]
+    shown = thread_html(read_conversation(json.dumps(answers), Limits()).turns).split("<article")[1:]
+    assert ["<strong>" in each for each in shown] == [False, False, False, True, False, True]
+    assert all("&lt;b&gt;" in each for each in shown)

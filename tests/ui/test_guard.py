@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from gradio_client import Client, handle_file
@@ -10,6 +11,7 @@ from gradio_client import Client, handle_file
 from tests.support.apps import ROOT, eventually, launched
 from tests.support.files import plain
 from tests.support.servers import serving
+from triptych import server
 from triptych.media import fetch
 from triptych.shares import FairStore
 from triptych.ui import files, visits
@@ -29,8 +31,8 @@ def upload(app, data, **options):
 def pictures(monkeypatch):
     """A server on loopback that counts as public."""
     monkeypatch.setattr(fetch, "is_public", lambda address: address == "127.0.0.1")
-    with serving(lambda request: request.reply(plain("red") if request.path == "/red.png" else bytes(9000))) as server:
-        yield server
+    with serving(lambda request: request.reply(plain("red") if request.path == "/red.png" else bytes(9000))) as site:
+        yield site
 
 
 def test_without_the_login_only_the_login_page_answers():
@@ -40,6 +42,25 @@ def test_without_the_login_only_the_login_page_answers():
                 assert app.http.request(method, f"/gradio_api/{route}").status_code == 401
         assert "Why is the sky blue" not in app.http.get("/").text
         assert app.http.post("/login", data={"username": "a", "password": "a" * 200_000}).status_code == 413
+
+
+def test_with_the_login_gradio_client_can_upload_download_and_cancel(script):
+    with launched(api_key="a-key", tabs="chat") as app:
+        client = Client(app.url, auth=("anyone", "a-key"), verbose=False)
+        sound = client.predict("Good morning to you.", api_name="/speak")
+        assert "morning" in client.predict(handle_file(sound), api_name="/transcribe")
+        script("word " * 3000, delay=0.05)
+        job = client.submit("Go", api_name="/chat")
+        eventually(lambda: any(job.outputs()))
+        job.cancel()
+        eventually(lambda: not len(app.generation.admission), seconds=20)
+
+
+def test_closing_ends_the_share_link_and_no_other(monkeypatch):
+    with launched(tabs="chat") as app:
+        ours, other = Mock(local_port=int(app.url.rpartition(":")[2])), Mock(local_port=1)
+        monkeypatch.setattr(server, "CURRENT_TUNNELS", [ours, other])
+    assert (ours.kill.called, other.kill.called) == (True, False)
 
 
 def test_it_is_no_proxy_and_has_only_the_routes_in_use(app, pictures):

@@ -125,12 +125,17 @@ class Pool:
                 victims = self._remove([min((s for s in slots if s.idle and s.nbytes), key=lambda s: s.idle_since)])
             _close(victims)
 
-    def unload(self, even_in_use: bool = False) -> None:
+    def unload(self) -> None:
         with self._changed:
-            victims = self._remove(
-                [slot for slot in self._slots.values() if slot.idle or (even_in_use and slot.backend)]
-            )
+            victims = self._remove([slot for slot in self._slots.values() if slot.idle])
         _close(victims)
+
+    def shut_down(self) -> None:
+        """A thread that is inside torch when the interpreter ends can abort the process."""
+        with self._changed:
+            backends = [slot.backend for slot in self._remove(list(self._slots.values())) if slot.backend]
+        for backend in backends:
+            backend.close()
 
     def _load(self, slot: Slot) -> None:
         backend, error = None, None
@@ -219,5 +224,4 @@ def _return_memory() -> None:
 
 
 pool = Pool()
-# A thread that is inside torch when the interpreter ends can abort the process.
-atexit.register(pool.unload, even_in_use=True)
+atexit.register(pool.shut_down)

@@ -17,8 +17,8 @@ from triptych.library.reply import Reply
 from triptych.media import audio
 from triptych.media import images as pictures
 from triptych.requests import bodies
-from triptych.requests.fields import BOOKKEEPING, Fields, check_tree
-from triptych.settings import read_settings
+from triptych.requests.fields import BOOKKEEPING, Fields, check_tree, refuse
+from triptych.settings import Settings, read_settings
 from triptych.stream import Stream
 
 Model = str | os.PathLike[str] | Pair | None
@@ -36,21 +36,24 @@ def chat(
     if isinstance(listed, list | tuple):
         listed = [*([{"role": "system", "content": system}] if system else []), *listed]
         listed = _with_images(listed, images, options.pop("detail", None), generation.settings.max_image_pixels)
-    shape = _take_shape(options)
+    shape, (name, pair) = _take_shape(options), _name_and_pair(model)
     with _waiting() as stream:
-        with _fields(generation, model, messages=listed, **options) as fields:
+        with _fields(generation, name, messages=listed, **options) as fields:
+            fields.flag("stream")  # a reply always streams, and can always be read whole
             request = bodies.read_chat(fields, generation.settings, stream)
-        generation.chat(request, stream, model if isinstance(model, tuple) else None)
+        generation.chat(request, stream, pair)
     return Reply(stream, request.options.get("n", 1), shape)
 
 
 def complete(prompt: str | Sequence[Any], *, model: Model = None, **options: Any) -> Reply:
     """Continue a text, a list of token ids, or a list of either, with no chat template."""
-    generation, shape = shared_generation(), _take_shape(options)
-    with _fields(generation, model, prompt=prompt, **options) as fields:
+    generation = shared_generation()
+    shape, (name, pair) = _take_shape(options), _name_and_pair(model)
+    with _fields(generation, name, prompt=prompt, **options) as fields:
+        fields.flag("stream")
         request = bodies.read_completion(fields, generation.settings)
     with _waiting() as stream:
-        generation.complete(request, stream, model if isinstance(model, tuple) else None)
+        generation.complete(request, stream, pair)
     return Reply(stream, len(request.prompts) * request.options.get("n", 1), shape)
 
 
@@ -117,10 +120,15 @@ def _fields(generation: Generation, model: Model, **values: Any) -> Iterator[Fie
     """A misspelt keyword is an error here, as it is anywhere in Python."""
     check_tree(values, generation.settings.max_json_depth, "The request")
     name = os.fspath(model) if isinstance(model, os.PathLike) else model
-    takes_pair = "messages" in values or "prompt" in values
-    fields = Fields({**values, "model": None if isinstance(name, tuple) and takes_pair else name})
+    fields = Fields({**values, "model": name})
     yield fields
-    fields.refuse_unread(*BOOKKEEPING)
+    for setting in values.keys() & Settings.model_fields.keys() - {"voice"}:
+        refuse(setting, f"is a setting: pass it to launch(), or set TRIPTYCH_{setting.upper()} before the first call")
+    fields.refuse_unread(*BOOKKEEPING, *(("images", "system") if "messages" in values else ()))
+
+
+def _name_and_pair(model: Model) -> tuple[Model, Pair | None]:
+    return (None, model) if isinstance(model, tuple) else (model, None)
 
 
 @contextmanager

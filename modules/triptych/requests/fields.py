@@ -7,6 +7,7 @@ import math
 import numbers
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from triptych.errors import InvalidRequestError, TooLargeError
@@ -174,7 +175,9 @@ class Fields:
     def refuse_unread(self, *allowed: str) -> None:
         for name, value in self.values.items():
             if value is not None and name not in self._read and name not in allowed:
-                refuse(self.param(name), "is not a known option", "unknown_parameter")
+                meant = get_close_matches(name[:100], [*self._read, *allowed], 1, 0.75)
+                hint = f"; {meant[0]} is" if meant else ""
+                refuse(self.param(name), f"is not a known option{hint}", "unknown_parameter")
 
     def _of_type(self, name: str, kind: Any, description: str) -> Any:
         value = self.get(name)

@@ -1,5 +1,6 @@
 """Tools, the choice among them, and the shape of an answer. Chat nests these one level deeper than Responses."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -55,7 +56,11 @@ def read_schema(shape: Fields) -> Mapping[str, Any] | None:
 
 
 def _bounded(schema: Fields) -> Mapping[str, Any]:
-    if len(str(schema.values)) > MAX_SCHEMA_CHARACTERS:
+    try:
+        characters = len(json.dumps(schema.values))
+    except TypeError as error:  # only from Python
+        refuse(schema.path, f"is not JSON: {error}")
+    if characters > MAX_SCHEMA_CHARACTERS:
         refuse(schema.path, f"is over the limit of {MAX_SCHEMA_CHARACTERS:,} characters")
     return schema.values
 

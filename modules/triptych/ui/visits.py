@@ -1,7 +1,7 @@
 """Makes Gradio forget. It would keep 10,000 visitors' last inputs and outputs, and any result that nobody read.
 
 The page keeps no state on the server, so nothing of a visit is needed once its events have ended. This reaches into
-Gradio's queue, which is one reason why its version is pinned. Everything here runs on the server's event loop.
+Gradio's queue, which is one reason why its version is pinned. It runs on the server's event loop.
 """
 
 import asyncio
@@ -42,6 +42,12 @@ class Visits:
 
     def note_event(self, event_id: str, session: str, claims: ExitStack) -> None:
         self._events[event_id] = _Event(session, claims, time.monotonic())
+
+    def wait_for_events(self, seconds: float) -> None:
+        """Until their results have been read. The one method for another thread."""
+        deadline = time.monotonic() + seconds
+        while self._events and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     async def keep_tidy(self) -> None:
         """Runs until it is cancelled."""
