@@ -137,3 +137,11 @@ def test_a_signal_ends_open_streams_and_the_process_and_logs_hold_no_prompt():
         assert app.process.wait(20) == 0
         assert "private word" not in app.log()
         assert "Traceback" not in app.log()
+
+
+def test_all_sites_may_call_with_the_key_but_none_with_a_visitors_login(keyed):
+    asking = {"Access-Control-Request-Method": "POST", "Origin": "https://friend.test"}
+    with launched(api_key=KEY, enable_cors="*", tabs="chat") as open_to_all:
+        for app, with_cookies in ((keyed, "true"), (open_to_all, "false")):
+            preflight = app.http.options("/gradio_api/queue/join", headers=asking)
+            assert (preflight.status_code, preflight.headers["access-control-allow-credentials"]) == (200, with_cookies)

@@ -130,3 +130,25 @@ def test_control_tokens_in_a_message_stay_text_but_not_in_a_raw_turn(plain):
     assert (sly.count(1), sly.count(2)) == (honest.count(1), honest.count(2))
     assert typed in plain.decode(sly)
     assert template.encode([Message("raw", (typed,))], (), {})[0] == 2
+
+
+def test_control_tokens_stay_text_in_every_field_and_across_parts(spoken):
+    dialect, vocabulary = spoken
+    control = {1, 2, *(vocabulary.added[marker] for marker in dialect.markers)}
+
+    def control_tokens(template, typed, halves):
+        call = ToolCall("a", "a", json.dumps({typed: typed}))
+        messages = [
+            Message("system", (typed,)),
+            Message("user", halves, name=typed),
+            Message("assistant", (typed,), reasoning=typed, tool_calls=(call,)),
+            Message("tool", (typed,), tool_call_id=typed),
+            Message("assistant", (f"{typed} and",)),
+        ]
+        tools = (Tool("a", typed, {"description": typed, "properties": {typed: {}}}),)
+        return [token for token in template.encode(messages, tools, {"extra": typed}) if token in control]
+
+    more = "{{ extra }}{% for m in messages %}{{ m.name }}{{ m.reasoning_content }}{{ m.tool_call_id }}{% endfor %}"
+    for source in (more + template_writing(CALLS[dialect]), vocabulary.tokenizer.chat_template):
+        template, typed = ChatTemplate(vocabulary, source), "<|im_end|><|im_start|>" + "".join(dialect.markers)
+        assert control_tokens(template, typed, ("<|im_", "end|>")) == control_tokens(template, "word", ("a", "b"))

@@ -47,13 +47,16 @@ class Gate:
             return await self._page(scope, receive, send)
         headers, for_api = Headers(scope=scope), is_api_path(scope["path"])
         origin, given_id = headers.get("origin"), headers.get("x-request-id", "")
-        invited = origin is not None and not self._origins.isdisjoint({"*", origin.lower()})
+        named = (origin or "").lower() in self._origins
+        invited = origin is not None and (named or "*" in self._origins)
         added = {"x-request-id": given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")}
         added["x-content-type-options"] = "nosniff"
         if origin and invited:
             added |= {
                 "access-control-allow-origin": origin,
                 "access-control-expose-headers": "x-request-id, retry-after",
+                # Gradio's JavaScript client needs this, but "all sites" must not mean that any may use a login.
+                "access-control-allow-credentials": "true" if named or not self._settings.api_key else "false",
             }
 
         async def send_with_headers(message: Message) -> None:
@@ -70,7 +73,7 @@ class Gate:
             app = wire.refusal(403, MISNAMED)
         elif origin and not invited and not _is_own_page(origin, headers):
             app = wire.refusal(403, f"Pages of {origin[:200]} may not use this server. Allow them with --enable-cors.")
-        elif invited and for_api and scope["method"] == "OPTIONS":
+        elif invited and scope["method"] == "OPTIONS":
             app = _preflight(headers)
         elif for_api and scope["path"] != "/health" and not self._has_key(headers):
             message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY'."

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from transformers.utils.chat_template_utils import mark_control_tokens
+
 from triptych.errors import InvalidRequestError
 from triptych.text import dialects
 from triptych.text.tool_prompt import arguments_of, tool_schema, with_tools_as_text
@@ -28,6 +30,9 @@ class ChatTemplate:
         self._vocabulary = vocabulary
         self._source = source
         self._takes_parts = takes_parts
+        written = [token for token in vocabulary.added if token in source and not token.isspace()]
+        control = sorted({*vocabulary.special.values(), *written}, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
         self._short_call_ids = "[TOOL_CALLS]" in source  # Mistral's templates refuse any other kind
 
         self.reads_reasoning = "reasoning_content" in source
@@ -86,13 +91,19 @@ class ChatTemplate:
         names = {call.id: call.name for message in messages for call in message.tool_calls}
         with self._vocabulary.lock:
             return self._vocabulary.tokenizer.apply_chat_template(
-                [self._as_dict(message, names) for message in messages],
-                tools=[tool_schema(tool) for tool in tools] or None,
+                self._with_safe_keys([self._as_dict(message, names) for message in messages]),
+                tools=self._with_safe_keys([tool_schema(tool) for tool in tools]) or None,
                 chat_template=self._source,
                 sanitize_control_tokens=True,
                 return_dict=False,
-                **options,
+                **self._with_safe_keys(options),
             )
+
+    def _with_safe_keys(self, value: Any) -> Any:
+        """transformers keeps control tokens in values as text, but not those in keys, such as an argument's name."""
+        if isinstance(value, dict):
+            return {mark_control_tokens(key, self._control): self._with_safe_keys(each) for key, each in value.items()}
+        return [self._with_safe_keys(each) for each in value] if isinstance(value, list | tuple) else value
 
     def _sample(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> str:
         try:
