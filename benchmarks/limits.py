@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import gradio_client
 import httpx2
 import openai
 import psutil
@@ -218,6 +219,10 @@ def exits() -> None:
                 server.client.chat.completions.create(messages=[user(unseen_text(4000))], **options) for _ in range(8)
             ]
             streams.append(server.client.audio.transcriptions.create(file=("a", repeated_speech(600)), **options))
+            page = gradio_client.Client(url, verbose=False).submit(unseen_text(4000), api_name="/chat")
+            httpx2.post(f"{url}/gradio_api/call/chat", json={"data": ["Nobody reads this."]})
+            while not page.outputs():
+                time.sleep(0.1)
             began, told = time.perf_counter(), 0
             process.send_signal(number)
             for stream in streams:

@@ -136,9 +136,8 @@ class Generation:
 
     def chat_models(self, seeing: bool = False) -> list[str]:
         """Names for a picker, the default first."""
-        blind = {name for name, _, sees in listing.usable_cached_models() if not sees} | {
-            self.catalog.roles["chat_model"].name
-        }
+        blind = {name for name, _, sees in listing.usable_cached_models() if not sees}
+        blind.add(self.catalog.roles["chat_model"].name)
         names = [each.id for each in self.models() if each.kind == "language" and not (seeing and each.id in blind)]
         return list(dict.fromkeys([self.catalog.roles["vision_model" if seeing else "chat_model"].name, *names]))
 
