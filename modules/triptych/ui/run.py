@@ -21,6 +21,7 @@ from triptych.ui.conversation import Conversation, Turn, read_conversation
 from triptych.ui.running import Job, following
 from triptych.ui.thread import live_html, thread_html
 
+RENDERED_ON_THE_LOOP = 4000  # characters; for fewer, waking a thread costs the model more than it spares others
 Item = TypeVar("Item")
 Content = str | list[dict[str, Any]]
 Changes = AsyncGenerator[None, None]  # yields whenever there is something new to show
@@ -145,7 +146,8 @@ class Run:
         self._jobs, heard = [each.job for each in asked], 0
         async for _ in following(*self._jobs):
             answers = [(turn, each.job.stream.progress()) for each in asked for turn in each.turns(final=False)]
-            view.live = await asyncio.to_thread(live_html, answers)
+            short = sum(len(str(turn.message)) for turn, _ in answers) < RENDERED_ON_THE_LOOP
+            view.live = live_html(answers) if short else await asyncio.to_thread(live_html, answers)
             if len(pcm := self._jobs[0].answer.pcm) > heard:
                 view.sound.append(base64.b64encode(pcm[heard:]).decode())
                 heard = len(pcm)
