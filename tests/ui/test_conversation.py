@@ -54,3 +54,9 @@ def test_only_so_much_of_a_conversation_is_parsed_as_markdown():
     shown = thread_html(read_conversation(json.dumps(answers), Limits()).turns).split("<article")[1:]
     assert ["<strong>" in each for each in shown] == [False, False, False, True, False, True]
     assert all("&lt;b&gt;" in each for each in shown)
+
+
+@pytest.mark.parametrize("fields", [{"tool_call_id": []}, {"tool_calls": [{"id": [], "function": {"name": "f"}}]}])
+def test_the_id_of_a_call_must_be_text(fields):
+    with pytest.raises(InvalidRequestError, match="Message 1"):
+        read_conversation(json.dumps([{"role": "assistant", **fields}]), Limits())

@@ -73,7 +73,7 @@ def transcribe(
         generation.transcribe(request, stream)
         answer = _whole(stream)
     language = answer.segments[0].language if answer.segments else None
-    return Transcript(answer.transcript, language, checked.seconds, answer.segments)
+    return Transcript(answer.transcript, language, round(checked.seconds, 3), answer.segments)
 
 
 def speak(text: str, *, voice: str | None = None, speed: float = 1.0) -> Speech:

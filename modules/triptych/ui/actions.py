@@ -1,10 +1,11 @@
 """What each of a conversation's buttons does to it."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
 from triptych.errors import InvalidRequestError
-from triptych.requests.fields import Fields
+from triptych.requests.fields import Fields, check_integer
 from triptych.ui.conversation import Conversation, Details, Turn
 
 
@@ -37,7 +38,7 @@ def apply(conversation: Conversation, action: Fields) -> Next:
     turns = conversation.turns
     if not turns:
         raise InvalidRequestError("The conversation is empty.")
-    index = action.integer("index", 0, len(turns) - 1) or 0
+    index = _position(action, "index", turns)
     turn = turns[index]
     match action.text("action"):
         case "edit":
@@ -53,7 +54,7 @@ def apply(conversation: Conversation, action: Fields) -> Next:
             return Next(draft=turns.pop().text)
         case "keep":
             contenders = [turn, *turn.details.rivals]
-            turns[index] = kept = contenders[action.integer("choice", 0, len(contenders) - 1) or 0]
+            turns[index] = kept = contenders[_position(action, "choice", contenders)]
             kept.details.rivals, kept.details.label = [], ""
             return Next()
         case "continue":
@@ -68,14 +69,17 @@ def apply(conversation: Conversation, action: Fields) -> Next:
     return Next(answer=True)
 
 
+def _position(action: Fields, name: str, among: Sized) -> int:
+    return check_integer(action.get(name) or 0, name, 0, len(among) - 1)
+
+
 def _regrow(turns: list[Turn], index: int, action: Fields) -> Next:
     """The answer up to one token, then the alternative that was picked for it."""
     turn = turns[index]
     tokens = turn.details.tokens
-    action.require("token")
-    position = action.integer("token", 0, len(tokens) - 1) or 0
+    position = _position(action, "token", tokens)
     alternatives = tokens[position][2]
-    text, probability = alternatives[action.integer("choice", 0, len(alternatives) - 1) or 0]
+    text, probability = alternatives[_position(action, "choice", alternatives)]
     kept = [*tokens[:position], (text, probability, alternatives)]
     del turns[index:]
     message = {key: value for key, value in turn.message.items() if key != "tool_calls"}

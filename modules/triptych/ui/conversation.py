@@ -31,6 +31,7 @@ class _Function(_Open):
 
 
 class _Call(_Open):
+    id: str | None = None
     function: _Function
 
 
@@ -44,6 +45,7 @@ class _Message(_Open):
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
 
 
 def _checked(message: dict[str, Any]) -> dict[str, Any]:
