@@ -41,4 +41,5 @@ def test_a_flood_evicts_only_its_own():
     store.put("quiet", "a", "kept", 30)
     evicted = [each for number in range(10) for each in store.put("loud", str(number), f"v{number}", 20)]
     assert evicted == [f"v{number}" for number in range(7)]
+    assert store.put("loud", "huge", "too large", 101) == ["too large"]
     assert (store.get("quiet", "a"), store.get("loud", "9"), store.get("loud", "a")) == ("kept", "v9", None)

@@ -92,7 +92,9 @@ class FairStore(Generic[Value]):
         self._lock = threading.RLock()
 
     def put(self, client: str, name: str, value: Value, nbytes: int) -> list[Value]:
-        """Returns what had to go to make room."""
+        """Returns what had to go to make room. A value that could never fit is all that goes."""
+        if nbytes > self._max_bytes:
+            return [value]
         with self._lock:
             self.pop(client, name)
             self._entries[client, name] = (value, nbytes, self._clock())

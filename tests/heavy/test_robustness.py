@@ -1,5 +1,6 @@
 """Memory over many loads, bitsandbytes, and generated requests: pip install bitsandbytes schemathesis."""
 
+import shlex
 import subprocess
 import sys
 
@@ -39,10 +40,10 @@ def test_schemathesis_finds_no_server_error(tmp_path):
     short = tmp_path / "models.toml"
     short.write_text(f"[models.short]\nsource = '{CHAT}'\ndefaults = {{ max_tokens = 4 }}")
     # With no images allowed, no generated URL is fetched either.
-    limits = "--max-images 0 --max-speech-characters 60 --max-choices 3 --max-beams 3 --cache-gb 0.03".split()
+    limits = shlex.split("--max-images 0 --max-speech-characters 60 --max-choices 3 --max-beams 3 --cache-gb 0.03")
     flags = ("--config", str(short), "--force-model", "short", "--tabs", "chat", *limits)
     with spawned(*flags, env={"SPACE_ID": "a/b"}) as app:
-        checks = "--checks not_a_server_error --max-examples 200 --seed 1 --request-timeout 120".split()
+        checks = shlex.split("--checks not_a_server_error --max-examples 200 --seed 1 --request-timeout 120")
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{app.url}/v1/openapi.json", *checks]
         subprocess.run(command, cwd=tmp_path, check=True)
         assert "Traceback" not in app.log()

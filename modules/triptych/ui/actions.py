@@ -70,13 +70,15 @@ def apply(conversation: Conversation, action: Fields) -> Next:
 
 
 def _position(action: Fields, name: str, among: Sized) -> int:
-    return check_integer(action.get(name) or 0, name, 0, len(among) - 1)
+    given = action.get(name)
+    return check_integer(0 if given is None else given, name, 0, len(among) - 1)
 
 
 def _regrow(turns: list[Turn], index: int, action: Fields) -> Next:
     """The answer up to one token, then the alternative that was picked for it."""
     turn = turns[index]
     tokens = turn.details.tokens
+    action.require("token")
     position = _position(action, "token", tokens)
     alternatives = tokens[position][2]
     text, probability = alternatives[_position(action, "choice", alternatives)]
