@@ -12,7 +12,7 @@ from starlette.types import Scope
 from triptych.backends.admission import JSON_COPIES
 from triptych.errors import TooLargeError
 from triptych.media.fetch import is_public
-from triptych.requests.fields import count_values, load_json
+from triptych.requests.fields import count_values, parse_counted
 from triptych.settings import Limits
 from triptych.shares import Claim
 
@@ -55,6 +55,6 @@ async def json_body(request: Request, limits: Limits, memory: Claim) -> tuple[by
 
     def parse() -> Any:
         memory.add(BYTES_A_VALUE * count_values(body, limits, "The body"))
-        return load_json(body, limits, "The body")
+        return parse_counted(body, limits.max_json_depth, "The body")
 
     return body, parse() if len(body) < PARSED_OFF_THE_LOOP else await anyio.to_thread.run_sync(parse)

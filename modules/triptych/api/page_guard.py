@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.api import bodies, wire
-from triptych.errors import BusyError, InvalidRequestError, TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.shares import Allowance, Claim
 
@@ -41,7 +41,7 @@ class Visits(Protocol):
 
     def note_upload(self, address: str, paths: list[str]) -> None: ...
 
-    def note_event(self, event_id: str, session: str, claims: ExitStack) -> None:
+    def note_event(self, event_id: str, claims: ExitStack) -> None:
         """Close `claims` once Gradio has let go of the event and of its results."""
 
 
@@ -72,8 +72,7 @@ class PageGuard:
             except ClientDisconnect:
                 return
             except TriptychError as error:
-                waiting = {"Retry-After": error.retry_after} if isinstance(error, BusyError) else None
-                app = _refusal(error.status, str(error), waiting)
+                app = _refusal(error.status, str(error), wire.error_headers(error))
         await app(scope, receive, send)
 
     async def _post(self, request: Request, route: str, send: Send) -> None:
@@ -99,7 +98,6 @@ class PageGuard:
             raise InvalidRequestError("The body must be a JSON object.")
         if not all(map(self._visits.may_read, _named_files(event))):
             raise InvalidRequestError("A file must have been uploaded here within the last hour, or be at a URL.")
-        session = event.get("session_hash")
         del event
 
         async def replay() -> AsyncIterator[bytes]:
@@ -107,7 +105,7 @@ class PageGuard:
 
         reply = await self._pass_on(request, replay(), send)
         if isinstance(reply, dict) and (event_id := reply.get("event_id")):
-            self._visits.note_event(event_id, str(session or event_id), claims.pop_all())
+            self._visits.note_event(event_id, claims.pop_all())
 
     async def _pass_on(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> Any:
         """Gradio's reply, if it was a success. Where `chunks` raises, that error takes the reply's place."""
@@ -133,6 +131,7 @@ class PageGuard:
                 reply.extend(message.get("body", b""))
                 await send(message)
 
+        # So that the reply comes uncompressed, and can be read here.
         request.scope["headers"] = [each for each in request.scope["headers"] if each[0] != b"accept-encoding"]
         with suppress(ClientDisconnect):
             await self._gradio(request.scope, receive, watch)

@@ -44,9 +44,12 @@ def error_body(error: TriptychError) -> dict[str, Any]:
     return error_object(str(error), error.status, error.param, error.code)
 
 
+def error_headers(error: TriptychError) -> dict[str, str] | None:
+    return {"Retry-After": error.retry_after} if isinstance(error, BusyError) else None
+
+
 def error_response(error: TriptychError) -> Response:
-    headers = {"Retry-After": error.retry_after} if isinstance(error, BusyError) else None
-    return json_response(error_body(error), error.status, headers)
+    return json_response(error_body(error), error.status, error_headers(error))
 
 
 def usage_fields(usage: Usage, stats: Stats) -> dict[str, Any]:

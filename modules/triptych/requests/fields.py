@@ -52,8 +52,12 @@ def count_values(text: str | bytes, limits: Limits, what: str) -> int:
 
 
 def load_json(text: str | bytes, limits: Limits, what: str) -> Any:
-    max_depth = limits.max_json_depth
     count_values(text, limits, what)
+    return parse_counted(text, limits.max_json_depth, what)
+
+
+def parse_counted(text: str | bytes, max_depth: int, what: str) -> Any:
+    """For text that has passed `count_values`."""
     try:
         value = json.loads(text)
     except RecursionError:

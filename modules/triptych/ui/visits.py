@@ -20,7 +20,6 @@ UNREAD_SECONDS = 300.0  # for a caller who posts an event with curl, and asks fo
 
 @dataclass
 class _Event:
-    session: str
     claims: ExitStack
     last_running: float
 
@@ -40,8 +39,8 @@ class Visits:
     def note_upload(self, address: str, paths: list[str]) -> None:
         self._files.note(address, paths)
 
-    def note_event(self, event_id: str, session: str, claims: ExitStack) -> None:
-        self._events[event_id] = _Event(session, claims, time.monotonic())
+    def note_event(self, event_id: str, claims: ExitStack) -> None:
+        self._events[event_id] = _Event(claims, time.monotonic())
 
     def wait_for_events(self, seconds: float) -> None:
         """Until their results have been read. The one method for another thread."""
@@ -64,18 +63,18 @@ class Visits:
     def _forget_events(self) -> None:
         queue, now = self._page._queue, time.monotonic()
         messages = {session: each._queue for session, each in queue.pending_messages_per_session.items()}
-        unread = {message.event_id for waiting in messages.values() for message in waiting}
+        unread = {message.event_id: session for session, waiting in messages.items() for message in waiting}
         for event_id, event in list(self._events.items()):
             if event_id in queue.event_ids_to_events:
                 event.last_running = now
             elif event_id not in unread or now - event.last_running > UNREAD_SECONDS:
                 self._events.pop(event_id).claims.close()
                 if event_id in unread:
-                    waiting = messages[event.session]
+                    waiting = messages[unread[event_id]]
                     others = [message for message in waiting if message.event_id != event_id]
                     waiting.clear()
                     waiting.extend(others)
-                    queue.pending_event_ids_session.get(event.session, set()).discard(event_id)
+                    queue.pending_event_ids_session.get(unread[event_id], set()).discard(event_id)
 
     def _forget_sessions(self) -> None:
         queue, states = self._page._queue, self._page.state_holder
