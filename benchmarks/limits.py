@@ -111,7 +111,7 @@ OVERSIZED: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
     "A million stop strings": (CHAT, lambda: chat(stop=["a"] * 10**6)),
     "A million stop tokens": (CHAT, lambda: chat(stop_token_ids=list(range(10**6)))),
     "A million biases": (CHAT, lambda: chat(logit_bias=dict.fromkeys(range(10**6), 1))),
-    "A schema of 30 MB": (CHAT, lambda: shaped({"enum": [str(n) * 50 for n in range(100_000)]})),
+    "A schema of 25 MB": (CHAT, lambda: shaped({"enum": [str(n) * 50 for n in range(100_000)]})),
     "A schema that chains 15,000 references": (CHAT, lambda: shaped(reference_chain(15_000))),
     "A pattern nested 100,000 deep": (CHAT, lambda: shaped({"type": "string", "pattern": "(" * 10**5 + ")" * 10**5})),
     "A schema of 2,000 patterns": (CHAT, lambda: shaped({"patternProperties": {f"^a{n}x": {} for n in range(2000)}})),
