@@ -1,0 +1,1 @@
+from tests.ui.conftest import browser, visit  # noqa: F401
