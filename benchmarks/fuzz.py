@@ -21,22 +21,22 @@ import atheris
 with atheris.instrument_imports(include=["triptych"]):
     from inputs import QUESTION, picture_part, png
 
-    from triptych.api.responses.reading import read_response_request
-    from triptych.backends.remote.bodies import chat_body
+    from triptych.backends.remote.payloads import chat_body
     from triptych.errors import TriptychError
     from triptych.media import audio, fetch, images, sound_files
+    from triptych.protocols.openai.responses.reading import read_response_request
     from triptych.rendering import markdown
-    from triptych.requests import bodies
+    from triptych.requests import reading
     from triptych.requests.fields import Fields, load_json
     from triptych.settings import Limits
-    from triptych.stream import Stream
+    from triptych.speech.sentences import SentenceCutter
+    from triptych.streams.stream import Stream
     from triptych.text import dialects
     from triptych.text.replies import ReplySplitter
-    from triptych.text.sentences import SentenceCutter
     from triptych.text.tool_prompt import with_tools_as_text
     from triptych.ui import actions
     from triptych.ui.conversation import read_conversation
-    from triptych.ui.thread import thread_html
+    from triptych.ui.conversation_html import thread_html
 
 LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
 DIALECTS = (dialects.HERMES, dialects.LLAMA3, dialects.MISTRAL, dialects.MISTRAL_LIST, dialects.HARMONY)
@@ -99,12 +99,12 @@ def mutated(document: dict[str, Any], data: bytes) -> Any:
 
 def request_bodies(data: bytes) -> None:
     body = mutated(REQUEST, data)
-    for read in (bodies.read_completion, bodies.read_embedding, bodies.read_speech):
+    for read in (reading.read_completion, reading.read_embedding, reading.read_speech):
         with suppress(TriptychError):
             read(Fields(body), LIMITS)
     with suppress(TriptychError):
         read_response_request(Fields(body), [], LIMITS, Stream())
-    request = bodies.read_chat(Fields(body), LIMITS, Stream())
+    request = reading.read_chat(Fields(body), LIMITS, Stream())
     with_tools_as_text(list(request.messages), request.tool_use.tools)
     json.dumps(chat_body(request, "triptych"))
 

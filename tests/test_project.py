@@ -12,14 +12,14 @@ import yaml
 import triptych
 from tests.support.apps import ROOT
 from tests.support.files import encoded, plain
-from triptych.cli import parse_settings
+from triptych.cli.flags import parse_settings
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
-from triptych.library import calls
+from triptych.library import functions
 from triptych.settings import Settings
 from triptych.ui.conversation import read_conversation
-from triptych.ui.files import Files
 from triptych.ui.page import build_page
+from triptych.ui.uploads import Files
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -128,7 +128,7 @@ def example_files(say, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in DOCS if "```python" in page.read_text()], ids=lambda page: page.name)
 def test_the_docs_python_examples_run(app, page, example_files, monkeypatch):
-    monkeypatch.setattr(calls, "_shared", app.generation)
+    monkeypatch.setattr(functions, "_shared", app.generation)
     names = {}
     for example in examples("python", page):
         exec(example.replace("http://127.0.0.1:7860", app.url), names)

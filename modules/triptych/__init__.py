@@ -15,9 +15,9 @@ from triptych.errors import (
 )
 
 if TYPE_CHECKING:
-    from triptych.library.calls import chat, complete, embed, speak, transcribe, unload
-    from triptych.library.media import Speech, Transcript
+    from triptych.library.functions import chat, complete, embed, speak, transcribe, unload
     from triptych.library.reply import Reply
+    from triptych.library.sound import Speech, Transcript
     from triptych.server import launch
 
 __version__ = "0.1.0"
@@ -42,13 +42,13 @@ __all__ = [
     "unload",
 ]
 # Imported on first use, so that `import triptych` brings in neither gradio nor torch.
-_HOMES = {"launch": "server", "Reply": "library.reply", "Speech": "library.media", "Transcript": "library.media"}
+_HOMES = {"launch": "server", "Reply": "library.reply", "Speech": "library.sound", "Transcript": "library.sound"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'triptych' has no attribute {name!r}")
-    return getattr(import_module(f"triptych.{_HOMES.get(name, 'library.calls')}"), name)
+    return getattr(import_module(f"triptych.{_HOMES.get(name, 'library.functions')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,11 +10,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from triptych.api.app import create_api
-from triptych.api.gate import Gate
-from triptych.api.responses.store import MemoryStore
 from triptych.generation import Generation
+from triptych.protocols.offered import offered_protocols
+from triptych.serving.stored_responses import MemoryStore
 from triptych.settings import Settings, read_settings
+from triptych.web.app import Api
+from triptych.web.guard import Guard
 
 
 def build(arguments: dict[str, Any]) -> Any:
@@ -72,7 +73,7 @@ class _Replica:
     def __init__(self, settings: Settings, store: Any) -> None:
         self._generation = Generation(settings)
         self._generation.warm_up("chat_model")  # Serve sends no requests until this returns
-        self._app = Gate(settings, create_api(self._generation, _SharedStore(store)))
+        self._app = Guard(settings, Api(self._generation, offered_protocols(settings), _SharedStore(store)))
 
     async def __call__(self, _request: Request) -> Response:
         return _Delegated(self._app)

@@ -13,18 +13,19 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
-from triptych.backends import listing
-from triptych.backends.admission import Admission
 from triptych.backends.base import Backend
-from triptych.backends.catalog import OPENAI_NAMES, Catalog, ModelEntry, in_memory
-from triptych.backends.pool import pool
-from triptych.backends.spoken import speak_along
+from triptych.backends.entry import ModelEntry
 from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError
+from triptych.flows.spoken_reply import speak_along
 from triptych.models.hub import Source
 from triptych.requests.fields import Fields
 from triptych.requests.options import read_options
+from triptych.serving import listing
+from triptych.serving.admission import Admission
+from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory
+from triptych.serving.pool import pool
 from triptych.settings import Settings
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.types import (
     ChatRequest,
     CompletionRequest,
@@ -61,12 +62,11 @@ class Generation:
             request = self._with_defaults(self._with_transcripts(request, stream), entry)
             if request.voice is None:
                 return self._run(entry, stream, lambda backend: backend.chat(request, stream))
-            voice = self.catalog.resolve(request.voice, "voice", stream.trusted)
+            voice = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
             speaker = self._lease(voice, stream)
             text = stream.child()
+            text.heading = stream.heading
             self._run(entry, text, lambda backend: backend.chat(request, text))
-            stream.model, stream.context_length = text.model, text.context_length
-            stream.messages_left_out = text.messages_left_out
 
             def speak(sentence: str) -> Stream:
                 sound = stream.child()
@@ -86,16 +86,16 @@ class Generation:
 
     def speak(self, request: SpeechRequest, stream: Stream) -> None:
         with self._serving(stream):
-            entry = self.catalog.resolve(request.voice, "voice", stream.trusted)
+            entry = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
             if not (entry.url or request.model in (entry.name, "piper") or OPENAI_NAMES.fullmatch(request.model)):
                 if not OPENAI_NAMES.fullmatch(request.voice):
                     raise ModelNotFoundError("Speech has one model, 'tts-1'; 'voice' chooses the voice.", param="model")
-                entry = self.catalog.resolve(request.model, "voice", stream.trusted)  # as /v1/models lists it
+                entry = self.catalog.resolve(request.model, "voice", stream.caller.trusted)  # as /v1/models lists it
             self._run(entry, stream, lambda backend: backend.speak(request, stream))
 
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
         with self._serving(stream):
-            entry = self.catalog.resolve(request.model, "embedding_model", stream.trusted)
+            entry = self.catalog.resolve(request.model, "embedding_model", stream.caller.trusted)
             self._run(entry, stream, lambda backend: backend.embed(request, stream))
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
@@ -111,7 +111,9 @@ class Generation:
     def language_entry(self, name: str, stream: Stream, model: Pair | None = None) -> ModelEntry:
         if model:
             return in_memory(model)
-        return self.catalog.resolve("default" if self.settings.force_model else name, "chat_model", stream.trusted)
+        return self.catalog.resolve(
+            "default" if self.settings.force_model else name, "chat_model", stream.caller.trusted
+        )
 
     def has_own_temperature(self, name: str, stream: Stream) -> bool:
         entry = self.language_entry(name, stream)
@@ -171,7 +173,7 @@ class Generation:
         if timeout is None:
             stays = self._keep_loaded or entry.source == self.catalog.roles["chat_model"].source
             timeout = 0 if stays else IDLE_SECONDS
-        stream.model = entry.name
+        stream.heading.model = entry.name
         return None if stream.ended else pool.lease(entry, self.settings, timeout, stream)
 
     def _run(self, entry: ModelEntry, stream: Stream, start: Callable[[Backend], None]) -> None:
@@ -179,7 +181,7 @@ class Generation:
             start(backend)
 
     def _transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
-        entry = self.catalog.resolve(request.model, "asr_model", stream.trusted)
+        entry = self.catalog.resolve(request.model, "asr_model", stream.caller.trusted)
         self._run(entry, stream, lambda backend: backend.transcribe(request, stream))
 
     def _chat_entry(self, request: ChatRequest, stream: Stream, model: Pair | None) -> ModelEntry:

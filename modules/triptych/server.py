@@ -19,17 +19,18 @@ from gradio.tunneling import CURRENT_TUNNELS
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from triptych.api import fastchat
-from triptych.api.app import create_api
-from triptych.api.gate import Gate, is_key
-from triptych.api.page_guard import FEWEST_EVENTS, PageGuard
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation, Pair
-from triptych.library import calls
+from triptych.library import functions
+from triptych.protocols.fastchat import routes as fastchat
+from triptych.protocols.offered import offered_protocols
 from triptych.settings import Settings, on_zerogpu, read_settings
-from triptych.ui.files import Files
 from triptych.ui.page import build_page, page_options
+from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
+from triptych.web.app import Api
+from triptych.web.guard import Guard, is_key
+from triptych.web.page_guard import FEWEST_EVENTS, PageGuard
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> 
         settings.setdefault("share", True)  # the only way in from there
     checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
     server = Server(checked, pair)
-    calls.share_generation(Generation(checked, pair, keep_loaded=True))
+    functions.share_generation(Generation(checked, pair, keep_loaded=True))
     if block is None:
         block = not (hasattr(sys, "ps1") or sys.flags.interactive or "ipykernel" in sys.modules)
     if block:
@@ -142,28 +143,27 @@ def wait_for_signal() -> None:
 
 
 class _SharedPort(GradioApp):
-    """Gradio's application with our gate around all of it. Mounting instead would lose share links and ZeroGPU."""
+    """Gradio's application with our guard around all of it. Mounting instead would lose share links and ZeroGPU."""
 
     def __init__(self, generation: Generation, visits: Visits, files: Files) -> None:
         super().__init__()
         self.uploaded_file_dir = str(files.folder)
-        self._api = create_api(generation)
+        api = Api(generation, offered_protocols(generation.settings))
         self._visits = visits
-        self._gate = Gate(generation.settings, self._serve_api, PageGuard(generation, super().__call__, visits))
+        self._guard = Guard(generation.settings, api, PageGuard(generation, super().__call__, visits))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
-            return await self._gate(scope, receive, send)
+            if (
+                on_zerogpu() and scope["type"] == "http"
+            ):  # it charges the quota to the visitor whose header it finds here
+                LocalContext.request.set(gr.Request(Request(scope)))
+            return await self._guard(scope, receive, send)
         tidying = asyncio.create_task(self._visits.keep_tidy())
         try:
             await super().__call__(scope, receive, send)
         finally:
             tidying.cancel()
-
-    async def _serve_api(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if on_zerogpu():  # it charges the quota to the visitor whose header it finds here
-            LocalContext.request.set(gr.Request(Request(scope)))
-        await self._api(scope, receive, send)
 
 
 def _configure_logging(settings: Settings) -> None:

@@ -77,6 +77,7 @@ class Settings(BaseSettings, Limits):
     enable_cors: Annotated[tuple[Origin, ...], NoDecode, _commas, BeforeValidator(_origins)] = _setting(
         (), "origins whose pages may call the API; with no value, all"
     )
+    root_path: str = _setting("", "the prefix under which a proxy serves this app, such as /ai")
     strict: bool = _setting(False, "refuse request fields that are unknown")
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
 
@@ -104,6 +105,7 @@ class Settings(BaseSettings, Limits):
     trust_remote_code: bool = _setting(False, "run the code in configured models' repositories")
     no_speculation: bool = _setting(False, "turn speculative decoding off")
     model_timeout: float | None = _setting(None, "idle seconds before a model is unloaded; 0 for never (300)", ge=0)
+    context_length: int | None = _setting(None, "most tokens in a language model's context (default: its own)", ge=2)
     memory_budget_gb: float | None = _setting(None, "weights loaded at once (default: 75% of the device)", gt=0)
     cache_gb: float | None = _setting(None, "a model's attention cache (default: by the device's memory)", gt=0)
     prefix_cache_gb: float | None = _setting(None, "the part of it kept between requests (default: 2 on a CPU)", ge=0)

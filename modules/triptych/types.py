@@ -159,8 +159,8 @@ class EmbeddingRequest:
 
 
 @dataclass(frozen=True)
-class ImageSpan:
-    """The prompt positions that one picture, or one tile of it, fills."""
+class MediaSpan:
+    """The prompt positions that one piece of media fills, such as a picture or one tile of it."""
 
     start: int
     end: int
@@ -175,7 +175,7 @@ class ImageSpan:
 @dataclass(frozen=True)
 class Prompt:
     token_ids: tuple[int, ...]
-    images: tuple[ImageSpan, ...] = ()
+    spans: tuple[MediaSpan, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 
 from tests.support import tiny
 from tests.support.driving import assert_matches_under_traffic, generate, new_engine, run
-from triptych.engine.fused.decoder import Decoder
-from triptych.engine.fused.graphs.runner import GraphRunner
+from triptych.engine.families.decoder import Decoder
+from triptych.engine.gpu.runner import GraphRunner
 from triptych.engine.select import select_runner
 from triptych.engine.stock.runner import StockRunner
-from triptych.types import ImageSpan, Prompt
+from triptych.types import MediaSpan, Prompt
 
 RUNNERS = {
     "stock": StockRunner,
@@ -97,7 +97,7 @@ def test_qwen_vl_keeps_positions_for_each_sequence():
 def test_gemma_attends_both_ways_inside_a_picture():
     model, pixels = tiny.gemma_vl(), torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     ids = (*tiny.words(30, 1), *[tiny.IMAGE_TOKEN] * 4, *tiny.words(3, 2))
-    prompt = Prompt(ids, (ImageSpan(30, 34, b"a picture", {"pixel_values": pixels}),))
+    prompt = Prompt(ids, (MediaSpan(30, 34, b"a picture", {"pixel_values": pixels}),))
     marks = (torch.tensor([ids]) == tiny.IMAGE_TOKEN).long()
     both_ways, one_way = (
         model(torch.tensor([ids]), pixel_values=pixels, token_type_ids=each)

@@ -6,10 +6,10 @@ import torch
 
 from tests.support import tiny
 from tests.support.driving import finish, generate, new_engine, run, submit
-from triptych.engine import sampler
-from triptych.engine.fused.decoder import Decoder
-from triptych.engine.fused.graphs.runner import GraphRunner
+from triptych.engine.families.decoder import Decoder
+from triptych.engine.gpu.runner import GraphRunner
 from triptych.engine.loop import Engine
+from triptych.engine.sampling import sampler
 from triptych.engine.select import select_runner
 
 

@@ -9,10 +9,10 @@ from llvmlite import binding
 
 from tests.support import tiny
 from tests.support.driving import generate, new_engine, run
-from triptych.engine import packed_linear
 from triptych.engine.agreement import read
 from triptych.engine.select import select_runner
 from triptych.errors import ModelLoadError
+from triptych.models import packed_linear
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.apps import CHAT, ENDLESS, App, eventually, free_port, launched, user
-from triptych.api import fastchat
+from triptych.protocols.fastchat import routes as fastchat
 
 pytestmark = pytest.mark.heavy
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.release import surface
 from tests.support.apps import launched
-from triptych.cli import parse_settings
+from triptych.cli.flags import parse_settings
 from triptych.settings import read_settings
 
 RECORDS = sorted(Path(__file__).parent.glob("*/surface.json"))

@@ -14,10 +14,10 @@ import httpx2
 import openai
 import pytest
 
-from triptych.backends.pool import pool
 from triptych.server import Server
+from triptych.serving.pool import pool
 from triptych.settings import read_settings
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 
 ROOT = Path(__file__).parents[2]
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -71,8 +71,8 @@ def generate(model, prompt, max_tokens=12, **options):
     """What transformers generates: one list of tokens for each returned sequence."""
     prompt = prompt if isinstance(prompt, Prompt) else Prompt(tuple(prompt))
     ids = torch.tensor([prompt.token_ids], device=model.device)
-    if prompt.images and "pixel_values" not in options:
-        options |= {name: torch.cat([span.inputs[name] for span in prompt.images]) for name in prompt.images[0].inputs}
+    if prompt.spans and "pixel_values" not in options:
+        options |= {name: torch.cat([span.inputs[name] for span in prompt.spans]) for name in prompt.spans[0].inputs}
         options["mm_token_type_ids"] = (ids == model.config.image_token_id).long()
     mask = torch.ones_like(ids)
     output = model.generate(ids, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False, **options)

@@ -5,7 +5,7 @@ import hashlib
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from triptych.types import ImageSpan, Prompt
+from triptych.types import MediaSpan, Prompt
 
 VOCABULARY = 203  # no multiple of a vector's width
 IMAGE_TOKEN = 200
@@ -120,5 +120,5 @@ def with_qwen_picture(prompt, height, width, seed):
     pixels = torch.randn(height * width, 24, generator=torch.Generator().manual_seed(seed))
     inputs = {"pixel_values": pixels, "image_grid_thw": torch.tensor([[1, height, width]])}
     start, count = len(prompt.token_ids) + 1, height * width // 4
-    span = ImageSpan(start, start + count, hashlib.sha256(pixels.numpy().tobytes()).digest(), inputs)
-    return Prompt((*prompt.token_ids, 202, *[IMAGE_TOKEN] * count, *words(5, 0)), (*prompt.images, span))
+    span = MediaSpan(start, start + count, hashlib.sha256(pixels.numpy().tobytes()).digest(), inputs)
+    return Prompt((*prompt.token_ids, 202, *[IMAGE_TOKEN] * count, *words(5, 0)), (*prompt.spans, span))

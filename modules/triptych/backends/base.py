@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from triptych.errors import InvalidRequestError
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.types import (
     ChatRequest,
     CompletionRequest,

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from triptych.engine.drafts import Drafter
 from triptych.engine.runner import State
+from triptych.engine.sampling.drafts import Drafter
 from triptych.types import FinishReason, Prompt, Sampling
 
 if TYPE_CHECKING:
-    from triptych.engine.beams import BeamSearch
+    from triptych.engine.sampling.beams import BeamSearch
     from triptych.errors import TriptychError
 
 
@@ -115,10 +115,10 @@ class Sequence:
     @property
     def key(self) -> np.ndarray:
         """The tokens as the prefix cache compares them: pictures all share one id, so their hashes stand in."""
-        if not self.job.prompt.images:
+        if not self.job.prompt.spans:
             return self.tokens
         key = self.tokens.copy()
-        for span in self.job.prompt.images:
+        for span in self.job.prompt.spans:
             key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1)
         return key
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import torch
 
-from triptych.types import ImageSpan, Prompt
+from triptych.types import MediaSpan, Prompt
 
 
 class CacheFullError(Exception):
@@ -40,7 +40,7 @@ StateT = TypeVar("StateT", bound=State)
 
 @dataclass(frozen=True)
 class Feed(Generic[StateT]):
-    """Tokens to append to a state. They hold at most one image span, and all of it."""
+    """Tokens to append to a state. They hold at most one span of media, and all of it."""
 
     state: StateT
     tokens: np.ndarray
@@ -48,9 +48,9 @@ class Feed(Generic[StateT]):
     prompt: Prompt
 
     @property
-    def image(self) -> ImageSpan | None:
+    def span(self) -> MediaSpan | None:
         start = self.state.length
-        return next((span for span in self.prompt.images if start <= span.start < start + len(self.tokens)), None)
+        return next((span for span in self.prompt.spans if start <= span.start < start + len(self.tokens)), None)
 
 
 class Runner(ABC, Generic[StateT]):

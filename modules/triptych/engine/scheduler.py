@@ -54,7 +54,7 @@ class Scheduler:
                 break
             self._adopt_prefix(sequence, sequences)
             work.append(self._prefill(sequence, budget))
-            budget -= self._runner.chunk_tokens if work[-1].feed.image else len(work[-1].feed.tokens)
+            budget -= self._runner.chunk_tokens if work[-1].feed.span else len(work[-1].feed.tokens)
 
         for item in work:
             item.feed.state.reserve(item.feed.state.length + len(item.feed.tokens))
@@ -139,7 +139,7 @@ class Scheduler:
         before = sequence.computed
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
-        usable = next((span.start for span in job.prompt.images if span.start < usable < span.end), usable)
+        usable = next((span.start for span in job.prompt.spans if span.start < usable < span.end), usable)
         running = [Entry(other.key[: other.computed], other.state) for other in others if other.state]
         try:
             found = self.prefix_cache.take(sequence.key[:usable], running, before + WORTH_ADOPTING if before else 0)
@@ -164,7 +164,7 @@ class Scheduler:
         job, start = sequence.job, sequence.computed
         end = min(len(sequence.tokens), start + budget)
         if start < job.prompt_length:
-            spans = [span for span in job.prompt.images if span.start >= start]
+            spans = [span for span in job.prompt.spans if span.start >= start]
             stops = [*self._checkpoints(job), *(span.start for span in spans[1:2])]
             end = min([end, *(stop for stop in stops if stop > start)])
             if spans and spans[0].start < end:

@@ -8,11 +8,11 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from triptych.engine.agreement import agrees, probe_tokens, read
-from triptych.engine.fused.decoder import Decoder, UnsupportedError
-from triptych.engine.packed_linear import prepare_for_cpu
+from triptych.engine.families.decoder import Decoder, UnsupportedError
 from triptych.engine.runner import Runner
 from triptych.engine.stock.runner import StockRunner
 from triptych.errors import ModelLoadError
+from triptych.models.packed_linear import prepare_for_cpu
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +46,13 @@ def _fused_runner(model: PreTrainedModel, cpu_weights: torch.dtype, cache_bytes:
     decoder = Decoder(model)
     runner: Runner
     if model.device.type != "cpu":
-        from triptych.engine.fused.graphs.runner import GraphRunner
+        from triptych.engine.gpu.runner import GraphRunner
 
         runner = GraphRunner(decoder, cache_bytes)
         _check(runner, model, model.dtype)
         return runner
 
-    from triptych.engine.fused.cpu.runner import CpuRunner
+    from triptych.engine.cpu.runner import CpuRunner
 
     runner = CpuRunner(decoder, cpu_weights, torch.get_num_threads())
     _check(runner, model, cpu_weights)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from triptych.engine.agreement import read
-from triptych.engine.beams import BeamSearch
 from triptych.engine.job import Job, Pick, Sequence
 from triptych.engine.runner import CacheFullError, Runner
-from triptych.engine.sampler import NO_TOKEN, Draw, sample, score
+from triptych.engine.sampling.beams import BeamSearch
+from triptych.engine.sampling.sampler import NO_TOKEN, Draw, sample, score
 from triptych.engine.scheduler import Scheduler, Work
 from triptych.errors import GenerationError, InvalidRequestError, as_triptych_error
 from triptych.types import FinishReason

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Iterator
 from html import escape
 from typing import Any
 
-from triptych.answer import Answer, Choice
 from triptych.errors import GenerationError
-from triptych.library.media import Speech
+from triptych.library.sound import Speech
 from triptych.rendering import markdown, tokens
-from triptych.stream import Stream
+from triptych.streams.answer import Answer, Choice
+from triptych.streams.stream import Stream
 from triptych.types import Event, FinishReason, Stats, TextDelta, TokenLogprob, ToolCall, Usage
 
 REDRAW_SECONDS = 0.1
@@ -58,7 +58,7 @@ class Reply:
     @property
     def model(self) -> str:
         """The model that answers."""
-        return self._stream.model
+        return self._stream.heading.model
 
     @property
     def choices(self) -> list[Choice]:

@@ -11,7 +11,7 @@ import numpy as np
 import soxr
 
 from triptych.errors import InvalidRequestError, TooLargeError
-from triptych.media.files import contents_of
+from triptych.media.local_files import contents_of
 from triptych.media.sound_files import wav
 from triptych.types import Recording
 

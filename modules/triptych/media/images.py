@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media.fetch import data_url
-from triptych.media.files import contents_of
+from triptych.media.local_files import contents_of
 from triptych.types import Detail, Picture
 
 pi_heif.register_heif_opener()

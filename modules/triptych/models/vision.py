@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from triptych.errors import InvalidRequestError
 from triptych.media import images
-from triptych.types import ImageSpan, Picture, Prompt
+from triptych.types import MediaSpan, Picture, Prompt
 
 CACHE_BYTES = 128 << 20
 TEXT_OUTPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -23,7 +23,7 @@ class Expansion:
     """What stands in for one picture's placeholder. Its spans count from its own start."""
 
     token_ids: list[int]
-    spans: list[ImageSpan]
+    spans: list[MediaSpan]
 
     @property
     def nbytes(self) -> int:
@@ -49,7 +49,7 @@ class PicturePreparer:
         if token_ids.count(self._placeholder) != len(pictures):
             raise InvalidRequestError("This model's chat template has no place for a picture there.", param="messages")
         ids: list[int] = []
-        spans: list[ImageSpan] = []
+        spans: list[MediaSpan] = []
         remaining = iter(pictures)
         plain: list[int] = []
         crosses_seam = False
@@ -108,11 +108,11 @@ class PicturePreparer:
         slots = np.flatnonzero(np.array(token_ids) == self._slot_token)
         runs = np.split(slots, np.flatnonzero(np.diff(slots) > 1) + 1)
         if not (splits and all(value.shape[:2] == (1, len(runs)) for value in inputs.values())):
-            return Expansion(token_ids, [ImageSpan(int(slots[0]), int(slots[-1]) + 1, digest, inputs)])
+            return Expansion(token_ids, [MediaSpan(int(slots[0]), int(slots[-1]) + 1, digest, inputs)])
         # Tiles are encoded independently, so each is a step of its own and other requests go on between them.
         tiles = [{name: value[:, tile : tile + 1] for name, value in inputs.items()} for tile in range(len(runs))]
         spans = [
-            ImageSpan(int(run[0]), int(run[-1]) + 1, digest + number.to_bytes(2), tile)
+            MediaSpan(int(run[0]), int(run[-1]) + 1, digest + number.to_bytes(2), tile)
             for number, (run, tile) in enumerate(zip(runs, tiles, strict=True))
         ]
         return Expansion(token_ids, spans)

@@ -6,7 +6,7 @@ from typing import Any
 from triptych.media import audio, fetch, images
 from triptych.requests.fields import Fields, blaming, refuse
 from triptych.settings import Limits
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.types import Message, Picture, Recording, ToolCall
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "raw")
@@ -78,7 +78,7 @@ class MessageReader:
 
     def _count_fetched(self, nbytes: int) -> None:
         self._fetch_allowance -= nbytes
-        self._stream.hold(nbytes)
+        self._stream.footprint.hold(nbytes)
 
     def _part(self, part: Fields) -> str | Picture | Recording:
         part.require("type")

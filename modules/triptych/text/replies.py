@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
-from triptych.text.calls import Call, CallReader
 from triptych.text.dialects import HARMONY, Dialect
 from triptych.text.stops import StopFilter
+from triptych.text.tool_calls import Call, CallReader
 
 Piece = tuple[Literal["reasoning", "answer"], str] | tuple[Literal["call"], Call]
 

@@ -7,13 +7,13 @@ import gradio as gr
 
 from triptych.generation import Generation
 from triptych.rendering.tokens import as_shown
-from triptych.requests.bodies import read_chat
 from triptych.requests.fields import Fields
-from triptych.stream import Stream
+from triptych.requests.reading import read_chat
+from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 from triptych.ui.controls import PAGE_TEMPERATURE, Body
 from triptych.ui.conversation import Details, Turn
-from triptych.ui.running import Job
+from triptych.ui.live_request import LiveRequest
 
 ALTERNATIVES = 5
 
@@ -43,13 +43,13 @@ class Contender:
             scored = {} if entry.url else {"logprobs": True, "top_logprobs": ALTERNATIVES}
             generation.chat(page_request(generation, body | scored, stream), stream)
 
-        self.job = Job(visitor, start)
+        self.live = LiveRequest(visitor, start)
 
     def turns(self, final: bool) -> list[Turn]:
         return [self._turn(index, label, final) for index, label in enumerate(self._labels)]
 
     def _turn(self, index: int, label: str, final: bool) -> Turn:
-        answer, stream, begun = self.job.answer, self.job.stream, self._begun
+        answer, stream, begun = self.live.answer, self.live.stream, self._begun
         choice = answer.choices[index]
         message: dict[str, Any] = begun.message | choice.message
         if begun.text:
@@ -59,14 +59,14 @@ class Contender:
         has_all_tokens = bool(begun.details.tokens) or not begun.text
         details = Details(
             label=label,
-            model=stream.model,
+            model=stream.heading.model,
             finish_reason=choice.finish_reason,
             first_token_ms=answer.stats.time_to_first_token_ms,
             tokens_per_second=answer.stats.tokens_per_second / len(self._labels),
             context_used=answer.usage.prompt_tokens + answer.usage.completion_tokens // len(self._labels),
-            context_length=stream.context_length or 0,
-            messages_left_out=stream.messages_left_out,
-            error=str(self.job.error or ""),
+            context_length=stream.heading.context_length or 0,
+            messages_left_out=stream.heading.messages_left_out,
+            error=str(self.live.error or ""),
             tokens=[*begun.details.tokens, *as_shown(choice.logprobs)] if has_all_tokens else [],
         )
         return Turn(message=message, details=details)

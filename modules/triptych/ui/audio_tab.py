@@ -8,11 +8,11 @@ import gradio as gr
 
 from triptych.generation import Generation
 from triptych.media import sound_files, subtitles
-from triptych.ui import jobs
-from triptych.ui.files import STATIC, Files
+from triptych.ui import audio_requests
+from triptych.ui.interaction import Composer, example_at
+from triptych.ui.live_request import PRIVATE, LiveRequest, address_of, following
 from triptych.ui.panel import Example, Panel
-from triptych.ui.run import Composer, example_at
-from triptych.ui.running import PRIVATE, Job, address_of, following
+from triptych.ui.uploads import STATIC, Files
 
 TALK, TRANSCRIBE, READ = "Talk", "Transcribe", "Read aloud"
 EXAMPLES = (("capital.mp3", "What is the capital of France?"), ("tea.mp3", "How do I make a good cup of tea?"))
@@ -51,9 +51,9 @@ def _talk(generation: Generation) -> None:
     microphone.change(inputs=microphone, **panel.call("act({action: 'send'}, Boolean(value))"))
     microphone.start_recording(**panel.call("stop()"))
 
-    def read(values: list[Any], example: int | None, visitor: gr.Request) -> Job | str:
+    def read(values: list[Any], example: int | None, visitor: gr.Request) -> LiveRequest | str:
         file = values[0] if example is None else STATIC / example_at(EXAMPLES, example)[0]
-        return jobs.transcription(generation, visitor, file) if file else ""
+        return audio_requests.transcription(generation, visitor, file) if file else ""
 
     def extras(values: list[Any]) -> dict[str, Any]:
         return {"modalities": ["text", "audio"]} if values[1] else {}
@@ -79,20 +79,20 @@ def _transcribe(generation: Generation, files: Files) -> None:
     async def transcribe_file(
         path: str | None, spoken: str, english: bool, visitor: gr.Request
     ) -> AsyncIterator[list[Any]]:
-        with jobs.transcription(generation, visitor, path, spoken, english) as job:
-            async for _ in following(job):
+        with audio_requests.transcription(generation, visitor, path, spoken, english) as live:
+            async for _ in following(live):
                 lines = "\n".join(
-                    f"[{subtitles.clock(each.start)[:8]}] {each.text.strip()}" for each in job.answer.segments
+                    f"[{subtitles.clock(each.start)[:8]}] {each.text.strip()}" for each in live.answer.segments
                 )
                 yield [
-                    gr.update(value=lines, label=job.stream.progress() or "Transcript"),
+                    gr.update(value=lines, label=live.stream.progress() or "Transcript"),
                     *[gr.update(interactive=False)] * 3,
                 ]
-        job.raise_failure()
+        live.raise_failure()
         texts = {
-            "txt": job.answer.transcript,
-            "srt": subtitles.srt(job.answer.segments),
-            "vtt": subtitles.vtt(job.answer.segments),
+            "txt": live.answer.transcript,
+            "srt": subtitles.srt(live.answer.segments),
+            "vtt": subtitles.vtt(live.answer.segments),
         }
         saved = [files.save(address_of(visitor), text.encode(), f"transcript.{kind}") for kind, text in texts.items()]
         label = "Transcript" if lines else "No speech was heard"
@@ -120,12 +120,12 @@ def _read_aloud(generation: Generation, files: Files) -> None:
     player = gr.Audio(label="Speech", autoplay=True, interactive=False, buttons=["download"])
 
     async def read(words: str, name: str, pace: float, visitor: gr.Request) -> AsyncIterator[Any]:
-        with jobs.speech(generation, visitor, words, name, pace) as job:
-            async for _ in following(job):
-                seconds = len(job.answer.pcm) / 2 / sound_files.SPEECH_RATE
-                yield gr.update(value=None, label=job.stream.progress() or f"Speaking: {seconds:.0f} s so far")
-        job.raise_failure()
-        sound = files.save(address_of(visitor), sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
+        with audio_requests.speech(generation, visitor, words, name, pace) as live:
+            async for _ in following(live):
+                seconds = len(live.answer.pcm) / 2 / sound_files.SPEECH_RATE
+                yield gr.update(value=None, label=live.stream.progress() or f"Speaking: {seconds:.0f} s so far")
+        live.raise_failure()
+        sound = files.save(address_of(visitor), sound_files.wav(bytes(live.answer.pcm)), "speech.wav")
         yield gr.update(value=sound, label="Speech")
 
     running = start.click(read, [text, voice, speed], player, **PRIVATE)

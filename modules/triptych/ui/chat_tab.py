@@ -8,8 +8,8 @@ import gradio as gr
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
+from triptych.ui.interaction import Composer, example_at
 from triptych.ui.panel import Example, Panel
-from triptych.ui.run import Composer, example_at
 
 EXAMPLES = (
     "Why is the sky blue?",

@@ -7,7 +7,7 @@ import gradio as gr
 
 from triptych.requests.fields import load_json
 from triptych.settings import Limits
-from triptych.ui.running import PRIVATE
+from triptych.ui.live_request import PRIVATE
 
 PAGE_TEMPERATURE = 0.7
 OFF, SAMPLES, TEMPERATURES, MODELS = "Off", "Three samples", "Two temperatures", "Two models"

@@ -11,12 +11,12 @@ import gradio as gr
 from triptych.generation import Generation
 from triptych.media import sound_files
 from triptych.requests.fields import Fields, check_tree
-from triptych.stream import Stream
-from triptych.ui import jobs
+from triptych.streams.stream import Stream
+from triptych.ui import audio_requests
 from triptych.ui.answering import page_request
-from triptych.ui.files import Files
 from triptych.ui.image_tab import DEFAULT_QUESTION
-from triptych.ui.running import Job, address_of, following
+from triptych.ui.live_request import LiveRequest, address_of, following
+from triptych.ui.uploads import Files
 
 
 def build(generation: Generation, files: Files) -> None:
@@ -26,10 +26,10 @@ def build(generation: Generation, files: Files) -> None:
             check_tree(body, generation.settings.max_json_depth, "The request")
             generation.chat(replace(page_request(generation, body, stream), drop_old_turns=False), stream)
 
-        with Job(request, start) as job:
-            async for _ in following(job):
-                yield job.answer.choices[0].text
-        job.raise_failure()
+        with LiveRequest(request, start) as live:
+            async for _ in following(live):
+                yield live.answer.choices[0].text
+        live.raise_failure()
 
     async def chat(
         message: str,
@@ -80,20 +80,20 @@ def build(generation: Generation, files: Files) -> None:
         audio: str, language: str | None = None, request: gr.Request | None = None
     ) -> AsyncIterator[str]:
         """Transcribe a recording, or the sound of a video."""
-        with jobs.transcription(generation, request, audio, language) as job:
-            async for _ in following(job):
-                yield job.answer.transcript
-        job.raise_failure()
+        with audio_requests.transcription(generation, request, audio, language) as live:
+            async for _ in following(live):
+                yield live.answer.transcript
+        live.raise_failure()
 
     async def speak(
         text: str, voice: str | None = None, request: gr.Request | None = None
     ) -> AsyncIterator[str | None]:
         """Read a text aloud, as a WAV file."""
-        with jobs.speech(generation, request, text, voice) as job:
-            async for _ in following(job):
+        with audio_requests.speech(generation, request, text, voice) as live:
+            async for _ in following(live):
                 yield None  # only a generator can be cancelled
-        job.raise_failure()
-        yield files.save(address_of(request), sound_files.wav(bytes(job.answer.pcm)), "speech.wav")
+        live.raise_failure()
+        yield files.save(address_of(request), sound_files.wav(bytes(live.answer.pcm)), "speech.wav")
 
     def options() -> list[Any]:
         return [gr.Textbox(), gr.Number(None), gr.Number(None), gr.Number(None)]

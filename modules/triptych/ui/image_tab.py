@@ -8,10 +8,10 @@ import gradio as gr
 from triptych.generation import Generation
 from triptych.media import fetch, images
 from triptych.requests.fields import blaming, refuse
-from triptych.ui.files import STATIC
+from triptych.ui.interaction import Composer, Content, example_at
+from triptych.ui.live_request import PRIVATE
 from triptych.ui.panel import Example, Panel
-from triptych.ui.run import Composer, Content, example_at
-from triptych.ui.running import PRIVATE
+from triptych.ui.uploads import STATIC
 
 EXAMPLES = (
     ("house.png", "Describe this picture."),

@@ -10,7 +10,8 @@ from triptych.requests.fields import Fields
 from triptych.ui.answering import page_request
 from triptych.ui.controls import PAGE_TEMPERATURE, Controls
 from triptych.ui.conversation import read_conversation
-from triptych.ui.running import PRIVATE, stream_for
+from triptych.ui.gradio_private import event_data
+from triptych.ui.live_request import PRIVATE, stream_for
 from triptych.ui.snippets import STYLES, snippet
 
 PROMPT = "Exact prompt"
@@ -31,7 +32,7 @@ def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, 
         )
 
     def inspect(event: gr.EventData, visitor: gr.Request, chosen: str, *values: Any) -> Any:
-        settings, given, sent = generation.settings, Controls(*values), Fields(event._data)
+        settings, given, sent = generation.settings, Controls(*values), Fields(event_data(event))
         stream = stream_for(visitor)
         try:
             conversation = read_conversation(sent.required_text("conversation"), settings)

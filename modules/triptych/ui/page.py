@@ -9,8 +9,8 @@ from pygments.formatters import HtmlFormatter
 
 from triptych.generation import Generation
 from triptych.ui import audio_tab, chat_tab, endpoints, image_tab
-from triptych.ui.files import STATIC, Files
-from triptych.ui.running import PRIVATE
+from triptych.ui.live_request import PRIVATE
+from triptych.ui.uploads import STATIC, Files
 
 
 def build_page(generation: Generation, files: Files) -> gr.Blocks:

@@ -14,9 +14,10 @@ import gradio as gr
 from triptych.generation import Generation
 from triptych.requests.fields import Fields
 from triptych.ui.controls import Controls, build_controls
+from triptych.ui.gradio_private import event_data
 from triptych.ui.inspector import build_inspector
-from triptych.ui.run import Composer, Run
-from triptych.ui.running import PRIVATE
+from triptych.ui.interaction import Composer, Interaction
+from triptych.ui.live_request import PRIVATE
 
 FRAME = """
 <div class="toolbar">
@@ -45,7 +46,7 @@ class Panel:
     def __init__(self, name: str, generation: Generation, invitation: str, examples: list[Example]) -> None:
         self._name = name
         self._generation = generation
-        self._running: dict[str | None, Run] = {}  # by visitor
+        self._running: dict[str | None, Interaction] = {}  # by visitor
         listed = [vars(example) for example in examples]
         self._frame = gr.HTML(
             html_template=FRAME.format(invitation=escape(invitation)),
@@ -85,10 +86,10 @@ class Panel:
 
         async def act(event: gr.EventData, visitor: gr.Request, *values: Any) -> AsyncIterator[tuple[Any, Any, Any]]:
             count = len(controls.all)
-            run = Run(self._generation, visitor, Controls(*values[:count]), composer, list(values[count:]))
+            run = Interaction(self._generation, visitor, Controls(*values[:count]), composer, list(values[count:]))
             self._running[visitor.session_hash] = run
             try:
-                async with aclosing(run.perform(Fields(event._data))) as changes:
+                async with aclosing(run.perform(Fields(event_data(event)))) as changes:
                     async for _ in changes:
                         yield run.view.sent(), run.boxes.pop("draft", gr.skip()), run.boxes.pop("system", gr.skip())
             finally:

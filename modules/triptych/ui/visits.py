@@ -12,7 +12,7 @@ from typing import Any
 
 import gradio as gr
 
-from triptych.ui.files import Files
+from triptych.ui.uploads import Files
 
 TICK_SECONDS, SWEEP_SECONDS = 1.0, 60.0
 UNREAD_SECONDS = 300.0  # for a caller who posts an event with curl, and asks for its result by hand

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from triptych.engine.job import Pick
 from triptych.errors import TriptychError
-from triptych.stream import Stream
-from triptych.text.calls import Call, new_call_id
+from triptych.streams.stream import Stream
 from triptych.text.replies import Piece, ReplySplitter
+from triptych.text.tool_calls import Call, new_call_id
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
     Finished,
@@ -80,7 +80,7 @@ class ChoiceWriter:
 
     def on_token(self, index: int, pick: Pick) -> bool:
         choice = self._choices[index]
-        self.tally.stream.note_token()
+        self.tally.stream.stopwatch.note_token()
         self.tally.completion_tokens += 1
         if pick.token in self.sampling.stop_token_ids:
             return True

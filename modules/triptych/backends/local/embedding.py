@@ -6,8 +6,8 @@ import numpy as np
 
 from triptych.backends.local.worker import Task, TurnTakingBackend
 from triptych.errors import ContextLengthError, InvalidRequestError
-from triptych.models.embedding import Embedder
-from triptych.stream import Stream
+from triptych.models.embedder import Embedder
+from triptych.streams.stream import Stream
 from triptych.text.vocabulary import MOST_CHARACTERS_A_TOKEN
 from triptych.types import Embedded, EmbeddingRequest, Usage
 

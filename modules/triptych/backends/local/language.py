@@ -13,10 +13,10 @@ from triptych.engine.job import Constraint, Job
 from triptych.engine.loop import Engine
 from triptych.errors import InvalidRequestError
 from triptych.models import hardware
-from triptych.models.language import LanguageModel, sampling_defaults
+from triptych.models.language_model import LanguageModel, sampling_defaults
 from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.text.dialects import HERMES
 from triptych.text.grammar import GrammarWriter
 from triptych.text.replies import ReplySplitter
@@ -55,7 +55,7 @@ class LanguageBackend(Backend):
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         prompter, last = self._require_prompter(), request.messages[-1]
-        prompt, stream.messages_left_out = self._fit(request, stream)
+        prompt, stream.heading.messages_left_out = self._fit(request, stream)
         sampling = self._sampling(request, prompt, "messages")
         written = prompter.already_written(request, prompt)
         dialect, tools = prompter.template.dialect, [tool.name for tool in request.tool_use.tools]
@@ -74,13 +74,13 @@ class LanguageBackend(Backend):
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
         writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, tool_use=request.tool_use)
         constraint = self._chat_constraint(request, prompt, sampling, written)
-        self._submit([Job(prompt, sampling, writer, constraint, client=stream.client)], stream)
+        self._submit([Job(prompt, sampling, writer, constraint, client=stream.caller.client)], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
         prompts = []
         for given in request.prompts:
             prompts.append(self._completion_prompt(given))
-            stream.hold(_size_of_job(prompts[-1]))
+            stream.footprint.hold(_size_of_job(prompts[-1]))
         samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
         tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
@@ -96,7 +96,7 @@ class LanguageBackend(Backend):
             if request.finish_sentence and not grammar:
                 constraint = WholeSentence(self._vocabulary, ends)
             scored = request.echo and sampling.top_logprobs is not None
-            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.client))
+            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.caller.client))
         self._submit(jobs, stream)
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
@@ -134,7 +134,7 @@ class LanguageBackend(Backend):
 
     def _fit(self, request: ChatRequest, stream: Stream) -> tuple[Prompt, int]:
         """A small picture can become 50 MB of tensors, so a request waits with only its files until there is room."""
-        claim = self._picture_memory.claim(stream.client)
+        claim = self._picture_memory.claim(stream.caller.client)
         stream.on_end(claim.release)
         if any(message.pictures for message in request.messages) and not stream.ended:
             # Until their size is known, so much that a client prepares one request at a time.
@@ -142,8 +142,8 @@ class LanguageBackend(Backend):
             if stream.ended:
                 raise stream.error or InvalidRequestError("The request was cancelled while it waited.")
         prompt, left_out = self._require_prompter().fit(request)
-        claim.resize(sum(span.nbytes for span in prompt.images))
-        stream.hold(_size_of_job(prompt))
+        claim.resize(sum(span.nbytes for span in prompt.spans))
+        stream.footprint.hold(_size_of_job(prompt))
         return prompt, left_out
 
     def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
@@ -185,7 +185,7 @@ class LanguageBackend(Backend):
         return Choice(Detokenizer(self._vocabulary, prompt.token_ids), ReplySplitter(sampling.stop))
 
     def _submit(self, jobs: list[Job], stream: Stream) -> None:
-        stream.context_length = self.context_length
+        stream.heading.context_length = self.context_length
         if stream.ended:
             return
         engine = self.engine

@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 
 from triptych.backends.base import Backend
-from triptych.backends.catalog import ModelEntry
+from triptych.backends.entry import ModelEntry
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.loop import Engine
 from triptych.engine.select import select_runner
 from triptych.engine.stock.runner import StockRunner
 from triptych.errors import ModelLoadError
-from triptych.models import hardware, language
+from triptych.models import hardware, language_model
 from triptych.models.hub import Loading
 from triptych.settings import Settings, on_zerogpu
 
@@ -29,17 +29,17 @@ def open_backend(entry: ModelEntry, settings: Settings, loading: Loading) -> Bac
     elif entry.kind == "transcription":
         with hardware.building:
             from triptych.backends.local.transcription import TranscriptionBackend
-            from triptych.models.whisper import Whisper
+            from triptych.speech.whisper import Whisper
         backend = TranscriptionBackend(Whisper(entry.source, settings, loading), threaded=not forking)
     elif entry.kind == "embedding":
         with hardware.building:
             from triptych.backends.local.embedding import EmbeddingBackend
-            from triptych.models.embedding import Embedder
+            from triptych.models.embedder import Embedder
         device = hardware.choose_device("cpu" if forking else settings.device)
         return EmbeddingBackend(Embedder(entry.source, settings, device, entry.remote_code, loading))
     else:
-        from triptych.backends.local.speech import SpeechBackend
-        from triptych.models.voice import Voice
+        from triptych.backends.local.voice import SpeechBackend
+        from triptych.speech.piper_voice import Voice
 
         return SpeechBackend(Voice(entry.source, loading))
     return ForkingBackend(backend) if forking else backend
@@ -54,8 +54,8 @@ def default_budget(settings: Settings) -> float:
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
     with hardware.building:
-        borrowed = language.borrow(*entry.in_memory) if entry.in_memory else None
-    loaded = borrowed or language.load(entry.source, settings, entry.remote_code, loading)
+        borrowed = language_model.borrow(*entry.in_memory) if entry.in_memory else None
+    loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading)
 
     def make_engine() -> Engine:
         if borrowed or forking:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 
 from triptych.backends.local.worker import Task, TurnTakingBackend
-from triptych.engine.packed_linear import prepare_for_cpu
 from triptych.errors import InvalidRequestError
 from triptych.media import audio
-from triptych.models.speech_windows import SpeechDetector, Window, WindowCursor
-from triptych.models.whisper import SECONDS_A_STEP, Heard, Whisper
-from triptych.models.word_times import Aligner
-from triptych.stream import Stream
+from triptych.models.packed_linear import prepare_for_cpu
+from triptych.speech.whisper import SECONDS_A_STEP, Heard, Whisper
+from triptych.speech.windows import SpeechDetector, Window, WindowCursor
+from triptych.speech.word_times import Aligner
+from triptych.streams.stream import Stream
 from triptych.types import Segment, TranscriptionRequest, Usage, Word
 
 WORTH_ANOTHER_LOOK = 0.6  # seconds of speech after the last time stamp
@@ -55,7 +55,7 @@ class TranscriptionBackend(TurnTakingBackend):
                     segments, seconds = self._read(request, window, heard, language, hint, stream)
                 del heard  # other tasks run before this one goes on
                 for segment in segments:
-                    stream.note_token()
+                    stream.stopwatch.note_token()
                     stream.put(segment)
                     tokens += len(segment.tokens)
                 cursor.advance(seconds)

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 from triptych.backends.base import Backend
 from triptych.errors import MODEL_SHUT_DOWN, GenerationError, InvalidRequestError
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class TurnTakingBackend(Backend):
             if self._closed:
                 raise GenerationError(MODEL_SHUT_DOWN)
             if not stream.ended:
-                tasks = self._clients.setdefault(stream.client, deque())
+                tasks = self._clients.setdefault(stream.caller.client, deque())
                 tasks.append((task, stream))
                 self._changed.notify()
 

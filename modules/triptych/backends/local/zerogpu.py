@@ -13,7 +13,7 @@ from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.errors import BusyError, GenerationError, TriptychError, as_triptych_error
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, CompletionRequest, Event, PromptView, Summary, TranscriptionRequest
 
 SECONDS_A_CALL = 60
@@ -64,9 +64,9 @@ class ForkingBackend(Backend):
 
     def _start(self, method: str, request: Any, stream: Stream) -> None:
         rehearsal = Stream()
+        rehearsal.heading = stream.heading
         rehearsal.cancel()
         getattr(self._backend, method)(request, rehearsal)  # a bad request must cost no quota
-        stream.context_length, stream.messages_left_out = rehearsal.context_length, rehearsal.messages_left_out
         stream.progress = lambda: "Waiting for a GPU"
         # The quota is that of the visitor in the caller's context.
         relay = functools.partial(contextvars.copy_context().run, self._relay, method, request, stream)
@@ -81,7 +81,7 @@ class ForkingBackend(Backend):
                     if stream.cancelled:
                         return
                     stream.progress = str
-                    stream.note_token()
+                    stream.stopwatch.note_token()
                     for event in batch:
                         stream.finish(event.usage) if isinstance(event, Summary) else stream.put(event)
             stream.fail(GenerationError("The GPU was taken back before the answer was complete."))

@@ -9,11 +9,11 @@ import httpx2
 import numpy as np
 
 from triptych.backends.base import Backend
-from triptych.backends.remote import bodies
-from triptych.backends.remote.chunks import ChunkReader
+from triptych.backends.remote import payloads
+from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.transport import Transport
 from triptych.errors import ContextLengthError
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 from triptych.text.turns import possible_starts
 from triptych.types import (
     AudioDelta,
@@ -45,7 +45,7 @@ class OpenAIBackend(Backend):
         messages = request.messages
         rules, *starts = possible_starts(messages)
         while True:
-            body = bodies.chat_body(request, self._peer)
+            body = payloads.chat_body(request, self._peer)
             try:
                 return self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
             except ContextLengthError:
@@ -54,10 +54,13 @@ class OpenAIBackend(Backend):
             # Only the upstream can count its tokens, so the older half goes each time that it refuses.
             start, *starts = starts[(len(starts) - 1) // 2 :]
             request = replace(request, messages=messages[:rules] + messages[start:])
-            stream.messages_left_out = start - rules
+            stream.heading.messages_left_out = start - rules
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
-        body, choices = bodies.completion_body(request, self._peer), len(request.prompts) * request.options.get("n", 1)
+        body, choices = (
+            payloads.completion_body(request, self._peer),
+            len(request.prompts) * request.options.get("n", 1),
+        )
         self._generate("completions", body, replace(request, options={}) if request.echo else request, choices, stream)
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
@@ -70,8 +73,8 @@ class OpenAIBackend(Backend):
         form |= {"language": request.language, "prompt": request.prompt}
         form["timestamp_granularities[]"] = ["segment", "word"] if request.word_times else None
         if options and self._peer != "triptych":
-            raise bodies.unsupported("a generation_config")
-        form["generation_config"] = json.dumps(bodies.generation_config(options)) if options else None
+            raise payloads.unsupported("a generation_config")
+        form["generation_config"] = json.dumps(payloads.generation_config(options)) if options else None
         name = "audio." + next((extension for sign, extension in SIGNATURES if sign in data[:8]), "mp3")
 
         def finish(body: dict[str, Any]) -> Usage:
@@ -87,7 +90,7 @@ class OpenAIBackend(Backend):
     def speak(self, request: SpeechRequest, stream: Stream) -> None:
         async def read(response: httpx2.Response) -> None:
             async for pcm in response.aiter_bytes(9600):  # whole samples
-                stream.note_token()
+                stream.stopwatch.note_token()
                 stream.put(AudioDelta(pcm))
             stream.finish(Usage())
 
@@ -114,7 +117,7 @@ class OpenAIBackend(Backend):
         self, path: str, body: dict[str, Any], request: ChatRequest | CompletionRequest, choices: int, stream: Stream
     ) -> None:
         reader = ChunkReader(stream, choices, request.options.get("stop", ()))
-        stream.context_length = self.context_length
+        stream.heading.context_length = self.context_length
 
         async def read(response: httpx2.Response) -> None:
             async for chunk in self._transport.events(response):
@@ -127,8 +130,8 @@ class OpenAIBackend(Backend):
 
     def _name_answerer(self, stream: Stream, reply: dict[str, Any]) -> None:
         """The upstream knows best, unless the config file has given the model a name of our own."""
-        if stream.model in ("default", self._model):
-            stream.model = reply.get("model") or self._model
+        if stream.heading.model in ("default", self._model):
+            stream.heading.model = reply.get("model") or self._model
 
     def _whole(self, path: str, stream: Stream, finish: Callable[[dict[str, Any]], Usage], **request: Any) -> None:
         async def read(response: httpx2.Response) -> None:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from triptych.backends.base import Backend
-from triptych.backends.catalog import ModelEntry
+from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.openai import OpenAIBackend
 from triptych.backends.remote.tgi import TgiBackend
 from triptych.backends.remote.transport import Transport

@@ -4,10 +4,10 @@ from typing import Any
 
 import httpx2
 
-from triptych.backends.remote.bodies import MOST_STOPS_UPSTREAM, unsupported
-from triptych.backends.remote.chunks import ChunkReader
+from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.openai import OpenAIBackend
-from triptych.stream import Stream
+from triptych.backends.remote.payloads import MOST_STOPS_UPSTREAM, unsupported
+from triptych.streams.stream import Stream
 from triptych.types import CompletionRequest, TextDelta
 
 SAME_NAMES = ("top_k", "repetition_penalty", "frequency_penalty")

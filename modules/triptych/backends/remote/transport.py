@@ -15,7 +15,7 @@ from typing import Any
 import httpx2
 
 from triptych import errors
-from triptych.stream import Stream
+from triptych.streams.stream import Stream
 
 Reader = Callable[[httpx2.Response], Awaitable[None]]
 CONNECT_SECONDS = 10

@@ -96,7 +96,7 @@ class StockRunner(Runner[StockState]):
         return StockState(None if builds_own else caches.new_cache(self._model.config))
 
     def forward(self, feeds: list[Feed[StockState]]) -> torch.Tensor:
-        together = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.image]
+        together = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.span]
         logits: dict[StockState, torch.Tensor] = {}
         if self.batches and len(together) > 1:
             logits.update(zip((feed.state for feed in together), self._decode(together), strict=True))
@@ -104,7 +104,7 @@ class StockRunner(Runner[StockState]):
         return torch.cat([each[len(each) - feed.wanted :] for each, feed in zip(rows, feeds, strict=True)]).float()
 
     def _read(self, feed: Feed[StockState]) -> torch.Tensor:
-        state, image = feed.state, feed.image
+        state, image = feed.state, feed.span
         if state.length and len(feed.tokens) > 1 and not self._resumes_in_chunks and not image:
             return torch.cat([self._read(Feed(state, token, 1, feed.prompt)) for token in feed.tokens[:, None]])
         end = state.length + len(feed.tokens)
@@ -158,14 +158,14 @@ class StockRunner(Runner[StockState]):
         plain = torch.arange(state.length, state.length + len(feed.tokens))[None]
         if not self._has_coordinates:
             return plain
-        if not prompt.images:
+        if not prompt.spans:
             return plain.expand(4, 1, -1)
         # The model would keep one offset for all rows, so positions are worked out for each sequence here.
         if state.positions is None or state.positions.shape[-1] != len(prompt.token_ids):
             state.positions, _ = self._model.base_model.get_rope_index(
                 torch.tensor([prompt.token_ids]),
                 mm_token_type_ids=self._image_mask(prompt, len(prompt.token_ids)),
-                image_grid_thw=torch.cat([span.inputs["image_grid_thw"] for span in prompt.images]),
+                image_grid_thw=torch.cat([span.inputs["image_grid_thw"] for span in prompt.spans]),
             )
         last = len(prompt.token_ids) - 1
         coordinates = state.positions[..., plain[0].clamp(max=last)] + (plain - last).clamp(min=0)

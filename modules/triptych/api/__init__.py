@@ -1,1 +1,0 @@
-"""The OpenAI-compatible API: one file for each family of routes."""

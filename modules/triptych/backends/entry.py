@@ -1,0 +1,23 @@
+"""Which model a back end is opened for, and how."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from triptych.models.hub import Source
+from triptych.types import ModelKind
+
+KEY_VARIABLE = "TRIPTYCH_REMOTE_API_KEY"
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    name: str  # as requests and replies give it
+    kind: ModelKind
+    source: Source  # for a remote model, its name there
+    url: str | None = None
+    key_variable: str = KEY_VARIABLE
+    remote_code: bool = False
+    chat_template: str | None = None
+    stop: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)  # in a request's own terms
+    in_memory: tuple[Any, Any] | None = None

@@ -1,0 +1,38 @@
+"""`triptych`: serves the page and the API until it is interrupted."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from triptych.cli.flags import parse_settings
+from triptych.errors import TriptychError
+
+OPEN_FILES = 65536
+
+
+def _allow_more_open_files() -> None:
+    """Each connection is one, and the usual soft limit is 1,024, or 256 on a Mac."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES if hard < 0 else min(hard, OPEN_FILES)), hard))
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    try:
+        settings = parse_settings()
+        from triptych.server import Server, wait_for_signal
+
+        _allow_more_open_files()
+        with Server(settings):
+            wait_for_signal()
+    except TriptychError as error:
+        sys.exit(f"triptych: {error}")
+    except KeyboardInterrupt:
+        pass
+    sys.stdout.flush()
+    os._exit(0)  # every stream has been ended; a download or a long step need not be waited for

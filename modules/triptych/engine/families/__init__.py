@@ -1,0 +1,1 @@
+"""Each family of models as data, which both fast runners read."""

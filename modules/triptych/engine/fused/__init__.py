@@ -1,1 +1,0 @@
-"""Runners for dense Llama-shaped decoders, with next to no Python in a step."""

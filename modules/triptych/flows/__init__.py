@@ -1,0 +1,1 @@
+"""Several generations joined into one stream."""

@@ -1,0 +1,1 @@
+"""Wire formats to requests, and events to wire formats. Nothing else."""

@@ -1,0 +1,20 @@
+"""The protocols that a server speaks. A new one is a folder, and an entry here."""
+
+from triptych.protocols.fastchat import routes as fastchat
+from triptych.protocols.openai import chat, completions, embeddings, models, shapes, speech, transcriptions
+from triptych.protocols.openai.responses import routes as responses
+from triptych.settings import Settings
+from triptych.web.protocol import WireProtocol
+
+WITHOUT_VERSION = ("/chat/", "/completions/", "/responses/", "/embeddings/", "/audio/", "/models/")  # to be told so
+DIRECTIONS = "Give an OpenAI client this server's address with /v1 as its base URL. /v1/openapi.json lists the routes."
+
+
+def offered_protocols(settings: Settings) -> list[WireProtocol]:
+    """The first also words the errors of paths that are no protocol's."""
+    families = (chat, completions, responses, embeddings, transcriptions, speech, models)
+    worker = [fastchat.router] if settings.fastchat_worker or settings.fastchat_controller else []
+    return [
+        WireProtocol([each.router for each in families], ("/v1/", *WITHOUT_VERSION), shapes.error_body, DIRECTIONS),
+        WireProtocol(worker, ("/worker_", "/count_token/", "/model_details/"), shapes.error_body, DIRECTIONS),
+    ]

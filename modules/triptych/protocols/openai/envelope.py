@@ -1,0 +1,49 @@
+"""The frame around streamed choices, which chat and completions share."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from triptych.protocols.openai import shapes
+from triptych.requests.fields import Fields
+from triptych.types import Event, Finished, Summary
+from triptych.web import wire
+from triptych.web.exchange import Exchange
+
+Json = dict[str, Any]
+
+
+class Envelope:
+    def __init__(self, exchange: Exchange, fields: Fields, id_prefix: str) -> None:
+        self._exchange = exchange
+        self._head = {"id": wire.new_id(id_prefix), "created": int(time.time())}
+        self.streamed = bool(fields.flag("stream"))
+        options = fields.child("stream_options")
+        options.unsupported("include_obfuscation", unless=(False,))
+        self._with_usage = bool(options.flag("include_usage"))
+
+    def wrap(self, kind: str, choices: list[Json], **more: Any) -> Json:
+        return {**self._head, "object": kind, "model": self._exchange.stream.heading.model, "choices": choices, **more}
+
+    async def chunks(self, kind: str, count: int, as_choices: Callable[[Event], list[Json]]) -> AsyncIterator[bytes]:
+        """The last choice to finish waits for the summary, so that the final chunk always carries `stats`."""
+        blank = {"usage": None} if self._with_usage else {}
+        unfinished = count
+        held: list[Json] = []
+        self._exchange.stream.footprint.relayed = True
+
+        def translate(event: Event) -> bytes:
+            nonlocal unfinished, held
+            if isinstance(event, Summary):
+                totals = shapes.usage_fields(event.usage, event.stats)
+                last = [self.wrap(kind, [choice], **blank, stats=totals["stats"]) for choice in held]
+                last += [self.wrap(kind, [], **totals)] if self._with_usage else []
+                return b"".join(map(wire.server_event, last)) + shapes.DONE
+            choices = as_choices(event)
+            unfinished -= isinstance(event, Finished)
+            if not unfinished:
+                choices, held = choices[:-1], choices[-1:]
+            return b"".join(wire.server_event(self.wrap(kind, [choice], **blank)) for choice in choices)
+
+        async for data in self._exchange.events(translate, shapes.error_event):
+            yield data

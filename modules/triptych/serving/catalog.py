@@ -1,0 +1,169 @@
+"""What a model's name means, and who may ask for it."""
+
+import os
+import re
+import tomllib
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, get_args
+from urllib.parse import urlsplit
+
+from triptych.backends.entry import ModelEntry
+from triptych.errors import InvalidRequestError, ModelNotFoundError
+from triptych.models.hub import Source
+from triptych.settings import Settings
+from triptych.types import ModelKind
+
+OPENAI_NAMES = re.compile(
+    r"default|(chatgpt|gpt|tts|text-embedding|text-davinci)-[\w.-]+|o\d(-[\w.-]+)?|whisper-1|(davinci|babbage)-002"
+    r"|alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
+    r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
+)
+CPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-360M-Instruct", "transcription": "openai/whisper-base"}
+GPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "transcription": "openai/whisper-small"}
+ROLES: dict[str, ModelKind] = {
+    "chat_model": "language",
+    "vision_model": "language",
+    "asr_model": "transcription",
+    "embedding_model": "embedding",
+    "voice": "speech",
+}
+CONFIG_KEYS = {
+    "source": str,
+    "kind": str,
+    "url": str,
+    "api_key_env": str,
+    "chat_template": str,
+    "stop": list,
+    "defaults": dict,
+}
+
+
+class Catalog:
+    def __init__(self, settings: Settings, chat_model: tuple[Any, Any] | None = None) -> None:
+        self._settings = settings
+        self._listed = _read_config(settings) if settings.config else {}
+        if settings.remote_url:
+            _check_url(settings.remote_url, "--remote-url")
+        self.roles = {role: self._for_role(role, kind) for role, kind in ROLES.items()}
+        if chat_model:
+            self.roles["chat_model"] = in_memory(chat_model)
+        if settings.chat_template:
+            if self.roles["chat_model"].url:
+                raise InvalidRequestError("--chat-template cannot apply to a remote model, whose server has its own.")
+            self.roles["chat_model"] = replace(self.roles["chat_model"], chat_template=settings.chat_template)
+
+    @property
+    def configured(self) -> list[ModelEntry]:
+        entries: dict[tuple[str, str], ModelEntry] = {}
+        for entry in (*self.roles.values(), *self._listed.values()):
+            entries.setdefault((entry.name, entry.kind), entry)
+        return list(entries.values())
+
+    def resolve(self, name: str, role: str, trusted: bool) -> ModelEntry:
+        kind, settings, default = ROLES[role], self._settings, self.roles[role]
+        same_name = [entry for entry in self.configured if entry.name == name and name != "default"]
+        if found := next((entry for entry in same_name if entry.kind == kind), None):
+            return found
+        if same_name and not default.url:
+            raise InvalidRequestError(f"{name} is a {same_name[0].kind} model, not a {kind} one.", param="model")
+        if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
+            return default
+        if not trusted and not self.allows(name):
+            offered = ", ".join(entry.name for entry in self.configured if entry.kind == kind)
+            raise ModelNotFoundError(
+                f"The model {name[:200]!r} is not served here. Use one of: {offered}.", param="model"
+            )
+        return self._entry(name, kind, trusted)
+
+    def meaning_of(self, alias: str) -> str | None:
+        """The configured model that one of OpenAI's names stands for."""
+        signs = {"whisper|transcribe": "asr_model", "embedding": "embedding_model", "tts": "voice", "": "chat_model"}
+        role = next(role for sign, role in signs.items() if re.search(sign, alias))
+        return self.roles[role].name if OPENAI_NAMES.fullmatch(alias) else None
+
+    def allows(self, name: str) -> bool:
+        """Whether a visitor may ask for a model that is not configured."""
+        patterns = self._settings.allow_models
+        return not self._settings.public or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+    def _for_role(self, role: str, kind: ModelKind) -> ModelEntry:
+        settings = self._settings
+        name = (settings.force_model if kind == "language" else None) or getattr(settings, role)
+        if role not in settings.model_fields_set and not (settings.force_model and kind == "language"):
+            listed = [entry for entry in self._listed.values() if entry.kind == kind and role != "vision_model"]
+            if listed:
+                return listed[0]
+            if settings.remote_url:
+                name = (settings.chat_model if kind == "language" else None) or "default"
+        name = name or ("default" if settings.remote_url else _by_device(settings)[kind])
+        return self._listed.get(name) or self._entry(name, kind, trusted=True)
+
+    def _entry(self, name: str, kind: ModelKind, trusted: bool) -> ModelEntry:
+        if self._settings.remote_url:
+            return ModelEntry(name, kind, Source(name), self._settings.remote_url)
+        source = Source(name) if kind == "speech" and not name.endswith(".onnx") else Source.of(name, trusted)
+        return ModelEntry(name, kind, source, remote_code=trusted and self._settings.trust_remote_code)
+
+
+def in_memory(pair: Any) -> ModelEntry:
+    if not (isinstance(pair, tuple) and len(pair) == 2 and hasattr(pair[0], "parameters")):
+        raise InvalidRequestError("'model' must be a name, a folder or a pair (model, tokenizer).", param="model")
+    # Moving the model, or giving it new layers, makes it another one; training it does not.
+    layout = hash((id(pair[1]), *((id(each), each.device, each.dtype) for each in pair[0].parameters())))
+    name = f"{getattr(pair[0], 'name_or_path', '') or 'model'} (in memory)"
+    return ModelEntry(name, "language", Source(f"memory:{layout}"), in_memory=pair)
+
+
+def _by_device(settings: Settings) -> dict[str, str]:
+    from triptych.models.hardware import choose_device
+
+    return CPU_DEFAULTS if choose_device(settings.device).type == "cpu" else GPU_DEFAULTS
+
+
+def _check_url(url: str, where: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+        raise InvalidRequestError(f"{where} must start with http:// or https://, and hold no key or query.")
+
+
+def _read_config(settings: Settings) -> dict[str, ModelEntry]:
+    path = settings.config or ""
+    try:
+        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
+            document = tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise InvalidRequestError(f"--config {path} cannot be read: {error}.") from None
+    if set(document) != {"models"} or not isinstance(document["models"], dict):
+        raise InvalidRequestError(f"--config {path} must hold [models.NAME] tables, and nothing else.")
+    entries = {}
+    for name, table in document["models"].items():
+        where = f"[models.{name}] in {path}"
+        if not isinstance(table, dict):
+            raise InvalidRequestError(f"{where} must be a table.")
+        for key, value in table.items():
+            if not isinstance(value, CONFIG_KEYS.get(key, ())):
+                raise InvalidRequestError(
+                    f"{where}: '{key}' is unknown or of the wrong type. Keys: {', '.join(CONFIG_KEYS)}."
+                )
+        kind, source, url = table.get("kind", "language"), str(table.get("source", name)), table.get("url")
+        if kind not in get_args(ModelKind):
+            raise InvalidRequestError(f"{where}: 'kind' must be one of {', '.join(get_args(ModelKind))}.")
+        if not all(isinstance(stop, str) and stop for stop in table.get("stop", ())):
+            raise InvalidRequestError(f"{where}: 'stop' must hold strings.")
+        if url:
+            _check_url(url, f"{where}: 'url'")
+        if "api_key_env" in table and not os.getenv(table["api_key_env"]):
+            raise InvalidRequestError(f"{where}: the variable that 'api_key_env' names is not set.")
+        entries[name] = ModelEntry(
+            name=name,
+            kind=kind,
+            source=Source(source) if url else Source.of(source, trusted=True),
+            url=url,
+            key_variable=table.get("api_key_env", ""),
+            remote_code=settings.trust_remote_code,
+            chat_template=table.get("chat_template"),
+            stop=tuple(table.get("stop", ())),
+            defaults=table.get("defaults", {}),
+        )
+    return entries

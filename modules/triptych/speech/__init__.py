@@ -1,0 +1,1 @@
+"""Recognisers, voices, and text as it is said."""

@@ -1,0 +1,1 @@
+"""What carries a request's events from the thread that makes them to whoever reads them."""

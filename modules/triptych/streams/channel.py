@@ -1,0 +1,127 @@
+"""Events from any thread to a reader on any thread or event loop, and the one ending that follows them."""
+
+import asyncio
+import copy
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+
+from triptych.errors import TriptychError, as_triptych_error
+from triptych.types import Event, Summary
+
+
+class Channel:
+    """Writing never blocks, so a slow reader holds up nobody."""
+
+    def __init__(self) -> None:
+        self.ended = self.cancelled = False
+        self.summary: Summary | None = None
+        self.error: TriptychError | None = None
+        self.taken = 0  # events so far
+        self._events: list[Event] = []
+        self._changed = threading.Condition()
+        self._wakers: set[Callable[[], object]] = set()
+        self._on_end: list[Callable[[], object]] = []
+
+    # The writer's side.
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            if not self.ended:
+                self._events.append(event)
+                self._wake()
+
+    def finish_as(self, summary: Summary) -> None:
+        self._end(summary=summary)
+
+    def fail(self, error: BaseException) -> None:
+        # A copy has no traceback, whose frames would keep the request's body until the next garbage collection.
+        self._end(error=copy.copy(as_triptych_error(error)))
+
+    def on_end(self, callback: Callable[[], object]) -> None:
+        """Call back once, on whichever thread finishes, fails or cancels the channel; at once if one has."""
+        with self._changed:
+            if not self.ended:
+                self._on_end.append(callback)
+                return
+        callback()
+
+    # The reader's side.
+
+    def cancel(self) -> None:
+        self._end()
+
+    def wait(self, seen: int, timeout: float | None = None) -> None:
+        """Until more than `seen` events have been put, or the end. Readers that share the events each count."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_news(seen), timeout)
+
+    async def wait_async(self, seen: int, timeout: float | None = None) -> None:
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(arrived.set)
+
+        with self._changed:
+            if self._has_news(seen):
+                return
+            self._wakers.add(wake)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await arrived.wait()
+        finally:
+            with self._changed:
+                self._wakers.discard(wake)
+
+    def take(self, timeout: float | None = None) -> list[Event] | None:
+        """All events so far: none if `timeout` passes first, None once there will be no more."""
+        with self._changed:
+            self.wait(self.taken, timeout)
+            events, self._events = self._events, []
+            self.taken += len(events)
+            if events or not self.ended:
+                return events
+        if self.error:
+            raise copy.copy(self.error)
+        return None
+
+    async def take_async(self, timeout: float | None = None) -> list[Event] | None:
+        await self.wait_async(self.taken, timeout)
+        return self.take(0)
+
+    def __iter__(self) -> Iterator[Event]:
+        try:
+            while (events := self.take()) is not None:
+                yield from events
+        finally:
+            self.cancel()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        try:
+            while (events := await self.take_async()) is not None:
+                for event in events:
+                    yield event
+        finally:
+            self.cancel()
+
+    def _has_news(self, seen: int) -> bool:
+        return self.ended or self.taken + len(self._events) > seen
+
+    def _end(self, summary: Summary | None = None, error: TriptychError | None = None) -> None:
+        with self._changed:
+            if self.ended:
+                return
+            self.ended, self.summary, self.error = True, summary, error
+            self.cancelled = not summary and not error
+            self._events += [summary] if summary else []
+            callbacks, self._on_end = self._on_end, []
+            self._wake()
+        for callback in callbacks:
+            callback()
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
+        while self._wakers:
+            with suppress(RuntimeError):  # the reader's event loop has closed
+                self._wakers.pop()()

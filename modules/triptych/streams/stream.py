@@ -1,0 +1,66 @@
+"""One request on its way: a channel of events, with who asked, what it takes and how long it has run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from triptych.errors import TriptychError
+from triptych.streams.channel import Channel
+from triptych.streams.footprint import Footprint
+from triptych.streams.stopwatch import Stopwatch
+from triptych.types import Event, Summary, Usage
+
+
+@dataclass(frozen=True)
+class Caller:
+    client: str = ""  # whose share of the machine this is
+    trusted: bool = False  # a Python caller, who may name local folders and any Hub model
+
+
+@dataclass
+class Heading:
+    """What is known of an answer before its first event."""
+
+    model: str = ""  # the one that answers
+    context_length: int | None = None
+    messages_left_out: int = 0
+
+
+class Stream(Channel):
+    """A door makes the stream before it asks for anything, and so can show progress and cancel while a model loads."""
+
+    def __init__(self, caller: Caller | None = None) -> None:
+        super().__init__()
+        self.caller = caller or Caller()
+        self.heading = Heading()
+        self.footprint = Footprint()
+        self.stopwatch = Stopwatch()
+        self.progress: Callable[[], str] = str  # what the request is waiting for, in words
+
+    def put(self, event: Event) -> None:
+        try:
+            self.footprint.note_written(event)
+        except TriptychError as error:
+            self.fail(error)
+        super().put(event)
+
+    def take(self, timeout: float | None = None) -> list[Event] | None:
+        events = super().take(timeout)
+        self.footprint.note_read(events or ())
+        return events
+
+    def finish(self, usage: Usage, choices: int = 1) -> None:
+        self.finish_as(Summary(usage, self.stopwatch.stats(usage, choices)))
+
+    def child(self) -> Stream:
+        """A stream for part of this one's work, which ends no later and reports its progress here."""
+        child = Stream(self.caller)
+        child.footprint.claim = self.footprint.claim
+        self.progress = lambda: child.progress()
+        self.on_end(child.cancel)
+        return child
+
+    def _end(self, summary: Summary | None = None, error: TriptychError | None = None) -> None:
+        self.progress = str  # it may hold on to a job, and so to a prompt
+        super()._end(summary, error)

@@ -1,0 +1,168 @@
+"""One action on a conversation, from the click to the last word of the answer."""
+
+import asyncio
+import base64
+import secrets
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import gradio as gr
+
+from triptych.errors import TriptychError
+from triptych.generation import Generation
+from triptych.media.fetch import decode_base64
+from triptych.requests.fields import Fields, check_integer
+from triptych.ui import actions
+from triptych.ui.answering import Contender
+from triptych.ui.controls import Body, Controls
+from triptych.ui.conversation import Conversation, Turn, read_conversation
+from triptych.ui.conversation_html import live_html, thread_html
+from triptych.ui.live_request import LiveRequest, following
+
+RENDERED_ON_THE_LOOP = 4000  # characters; for fewer, waking a thread costs the model more than it spares others
+Item = TypeVar("Item")
+Content = str | list[dict[str, Any]]
+Changes = AsyncGenerator[None, None]  # yields whenever there is something new to show
+
+
+@dataclass
+class View:
+    """All that the browser shows. Gradio sends only what changed, so a long history costs nothing while streaming."""
+
+    run: str = field(default_factory=lambda: secrets.token_hex(8))
+    busy: bool = True
+    conversation: str | None = None
+    thread: str | None = None
+    live: str = ""
+    notice: str = ""
+    sound: list[str] = field(default_factory=list)
+
+    def show(self, conversation: Conversation, answering: bool = False) -> None:
+        self.conversation, self.thread = conversation.to_json(), thread_html(conversation.turns, answering)
+
+    def sent(self) -> dict[str, Any]:
+        return vars(self) | {"sound": list(self.sound)}
+
+
+@dataclass(frozen=True)
+class Composer:
+    """How a tab takes a new message."""
+
+    inputs: list[Any]  # the first is emptied once the message is in the conversation
+    # From the inputs' values, or the number of an example. A request is for content that is a transcript.
+    read: Callable[[list[Any], int | None, gr.Request], Content | LiveRequest]
+    holding: Callable[[str], Any]  # the first input's value when it holds this text
+    extras: Callable[[list[Any]], Body] = lambda _: {}  # more for the request
+
+
+def example_at(examples: Sequence[Item], number: int) -> Item:
+    return examples[check_integer(number, "example", 0, len(examples) - 1)]
+
+
+class Interaction:
+    def __init__(
+        self, generation: Generation, visitor: gr.Request, controls: Controls, composer: Composer, values: list[Any]
+    ) -> None:
+        self._generation = generation
+        self._visitor = visitor
+        self._controls = controls
+        self._composer = composer
+        self._values = values
+        self._requests: list[LiveRequest] = []
+        self.view = View()
+        self.boxes: dict[str, Any] = {}  # new values for the message box ("draft") and the system prompt
+
+    def stop(self) -> None:
+        for live in self._requests:
+            live.stream.cancel()
+
+    async def perform(self, action: Fields) -> Changes:
+        try:
+            async with aclosing(self._perform(action)) as changes:
+                async for _ in changes:
+                    yield
+        except TriptychError as error:
+            self.view.notice = str(error)
+        finally:
+            self.stop()
+        self.view.busy, self.view.live = False, ""
+        yield
+
+    async def _perform(self, action: Fields) -> Changes:
+        limits, kind = self._generation.settings, action.required_text("action")
+        data = decode_base64(action.required_text("file")) if kind == "import" else action.required_text("conversation")
+        conversation = await asyncio.to_thread(read_conversation, data, limits)
+        if kind in ("open", "import"):
+            self.boxes |= {"system": conversation.system} if conversation.turns else {}
+            await asyncio.to_thread(self.view.show, conversation)
+            return
+
+        conversation.system = self._controls.system or ""
+        if kind in ("send", "example"):
+            self._controls.body(limits)  # a mistake in the settings leaves the message in its box
+            content = await asyncio.to_thread(
+                self._composer.read, self._values, action.integer("example", 0), self._visitor
+            )
+            if isinstance(content, LiveRequest):
+                async for _ in self._listen(content):
+                    yield
+                content = content.answer.transcript
+            self.boxes |= {"draft": self._composer.holding("")} if kind == "send" else {}
+            if not content:
+                return
+            then = actions.say(conversation, content)
+        else:
+            then = actions.apply(conversation, action)
+            self.boxes |= {} if then.draft is None else {"draft": self._composer.holding(then.draft)}
+
+        contenders = self._controls.contenders(limits, alone=bool(then.begun)) if then.answer else []
+        await asyncio.to_thread(self.view.show, conversation, then.answer)
+        if then.answer:
+            if kind not in ("send", "example", "edit"):
+                self.view.conversation = str(data)  # what is being replaced stays saved until there is a new answer
+            async for _ in self._answer(conversation, contenders, then.begun):
+                yield
+
+    async def _listen(self, live: LiveRequest) -> Changes:
+        self._requests = [live]
+        async for _ in following(live):
+            self.view.live = live_html([(Turn(message={"role": "assistant"}), live.stream.progress() or "Listening")])
+            yield
+        if live.error:
+            raise live.error
+        if not live.answer.transcript and not live.stream.cancelled:
+            self.view.notice = "No speech was heard in that recording."
+
+    async def _answer(
+        self, conversation: Conversation, contenders: list[tuple[list[str], Body]], begun: Turn | None
+    ) -> Changes:
+        view, alone = self.view, len(contenders) == len(contenders[0][0]) == 1
+        common = {"messages": conversation.messages} | (self._composer.extras(self._values) if alone else {})
+        asked = [
+            Contender(self._generation, self._visitor, labels, body | common, begun) for labels, body in contenders
+        ]
+        self._requests, heard = [each.live for each in asked], 0
+        async for _ in following(*self._requests):
+            answers = [(turn, each.live.stream.progress()) for each in asked for turn in each.turns(final=False)]
+            short = sum(len(str(turn.message)) for turn, _ in answers) < RENDERED_ON_THE_LOOP
+            view.live = live_html(answers) if short else await asyncio.to_thread(live_html, answers)
+            if len(pcm := self._requests[0].answer.pcm) > heard:
+                view.sound.append(base64.b64encode(pcm[heard:]).decode())
+                heard = len(pcm)
+            yield
+
+        first, *rivals = [turn for each in asked for turn in each.turns(final=True)]
+        if any(
+            live.stream.summary or any(c.text or c.reasoning for c in live.answer.choices.values())
+            for live in self._requests
+        ):
+            first.details.rivals = rivals
+            conversation.turns.append(first)
+        else:
+            view.notice = first.details.error
+            conversation = await asyncio.to_thread(
+                read_conversation, view.conversation or "[]", self._generation.settings
+            )
+        await asyncio.to_thread(view.show, conversation)

@@ -1,0 +1,87 @@
+"""Follows requests from a Gradio event: never blocking its loop, and cancelling them when it ends."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterator, Callable
+from html import escape
+from typing import Any
+
+import gradio as gr
+
+from triptych.errors import TriptychError
+from triptych.streams.answer import Answer
+from triptych.streams.stream import Caller, Stream
+
+PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
+# Each update costs the server and the browser time that a CPU would otherwise spend on tokens, so they
+# slow down once there is more on the page than anyone has read.
+FIRST_PAUSE, LONGEST_PAUSE = 0.08, 0.3
+
+
+def address_of(visitor: gr.Request | None) -> str:
+    return visitor.request.scope.get("address", "") if visitor and visitor.request else ""
+
+
+def stream_for(visitor: gr.Request | None) -> Stream:
+    """Gradio's routes for curl make up a session for each call, so there the client is the address."""
+    by_session = visitor and visitor.request and "/call/" not in visitor.request.url.path
+    return Stream(Caller(f"page:{visitor.session_hash}" if visitor and by_session else address_of(visitor)))
+
+
+class LiveRequest:
+    """One request, started on a thread of its own since it may wait for a download."""
+
+    def __init__(self, visitor: gr.Request | None, start: Callable[[Stream], object]) -> None:
+        self.stream = stream_for(visitor)
+        self.answer = Answer()
+        self.done = False
+
+        def run() -> None:
+            try:
+                start(self.stream)
+            except Exception as error:
+                self.stream.fail(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="triptych-page", daemon=True).start()
+
+    @property
+    def error(self) -> TriptychError | None:
+        return self.stream.error
+
+    async def read(self, timeout: float) -> None:
+        try:
+            events = await self.stream.take_async(timeout)
+        except TriptychError:
+            events = None
+        for event in events or ():
+            self.answer.add(event)
+        self.done = events is None
+
+    def __enter__(self) -> "LiveRequest":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stream.cancel()
+
+    def raise_failure(self) -> None:
+        if self.error:
+            raise shown_error(self.error)
+
+
+def shown_error(error: Exception) -> gr.Error:
+    """Gradio shows an error's message as HTML."""
+    return gr.Error(escape(str(error), quote=False), print_exception=False)
+
+
+async def following(*requests: LiveRequest) -> AsyncIterator[None]:
+    """Ticks until the requests end, whether or not they have news: Gradio can stop a generator only where it yields."""
+    yield
+    pause = FIRST_PAUSE
+    while running := [live for live in requests if not live.done]:
+        await asyncio.gather(*(live.read(LONGEST_PAUSE) for live in running))
+        yield
+        if not all(live.stream.ended for live in requests):
+            await asyncio.sleep(pause)
+        if any(live.answer.choices[0].text for live in running):
+            pause = min(LONGEST_PAUSE, 1.3 * pause)

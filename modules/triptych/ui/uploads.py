@@ -1,0 +1,99 @@
+"""The page's uploads and generated files: in a folder of their own, bounded in age and size, and gone at exit."""
+
+import secrets
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import anyio
+from gradio import processing_utils, utils
+from gradio.context import LocalContext
+from gradio_client.utils import is_http_url_like, strip_invalid_filename_characters
+
+from triptych.errors import TriptychError
+from triptych.generation import Generation
+from triptych.media import fetch
+from triptych.shares import FairStore
+from triptych.ui.live_request import shown_error
+
+STATIC = Path(__file__).parent / "static"
+LIFETIME_SECONDS = 3600
+LARGEST_UPLOADS_KEPT = 8
+LEAST_BYTES_KEPT = 10**9
+FILE_OVERHEAD = 64_000  # so that tiny files cannot use up the disk's inodes
+PREFIX = "triptych-"
+DOWNLOADS = "downloads"  # the client that they count against: Gradio does not say who asked
+
+
+class Files:
+    def __init__(self, generation: Generation) -> None:
+        self._largest = int(generation.settings.max_body_mb * 1e6)
+        self._memory = generation.admission.memory
+        # Inside Gradio's own folder, where it accepts inputs from, but apart from other apps' files there.
+        self.folder = Path(utils.get_upload_folder()).resolve() / f"{PREFIX}{secrets.token_hex(8)}"
+        budget = max(LEAST_BYTES_KEPT, LARGEST_UPLOADS_KEPT * self._largest)
+        self._kept: FairStore[Path] = FairStore(budget, LIFETIME_SECONDS)
+        self._downloading = anyio.CapacityLimiter(8)
+
+    def open(self) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+
+    def may_read(self, path: str) -> bool:
+        if is_http_url_like(path):
+            return True
+        with suppress(OSError, ValueError):
+            file = Path(path).resolve()
+            ours = self.folder in file.parents or file.parent == STATIC.resolve()
+            return ours and file.is_file()
+        return False
+
+    def note(self, client: str, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(OSError):
+                for evicted in self._kept.put(client, path, Path(path), Path(path).stat().st_size + FILE_OVERHEAD):
+                    shutil.rmtree(evicted.parent, ignore_errors=True)
+
+    def save(self, client: str, data: bytes, name: str) -> str:
+        path = self.folder / secrets.token_hex(16) / name
+        path.parent.mkdir(parents=True)
+        path.write_bytes(data)
+        self.note(client, [str(path)])
+        return str(path)
+
+    async def download(self, url: str) -> str:
+        name = strip_invalid_filename_characters(PurePosixPath(urlsplit(url).path).name).strip(".") or "file"
+        memory = self._memory.claim(DOWNLOADS)
+        try:
+            return await anyio.to_thread.run_sync(
+                lambda: self.save(DOWNLOADS, fetch.read_url(url, self._largest, memory.add), name),
+                limiter=self._downloading,
+            )
+        except TriptychError as error:
+            raise shown_error(error) from None
+        finally:
+            memory.release()
+
+    def sweep(self) -> None:
+        """Delete what is old, and the folders of apps that were killed before they could."""
+        self.open()
+        self.folder.touch()
+        for path in [*self.folder.iterdir(), *self.folder.parent.glob(f"{PREFIX}*")]:
+            with suppress(OSError):
+                if path.lstat().st_mtime < time.time() - LIFETIME_SECONDS:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+async def _download(url: str, cache_dir: str) -> str:
+    """Gradio reads a file that an input names by URL into memory, whatever its size. It has no hook for that."""
+    files = getattr(LocalContext.blocks.get(None), "triptych_files", None)
+    return await (files.download(url) if files else _gradios_download(url, cache_dir))
+
+
+_gradios_download = processing_utils.async_ssrf_protected_download
+processing_utils.async_ssrf_protected_download = _download

@@ -1,0 +1,1 @@
+"""What every route needs, whatever its protocol, sockets included."""

@@ -1,0 +1,53 @@
+"""The protocols' routes as one ASGI application."""
+
+from collections.abc import Sequence
+
+import anyio
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from triptych import __version__
+from triptych.errors import TriptychError, as_triptych_error
+from triptych.generation import Generation
+from triptych.serving.stored_responses import MemoryStore, Store
+from triptych.web import monitoring
+from triptych.web.protocol import WireProtocol
+
+CLIENT_CLOSED_REQUEST = 499
+MONITORING_PATHS = ("/health", "/metrics")
+
+
+class Api:
+    def __init__(self, generation: Generation, protocols: Sequence[WireProtocol], store: Store | None = None) -> None:
+        self._protocols = protocols
+        self._app = app = FastAPI(
+            title="Triptych", version=__version__, openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None
+        )
+        app.state.generation = generation
+        app.state.store = store or MemoryStore()
+        app.state.metrics = monitoring.Metrics(generation)
+        app.state.threads = anyio.CapacityLimiter(generation.settings.max_queue + 8)
+        for router in (*(router for protocol in protocols for router in protocol.routers), monitoring.router):
+            app.include_router(router)
+        for kind in (TriptychError, HTTPException, ClientDisconnect, Exception):
+            app.add_exception_handler(kind, self._as_response)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def serves(self, path: str) -> bool:
+        return path in MONITORING_PATHS or any(f"{path}/".startswith(each.prefixes) for each in self._protocols)
+
+    def protocol_of(self, path: str) -> WireProtocol:
+        return next((each for each in self._protocols if f"{path}/".startswith(each.prefixes)), self._protocols[0])
+
+    async def _as_response(self, request: Request, error: Exception) -> Response:
+        protocol = self.protocol_of(request.scope["path"])
+        if isinstance(error, ClientDisconnect):
+            return Response(status_code=CLIENT_CLOSED_REQUEST)
+        if isinstance(error, HTTPException):
+            message = f"{error.detail}: {request.method} {request.url.path}. {protocol.directions}"
+            return protocol.refusal(error.status_code, message, headers=dict(error.headers or {}))
+        return protocol.error_response(as_triptych_error(error))

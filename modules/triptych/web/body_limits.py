@@ -1,0 +1,60 @@
+"""Reads a request's body within the limits, counting the memory that it takes before it is spent."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from starlette.requests import Request
+from starlette.types import Scope
+
+from triptych.errors import TooLargeError
+from triptych.media.fetch import is_public
+from triptych.requests.fields import count_values, parse_counted
+from triptych.serving.admission import JSON_COPIES
+from triptych.settings import Limits
+from triptych.shares import Claim
+
+PARSED_OFF_THE_LOOP = 100_000  # bytes
+BYTES_A_VALUE = 80
+
+
+def client_address(scope: Scope) -> str:
+    """Only a Space is known to stand behind proxies; uvicorn believes one on loopback."""
+    headers = scope["headers"] if os.getenv("SPACE_ID") else ()
+    forwarded = b",".join(value for name, value in headers if name == b"x-forwarded-for").decode("latin-1")
+    hops = [hop.strip() for hop in forwarded.split(",")]
+    for hop in reversed(hops):  # each proxy adds to the right of whatever the caller claims
+        with suppress(ValueError):
+            if is_public(hop):
+                return hop
+    return hops[0] or (scope.get("client") or [""])[0]
+
+
+async def chunks(request: Request, limit_mb: float, memory: Claim, copies: int = 1) -> AsyncIterator[bytes]:
+    counted = received = 0
+
+    def check(size: int) -> None:
+        nonlocal counted
+        if size > limit_mb * 1e6:
+            raise TooLargeError(f"The body is over the limit of {limit_mb:g} MB.")
+        memory.add(copies * max(0, size - counted))
+        counted = max(counted, size)
+
+    declared = request.headers.get("content-length", "")
+    check(int(declared) if declared.isdecimal() else 0)
+    async for chunk in request.stream():
+        check(received := received + len(chunk))
+        yield chunk
+
+
+async def json_body(request: Request, limits: Limits, memory: Claim) -> tuple[bytes, Any]:
+    """The bytes, and what they say."""
+    body = b"".join([chunk async for chunk in chunks(request, limits.max_json_mb, memory, JSON_COPIES)])
+
+    def parse() -> Any:
+        memory.add(BYTES_A_VALUE * count_values(body, limits, "The body"))
+        return parse_counted(body, limits.max_json_depth, "The body")
+
+    return body, parse() if len(body) < PARSED_OFF_THE_LOOP else await anyio.to_thread.run_sync(parse)

@@ -1,0 +1,154 @@
+"""What stands between a visitor and Gradio's routes, which were not written for strangers.
+
+Left alone, they would fetch any public URL for whoever asks, answer in part without the login, and take bodies,
+uploads and events without bound.
+"""
+
+import json
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, suppress
+from typing import Any, Protocol
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from triptych.errors import InvalidRequestError, TriptychError
+from triptych.generation import Generation
+from triptych.shares import Allowance, Claim
+from triptych.web import body_limits, wire
+
+GRADIO_API = "/gradio_api/"
+ROUTES_IN_USE = re.compile(
+    r"(info|openapi\.json|queue/(join|data|status)|cancel|reset|upload|upload_progress|login_check|user)/?"
+    r"|theme\.css|(call|run|api|heartbeat)/.*|file=(?![a-zA-Z][\w+.-]+:).*",
+    re.DOTALL,
+)
+# Gradio calls the first by itself at launch. By the second, an open page notices a restart and asks for the login.
+WITHOUT_LOGIN = ("startup-events", "app_id")
+EVENT_ROUTES = ("queue/join", "call/", "run/", "api/")
+SMALL_BODY_MB = 0.1  # a login, or a call to cancel
+FORM_OVERHEAD_MB = 0.01
+FEWEST_EVENTS = 64
+
+
+class Visits(Protocol):
+    """What the guard needs from the page."""
+
+    async def is_logged_in(self, request: Request) -> bool: ...
+
+    def may_read(self, path: str) -> bool: ...
+
+    def note_upload(self, address: str, paths: list[str]) -> None: ...
+
+    def note_event(self, event_id: str, claims: ExitStack) -> None:
+        """Close `claims` once Gradio has let go of the event and of its results."""
+
+
+class PageGuard:
+    def __init__(self, generation: Generation, gradio: ASGIApp, visits: Visits) -> None:
+        self._settings = generation.settings
+        self._memory = generation.admission.memory
+        self._gradio = gradio
+        self._visits = visits
+        # A visitor chooses their own session id, so all the visitors at one address may fill 3/4 of the queue.
+        self._events = Allowance(max(FEWEST_EVENTS, 1.5 * self._settings.max_queue))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._gradio(scope, receive, send)
+        request = Request(scope, receive)
+        _, under_api, route = scope["path"].partition(GRADIO_API)  # GRADIO_ROOT_PATH may stand before it
+        scope["address"] = body_limits.client_address(scope)
+        app, guarded = self._gradio, under_api and route not in WITHOUT_LOGIN
+
+        if guarded and not await self._visits.is_logged_in(request):
+            app = _refusal(401, "Log in first. The password is this server's API key.")
+        elif guarded and not ROUTES_IN_USE.fullmatch(route):
+            app = _refusal(404, "There is no such route.")
+        elif request.method == "POST":
+            try:
+                return await self._post(request, route, send)
+            except ClientDisconnect:
+                return
+            except TriptychError as error:
+                app = _refusal(error.status, str(error), wire.error_headers(error))
+        await app(scope, receive, send)
+
+    async def _post(self, request: Request, route: str, send: Send) -> None:
+        address = request.scope["address"]
+        with ExitStack() as claims:
+            memory = self._memory.claim(address)
+            claims.callback(memory.release)
+            if route.startswith(EVENT_ROUTES):
+                place = self._events.claim(address)
+                claims.callback(place.release)
+                place.add(1)
+                await self._event(request, memory, claims, send)
+            elif route.rstrip("/") == "upload":
+                chunks = body_limits.chunks(request, self._settings.max_body_mb + FORM_OVERHEAD_MB, memory)
+                if isinstance(paths := await self._pass_on(request, chunks, send), list):
+                    self._visits.note_upload(address, paths)
+            else:
+                await self._pass_on(request, body_limits.chunks(request, SMALL_BODY_MB, memory), send)
+
+    async def _event(self, request: Request, memory: Claim, claims: ExitStack, send: Send) -> None:
+        body, event = await body_limits.json_body(request, self._settings, memory)
+        if not isinstance(event, dict):
+            raise InvalidRequestError("The body must be a JSON object.")
+        if not all(map(self._visits.may_read, _named_files(event))):
+            raise InvalidRequestError("A file must have been uploaded here within the last hour, or be at a URL.")
+        del event
+
+        async def replay() -> AsyncIterator[bytes]:
+            yield body
+
+        reply = await self._pass_on(request, replay(), send)
+        if isinstance(reply, dict) and (event_id := reply.get("event_id")):
+            self._visits.note_event(event_id, claims.pop_all())
+
+    async def _pass_on(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> Any:
+        """Gradio's reply, if it was a success. Where `chunks` raises, that error takes the reply's place."""
+        failure: Exception | None = None
+        complete, status, reply = False, 0, bytearray()
+
+        async def receive() -> Message:
+            nonlocal failure, complete
+            if complete:
+                return await request.receive()
+            try:
+                chunk = await anext(chunks, None)
+            except (TriptychError, ClientDisconnect) as error:
+                failure = error
+                return {"type": "http.disconnect"}
+            complete = chunk is None
+            return {"type": "http.request", "body": chunk or b"", "more_body": not complete}
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            if not failure:
+                status = message.get("status", status)
+                reply.extend(message.get("body", b""))
+                await send(message)
+
+        # So that the reply comes uncompressed, and can be read here.
+        request.scope["headers"] = [each for each in request.scope["headers"] if each[0] != b"accept-encoding"]
+        with suppress(ClientDisconnect):
+            await self._gradio(request.scope, receive, watch)
+        if failure:
+            raise failure
+        return json.loads(reply) if status == 200 and reply else None
+
+
+def _named_files(value: Any) -> Iterator[str]:
+    """The paths that Gradio would open for an event's inputs."""
+    if isinstance(value, dict) and isinstance(value.get("path"), str) and "meta" in value:
+        yield value["path"]
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(child, dict | list):
+            yield from _named_files(child)
+
+
+def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> ASGIApp:
+    """Gradio's clients read one key or the other."""
+    return wire.json_response({"error": message, "detail": message}, status, headers)

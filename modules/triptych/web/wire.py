@@ -1,0 +1,30 @@
+"""JSON and server-sent events, as every protocol writes them."""
+
+import json
+import secrets
+from typing import Any
+
+from starlette.responses import Response
+
+from triptych.errors import BusyError, TriptychError
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{secrets.token_hex(16)}"
+
+
+def encode(value: Any) -> bytes:
+    """As ASCII: some clients break lines at Unicode's separators too."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(encode(value), status, headers, "application/json")
+
+
+def server_event(value: dict[str, Any], named: bool = False) -> bytes:
+    return (f"event: {value['type']}\n".encode() if named else b"") + b"data: " + encode(value) + b"\n\n"
+
+
+def error_headers(error: TriptychError) -> dict[str, str] | None:
+    return {"Retry-After": error.retry_after} if isinstance(error, BusyError) else None
