@@ -30,6 +30,7 @@ def app(steady_voice):
     from tests.support.apps import launched
 
     with launched() as running:
+        running.backend()  # transformers cannot build two models at once, and tests build their own
         yield running
 
 
