@@ -1,7 +1,6 @@
 """Makes the back end for a local model. Importing this imports torch."""
 
 import logging
-from pathlib import Path
 
 import torch
 
@@ -12,9 +11,9 @@ from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.loop import Engine
 from triptych.engine.select import select_runner
 from triptych.engine.stock.runner import StockRunner
-from triptych.errors import ModelLoadError
 from triptych.models import hardware, language_model
 from triptych.models.hub import Loading
+from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
 
 logger = logging.getLogger(__name__)
@@ -69,17 +68,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         stock_for = "--attn-implementation" if settings.attn_implementation else ""
         return Engine(select_runner(loaded.model, stored, cache, stock_for), kept, not settings.no_speculation, cache)
 
-    backend = LanguageBackend(loaded, make_engine, _read_template(entry.chat_template))
+    backend = LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
     if not forking:
         backend.engine.start()
         logger.info("%s runs on %s with the %s runner.", entry.name, backend.engine.runner.device, backend.runner)
     return backend
-
-
-def _read_template(setting: str | None) -> str | None:
-    if setting is None or "{{" in setting or "{%" in setting:
-        return setting
-    try:
-        return Path(setting).expanduser().read_text("utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ModelLoadError(f"--chat-template is neither a Jinja template nor a readable file: {error}.") from None
