@@ -25,6 +25,18 @@ class LanguageModel:
     processor: Any = None  # only for a model that sees
 
     @property
+    def config(self) -> Any:
+        return self.model.config
+
+    @property
+    def generation_config(self) -> Any:
+        return self.model.generation_config
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
     def context_length(self) -> int:
         config = self.model.config.get_text_config()
         stated = [getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len", "seq_length")]

@@ -32,10 +32,10 @@ SHARE_FOR_PICTURES = 1 / 6  # of the machine's memory
 class LanguageBackend(Backend):
     def __init__(self, loaded: LanguageModel, make_engine: Callable[[], Engine], template: str | None = None) -> None:
         """The engine is made when `engine` is first asked for, which on ZeroGPU is in another process."""
-        model = loaded.model
+        config = loaded.config
         self.context_length: int = loaded.context_length
-        self._vocabulary = Vocabulary(loaded.tokenizer, model.config.get_text_config().vocab_size, self.context_length)
-        self._defaults = sampling_defaults(model.generation_config)
+        self._vocabulary = Vocabulary(loaded.tokenizer, config.get_text_config().vocab_size, self.context_length)
+        self._defaults = sampling_defaults(loaded.generation_config)
         self._end_tokens = loaded.end_tokens
         self._make_engine = make_engine
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
@@ -43,7 +43,7 @@ class LanguageBackend(Backend):
         if template := template or loaded.chat_template:
             pictures = None
             if loaded.processor:
-                pictures = PicturePreparer(loaded.processor, model.config.image_token_id, model.device.type != "cpu")
+                pictures = PicturePreparer(loaded.processor, config.image_token_id, loaded.device.type != "cpu")
             chat_template = ChatTemplate(self._vocabulary, template, takes_parts=bool(pictures))
             self._prompter = Prompter(self._vocabulary, chat_template, pictures)
 
