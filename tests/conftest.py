@@ -53,3 +53,25 @@ def say(steady_voice):
     import triptych
 
     return functools.cache(lambda words: triptych.speak(words).samples)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A mock Hub and an empty cache, `hub.cache`, in place of the real ones, for child processes too."""
+    from huggingface_hub import constants, hf_api
+
+    from tests.support.mock_hub import mock_hub
+
+    with mock_hub() as mock:
+        mock.cache = tmp_path / "cache"
+        for name, value in {"HF_ENDPOINT": mock.url, "HF_HUB_CACHE": str(mock.cache)}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(hf_api.api, "endpoint", mock.url)
+        for name, value in {
+            "ENDPOINT": mock.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": mock.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(mock.cache),
+            "HF_HUB_ETAG_TIMEOUT": constants.DEFAULT_ETAG_TIMEOUT,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        yield mock

@@ -74,9 +74,15 @@ class GenerationError(TriptychError):
     default_code = "generation_failed"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Python, torch on each device, ONNX Runtime and the system each have their own way to say so."""
+    text = f"{type(error).__name__}: {error}"
+    return any(sign in text for sign in ("MemoryError", "allocate memory", "out of memory", "bad_alloc"))
+
+
 def as_triptych_error(error: BaseException) -> TriptychError:
     """Wrap a foreign exception without keeping its traceback, whose frames pin tensors."""
     if isinstance(error, TriptychError):
         return error
-    code = "out_of_memory" if "MemoryError" in type(error).__name__ or "allocate memory" in str(error) else None
+    code = "out_of_memory" if is_out_of_memory(error) else None
     return GenerationError(f"Generation failed: {type(error).__name__}: {error}", code=code)

@@ -4,7 +4,6 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import huggingface_hub
 import peft
 import pytest
 import torch
@@ -12,8 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import tiny
 from tests.support.apps import CHAT, eventually, launched, user
-from tests.support.servers import serving
-from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, ModelNotFoundError
+from triptych.errors import BusyError, InvalidRequestError, ModelNotFoundError
 from triptych.generation import Generation
 from triptych.models import hub
 from triptych.requests.fields import Fields
@@ -190,33 +188,3 @@ def test_a_failed_load_says_why_and_the_next_request_tries_again(folder, tmp_pat
         assert "could not be loaded" in app.post().json()["error"]["message"]
         weights.write_bytes(whole)
         assert (app.post().status_code, app.http.get("/health").status_code) == (200, 200)
-
-
-@pytest.mark.parametrize(
-    ("status", "code", "error", "advice"),
-    [
-        (403, "GatedRepo", ModelLoadError, "Accept its terms"),
-        (404, "RepoNotFound", ModelNotFoundError, "HF_TOKEN"),
-        (500, "", ModelLoadError, "connection"),
-    ],
-)
-def test_a_model_that_cannot_be_had_says_what_to_do(monkeypatch, status, code, error, advice):
-    with serving(lambda request: request.reply({}, status, X_Error_Code=code)) as mock:
-        monkeypatch.setattr(
-            huggingface_hub, "model_info", huggingface_hub.HfApi(endpoint=mock.url, token=False).model_info
-        )
-        with pytest.raises(error, match=advice):
-            hub.Checkpoint(hub.Source("someone/something"))
-
-
-def test_a_download_shows_progress_and_then_needs_no_network(tmp_path, monkeypatch):
-    class Waiter:
-        def report(self, state, detail=""):
-            reports.append((state, detail))
-
-    reports, source = [], hub.Source("sentence-transformers/all-MiniLM-L6-v2")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    folder = hub.Checkpoint(source).fetch_weights(Waiter())
-    assert reports[-2:] == [("downloading", "91 of 91 MB"), ("loading", "")]
-    monkeypatch.setattr("httpx2.Client.send", lambda *_, **__: pytest.fail("it used the network"))
-    assert hub.Checkpoint(source).fetch_weights(Waiter()) == folder

@@ -14,7 +14,7 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.server.respond(self)
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
     def reply(self, body=b"", status=200, **headers):
         self.send_response(status)

@@ -1,7 +1,6 @@
 """Piper voices, by name from the Hub or from a file."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from triptych.errors import ModelLoadError, ModelNotFoundError
+from triptych.errors import ModelLoadError, is_out_of_memory
 from triptych.media.sound_files import to_speech_rate
 from triptych.models import hardware
-from triptych.models.hub import Loading, Source, fetch_file
+from triptych.models.hub import Loading, Source
+from triptych.speech.voice_files import VoiceFiles
 
-REPO = "rhasspy/piper-voices"
-VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
 PAUSE_SECONDS = 0.2  # after each sentence
 PEAK = 0.9
 MOST_PHONEMES = 400  # said at once: memory grows with their square, and one digit can be twenty
@@ -29,16 +27,21 @@ class Voice:
             raise ModelLoadError(
                 "Speech needs piper-tts, which is GPL and so an extra: pip install piper-tts"
             ) from None
-        model, config = _files(source, loading)
-        loading.admit(2 * model.stat().st_size)
+        files = VoiceFiles(source, loading)
+        loading.admit(2 * files.model.stat().st_size)
         loading.report("loading")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(4, hardware.allowed_cores())
-        options.enable_cpu_mem_arena = False  # it would keep the longest sentence's memory for good
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the chat model runs meanwhile
-        session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        try:
+            config = piper.PiperConfig.from_dict(json.loads(files.config.read_text("utf-8-sig")))
+        except (KeyError, TypeError) as error:
+            raise ModelLoadError(f"{files.config.name} is not a Piper voice's config: {error!r}.") from None
+        try:
+            session = _open_session(files.model)
+        except Exception as error:  # only reading all of an ONNX file shows whether it is whole
+            if is_out_of_memory(error):
+                raise
+            session = _open_session(files.mended(f"is cut short, damaged or no voice ({str(error).strip()})"))
         self._piper = piper
-        self._voice: Any = piper.PiperVoice(session, piper.PiperConfig.from_dict(json.loads(config.read_text("utf-8"))))
+        self._voice: Any = piper.PiperVoice(session, config)
 
     def breaths(self, sentence: str, speed: float) -> Iterator[list[str]]:
         """Its phonemes, in pieces that can each be said at once."""
@@ -53,6 +56,14 @@ class Voice:
         return to_speech_rate(np.append(samples * PEAK / max(np.abs(samples).max(), 1e-3), pause), rate)
 
 
+def _open_session(model: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = min(4, hardware.allowed_cores())
+    options.enable_cpu_mem_arena = False  # it would keep the longest sentence's memory for good
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the chat model runs meanwhile
+    return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+
+
 def _cut_between_words(phonemes: list[str], longest: int) -> Iterator[list[str]]:
     while len(phonemes) > longest:
         cut = next((at for at in range(longest, longest // 2, -1) if phonemes[at] == " "), longest)
@@ -60,23 +71,3 @@ def _cut_between_words(phonemes: list[str], longest: int) -> Iterator[list[str]]
         phonemes = phonemes[cut:]
     if phonemes:
         yield phonemes
-
-
-def _files(source: Source, loading: Loading) -> tuple[Path, Path]:
-    if source.is_folder:
-        model = Path(source.name).expanduser()
-        return model, model.with_name(f"{model.name}.json")
-    unknown = ModelNotFoundError(
-        f"There is no voice {source.name!r}. Voices are named like en_US-ljspeech-medium; "
-        f"they are listed at https://huggingface.co/{REPO}.",
-        param="voice",
-    )
-    if not (parts := VOICE_NAME.fullmatch(source.name)):
-        raise unknown
-    locale, language, speaker, quality = parts.groups()
-    path = f"{language}/{locale}/{speaker}/{quality}/{source.name}.onnx"
-    try:
-        config = fetch_file(REPO, f"{path}.json", loading)
-    except ModelNotFoundError:
-        raise unknown from None
-    return fetch_file(REPO, path, loading), config

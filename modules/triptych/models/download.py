@@ -1,0 +1,110 @@
+"""Brings files from the Hub into its cache, with progress, and fetches damaged ones again."""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hf
+from tqdm import tqdm
+
+from triptych.errors import ModelLoadError, TriptychError
+from triptych.models import hub_cache, hub_calls
+from triptych.models.hub_calls import call_hub, explaining_failures
+from triptych.threads import outcome, start_daemon
+
+logger = logging.getLogger(__name__)
+
+FILES_AT_ONCE = 8
+Check = Callable[[Path], str | None]  # what is wrong with a file, if anything
+
+
+class Progress:
+    """Counts the bytes of any number of files."""
+
+    def __init__(self, report: Callable[[Any, str], None] | None = None, total: int = 0) -> None:
+        self._report, self._total = report, total
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def add(self, nbytes: int, file_size: int | None) -> None:
+        with self._lock:
+            self._bytes += nbytes
+            total = f" of {size / 1e6:,.0f}" if (size := self._total or file_size) else ""
+            if self._report:
+                self._report("downloading", f"{self._bytes / 1e6:,.0f}{total} MB")
+
+    def bar_class(self) -> type[tqdm]:
+        progress = self
+
+        class Bar(tqdm):
+            def __init__(self, **options: Any) -> None:
+                super().__init__(total=options.get("total"), disable=True)
+                progress.add(0, self.total)
+
+            def update(self, n: float | None = 1) -> None:
+                progress.add(int(n or 0), self.total)
+
+            def update_transfer(self, *_: Any, **__: Any) -> None:
+                """Without these, Xet would count its bytes on the wire in a second bar."""
+
+            set_postfix_str = set_transfer_postfix_str = update_transfer
+
+        return Bar
+
+
+def fetch_listing(repo: str, revision: str | None) -> None:
+    """Have the cache learn the revision's commit, and which files it has."""
+    # Asked first because snapshot_download hides the Hub's errors once any file is cached.
+    call_hub(hf.model_info, repo, revision=revision)
+    call_hub(hf.snapshot_download, repo, revision=revision, allow_patterns=[], tqdm_class=_Silent)
+
+
+def fetch_files(name: str, folder: Path, checks: Mapping[str, Check], progress: Progress) -> None:
+    """Into `folder`, a snapshot of the model `name`. After one failure no more are begun."""
+    turns, failed = threading.Semaphore(FILES_AT_ONCE), threading.Event()
+
+    def fetch(file: str) -> TriptychError | None:
+        with turns:
+            try:
+                if not failed.is_set():
+                    with explaining_failures(name, file):
+                        fetch_file(name, folder.name, file, checks[file], progress)
+            except TriptychError as error:
+                failed.set()
+                return error
+        return None
+
+    futures = [start_daemon(functools.partial(fetch, file), "triptych-download") for file in checks]
+    if errors := [error for future in futures if (error := outcome(future))]:
+        raise errors[0]
+
+
+def fetch_file(name: str, revision: str | None, file: str, check: Check, progress: Progress) -> Path:
+    """A copy that passes `check`: the cache's, or else the Hub's. The client's own errors pass through."""
+    repo = name.partition("@")[0]
+
+    def download(again: bool) -> Path:
+        options = {"force_download": again, "etag_timeout": hub_calls.HUB_TIMEOUT, "tqdm_class": progress.bar_class()}
+        return Path(call_hub(hf.hf_hub_download, repo, file, revision=revision, **options))
+
+    folder = hub_cache.snapshot_folder(repo, revision)
+    path = folder / file if folder and (folder / file).exists() else download(again=False)
+    if (damage := check(path)) and not hub_cache.is_as_published(path):
+        logger.warning("The cached %s of %s %s. Fetching it again.", file, name, damage)
+        try:
+            with explaining_failures(name, file):
+                path = download(again=True)
+        except TriptychError as error:
+            raise ModelLoadError(f"{name} could not be loaded: the cached {file} {damage}. {error}") from None
+        damage = check(path)
+    if damage:
+        raise ModelLoadError(f"{name} could not be loaded: {file} {damage}. It is so on the Hub itself.")
+    return path
+
+
+class _Silent(tqdm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, disable=True)

@@ -1,0 +1,49 @@
+"""Voices whose files are damaged, missing or refused."""
+
+import shutil
+
+import pytest
+
+from tests.support.checkpoints import DAMAGE, Waiter
+from triptych.errors import ModelLoadError, ModelNotFoundError
+from triptych.models.hub import Source
+from triptych.speech.piper_voice import Voice
+from triptych.speech.voice_files import REPO, VoiceFiles
+
+NAME = "en_US-ljspeech-medium"
+
+
+@pytest.fixture(scope="module")
+def real():
+    return VoiceFiles(Source(NAME), Waiter()).model.parent
+
+
+@pytest.fixture
+def published(real, hub):
+    hub.repos[REPO] = {f"en/en_US/ljspeech/medium/{path.name}": path.read_bytes() for path in real.iterdir()}
+
+
+@pytest.mark.parametrize(("suffix", "cause"), [(".onnx", "cut short"), (".onnx", "link"), (".onnx.json", "empty")])
+def test_a_damaged_voice_is_fetched_again(published, hub, suffix, cause):
+    DAMAGE[cause](VoiceFiles(Source(NAME), Waiter()).model.with_name(NAME + suffix))
+    hub.calls.clear()
+    voice = Voice(Source(NAME), Waiter())
+    assert len(voice.say(next(voice.breaths("Hello.", 1)), 1)) > 20_000
+    assert hub.downloads() == [NAME + suffix]
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".onnx.json"])
+@pytest.mark.parametrize("cause", ["cut short", "git lfs pull"])
+def test_a_damaged_voice_in_a_folder_is_named(real, tmp_path, suffix, cause):
+    folder = shutil.copytree(real, tmp_path / "voice")
+    DAMAGE[cause](folder / (NAME + suffix))
+    with pytest.raises(ModelLoadError, match=f": {NAME}{suffix} is .*{cause}"):
+        Voice(Source(str(folder / f"{NAME}.onnx"), is_folder=True), Waiter())
+
+
+def test_a_refused_voice_is_not_called_unknown(published, hub):
+    with pytest.raises(ModelNotFoundError, match="There is no voice"):
+        VoiceFiles(Source("en_US-nobody-low"), Waiter())
+    hub.faults[r"\.onnx$"] = lambda request: request.reply(b"", 403)
+    with pytest.raises(ModelLoadError, match=r"refused .*\.onnx .*403"):
+        VoiceFiles(Source(NAME), Waiter())
