@@ -9,10 +9,11 @@ import gradio_client
 import openai
 import psutil
 import pytest
-from tests.api import test_audio, test_chat, test_completions, test_ending, test_pictures, test_responses, test_tools
 
+from tests.protocols.openai import test_audio, test_chat, test_completions, test_pictures, test_responses, test_tools
 from tests.support.apps import CHAT, events_of, eventually, launched, spawned, user
 from tests.support.servers import serving
+from tests.web import test_ending
 
 KEY = "upstream-secret"
 SAME_BEHAVIOUR = {

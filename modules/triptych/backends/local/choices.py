@@ -46,7 +46,7 @@ class Tally:
 
 
 @dataclass
-class Choice:
+class ChoiceState:
     detokenizer: Detokenizer
     splitter: ReplySplitter
     logprobs: list[TokenLogprob] = field(default_factory=list)  # of tokens whose text is still held back
@@ -62,11 +62,11 @@ class ChoiceWriter:
     tally: Tally
     vocabulary: Vocabulary
     sampling: Sampling
-    new_choice: Callable[[], Choice]
+    new_choice: Callable[[], ChoiceState]
     first_index: int = 0
     tool_use: ToolUse = field(default_factory=ToolUse)
     echo: tuple[str, tuple[int, ...]] | None = None  # the prompt, as text and as tokens
-    _choices: dict[int, Choice] = field(default_factory=dict)
+    _choices: dict[int, ChoiceState] = field(default_factory=dict)
 
     def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None:
         self.tally.cached_tokens += cached_tokens

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 
 from triptych.backends.base import Backend
-from triptych.backends.local.choices import Choice, ChoiceWriter, Tally
+from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
+from triptych.backends.local.job_options import check_token_ids, resolve_sampling
 from triptych.backends.local.prompting import Prompter
-from triptych.backends.local.sampling import check_token_ids, resolve_sampling
 from triptych.engine.job import Constraint, Job
 from triptych.engine.loop import Engine
 from triptych.errors import InvalidRequestError
@@ -62,9 +62,9 @@ class LanguageBackend(Backend):
         raw = last.role == "raw"
         fresh = not raw and not continues(last)
 
-        def new_choice() -> Choice:
+        def new_choice() -> ChoiceState:
             before = () if fresh else prompt.token_ids
-            return Choice(
+            return ChoiceState(
                 Detokenizer(self._vocabulary, before, () if raw and not tools else dialect.markers),
                 ReplySplitter(sampling.stop, None if raw and not tools else dialect, tools, written, strip_space),
             )
@@ -181,8 +181,8 @@ class LanguageBackend(Backend):
         start = self._vocabulary.tokenizer.bos_token_id
         return Prompt(tuple(ids) or (self._end_tokens[0] if start is None else start,))
 
-    def _plain_choice(self, prompt: Prompt, sampling: Sampling) -> Choice:
-        return Choice(Detokenizer(self._vocabulary, prompt.token_ids), ReplySplitter(sampling.stop))
+    def _plain_choice(self, prompt: Prompt, sampling: Sampling) -> ChoiceState:
+        return ChoiceState(Detokenizer(self._vocabulary, prompt.token_ids), ReplySplitter(sampling.stop))
 
     def _submit(self, jobs: list[Job], stream: Stream) -> None:
         stream.heading.context_length = self.context_length

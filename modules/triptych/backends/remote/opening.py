@@ -5,7 +5,7 @@ from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.backends.remote.openai import OpenAIBackend
+from triptych.backends.remote.openai_compatible import OpenAIBackend
 from triptych.backends.remote.tgi import TgiBackend
 from triptych.backends.remote.transport import Transport
 from triptych.errors import TriptychError

@@ -5,7 +5,7 @@ from typing import Any
 import httpx2
 
 from triptych.backends.remote.chunk_reader import ChunkReader
-from triptych.backends.remote.openai import OpenAIBackend
+from triptych.backends.remote.openai_compatible import OpenAIBackend
 from triptych.backends.remote.payloads import MOST_STOPS_UPSTREAM, unsupported
 from triptych.streams.stream import Stream
 from triptych.types import CompletionRequest, TextDelta
