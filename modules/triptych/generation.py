@@ -9,17 +9,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError
+from triptych.errors import ModelNotFoundError, TriptychError
 from triptych.flows.spoken_reply import speak_along
 from triptych.models.hub import Source
-from triptych.requests.fields import Fields
-from triptych.requests.options import read_options
+from triptych.requests.defaults import Defaults, read_configured
 from triptych.serving import listing
 from triptych.serving.admission import Admission
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory
@@ -32,6 +31,7 @@ from triptych.types import (
     EmbeddingRequest,
     Message,
     ModelStatus,
+    Options,
     PromptView,
     Recording,
     Segment,
@@ -41,7 +41,6 @@ from triptych.types import (
 )
 
 IDLE_SECONDS = 300.0
-TextRequest = TypeVar("TextRequest", ChatRequest, CompletionRequest)
 Pair = tuple[Any, Any]  # a transformers model and its tokenizer
 
 
@@ -54,19 +53,22 @@ class Generation:
         self._keep_loaded = keep_loaded
         self._transcripts: LRUCache[bytes, str] = LRUCache(256)  # a spoken chat sends its past turns again
         self._lock = threading.Lock()
-        self._defaults = {entry.name: _read_defaults(entry, settings) for entry in self.catalog.configured}
+        self._configured = {
+            entry.name: read_configured(entry.name, entry.kind, entry.defaults, settings)
+            for entry in self.catalog.configured
+        }
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
             entry = self._chat_entry(request, stream, model)
-            request = self._with_defaults(self._with_transcripts(request, stream), entry)
+            request = self._with_transcripts(request, stream)
             if request.voice is None:
-                return self._run(entry, stream, lambda backend: backend.chat(request, stream))
+                return self._chat(entry, request, stream)
             voice = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
             speaker = self._lease(voice, stream)
             text = stream.child()
             text.heading = stream.heading
-            self._run(entry, text, lambda backend: backend.chat(request, text))
+            self._chat(entry, request, text)
 
             def speak(sentence: str) -> Stream:
                 sound = stream.child()
@@ -78,7 +80,8 @@ class Generation:
     def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
             entry = self.language_entry(request.model, stream, model)
-            self._run(entry, stream, lambda backend: backend.complete(self._with_defaults(request, entry), stream))
+            if backend := self._lease(entry, stream):
+                backend.complete(self._defaults(entry, backend.defaults).fill(request), stream)
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         with self._serving(stream):
@@ -101,9 +104,9 @@ class Generation:
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         """What `chat` would give the model."""
         with self._serving(stream):
-            backend = self._lease(self._chat_entry(request, stream, None), stream)
-            view = PromptView("", 0, 0)
-            if backend:
+            entry, view = self._chat_entry(request, stream, None), PromptView("", 0, 0)
+            if backend := self._lease(entry, stream):
+                request = self._defaults(entry, backend.defaults).fill(request)
                 view = backend.view_prompt(self._with_transcripts(request, stream), stream)
             stream.finish(Usage())
             return view
@@ -117,7 +120,7 @@ class Generation:
 
     def has_own_temperature(self, name: str, stream: Stream) -> bool:
         entry = self.language_entry(name, stream)
-        return "temperature" in self._defaults.get(entry.name, {}) or listing.sets_temperature(entry)
+        return "temperature" in self._defaults(entry, listing.model_defaults(entry)).merge({}, {})
 
     def status(self, entry: ModelEntry) -> ModelStatus:
         return pool.status(entry, self.settings)
@@ -180,6 +183,10 @@ class Generation:
         if backend := self._lease(entry, stream):
             start(backend)
 
+    def _chat(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> None:
+        if backend := self._lease(entry, stream):
+            backend.chat(self._defaults(entry, backend.defaults).fill(request), stream)
+
     def _transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         entry = self.catalog.resolve(request.model, "asr_model", stream.caller.trusted)
         self._run(entry, stream, lambda backend: backend.transcribe(request, stream))
@@ -192,13 +199,8 @@ class Generation:
         sees = entry != self.catalog.roles["chat_model"] if entry.url else listing.sees(entry)
         return entry if sees else self.catalog.roles["vision_model"]
 
-    def _with_defaults(self, request: TextRequest, entry: ModelEntry) -> TextRequest:
-        options: dict[str, Any] = {**self._defaults.get(entry.name, {}), **request.options}
-        if entry.stop:
-            options["stop"] = tuple(dict.fromkeys((*entry.stop, *options.get("stop", ()))))
-        if self.settings.default_seed is not None:
-            options.setdefault("seed", self.settings.default_seed)
-        return replace(request, options=options)
+    def _defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
+        return Defaults(of_model, self._configured.get(entry.name, {}), entry.stop, self.settings.default_seed)
 
     def _with_transcripts(self, request: ChatRequest, stream: Stream) -> ChatRequest:
         def in_words(message: Message) -> Message:
@@ -219,15 +221,3 @@ class Generation:
                 with self._lock:
                     self._transcripts[key] = text
         return text
-
-
-def _read_defaults(entry: ModelEntry, settings: Settings) -> dict[str, Any]:
-    try:
-        fields = Fields(entry.defaults)
-        options = read_options(fields, settings)
-        fields.refuse_unread()
-    except InvalidRequestError as error:
-        raise InvalidRequestError(f"The defaults of {entry.name} in --config: {error}") from None
-    if options and entry.kind != "language":
-        raise InvalidRequestError(f"{entry.name} in --config: only a language model takes defaults.")
-    return options

@@ -1,5 +1,6 @@
 """The interface between the generation module and whatever answers."""
 
+from types import MappingProxyType
 from typing import NoReturn
 
 from triptych.errors import InvalidRequestError
@@ -8,6 +9,7 @@ from triptych.types import (
     ChatRequest,
     CompletionRequest,
     EmbeddingRequest,
+    Options,
     PromptView,
     SpeechRequest,
     TranscriptionRequest,
@@ -22,6 +24,7 @@ class Backend:
 
     runner: str | None = None
     context_length: int | None = None
+    defaults: Options = MappingProxyType({})  # the model's own, which are in a request by the time it comes here
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         self._cannot("chat")

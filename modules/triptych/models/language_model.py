@@ -97,19 +97,6 @@ def borrow(model: Any, tokenizer: Any) -> LanguageModel:
     return LanguageModel(twin, copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), processor)
 
 
-def sampling_defaults(config: transformers.GenerationConfig) -> dict[str, Any]:
-    """What a model's generation config says, in the names of a request's options."""
-    same = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
-    beams = ("num_beams", "length_penalty", "early_stopping")
-    renamed = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens", "stop_strings": "stop"}
-    values = {renamed.get(name, name): getattr(config, name, None) for name in (*same, *beams, *renamed)}
-    if config.do_sample is False:
-        values["temperature"] = 0.0
-    if isinstance(values["stop"], str):
-        values["stop"] = [values["stop"]]
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}
-
-
 def _sees(config: Any) -> bool:
     listed = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     return listed and hasattr(config, "vision_config") and not config.is_encoder_decoder

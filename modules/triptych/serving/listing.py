@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from triptych.backends.entry import ModelEntry
+from triptych.models import generation_config
 from triptych.models.hub import Checkpoint, Source, cached_models
-from triptych.types import ModelKind
+from triptych.types import ModelKind, Options
 
 
 def usable_cached_models() -> Iterator[tuple[str, ModelKind, bool]]:
@@ -30,12 +31,13 @@ def sees(entry: ModelEntry) -> bool:
     return config is None or "vision_config" in config
 
 
-def sets_temperature(entry: ModelEntry) -> bool:
+def model_defaults(entry: ModelEntry) -> Options:
+    """A remote server applies its model's itself."""
     if entry.url:
-        return False
+        return {}
     pair = entry.in_memory
     config = pair[0].generation_config.to_dict() if pair else _read(entry.source, "generation_config.json") or {}
-    return config.get("temperature") is not None or config.get("do_sample") is False
+    return generation_config.as_options(config)
 
 
 @functools.lru_cache(64)

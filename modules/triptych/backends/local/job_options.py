@@ -1,4 +1,4 @@
-"""A request's options, laid over the model's own and fitted to its context."""
+"""A request's options as the engine takes them: checked against the vocabulary, and fitted to the context."""
 
 from typing import Any
 
@@ -7,20 +7,12 @@ from triptych.text.vocabulary import Vocabulary
 from triptych.types import Options, Sampling
 
 
-def resolve_sampling(
-    options: Options,
-    defaults: Options,
-    end_tokens: tuple[int, ...],
-    vocabulary: Vocabulary,
-    prompt_length: int,
-    param: str,
+def as_sampling(
+    options: Options, end_tokens: tuple[int, ...], vocabulary: Vocabulary, prompt_length: int, param: str
 ) -> Sampling:
     """`param` names the prompt in errors."""
-    values: dict[str, Any] = {**defaults, **options}
-    if values.pop("do_sample", False) and "temperature" not in options and not values.get("temperature"):
-        values["temperature"] = 1.0
-    if "num_beams" not in options and (options.get("temperature") or options.get("n", 1) > values.get("num_beams", 1)):
-        values["num_beams"] = 1  # the request asks for samples, whatever the model's config prefers
+    values = dict(options)
+    values.pop("do_sample", None)  # the temperature says it
     for total, new in (("max_length", "max_tokens"), ("min_length", "min_tokens")):
         if (length := values.pop(total, None)) is not None and new not in options:
             values[new] = max(0, length - prompt_length)

@@ -7,13 +7,13 @@ import torch
 
 from triptych.backends.base import Backend
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
-from triptych.backends.local.job_options import check_token_ids, resolve_sampling
+from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.prompting import Prompter
 from triptych.engine.job import Constraint, Job
 from triptych.engine.loop import Engine
 from triptych.errors import InvalidRequestError
-from triptych.models import hardware
-from triptych.models.language_model import LanguageModel, sampling_defaults
+from triptych.models import generation_config, hardware
+from triptych.models.language_model import LanguageModel
 from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
@@ -35,7 +35,7 @@ class LanguageBackend(Backend):
         config = loaded.config
         self.context_length: int = loaded.context_length
         self._vocabulary = Vocabulary(loaded.tokenizer, config.get_text_config().vocab_size, self.context_length)
-        self._defaults = sampling_defaults(loaded.generation_config)
+        self.defaults = generation_config.as_options(loaded.generation_config.to_dict())
         self._end_tokens = loaded.end_tokens
         self._make_engine = make_engine
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
@@ -147,10 +147,7 @@ class LanguageBackend(Backend):
         return prompt, left_out
 
     def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
-        defaults = {**request.fallback_options, **self._defaults}
-        sampling = resolve_sampling(
-            request.options, defaults, self._end_tokens, self._vocabulary, len(prompt.token_ids), param
-        )
+        sampling = as_sampling(request.options, self._end_tokens, self._vocabulary, len(prompt.token_ids), param)
         if sampling.top_logprobs is not None:
             self._vocabulary.for_grammars()  # built here, so that the engine's thread never waits for it
         return sampling

@@ -70,7 +70,7 @@ def unsupported(what: str) -> InvalidRequestError:
 
 
 def _common_body(request: ChatRequest | CompletionRequest, peer: str) -> dict[str, Any]:
-    options = {**request.fallback_options, **request.options}
+    options = dict(request.options)
     body: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
     direct = (*OPENAI_OPTIONS, *(COMMON_EXTRAS if peer != "tgi" else ()))
     direct += {"triptych": TRIPTYCH_EXTRAS, "vllm": TRIPTYCH_EXTRAS[:2], "sglang": TRIPTYCH_EXTRAS[:2]}.get(peer, ())

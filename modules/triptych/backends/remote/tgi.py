@@ -37,7 +37,7 @@ class TgiBackend(OpenAIBackend):
 
 
 def _parameters(request: CompletionRequest) -> dict[str, Any]:
-    options = {**request.fallback_options, **request.options}
+    options = dict(request.options)
     temperature, top_p = options.pop("temperature", 1.0), options.pop("top_p", 1.0)
     parameters = {name: options.pop(name, None) or None for name in SAME_NAMES} | {
         "details": True,
