@@ -31,15 +31,15 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.settings import Limits
     from triptych.speech.sentences import SentenceCutter
     from triptych.streams.stream import Stream
-    from triptych.text import dialects
-    from triptych.text.replies import ReplySplitter
+    from triptych.text import known_formats
+    from triptych.text.reply_splitter import ReplySplitter
     from triptych.text.tool_prompt import with_tools_as_text
     from triptych.ui import actions
     from triptych.ui.conversation import read_conversation
     from triptych.ui.conversation_html import thread_html
 
 LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
-DIALECTS = (dialects.HERMES, dialects.LLAMA3, dialects.MISTRAL, dialects.MISTRAL_LIST, dialects.HARMONY)
+FORMATS = tuple(known_formats.SIGNS_IN_CALL)
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
 MESSAGES = [
     {"role": "system", "content": "Rules"},
@@ -121,10 +121,10 @@ def conversations(data: bytes) -> None:
 
 def replies(data: bytes) -> None:
     """However a reply is cut into pieces, it splits the same way."""
-    dialect, size, text = DIALECTS[data[0] % len(DIALECTS)], 1 + data[1] % 5, data[2:].decode(errors="ignore")
+    reply_format, size, text = FORMATS[data[0] % len(FORMATS)], 1 + data[1] % 5, data[2:].decode(errors="ignore")
 
     def split(pieces: list[str]) -> list[Any]:
-        splitter = ReplySplitter(("END",), dialect, ["f"])
+        splitter = ReplySplitter(("END",), reply_format, ["f"])
         found: list[Any] = [*(each for piece in pieces for each in splitter.feed(piece)), *splitter.finish()]
         calls = [(call[0], json.loads(call[1])) for kind, call in found if kind == "call"]
         return [calls, "".join(each for kind, each in found if kind == "answer").split()]
@@ -162,7 +162,7 @@ def seeds(target: str) -> list[bytes]:
             bytes([at, 0])
             + f"{d.reasoning_start}a{d.reasoning_end}b {d.trigger}{d.ending and '['}{d.opening.replace('{name}', 'f')}"
             f'{{"a": 1}}{d.closing}{d.ending} c END'.encode()
-            for at, d in enumerate(DIALECTS)
+            for at, d in enumerate(FORMATS)
         ]
     return [b"# A. [b](http://c) ![d](e) $\\frac{1}{x}$ \\(y\\)\n```c\nint a;\n```\n|a|\n|-|\n<b>;base64,YQ=="]
 

@@ -13,7 +13,8 @@ import numpy as np
 from llguidance import LLMatcher
 
 from triptych.errors import InvalidRequestError
-from triptych.text.dialects import HARMONY, HARMONY_ANSWER, HARMONY_NEXT_MESSAGE, Dialect
+from triptych.text.known_formats import DEFAULT_FORMAT
+from triptych.text.reply_format import ReplyFormat
 from triptych.text.schema_trial import require_safe
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Tool, ToolUse
@@ -61,12 +62,12 @@ class GrammarConstraint:
 class GrammarWriter:
     """Writes llguidance's dialect of Lark for one request."""
 
-    def __init__(self, vocabulary: Vocabulary, dialect: Dialect) -> None:
+    def __init__(self, vocabulary: Vocabulary, reply_format: ReplyFormat = DEFAULT_FORMAT) -> None:
         self._vocabulary = vocabulary
         self._tokens = vocabulary.for_grammars()
-        self._dialect = dialect
+        self._format = reply_format
         self._rules: list[str] = []
-        ids = {marker: vocabulary.added.get(marker) for marker in dialect.markers}
+        ids = {marker: vocabulary.added.get(marker) for marker in reply_format.markers}
         self._control = {marker: i for marker, i in ids.items() if i is not None and self._tokens.is_special_token(i)}
 
     def constraint(
@@ -78,36 +79,35 @@ class GrammarWriter:
         reasoning: bool = False,
     ) -> GrammarConstraint:
         """`reasoning`: the prompt has opened the reasoning already."""
-        dialect = self._dialect
         require_safe([f"start: {_as_rule(each)}" for each in (schema or {}, *map(_arguments_of, tool_use.tools))])
         body = self._rule(self._body(schema, tool_use))
         if may_reason or reasoning:
-            after = self._literal(HARMONY_NEXT_MESSAGE) if dialect is HARMONY else r"/\n{1,2}/?"
-            thought = f"{self._until(dialect.reasoning_end)} {after}"
-            body = f"{thought} {body}" if reasoning else f"({self._literal(dialect.reasoning_start)} {thought})? {body}"
+            marks = self._format.reasoning
+            after = self._literal(marks.followed_by) or r"/\n{1,2}/?"
+            thought = f"{self._until(marks.end)} {after}"
+            body = f"{thought} {body}" if reasoning else f"({self._literal(marks.start)} {thought})? {body}"
         matcher = LLMatcher(self._tokens, "\n".join([OPTIONS, f"start: {body}", *self._rules]), log_level=0)
         if matcher.is_error():
             raise InvalidRequestError(f"The schema cannot be enforced: {matcher.get_error().splitlines()[0]}")
         return GrammarConstraint(matcher, self._vocabulary, end_tokens)
 
     def _body(self, schema: Mapping[str, Any] | None, tool_use: ToolUse) -> str:
-        dialect = self._dialect
-        lead = self._literal(HARMONY_ANSWER) if dialect is HARMONY else ""
+        lead, trigger = self._literal(self._format.answer.start), self._format.calls.trigger
         answer = ANY_TEXT if schema is None else self._json(schema, "response_format")
         if not tool_use.tools:
             return f"{lead} {answer}"
-        trigger, calls = self._literal(dialect.trigger), self._calls(tool_use)
+        calls = self._calls(tool_use)
         if tool_use.required:
-            return f"{trigger} {calls}"
-        if schema is not None or dialect is HARMONY:
-            return f"{lead} {answer} | {trigger} {calls}"
-        if dialect.trigger:
-            return f"{answer} | {self._until(dialect.trigger)} {calls}"
+            return f"{self._literal(trigger)} {calls}"
+        if schema is not None or lead:
+            return f"{lead} {answer} | {self._literal(trigger)} {calls}"
+        if trigger:
+            return f"{answer} | {self._until(trigger)} {calls}"
         return rf"/\s*[^{{\s](?s:.*)/ | {calls}"
 
     def _calls(self, tool_use: ToolUse) -> str:
         """Everything after the first trigger."""
-        dialect, alternatives = self._dialect, []
+        marks, alternatives = self._format.calls, []
         for index, tool in enumerate(tool_use.tools):
             if tool_use.only in (None, tool.name):
                 try:
@@ -116,14 +116,14 @@ class GrammarWriter:
                     if tool.strict or tool_use.required:
                         raise
                     arguments = self._json({"type": "object"}, "tools")
-                opening = self._literal(dialect.opening.replace("{name}", tool.name))
-                alternatives.append(f"{opening} {arguments} {self._literal(dialect.closing)}")
+                opening = self._literal(marks.opening.replace("{name}", tool.name))
+                alternatives.append(f"{opening} {arguments} {self._literal(marks.closing)}")
         call = self._rule(" | ".join(alternatives))
         more = ""
-        if tool_use.parallel and dialect.between is not None:
-            between = self._literal(dialect.between + (dialect.trigger if dialect.repeats_trigger else ""))
+        if tool_use.parallel and marks.between is not None:
+            between = self._literal(marks.between + ("" if marks.as_array else marks.trigger))
             more = f"({between} {call}){{0,{MOST_FORCED_CALLS - 1}}}"
-        return f'/ ?\\[/ {call} {more} "]"' if dialect.ending else f"{call} {more}"
+        return f'/ ?\\[/ {call} {more} "]"' if marks.as_array else f"{call} {more}"
 
     def _json(self, schema: Mapping[str, Any], param: str) -> str:
         rule = _as_rule(schema)

@@ -10,7 +10,7 @@ from typing import Any
 from transformers.utils.chat_template_utils import mark_control_tokens
 
 from triptych.errors import InvalidRequestError
-from triptych.text import dialects
+from triptych.text.known_formats import format_of_call, format_of_source
 from triptych.text.tool_prompt import arguments_of, tool_schema, with_tools_as_text
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Message, Picture, Tool, ToolCall
@@ -21,6 +21,7 @@ RESERVED_ARGUMENTS = {
     *("add_generation_prompt", "continue_final_message", "sanitize_control_tokens", "padding", "truncation"),
     *("max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
 }
+SAMPLE_CALL_ID = "sample123"  # of the one shape that even templates which check ids accept
 
 
 class ChatTemplate:
@@ -33,20 +34,21 @@ class ChatTemplate:
         written = [token for token in vocabulary.added if token in source and not token.isspace()]
         control = sorted({*vocabulary.special.values(), *written}, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
-        self._short_call_ids = "[TOOL_CALLS]" in source  # Mistral's templates refuse any other kind
+        self.reply_format = format_of_source(source)  # until a sample call tells better
 
         self.reads_reasoning = "reasoning_content" in source
         question = Message("user", ("sample question",))
         self._keeps_system = "sample rule" in self._sample([Message("system", ("sample rule",)), question])
-        call = Message("assistant", tool_calls=(ToolCall("a", "sample_tool", '{"key": "sample value"}'),))
-        result = Message("tool", ("sample result",), tool_call_id="a")
+        call = Message("assistant", tool_calls=(ToolCall(SAMPLE_CALL_ID, "sample_tool", '{"key": "sample value"}'),))
+        result = Message("tool", ("sample result",), tool_call_id=SAMPLE_CALL_ID)
         tool = Tool("sample_tool", "sample purpose", {"type": "object", "properties": {}})
         rendered = self._sample([question, call, result], (tool,))
         complete = all(f"sample {word}" in rendered for word in ("purpose", "value", "result"))
-        native = dialects.recognise(rendered, tool.name) if complete else None
+        native = format_of_call(rendered, tool.name) if complete else None
         self._keeps_tools = native is not None
-        self.dialect = native or (dialects.HARMONY if "<|channel|>" in source else dialects.HERMES)
-        self.may_reason = self.dialect.reasoning_start in source or self.dialect.reasoning_end in vocabulary.added
+        self.reply_format = native or self.reply_format
+        reasoning = self.reply_format.reasoning
+        self.may_reason = reasoning.start in source or reasoning.end in vocabulary.added
 
     def encode(self, messages: list[Message], tools: tuple[Tool, ...], arguments: Mapping[str, Any]) -> list[int]:
         """The prompt, with one placeholder for each picture. Control tokens typed in messages stay text."""
@@ -133,8 +135,9 @@ class ChatTemplate:
         return result
 
     def _call_id(self, call_id: str) -> str:
-        if self._short_call_ids and not re.fullmatch("[A-Za-z0-9]{9}", call_id):
-            return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+        length = self.reply_format.calls.id_length
+        if length and not re.fullmatch(f"[A-Za-z0-9]{{{length}}}", call_id):
+            return hashlib.sha256(call_id.encode()).hexdigest()[:length]
         return call_id
 
 

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Collection
 from typing import Any, NoReturn
 
-from triptych.text.dialects import Dialect
+from triptych.text.reply_format import CallFormat
 
 Call = tuple[str, str]  # the tool's name, and its arguments as JSON
 
@@ -25,8 +25,8 @@ _decoder = json.JSONDecoder(strict=False, parse_constant=_not_json)
 class CallReader:
     """Takes a reply from its first call on. JSON decides where a call ends, so an argument may quote any marker."""
 
-    def __init__(self, dialect: Dialect, tools: Collection[str]) -> None:
-        self._head, self._tail = re.compile(dialect.call_head), re.compile(dialect.call_tail)
+    def __init__(self, calls: CallFormat, tools: Collection[str]) -> None:
+        self._head, self._tail = re.compile(calls.head_pattern), re.compile(calls.tail_pattern)
         self._tools = tools
         self._unread = ""
         self._after_call = False

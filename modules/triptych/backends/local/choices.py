@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from triptych.engine.job import Pick
 from triptych.errors import TriptychError
 from triptych.streams.stream import Stream
-from triptych.text.replies import Piece, ReplySplitter
+from triptych.text.reply_splitter import Piece, ReplySplitter
 from triptych.text.tool_calls import Call, new_call_id
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (

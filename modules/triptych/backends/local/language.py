@@ -17,9 +17,8 @@ from triptych.models.language_model import LanguageModel
 from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
-from triptych.text.dialects import HERMES
 from triptych.text.grammar import GrammarWriter
-from triptych.text.replies import ReplySplitter
+from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.vocabulary import Detokenizer, Vocabulary
@@ -58,15 +57,15 @@ class LanguageBackend(Backend):
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
         sampling = self._sampling(request, prompt, "messages")
         written = prompter.already_written(request, prompt)
-        dialect, tools = prompter.template.dialect, [tool.name for tool in request.tool_use.tools]
-        raw = last.role == "raw"
+        tools, raw = [tool.name for tool in request.tool_use.tools], last.role == "raw"
+        reply_format = None if raw and not tools else prompter.template.reply_format
         fresh = not raw and not continues(last)
 
         def new_choice() -> ChoiceState:
             before = () if fresh else prompt.token_ids
             return ChoiceState(
-                Detokenizer(self._vocabulary, before, () if raw and not tools else dialect.markers),
-                ReplySplitter(sampling.stop, None if raw and not tools else dialect, tools, written, strip_space),
+                Detokenizer(self._vocabulary, before, reply_format.markers if reply_format else ()),
+                ReplySplitter(sampling.stop, reply_format, tools, written, strip_space),
             )
 
         # After "Assistant:" the model writes the space that its template would have.
@@ -85,7 +84,7 @@ class LanguageBackend(Backend):
         tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
         if request.schema is not None:
-            grammar = GrammarWriter(self._vocabulary, HERMES).constraint(request.schema, ToolUse(), ends)
+            grammar = GrammarWriter(self._vocabulary).constraint(request.schema, ToolUse(), ends)
         jobs = []
         for index, (given, prompt, sampling) in enumerate(zip(request.prompts, prompts, samplings, strict=True)):
             new_choice = functools.partial(self._plain_choice, prompt, sampling)
@@ -161,15 +160,15 @@ class LanguageBackend(Backend):
         if continues(request.messages[-1]) and not written:
             message = "A schema or a forced tool call binds a whole answer, so the last message cannot begin one."
             raise InvalidRequestError(message, param="messages")
-        dialect = template.dialect
+        reply_format = template.reply_format
         # A template that has closed the reasoning itself has turned it off.
-        closed = self._vocabulary.decode(prompt.token_ids[-8:]).rstrip().endswith(dialect.reasoning_end)
-        return GrammarWriter(self._vocabulary, dialect).constraint(
+        closed = self._vocabulary.decode(prompt.token_ids[-8:]).rstrip().endswith(reply_format.reasoning.end)
+        return GrammarWriter(self._vocabulary, reply_format).constraint(
             request.schema,
             use,
             sampling.stop_token_ids,
             template.may_reason and not closed,
-            written == dialect.reasoning_start,
+            written == reply_format.reasoning.start,
         )
 
     def _completion_prompt(self, given: str | tuple[int, ...]) -> Prompt:

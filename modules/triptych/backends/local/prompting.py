@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.vision import PicturePreparer
-from triptych.text.dialects import HARMONY, HARMONY_ANSWER
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.turns import possible_starts
 from triptych.text.vocabulary import Vocabulary
@@ -41,13 +40,14 @@ class Prompter:
 
     def already_written(self, request: ChatRequest, prompt: Prompt) -> str:
         """The marker of the part of the reply that the prompt has begun, if it has."""
-        dialect, last = self.template.dialect, request.messages[-1]
-        if continues(last) and dialect is HARMONY:
-            return HARMONY_ANSWER
+        reply_format, last = self.template.reply_format, request.messages[-1]
+        if continues(last) and reply_format.answer.start:
+            return reply_format.answer.start
+        reasoning = reply_format.reasoning
         begun = last.text.lstrip() if continues(last) else ""
-        unfinished = begun.startswith(dialect.reasoning_start) and dialect.reasoning_end not in begun
-        opened = self.vocabulary.decode(prompt.token_ids[-12:]).rstrip().endswith(dialect.reasoning_start)
-        return dialect.reasoning_start if unfinished or opened else ""
+        unfinished = begun.startswith(reasoning.start) and reasoning.end not in begun
+        opened = self.vocabulary.decode(prompt.token_ids[-12:]).rstrip().endswith(reasoning.start)
+        return reasoning.start if unfinished or opened else ""
 
     def _characters(self, message: Message) -> int:
         """Of all that the template may write."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
-from triptych.text.dialects import HARMONY, Dialect
+from triptych.text.reply_format import ReplyFormat
 from triptych.text.stops import StopFilter
 from triptych.text.tool_calls import Call, CallReader
 
@@ -17,17 +17,17 @@ class ReplySplitter:
     def __init__(
         self,
         stops: tuple[str, ...],
-        dialect: Dialect | None = None,
+        reply_format: ReplyFormat | None = None,
         tools: Collection[str] = (),
         already_written: str = "",
         strip_space: bool = False,
     ) -> None:
-        """With no `dialect`, all is answer. `already_written` is a marker with which the prompt opened the reply."""
+        """With no format, all is answer. `already_written` is a marker with which the prompt opened the reply."""
         self._stops = StopFilter(stops)
-        self._calls = CallReader(dialect, tools) if dialect and tools else None
-        self._parser = _region_parser(dialect, bool(tools), already_written) if dialect else None
+        self._calls = CallReader(reply_format.calls, tools) if reply_format and tools else None
+        self._parser = _region_parser(reply_format, bool(tools), already_written) if reply_format else None
         self._skip = {"reasoning": "\n ", "answer": " " if strip_space else ""}  # at the start of each
-        self.reasoning = bool(dialect) and already_written == getattr(dialect, "reasoning_start", None)
+        self.reasoning = reply_format is not None and already_written == reply_format.reasoning.start
 
     @property
     def stopped(self) -> bool:
@@ -69,23 +69,20 @@ class ReplySplitter:
         return [(region, text)] if text and (region == "answer" or not self.stopped) else []
 
 
-def _region_parser(dialect: Dialect, with_calls: bool, already_written: str) -> Any:
+def _region_parser(reply_format: ReplyFormat, with_calls: bool, already_written: str) -> Any:
     """transformers finds the regions. All are plain text to it, since it raises on JSON that was cut off."""
     from transformers.utils.chat_parsing import ResponseParser
 
-    start, end = re.escape(dialect.reasoning_start), re.escape(dialect.reasoning_end)
+    reasoning, answer = reply_format.reasoning, reply_format.answer
+    start, padding, end = map(re.escape, (reasoning.start, reasoning.padding, reasoning.end))
+    # A plain string is found at its last character; a pattern, only at the next.
+    opens = {"open_pattern": rf"\A\s*{start}"} if reasoning.only_first else {"open": reasoning.start}
+    closes = {"close_pattern": f"(?:{padding})?{end}"} if padding else {"close": reasoning.end}
     regions: dict[str, dict[str, Any]] = {
-        # Later in a reply, "<think>" is only something that the answer mentions.
-        "reasoning": {"open_pattern": rf"\A\s*{start}", "close_pattern": rf"\n?{end}"},
-        "answer": {},
+        "reasoning": opens | closes,
+        "answer": {"open_pattern": answer.start_pattern, "close": answer.end} if answer.start else {},
     }
-    if dialect is HARMONY:
-        answer = r"<\|channel\|>(?:final|commentary)(?: ?<\|constrain\|>\w+)?<\|message\|>"
-        regions = {
-            "reasoning": {"open": dialect.reasoning_start, "close": dialect.reasoning_end},
-            "answer": {"open_pattern": answer, "close": dialect.reasoning_end},
-        }
     if with_calls:
-        regions["calls"] = {"open_pattern": f"(?={dialect.calls_start})", "close_pattern": r"\Z"}
+        regions["calls"] = {"open_pattern": f"(?={reply_format.calls.start_pattern})", "close_pattern": r"\Z"}
     fields = {name: region | {"content": "text"} for name, region in regions.items()}
     return ResponseParser({"start_anchor_pattern": r"\A", "fields": fields}, prefix=already_written)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triptych.text.dialects import HARMONY, HERMES, LLAMA3, MISTRAL, MISTRAL_LIST
-from triptych.text.replies import ReplySplitter
+from triptych.text.known_formats import HARMONY, HERMES, LLAMA3, MISTRAL, MISTRAL_LIST
+from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.stops import StopFilter
 
 A, B = ("a", '{"x": 1}'), ("b", "{}")
@@ -59,8 +59,8 @@ FRAGMENTS = [
 ]
 
 
-def split(pieces, dialect, stops=(), **options):
-    splitter = ReplySplitter(stops, dialect, ["a", "b"], **options)
+def split(pieces, reply_format, stops=(), **options):
+    splitter = ReplySplitter(stops, reply_format, ["a", "b"], **options)
     parts = [part for piece in pieces for part in splitter.feed(piece)] + splitter.finish()
     of = lambda wanted: [value for kind, value in parts if kind == wanted]  # noqa: E731
     return "".join(of("reasoning")), "".join(of("answer")), of("call")
@@ -71,15 +71,15 @@ def cut(text, data):
     return [text[start:end] for start, end in zip([0, *points], [*points, len(text)], strict=True)]
 
 
-@pytest.mark.parametrize(("dialect", "reply", "expected"), CASES, ids=range(len(CASES)))
-def test_each_dialect_whole_and_by_character(dialect, reply, expected):
-    assert split([reply], dialect) == split(reply, dialect) == expected
+@pytest.mark.parametrize(("reply_format", "reply", "expected"), CASES, ids=range(len(CASES)))
+def test_each_format_whole_and_by_character(reply_format, reply, expected):
+    assert split([reply], reply_format) == split(reply, reply_format) == expected
 
 
 @given(st.sampled_from(CASES), st.lists(st.sampled_from(["e", "ne.", "Ok", "\n<", "it to"]), max_size=2), st.data())
 def test_known_replies_however_cut(case, stops, data):
-    dialect, reply, _ = case
-    assert split(cut(reply, data), dialect, tuple(stops)) == split([reply], dialect, tuple(stops))
+    reply_format, reply, _ = case
+    assert split(cut(reply, data), reply_format, tuple(stops)) == split([reply], reply_format, tuple(stops))
 
 
 @given(
@@ -88,9 +88,9 @@ def test_known_replies_however_cut(case, stops, data):
     st.lists(st.sampled_from(["ab", "bb", "\n ", "<t"]), max_size=2),
     st.data(),
 )
-def test_nonsense_however_cut(dialect, reply, stops, data):
-    whole = split([reply], dialect, tuple(stops))
-    assert split(cut(reply, data), dialect, tuple(stops)) == whole
+def test_nonsense_however_cut(reply_format, reply, stops, data):
+    whole = split([reply], reply_format, tuple(stops))
+    assert split(cut(reply, data), reply_format, tuple(stops)) == whole
     assert not any(stop in whole[1] for stop in stops)
     assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
 
