@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
+from triptych.errors import InvalidRequestError
 from triptych.models.hub import Source
 from triptych.types import ModelKind
 
@@ -21,3 +23,9 @@ class ModelEntry:
     stop: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # in a request's own terms
     in_memory: tuple[Any, Any] | None = None
+
+
+def check_url(url: str, where: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+        raise InvalidRequestError(f"{where} must start with http:// or https://, and hold no key or query.")

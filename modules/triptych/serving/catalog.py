@@ -1,17 +1,16 @@
 """What a model's name means, and who may ask for it."""
 
-import os
 import re
-import tomllib
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, get_args
-from urllib.parse import urlsplit
+from typing import Any
 
-from triptych.backends.entry import ModelEntry
+from triptych.backends.entry import ModelEntry, check_url
 from triptych.errors import InvalidRequestError, ModelNotFoundError
 from triptych.models.hub import Source
-from triptych.settings import Settings
+from triptych.serving.config_file import read_config
+from triptych.settings import Settings, on_zerogpu
+from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
 OPENAI_NAMES = re.compile(
@@ -28,23 +27,14 @@ ROLES: dict[str, ModelKind] = {
     "embedding_model": "embedding",
     "voice": "speech",
 }
-CONFIG_KEYS = {
-    "source": str,
-    "kind": str,
-    "url": str,
-    "api_key_env": str,
-    "chat_template": str,
-    "stop": list,
-    "defaults": dict,
-}
 
 
 class Catalog:
     def __init__(self, settings: Settings, chat_model: tuple[Any, Any] | None = None) -> None:
         self._settings = settings
-        self._listed = _read_config(settings) if settings.config else {}
+        self._listed = read_config(settings.config, settings.trust_remote_code) if settings.config else {}
         if settings.remote_url:
-            _check_url(settings.remote_url, "--remote-url")
+            check_url(settings.remote_url, "--remote-url")
         self.roles = {role: self._for_role(role, kind) for role, kind in ROLES.items()}
         if chat_model:
             self.roles["chat_model"] = in_memory(chat_model)
@@ -116,54 +106,10 @@ def in_memory(pair: Any) -> ModelEntry:
 
 
 def _by_device(settings: Settings) -> dict[str, str]:
-    from triptych.models.hardware import choose_device
+    def choose() -> dict[str, str]:
+        from triptych.models.hardware import choose_device
 
-    return CPU_DEFAULTS if choose_device(settings.device).type == "cpu" else GPU_DEFAULTS
+        return CPU_DEFAULTS if choose_device(settings.device).type == "cpu" else GPU_DEFAULTS
 
-
-def _check_url(url: str, where: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-        raise InvalidRequestError(f"{where} must start with http:// or https://, and hold no key or query.")
-
-
-def _read_config(settings: Settings) -> dict[str, ModelEntry]:
-    path = settings.config or ""
-    try:
-        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
-            document = tomllib.loads(file.read())
-    except (OSError, ValueError) as error:
-        raise InvalidRequestError(f"--config {path} cannot be read: {error}.") from None
-    if set(document) != {"models"} or not isinstance(document["models"], dict):
-        raise InvalidRequestError(f"--config {path} must hold [models.NAME] tables, and nothing else.")
-    entries = {}
-    for name, table in document["models"].items():
-        where = f"[models.{name}] in {path}"
-        if not isinstance(table, dict):
-            raise InvalidRequestError(f"{where} must be a table.")
-        for key, value in table.items():
-            if not isinstance(value, CONFIG_KEYS.get(key, ())):
-                raise InvalidRequestError(
-                    f"{where}: '{key}' is unknown or of the wrong type. Keys: {', '.join(CONFIG_KEYS)}."
-                )
-        kind, source, url = table.get("kind", "language"), str(table.get("source", name)), table.get("url")
-        if kind not in get_args(ModelKind):
-            raise InvalidRequestError(f"{where}: 'kind' must be one of {', '.join(get_args(ModelKind))}.")
-        if not all(isinstance(stop, str) and stop for stop in table.get("stop", ())):
-            raise InvalidRequestError(f"{where}: 'stop' must hold strings.")
-        if url:
-            _check_url(url, f"{where}: 'url'")
-        if "api_key_env" in table and not os.getenv(table["api_key_env"]):
-            raise InvalidRequestError(f"{where}: the variable that 'api_key_env' names is not set.")
-        entries[name] = ModelEntry(
-            name=name,
-            kind=kind,
-            source=Source(source) if url else Source.of(source, trusted=True),
-            url=url,
-            key_variable=table.get("api_key_env", ""),
-            remote_code=settings.trust_remote_code,
-            chat_template=table.get("chat_template"),
-            stop=tuple(table.get("stop", ())),
-            defaults=table.get("defaults", {}),
-        )
-    return entries
+    # A Ctrl-C in the middle of importing torch would leave it broken. ZeroGPU needs it imported on this thread.
+    return choose() if on_zerogpu() else outcome(start_daemon(choose, "triptych-import", native=True))

@@ -1,0 +1,129 @@
+"""Reads the TOML file that --config names into model entries."""
+
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from triptych.backends.entry import ModelEntry, check_url
+from triptych.errors import InvalidRequestError
+from triptych.models.hub import Source
+from triptych.types import ModelKind
+
+logger = logging.getLogger(__name__)
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class ModelTable(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    source: Text | None = None
+    kind: ModelKind = "language"
+    url: str | None = None
+    api_key_env: Text | None = None
+    chat_template: str | None = None
+    stop: list[Text] = []
+    defaults: dict[str, Any] = {}
+
+
+def read_config(path: Path, remote_code: bool) -> dict[str, ModelEntry]:
+    document = _read_toml(path)
+    if set(document) != {"models"} or not isinstance(document["models"], dict):
+        stray = next((f" It has '{key}'." for key in document if key != "models"), "")
+        raise InvalidRequestError(f"--config {path} must hold [models.NAME] tables, and nothing else.{stray}")
+    entries = {}
+    for first_part, nested in document["models"].items():
+        for name, table in _named_tables(first_part, nested):
+            where = f"[models.{name}] in {path}"
+            if name in entries:
+                raise InvalidRequestError(f"{where} is there twice, with quotes and without.")
+            entries[name] = _entry(name, _checked(table, where), where, remote_code)
+    return entries
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = path.expanduser().read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequestError(f"--config {path} cannot be read: it is not UTF-8. Save it as that.") from None
+    except (OSError, ValueError) as error:
+        raise InvalidRequestError(f"--config {path} cannot be read: {error}.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1 if at else -1].strip()
+        raise InvalidRequestError(f"--config {path} cannot be read as TOML: {error}.{_advice(line)}") from None
+
+
+def _advice(line: str) -> str:
+    if unquoted := re.match(r"\[models\.([^\"'\]]*[^\w.\"'\]-][^\"'\]]*)\]", line, re.ASCII):
+        return f' Put the name in quotes: [models."{unquoted[1]}"].'
+    if re.search("[\u201c\u201d\u2018\u2019]", line):
+        return " Its quotation marks must be straight ones."
+    if "\\" in line:
+        return " Put a value that has backslashes in single quotes."
+    return ""
+
+
+def _named_tables(name: str, table: Any) -> Iterator[tuple[str, Any]]:
+    """To TOML, [models.qwen2.5] is a table '5' inside 'qwen2'. A misspelt key is left where it is, to be refused."""
+    if not isinstance(table, dict):
+        yield name, table
+        return
+    inner = {key: value for key, value in table.items() if isinstance(value, dict) and not _meant_key(key)}
+    own = {key: value for key, value in table.items() if key not in inner}
+    if own or not inner:
+        yield name, own
+    for key, value in inner.items():
+        yield from _named_tables(f"{name}.{key}", value)
+
+
+def _meant_key(key: str) -> str | None:
+    return next(iter(get_close_matches(key, ModelTable.model_fields, 1, 0.8)), None)
+
+
+def _checked(table: Any, where: str) -> ModelTable:
+    if not isinstance(table, dict):
+        raise InvalidRequestError(f"{where} must be a table.")
+    try:
+        return ModelTable.model_validate(table)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    key = str(problem["loc"][0])
+    if problem["type"] != "extra_forbidden":
+        raise InvalidRequestError(f"{where}: '{key}' is wrong. {problem['msg']}.")
+    meant = _meant_key(key)
+    advice = f"Did you mean '{meant}'?" if meant else f"Keys: {', '.join(ModelTable.model_fields)}."
+    raise InvalidRequestError(f"{where}: '{key}' is unknown. {advice}")
+
+
+def _entry(name: str, table: ModelTable, where: str, remote_code: bool) -> ModelEntry:
+    if table.url:
+        check_url(table.url, f"{where}: 'url'")
+    if table.api_key_env and not os.getenv(table.api_key_env):
+        raise InvalidRequestError(f"{where}: the variable that 'api_key_env' names is not set.")
+    if table.api_key_env and not table.url:
+        logger.warning("%s: 'api_key_env' does nothing without 'url'. The Hub's token is HF_TOKEN.", where)
+    has_template = table.kind == "language" and not table.url
+    if table.chat_template and not has_template:
+        logger.warning("%s: 'chat_template' does nothing, since this is no local language model.", where)
+    source = table.source or name
+    return ModelEntry(
+        name=name,
+        kind=table.kind,
+        source=Source(source) if table.url else Source.of(source, trusted=True),
+        url=table.url,
+        key_variable=table.api_key_env or "",
+        remote_code=remote_code,
+        chat_template=table.chat_template if has_template else None,
+        stop=tuple(table.stop),
+        defaults=table.defaults,
+    )
