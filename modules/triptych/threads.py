@@ -16,6 +16,10 @@ Result = TypeVar("Result")
 _native: set[threading.Thread] = set()
 
 
+class Stopped(SystemExit):
+    """Raised in native work when the process ends."""
+
+
 def start_daemon(work: Callable[[], Result], name: str, native: bool = False) -> Future[Result]:
     """An executor's threads would hold up the exit. `native` work runs C++, and is ended by `stop_native_work`."""
     future: Future[Result] = Future()
@@ -44,14 +48,14 @@ def outcome(future: Future[Result]) -> Result:
 
 def stop_native_work() -> None:
     """Python ends a daemon thread where it stands, and inside C++ that aborts the process. So unwind them first."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda fault: None if fault.exc_type is Stopped else report(fault)
     deadline = time.monotonic() + STOP_SECONDS
     while (threads := [each for each in _native.copy() if each.is_alive()]) and time.monotonic() < deadline:
         for thread in threads:
             if not _is_importing_torch(sys._current_frames().get(thread.ident or 0)):
                 # Again and again, since a callback from C swallows it.
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-                )
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stopped))
         threads[0].join(POLL_SECONDS)
 
 

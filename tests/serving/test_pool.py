@@ -1,7 +1,8 @@
 """Many models on one machine: loading, unloading, and who may ask for which."""
 
-import shutil
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import peft
@@ -9,11 +10,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support import tiny
 from tests.support.apps import CHAT, eventually, launched, user
-from triptych.errors import BusyError, InvalidRequestError, ModelNotFoundError
+from tests.support.checkpoints import REPO, fetched
+from tests.support.mock_hub import COMMIT
+from triptych.backends.base import Backend
+from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, ModelNotFoundError
 from triptych.generation import Generation
-from triptych.models import hub
+from triptych.models.hub import Checkpoint
 from triptych.requests.fields import Fields
 from triptych.requests.reading import read_chat
 from triptych.serving import pool as pool_module
@@ -24,32 +27,17 @@ from triptych.types import TextDelta
 TINY_GB = 0.0128  # as served
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiny")
-    tiny.language_model("llama", vocab_size=49152).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(CHAT).save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture
-def folder(saved, tmp_path, monkeypatch):
-    """Makes copies of a tiny model, for a pool of this test's own."""
-    pool = pool_module.Pool()
-    monkeypatch.setattr("triptych.generation.pool", pool)
-    yield lambda name="model": str(shutil.copytree(saved, tmp_path / name))
-    pool.shut_down()
-
-
 def generation_for(model, **settings):
     return Generation(read_settings(chat_model=model, device="cpu", **settings))
 
 
-def start(generation, trusted=True, **body):
+def request_for(generation, stream, **body):
+    return read_chat(Fields({"messages": user("Hi"), "max_tokens": 6} | body), generation.settings, stream)
+
+
+def start(generation, trusted=True, pair=None, **body):
     stream = Stream(Caller(trusted=trusted))
-    generation.chat(
-        read_chat(Fields({"messages": user("Hi"), "max_tokens": 6} | body), generation.settings, stream), stream
-    )
+    generation.chat(request_for(generation, stream, **body), stream, pair)
     return stream
 
 
@@ -109,7 +97,7 @@ def test_the_budget_evicts_the_least_recently_used_and_never_one_in_use(folder, 
 
 
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(folder, monkeypatch):
-    monkeypatch.setattr(hub.Checkpoint, "fetch_weights", lambda *_: pytest.fail("fetched"))
+    monkeypatch.setattr(Checkpoint, "fetch_weights", lambda *_: pytest.fail("fetched"))
     with pytest.raises(InvalidRequestError, match=r"needs 0\.27 GB.*budget is 0\.10 GB"):
         ask(generation_for(CHAT, memory_budget_gb=0.1))
 
@@ -188,3 +176,132 @@ def test_a_failed_load_says_why_and_the_next_request_tries_again(folder, tmp_pat
         assert "could not be loaded" in app.post().json()["error"]["message"]
         weights.write_bytes(whole)
         assert (app.post().status_code, app.http.get("/health").status_code) == (200, 200)
+
+
+@pytest.fixture
+def opened(pool, monkeypatch):
+    """The name under which each load began."""
+    names, real_open = [], pool_module._open
+    monkeypatch.setattr(pool_module, "_open", lambda slot: (names.append(slot.entry.name), real_open(slot))[1])
+    return names
+
+
+def test_every_name_of_a_hub_model_is_one_model(saved, opened, hub, tmp_path):
+    hub.publish(REPO, saved)
+    config = tmp_path / "models.toml"
+    config.write_text(f"[models.short]\nsource = '{REPO}'\ndefaults = {{ max_tokens = 2 }}\nstop = ['zzz']")
+    generation = generation_for(None, config=config)
+    for name, tokens in {"short": 2, REPO: 6, f"{REPO}@main": 6, f"{REPO}@{COMMIT}": 6}.items():
+        stream = start(generation, model=name, max_tokens=None if name == "short" else 6, temperature=0)
+        assert (list(stream)[-1].usage.completion_tokens, stream.heading.model) == (tokens, name)
+    assert ask(generation, model=str(fetched()))
+    assert opened == ["short"]
+
+
+def test_every_spelling_of_a_folder_is_one_model_and_a_copy_is_another(folder, opened, tmp_path, monkeypatch):
+    generation = generation_for(model := folder())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (link := tmp_path / "latest").symlink_to(model)
+    for name in (model, f"{model}/", "./model", "model/../model", "~/model", "latest"):
+        assert start(generation, model=name).heading.model == name
+    assert opened == [model]
+    link.unlink()
+    link.symlink_to(folder("newer"))
+    ask(generation, model="latest")
+    assert opened == [model, "latest"]
+
+
+def test_another_name_for_the_default_model_does_not_give_it_a_timeout(folder, monkeypatch):
+    monkeypatch.setattr("triptych.generation.IDLE_SECONDS", 0.01)
+    generation, other = generation_for(model := folder()), folder("other")
+    for name in (model, f"{model}/", other):
+        ask(generation, model=name)
+    eventually(lambda: state(generation, other) == "unloaded")
+    assert state(generation, model) == "ready"
+
+
+def test_names_that_differ_in_their_template_share_the_weights(folder, opened, tmp_path):
+    model, config = folder(), tmp_path / "models.toml"
+    table = "[models.{0}]\nsource = '{1}'\nchat_template = '{0}: {{{{ messages[-1].content }}}}'\n"
+    config.write_text(table.format("one", model) + table.format("two", model))
+    generation = generation_for(None, config=config)
+
+    def prompt(name):
+        stream = Stream(Caller(trusted=True))
+        return generation.view_prompt(request_for(generation, stream, model=name), stream).text
+
+    assert [prompt("one"), prompt("two"), prompt("one")] == ["one: Hi", "two: Hi", "one: Hi"]
+    assert "<|im_start|>user" in prompt(model)
+    assert ask(generation, model="two", temperature=0) != ask(generation, model="one", temperature=0)
+    assert opened == ["one"]
+
+
+def test_a_borrowed_model_is_opened_once_and_freed_with_its_owner(saved, opened):
+    generation = generation_for(str(saved))
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
+    weight = weakref.ref(model.lm_head.weight)
+    assert ask(generation, pair=(model, tokenizer), seed=1) == ask(generation, pair=(model, tokenizer), seed=1) != ""
+    assert len(opened) == 1
+    del model
+    gc.collect()
+    eventually(lambda: weight() is None)
+
+
+def test_a_reply_outlives_the_owner_of_its_model(saved, pool):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
+    weight = weakref.ref(model.lm_head.weight)
+    stream = start(generation_for(str(saved)), pair=(model, tokenizer), max_tokens=300, min_tokens=300)
+    del model
+    gc.collect()
+    assert list(stream)[-1].usage.completion_tokens == 300
+    eventually(lambda: weight() is None)
+
+
+def test_weights_that_a_borrowed_model_has_replaced_are_freed(saved, pool):
+    generation = generation_for(str(saved))
+    pair = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
+    ask(generation, pair=pair)
+    weight = weakref.ref(pair[0].lm_head.weight)
+    pair[0].lm_head = torch.nn.Linear(64, 49152, bias=False)
+    ask(generation, pair=pair)
+    eventually(lambda: weight() is None)
+
+
+@pytest.mark.parametrize("allocate", [lambda: bytearray(2**60), lambda: torch.empty(2**58)])
+def test_running_out_of_memory_in_a_load_is_called_that(folder, monkeypatch, allocate):
+    monkeypatch.setattr(Checkpoint, "fetch_weights", lambda *_: allocate())
+    with pytest.raises(ModelLoadError, match="ran out of memory"):
+        ask(generation_for(folder()))
+
+
+def test_a_failed_load_keeps_its_errors_code(folder, monkeypatch):
+    def refuse(_):
+        raise InvalidRequestError("No.", param="model", code="its_own")
+
+    monkeypatch.setattr(pool_module, "_open", refuse)
+    with pytest.raises(InvalidRequestError) as raised:
+        ask(generation_for(folder()))
+    assert (str(raised.value), raised.value.param, raised.value.code) == ("No.", "model", "its_own")
+
+
+def test_a_request_that_ends_wakes_no_other_that_waits(folder, pool, monkeypatch):
+    class Watched(Stream):
+        def __getattribute__(self, name):
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    gate, backend, looks = threading.Event(), Backend(), []
+    monkeypatch.setattr(pool_module, "_open", lambda _: gate.wait(60) and backend)
+    generation = generation_for(folder())
+    entry, streams = generation.catalog.roles["chat_model"], [Watched() for _ in range(200)]
+    with ThreadPoolExecutor(len(streams)) as threads:
+        leases = [threads.submit(pool.lease, entry, generation.settings, 0, stream) for stream in streams]
+        eventually(lambda: all(vars(stream)["progress"]() for stream in streams))
+        looks.clear()
+        for stream, lease in zip(streams[:100], leases, strict=False):
+            stream.cancel()
+            assert lease.result() is None
+        gate.set()
+        assert [lease.result() for lease in leases[100:]] == [backend] * 100
+    assert looks.count("ended") < 5 * len(streams)

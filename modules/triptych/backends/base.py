@@ -44,6 +44,10 @@ class Backend:
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         self._cannot("show or count its prompt")
 
+    def with_template(self, template: str | None) -> "Backend":
+        """The same loaded model under another chat template; None is the model's own."""
+        self._cannot("take a chat template")
+
     def step(self) -> None:
         """Do a little of the work on the caller's thread, for a back end that was made without its own."""
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from triptych.cli.flags import parse_settings
 from triptych.errors import TriptychError
+from triptych.models.hub_cache import remove_own_downloads
 
 OPEN_FILES = 65536
 
@@ -34,5 +35,6 @@ def main() -> NoReturn:
         sys.exit(f"triptych: {error}")
     except KeyboardInterrupt:
         pass
+    remove_own_downloads()
     sys.stdout.flush()
     os._exit(0)  # every stream has been ended; a download or a long step need not be waited for

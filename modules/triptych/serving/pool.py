@@ -1,106 +1,127 @@
 """The models that this process holds: each loaded once, on demand, and unloaded when idle or crowded out."""
 
-from __future__ import annotations
-
 import atexit
-import ctypes
-import gc
+import copy
+import functools
 import logging
-import sys
+import math
 import threading
 import time
-from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from queue import Empty, SimpleQueue
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, TriptychError
+from triptych.errors import BusyError, InvalidRequestError
+from triptych.models.memory import return_memory
+from triptych.serving.slot import Identity, Slot, as_load_error
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
+from triptych.threads import POLL_SECONDS, Stopped, start_daemon, stop_native_work
 from triptych.types import ModelStatus
 
 logger = logging.getLogger(__name__)
 
-LOAD_SETTINGS = (
-    *("device", "dtype", "quantization", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "device_map"),
-    *("attn_implementation", "no_speculation", "context_length", "cache_gb", "prefix_cache_gb"),
-)
 WAIT_FOR_ROOM = 30.0  # seconds that a load waits for busy models to fall idle
-
-
-class Slot:
-    """One model, from the first request for it until it is unloaded. The pool's lock guards every field."""
-
-    def __init__(self, pool: Pool, entry: ModelEntry, settings: Settings) -> None:
-        self.entry, self.settings = entry, settings
-        self.backend: Backend | None = None
-        self.error: TriptychError | None = None
-        self.state: Any = "loading"
-        self.detail = ""
-        self.users = self.nbytes = 0
-        self.idle_since = time.monotonic()
-        self.timeout = 0.0
-        self._pool = pool
-
-    def report(self, state: Any, detail: str = "") -> None:
-        self.state, self.detail = state, detail
-
-    def admit(self, nbytes: int) -> None:
-        self._pool.admit(self, nbytes)
-
-    def describe(self) -> str:
-        return f"{self.state.capitalize()} {self.entry.name}" + (f": {self.detail}" if self.detail else "")
-
-    @property
-    def idle(self) -> bool:
-        return self.backend is not None and not self.users
+WAIT_FOR_FREEING = 2.0  # seconds that dropping a borrowed model waits for the pool to let go of its weights
+FAILURES_KEPT = 16  # they stay to be reported, but a stream of wrong names must not pile up
 
 
 class Pool:
     def __init__(self) -> None:
-        self._slots: dict[Hashable, Slot] = {}
-        self._changed = threading.Condition()
-        self._reaping = False
+        self._slots: list[Slot] = []
+        self._lock = threading.Lock()
+        self._reaper: threading.Thread | None = None
+        self._nudges: SimpleQueue[None] = SimpleQueue()  # for the reaper; a finalizer may put, but may take no lock
+        self._next_reaping = math.inf
 
     def lease(self, entry: ModelEntry, settings: Settings, timeout: float, stream: Stream) -> Backend | None:
         """The model's back end, held until `stream` ends; None if it ends first. A `timeout` of 0 is never."""
-        key = _key(entry, settings)
-        with self._changed:
-            slot = self._slots.get(key)
+        identity, woken = Identity.of(entry, settings), threading.Event()
+        with self._lock:
+            slot = self._find(identity)
             if slot is None or slot.error or (slot.backend and not slot.backend.alive):
-                slot = self._slots[key] = Slot(self, entry, settings)
-                threading.Thread(target=self._load, args=(slot,), name="triptych-loader", daemon=True).start()
+                slot = self._start_loading(entry, settings, in_place_of=slot)
             slot.users += 1
-            slot.timeout = timeout
-        stream.on_end(lambda: self._release(slot))
-        with self._changed:
-            if not slot.backend:
-                stream.progress = slot.describe
-                self._changed.wait_for(lambda: slot.backend or slot.error or stream.ended)
-                stream.progress = str
-                stream.stopwatch.restart()
+            slot.timeouts[entry.source] = timeout
+            if must_wait := not slot.backend:
+                slot.waiters.add(woken)
+        stream.on_end(functools.partial(self._release, slot, woken))
+        if must_wait:
+            stream.progress = functools.partial(slot.describe, entry.name)
+            woken.wait()
+            stream.progress = str
+            stream.stopwatch.restart()
         if slot.error:
-            raise type(slot.error)(str(slot.error), param=slot.error.param)
-        return None if stream.ended else slot.backend
+            raise copy.copy(slot.error)
+        return None if stream.ended else slot.backend_for(entry)
 
     def status(self, entry: ModelEntry, settings: Settings) -> ModelStatus:
-        slot = self._slots.get(_key(entry, settings))
-        if not slot:
-            return ModelStatus(entry.name, entry.kind, "unloaded")
-        if not (backend := slot.backend):
-            return ModelStatus(entry.name, entry.kind, slot.state, slot.detail)
-        if not backend.alive:
-            return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
-        if trouble := backend.trouble:
-            return ModelStatus(entry.name, entry.kind, "failed", trouble)
-        return ModelStatus(entry.name, entry.kind, "ready", "", backend.runner, backend.context_length, *backend.load())
+        slot = self._find(Identity.of(entry, settings))
+        return slot.status(entry) if slot else ModelStatus(entry.name, entry.kind, "unloaded")
 
     def entries(self) -> list[ModelEntry]:
-        with self._changed:
-            return [slot.entry for slot in self._slots.values() if not slot.error]
+        """Those that can be asked for by name."""
+        return [slot.entry for slot in self._slots if not (slot.error or slot.owners)]
 
-    def admit(self, slot: Slot, nbytes: int) -> None:
+    def unload(self) -> None:
+        with self._lock:
+            victims = self._remove([slot for slot in self._slots if slot.idle])
+        _close(victims)
+
+    def shut_down(self) -> None:
+        """A thread that is inside torch when the interpreter ends can abort the process."""
+        with self._lock:
+            victims = self._remove(self._slots)
+        for slot in victims:
+            slot.close()
+
+    def _find(self, identity: Identity) -> Slot | None:
+        return next((slot for slot in self._slots if slot.identity.matches(identity) and not slot.retired), None)
+
+    def _start_loading(self, entry: ModelEntry, settings: Settings, in_place_of: Slot | None) -> Slot:
+        for old in self._slots:
+            # A borrowed model that has since been moved or converted has left its old weights to the pool.
+            outdated = entry.in_memory and old.borrows(entry.in_memory) and old.entry.source != entry.source
+            if old is in_place_of or outdated:
+                old.retired = True
+                self._nudges.put(None)
+        self._remove([old for old in self._slots if old.retired and old.error])
+        slot = Slot(entry, settings, self._make_room)
+        slot.watch_owners(self._let_go)
+        start_daemon(functools.partial(self._load, slot), "triptych-loader", native=True)
+        self._slots = [*self._slots, slot]
+        return slot
+
+    def _load(self, slot: Slot) -> None:
+        backend, error = None, None
+        try:
+            backend = _open(slot)
+        except Stopped:
+            raise
+        except BaseException as fault:
+            logger.debug("Loading failed.", exc_info=True)
+            error = as_load_error(fault, slot.entry.name)
+            logger.warning("%s", error)
+        if not (slot.entry.in_memory or slot.entry.source.is_folder):
+            slot.identity = Identity.of(slot.entry, slot.settings)  # a download has told which commit this is
+        slot.entry = replace(slot.entry, in_memory=None)  # only its owner may keep a borrowed model alive
+        if not slot.entry.url:
+            return_memory()
+        with self._lock:
+            slot.backend, slot.error, slot.idle_since = backend, error, time.monotonic()
+            if error:
+                slot.state, slot.detail, slot.nbytes = "failed", str(error), 0
+                self._remove([each for each in self._slots if each.error][:-FAILURES_KEPT])
+            if not self._reaper:
+                self._reaper = threading.Thread(target=self._reap, name="triptych-reaper", daemon=True)
+                self._reaper.start()
+            self._note_expiry(slot)
+            while slot.waiters:
+                slot.waiters.pop().set()
+
+    def _make_room(self, slot: Slot, nbytes: int) -> None:
         from triptych.backends.local.opening import default_budget
 
         name, setting = slot.entry.name, slot.settings.memory_budget_gb
@@ -110,84 +131,55 @@ class Pool:
             raise InvalidRequestError(
                 f"{sizes}. Choose a smaller model, quantize it, or raise --memory-budget-gb.", param="model"
             )
-        slots = self._slots.values()
-
-        def could_fit() -> bool:
-            return sum(each.nbytes for each in slots if not each.idle) + nbytes <= budget
-
+        deadline = time.monotonic() + WAIT_FOR_ROOM
         while True:
-            with self._changed:
-                if not self._changed.wait_for(could_fit, WAIT_FOR_ROOM):
-                    raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
-                if sum(each.nbytes for each in slots) + nbytes <= budget:
+            with self._lock:
+                if sum(each.nbytes for each in self._slots) + nbytes <= budget:
                     slot.nbytes = nbytes
                     return
-                victims = self._remove([min((s for s in slots if s.idle and s.nbytes), key=lambda s: s.idle_since)])
-            _close(victims)
+                idle = sorted((each for each in self._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
+                could_fit = sum(each.nbytes for each in self._slots if not each.idle) + nbytes <= budget
+                victims = self._remove(idle[:1] if could_fit else [])
+            if victims:
+                _close(victims)
+            elif time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            else:
+                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
 
-    def unload(self) -> None:
-        with self._changed:
-            victims = self._remove([slot for slot in self._slots.values() if slot.idle])
-        _close(victims)
-
-    def shut_down(self) -> None:
-        """A thread that is inside torch when the interpreter ends can abort the process."""
-        with self._changed:
-            backends = [slot.backend for slot in self._remove(list(self._slots.values())) if slot.backend]
-        for backend in backends:
-            backend.close()
-
-    def _load(self, slot: Slot) -> None:
-        backend, error = None, None
-        try:
-            backend = _open(slot)
-        except TriptychError as refusal:
-            error = type(refusal)(str(refusal), param=refusal.param)  # without the frames that hold the weights
-        except Exception as fault:
-            logger.debug("Loading failed.", exc_info=True)
-            cause = " ".join(str(fault).split())[:600]
-            hint = " If you trust it, pass --trust-remote-code." if "trust_remote_code" in cause else ""
-            error = ModelLoadError(f"{slot.entry.name} could not be loaded: {type(fault).__name__}: {cause}{hint}")
-        if error:
-            logger.warning("%s", error)
-        if not slot.entry.url:
-            _return_memory()
-        with self._changed:
-            slot.backend, slot.error, slot.idle_since = backend, error, time.monotonic()
-            if error:
-                slot.state, slot.detail, slot.nbytes = "failed", str(error), 0
-                # Failures stay to be reported, but a stream of wrong names must not pile up.
-                self._remove([each for each in self._slots.values() if each.error][:-16])
-            if not self._reaping:
-                self._reaping = True
-                threading.Thread(target=self._reap, name="triptych-reaper", daemon=True).start()
-            self._changed.notify_all()
-
-    def _release(self, slot: Slot) -> None:
-        with self._changed:
+    def _release(self, slot: Slot, woken: threading.Event) -> None:
+        with self._lock:
             slot.users -= 1
             slot.idle_since = time.monotonic()
-            self._changed.notify_all()
+            slot.waiters.discard(woken)
+            self._note_expiry(slot)
+        woken.set()
+
+    def _let_go(self, slot: Slot) -> None:
+        """A borrowed model's finalizer: it runs on any thread, under any lock, and so its wait is bounded."""
+        slot.retired = True
+        self._nudges.put(None)
+        if slot.idle and threading.current_thread() is not self._reaper:
+            slot.closed.wait(WAIT_FOR_FREEING)  # so that the owner's next line finds the memory free
+
+    def _note_expiry(self, slot: Slot) -> None:
+        if slot.expiry < self._next_reaping:
+            self._next_reaping = slot.expiry
+            self._nudges.put(None)
 
     def _reap(self) -> None:
         while True:
-            with self._changed:
-                now = time.monotonic()
-                left = {key: s.idle_since + s.timeout - now for key, s in self._slots.items() if s.idle and s.timeout}
-                victims = self._remove([self._slots[key] for key, seconds in left.items() if seconds <= 0])
-                if not victims:
-                    self._changed.wait(min([*left.values(), 3600.0]))
+            with self._lock:
+                victims = self._remove([slot for slot in self._slots if slot.expiry <= time.monotonic()])
+                self._next_reaping = due = min((slot.expiry for slot in self._slots), default=math.inf)
             _close(victims)
+            with suppress(Empty):
+                self._nudges.get(timeout=min(max(due - time.monotonic(), 0), 3600))
 
     def _remove(self, slots: list[Slot]) -> list[Slot]:
-        for key in [key for key, slot in self._slots.items() if slot in slots]:
-            del self._slots[key]
+        """The list is replaced, never changed, so that it can be read without the lock."""
+        self._slots = [slot for slot in self._slots if slot not in slots]
         return slots
-
-
-def _key(entry: ModelEntry, settings: Settings) -> Hashable:
-    loading = tuple(getattr(settings, name) for name in LOAD_SETTINGS)
-    return entry.kind, entry.source, entry.url, entry.key_variable, entry.chat_template, loading
 
 
 def _open(slot: Slot) -> Backend:
@@ -204,24 +196,14 @@ def _open(slot: Slot) -> Backend:
 
 def _close(slots: list[Slot]) -> None:
     for slot in slots:
-        if slot.backend:
-            slot.backend.close()
-            slot.backend = None
-            logger.info("Unloaded %s.", slot.entry.name)
+        slot.close()
+        logger.info("Unloaded %s.", slot.entry.name)
     if slots:
-        _return_memory()
-
-
-def _return_memory() -> None:
-    """Allocators keep what is freed unless they are told to give it back."""
-    gc.collect()
-    torch = sys.modules.get("torch")
-    with suppress(AttributeError):  # another thread may be in the middle of importing it
-        if torch and torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
-    with suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        return_memory()
+    for slot in slots:
+        slot.closed.set()
 
 
 pool = Pool()
 atexit.register(pool.shut_down)
+atexit.register(stop_native_work)  # the last to be registered runs first

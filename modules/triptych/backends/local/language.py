@@ -1,5 +1,6 @@
 """Chat and completion on a local model: requests become the engine's jobs."""
 
+import copy
 import functools
 from collections.abc import Callable
 
@@ -38,13 +39,21 @@ class LanguageBackend(Backend):
         self._end_tokens = loaded.end_tokens
         self._make_engine = make_engine
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
-        self._prompter = None
-        if template := template or loaded.chat_template:
-            pictures = None
-            if loaded.processor:
-                pictures = PicturePreparer(loaded.processor, config.image_token_id, loaded.device.type != "cpu")
-            chat_template = ChatTemplate(self._vocabulary, template, takes_parts=bool(pictures))
-            self._prompter = Prompter(self._vocabulary, chat_template, pictures)
+        self._own_template, self._pictures = loaded.chat_template, None
+        if loaded.processor:
+            self._pictures = PicturePreparer(loaded.processor, config.image_token_id, loaded.device.type != "cpu")
+        self._prompter = self._prompter_for(template)
+
+    def with_template(self, template: str | None) -> Backend:
+        twin = copy.copy(self)
+        twin.engine, twin._prompter = self.engine, self._prompter_for(template)
+        return twin
+
+    def _prompter_for(self, template: str | None) -> Prompter | None:
+        if not (template := template or self._own_template):
+            return None
+        chat_template = ChatTemplate(self._vocabulary, template, takes_parts=bool(self._pictures))
+        return Prompter(self._vocabulary, chat_template, self._pictures)
 
     @functools.cached_property
     def engine(self) -> Engine:

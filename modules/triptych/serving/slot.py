@@ -1,0 +1,131 @@
+"""One model in the pool, and which entries are that model."""
+
+import copy
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from triptych.backends.base import Backend
+from triptych.backends.entry import ModelEntry
+from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
+from triptych.models.hub import Source
+from triptych.models.template_file import read_template
+from triptych.settings import Settings, on_zerogpu
+from triptych.types import ModelStatus
+
+LOAD_SETTINGS = (
+    *("device", "dtype", "quantization", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "device_map"),
+    *("attn_implementation", "no_speculation", "context_length", "cache_gb", "prefix_cache_gb"),
+)
+
+
+class Identity(NamedTuple):
+    """Entries are one model if they are loaded in the same way, and have a spelling of their source in common."""
+
+    manner: Hashable
+    spellings: frozenset[Hashable]
+
+    @classmethod
+    def of(cls, entry: ModelEntry, settings: Settings) -> "Identity":
+        source = entry.source
+        if entry.url:
+            return cls((entry.kind, entry.url.rstrip("/"), entry.key_variable), frozenset([source.name]))
+        template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
+        manner = (entry.kind, template, *(getattr(settings, name) for name in LOAD_SETTINGS))
+        name = None if source.is_folder else source.name.removesuffix("@main")
+        return cls(manner, frozenset([name, None if entry.in_memory else source.location()]) - {None})
+
+    def matches(self, other: "Identity") -> bool:
+        return self.manner == other.manner and not self.spellings.isdisjoint(other.spellings)
+
+
+class Slot:
+    """From the first request for a model until it is unloaded. The pool's lock guards every field."""
+
+    def __init__(self, entry: ModelEntry, settings: Settings, make_room: Callable[["Slot", int], None]) -> None:
+        self.entry, self.settings = entry, settings
+        self.identity = Identity.of(entry, settings)
+        self.backend: Backend | None = None
+        self.error: TriptychError | None = None
+        self.state: Any = "loading"
+        self.detail = ""
+        self.users = self.nbytes = 0
+        self.waiters: set[threading.Event] = set()
+        self.idle_since = time.monotonic()
+        self.timeouts: dict[Source, float] = {}  # the last that was asked for, under each spelling
+        self.retired = False  # it takes no new requests, and goes once it is idle
+        self.owners: list[weakref.ref[Any]] = []  # a borrowed model and its tokenizer
+        self.closed = threading.Event()
+        self._make_room = make_room
+        self._by_template: dict[str | None, Backend] = {}
+
+    def report(self, state: Any, detail: str = "") -> None:
+        self.state, self.detail = state, detail
+
+    def admit(self, nbytes: int) -> None:
+        self._make_room(self, nbytes)
+
+    def watch_owners(self, on_dropped: Callable[["Slot"], None]) -> None:
+        with suppress(TypeError):  # it is no tokenizer, which loading will say
+            for owner in self.entry.in_memory or ():
+                self.owners.append(weakref.ref(owner, lambda _: on_dropped(self)))
+
+    def borrows(self, pair: tuple[Any, Any]) -> bool:
+        return [id(owner()) for owner in self.owners] == [id(each) for each in pair]
+
+    def backend_for(self, entry: ModelEntry) -> Backend | None:
+        """Entries that differ in their chat template share the weights and the engine."""
+        template = entry.chat_template
+        if not self.backend or template == self.entry.chat_template:
+            return self.backend
+        if template not in self._by_template:
+            self._by_template[template] = self.backend.with_template(read_template(template))
+        return self._by_template[template]
+
+    def describe(self, name: str) -> str:
+        return f"{self.state.capitalize()} {name}" + (f": {self.detail}" if self.detail else "")
+
+    def status(self, entry: ModelEntry) -> ModelStatus:
+        if not (backend := self.backend):
+            return ModelStatus(entry.name, entry.kind, self.state, self.detail)
+        if not backend.alive:
+            return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
+        if trouble := backend.trouble:
+            return ModelStatus(entry.name, entry.kind, "failed", trouble)
+        return ModelStatus(entry.name, entry.kind, "ready", "", backend.runner, backend.context_length, *backend.load())
+
+    def close(self) -> None:
+        if self.backend:
+            self.backend.close()
+        self.backend, self.owners, self._by_template = None, [], {}
+
+    @property
+    def idle(self) -> bool:
+        return self.backend is not None and not self.users
+
+    @property
+    def expiry(self) -> float:
+        """When it is to be unloaded, if nobody uses it before."""
+        if not self.idle:
+            return math.inf
+        if self.retired:
+            return 0
+        return self.idle_since + max(timeout or math.inf for timeout in self.timeouts.values())
+
+
+def as_load_error(fault: BaseException, name: str) -> TriptychError:
+    """Without the traceback, whose frames hold the weights."""
+    if isinstance(fault, TriptychError):
+        return copy.copy(fault)
+    cause = f"{type(fault).__name__}: {' '.join(str(fault).split())[:600]}"
+    if is_out_of_memory(fault):
+        return ModelLoadError(
+            f"{name} could not be loaded: the machine ran out of memory. Free some, choose a smaller model, or "
+            f"quantize it. ({cause.removesuffix(': ')})"
+        )
+    hint = " If you trust it, pass --trust-remote-code." if "trust_remote_code" in cause else ""
+    return ModelLoadError(f"{name} could not be loaded: {cause}{hint}")

@@ -1,0 +1,30 @@
+import shutil
+
+import pytest
+from transformers import AutoTokenizer
+
+from tests.support import tiny
+from tests.support.apps import CHAT
+from triptych.serving.pool import Pool
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny.language_model("llama", vocab_size=49152).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(CHAT).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    """One of this test's own."""
+    monkeypatch.setattr("triptych.generation.pool", pool := Pool())
+    yield pool
+    pool.shut_down()
+
+
+@pytest.fixture
+def folder(saved, tmp_path, pool):
+    """Makes copies of a tiny model."""
+    return lambda name="model": str(shutil.copytree(saved, tmp_path / name))
