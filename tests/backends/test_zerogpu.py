@@ -1,7 +1,45 @@
-import gradio_client
+import multiprocessing
+import time
 
-from tests.support.apps import CHAT, ROOT, VISION, spawned, user
+import gradio_client
+import pytest
+
+from tests.support.apps import CHAT, ROOT, VISION, eventually, spawned, user
 from tests.support.files import about, encoded, plain
+from tests.support.forking import spaces
+from triptych.backends.base import Backend
+from triptych.backends.local import zerogpu
+from triptych.errors import BusyError
+from triptych.streams.stream import Stream
+from triptych.types import CompletionRequest, TextDelta
+
+
+class Endless(Backend):
+    """Writes its prompt at every step; with an empty one it is silent, as a beam search is."""
+
+    def complete(self, request, stream):
+        self.text, self.stream = request.prompts[0], stream
+
+    def step(self):
+        time.sleep(0.01)
+        if self.text:
+            self.stream.put(TextDelta(0, self.text))
+
+
+@pytest.mark.parametrize("text", ["word", ""])
+@pytest.mark.parametrize(
+    "end", [Stream.cancel, lambda stream: stream.fail(BusyError("No room."))], ids=["left", "failed"]
+)
+def test_the_worker_stops_however_the_stream_ends(monkeypatch, text, end):
+    monkeypatch.setattr(zerogpu, "_on_gpu", lambda: spaces.GPU(60)(zerogpu.run_in_worker))
+    others, stream = set(multiprocessing.active_children()), Stream()
+    zerogpu.ForkingBackend(Endless()).complete(CompletionRequest((text,)), stream)
+    [worker] = eventually(lambda: set(multiprocessing.active_children()) - others)
+    try:
+        end(stream)
+        eventually(lambda: worker not in multiprocessing.active_children(), 20)
+    finally:
+        worker.kill()
 
 
 def test_the_engine_steps_inside_a_forked_worker(app, say):

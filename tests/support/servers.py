@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         length = int(self.headers.get("content-length", 0))
-        self.body = json.loads(self.rfile.read(length)) if length else None
+        self.body = self.rfile.read(length) or None
+        if self.body and self.headers.get_content_maintype() != "multipart":
+            self.body = json.loads(self.body)
         self.server.seen.append(self)
         with suppress(ConnectionError):
             self.server.respond(self)

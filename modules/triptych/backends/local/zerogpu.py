@@ -7,6 +7,7 @@ import contextvars
 import functools
 import gc
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
@@ -17,6 +18,7 @@ from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, CompletionRequest, Event, PromptView, Summary, TranscriptionRequest
 
 SECONDS_A_CALL = 60
+LONGEST_SILENCE = 0.25  # seconds. A worker can be stopped only where it yields, and beams have no events until the end
 _backends: list[Backend] = []
 
 
@@ -26,9 +28,11 @@ def run_in_worker(index: int, method: str, request: Any) -> Iterator[list[Event]
     backend, stream = _backends[index], Stream()
     try:
         getattr(backend, method)(request, stream)
+        last_yield = time.monotonic()
         while (events := stream.take(0)) is not None:
-            if events:
+            if events or time.monotonic() - last_yield > LONGEST_SILENCE:
                 yield events
+                last_yield = time.monotonic()
             backend.step()
     except Exception as error:
         yield as_triptych_error(error)
@@ -68,6 +72,8 @@ class ForkingBackend(Backend):
         rehearsal.heading = stream.heading
         rehearsal.cancel()
         getattr(self._backend, method)(request, rehearsal)  # a bad request must cost no quota
+        if stream.ended:
+            return
         stream.progress = lambda: "Waiting for a GPU"
         # The quota is that of the visitor in the caller's context.
         relay = functools.partial(contextvars.copy_context().run, self._relay, method, request, stream)
@@ -79,12 +85,13 @@ class ForkingBackend(Backend):
                 for batch in batches:
                     if isinstance(batch, TriptychError):
                         raise batch
-                    if stream.cancelled:
-                        return
                     stream.progress = str
-                    stream.stopwatch.note_token()
+                    if batch:
+                        stream.stopwatch.note_token()
                     for event in batch:
                         stream.finish(event.usage) if isinstance(event, Summary) else stream.put(event)
+                    if stream.ended and not stream.summary:
+                        return
             stream.fail(GenerationError("The GPU was taken back before the answer was complete."))
         except Exception as error:
             stream.fail(BusyError(str(error)) if "quota" in str(error).lower() else error)

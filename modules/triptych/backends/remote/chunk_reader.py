@@ -41,7 +41,7 @@ class ChunkReader:
             text = delta.get("content") or entry.get("text") or ""
             if not self._choices[index].finished:
                 self._read_choice(index, entry, delta, text)
-            elif text and not entry.get("finish_reason") and self._finished == self._count:
+            elif _has_output(delta, text) and not entry.get("finish_reason") and self._finished == self._count:
                 return False
         return True
 
@@ -52,7 +52,7 @@ class ChunkReader:
 
     def _read_choice(self, index: int, entry: dict[str, Any], delta: dict[str, Any], text: str) -> None:
         choice, reasoning = self._choices[index], delta.get("reasoning_content") or delta.get("reasoning")
-        if text or reasoning or delta.get("tool_calls"):
+        if _has_output(delta, text):
             self._stream.stopwatch.note_token()
             self._pieces += 1
         if reasoning:
@@ -84,6 +84,10 @@ class ChunkReader:
         self._stream.put(Finished(index, "tool_calls" if choice.calls and reason == "stop" else reason))
         choice.finished = True
         self._finished += 1
+
+
+def _has_output(delta: dict[str, Any], text: str) -> bool:
+    return bool(text) or any(map(delta.get, ("reasoning_content", "reasoning", "tool_calls")))
 
 
 def _logprobs(reported: dict[str, Any]) -> list[TokenLogprob]:

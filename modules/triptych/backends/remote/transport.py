@@ -43,7 +43,12 @@ class Transport:
         self._thread.start()
 
     def start(self, path: str, stream: Stream, read: Reader, **request: Any) -> None:
-        """Return once the server has accepted the request, or raise its refusal. `read` then ends the stream."""
+        """Return once the server has accepted the request, or raise its refusal. `read` then ends the stream.
+
+        If anything else ends it first, the connection is closed, which is how a server is told to stop.
+        """
+        if stream.ended:
+            return
         accepted: Future[None] = Future()
 
         async def call() -> None:
@@ -60,10 +65,13 @@ class Transport:
                     raise errors.UpstreamError("The remote server closed the stream before the answer was complete.")
             except Exception as error:
                 (stream.fail if accepted.done() else accepted.set_exception)(self._explain(error))
+            except asyncio.CancelledError:
+                stream.fail(errors.GenerationError(errors.MODEL_SHUT_DOWN))  # it has ended already, unless by `close`
+                raise
 
         task = asyncio.run_coroutine_threadsafe(call(), self._loop)
         task.add_done_callback(lambda _: accepted.cancel())
-        stream.on_end(lambda: stream.cancelled and task.cancel())
+        stream.on_end(lambda: stream.summary or task.cancel())
         with suppress(CancelledError):
             accepted.result()
 
@@ -92,7 +100,14 @@ class Transport:
                     yield event
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop).result()
+        async def hang_up() -> None:
+            calls = asyncio.all_tasks() - {asyncio.current_task()}
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
+            await self._client.aclose()
+
+        asyncio.run_coroutine_threadsafe(hang_up(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
