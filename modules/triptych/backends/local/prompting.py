@@ -1,16 +1,14 @@
 """A chat request as a prompt that fits the model's context."""
 
-from bisect import bisect_left
+import math
 from dataclasses import dataclass
 
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.vision import PicturePreparer
 from triptych.text.templates import ChatTemplate, continues
-from triptych.text.turns import possible_starts
+from triptych.text.turns import Turns
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import ChatRequest, Message, Prompt
-
-ROOM_FOR_AN_ANSWER = 1024  # or a quarter of the context, when old turns are left out
 
 
 @dataclass(frozen=True)
@@ -21,22 +19,23 @@ class Prompter:
 
     def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
-        messages, context = list(request.messages), self.vocabulary.context_length
         if not request.drop_old_turns:
-            return self._prompt(request, messages), 0
-        limit = context - min(ROOM_FOR_AN_ANSWER, context // 4, request.options.get("max_tokens", context))
-        rules, *_ = starts = possible_starts(messages)
-        tried: dict[int, Prompt] = {}
+            return self._prompt(request, request.messages), 0
+        latest: tuple[tuple[Message, ...], Prompt] | None = None  # usually the one that is chosen
 
-        def fits(start: int) -> bool:
+        def count(messages: tuple[Message, ...]) -> float:
+            nonlocal latest
             try:
-                tried[start] = self._prompt(request, messages[:rules] + messages[start:])
+                latest = messages, self._prompt(request, messages)
             except ContextLengthError:
-                return False
-            return len(tried[start].token_ids) <= limit
+                return math.inf
+            return len(latest[1].token_ids)
 
-        start = rules if fits(rules) else starts[min(len(starts) - 1, bisect_left(starts, True, 1, key=fits))]
-        return tried.get(start) or self._prompt(request, messages[:rules] + messages[start:]), start - rules
+        cut = Turns(request.messages).cut_to_fit(
+            count, self.vocabulary.context_length, request.options.get("max_tokens")
+        )
+        prompt = latest[1] if latest and latest[0] == cut.messages else self._prompt(request, cut.messages)
+        return prompt, cut.left_out
 
     def already_written(self, request: ChatRequest, prompt: Prompt) -> str:
         """The marker of the part of the reply that the prompt has begun, if it has."""
@@ -55,7 +54,7 @@ class Prompter:
         reasoning = message.reasoning if self.template.reads_reasoning else None
         return sum(len(text or "") for text in (message.text, message.name, message.tool_call_id, reasoning, *calls))
 
-    def _prompt(self, request: ChatRequest, messages: list[Message]) -> Prompt:
+    def _prompt(self, request: ChatRequest, messages: tuple[Message, ...]) -> Prompt:
         vocabulary = self.vocabulary
         extras = len(str(request.tool_use.tools)) + len(str(request.template_arguments))
         vocabulary.check_size(extras + sum(map(self._characters, messages)))
@@ -64,7 +63,7 @@ class Prompter:
             message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."
             raise InvalidRequestError(message, param="model")
         arguments = {**self.template.effort_arguments(request.reasoning_effort), **request.template_arguments}
-        ids = self.template.encode(messages, request.tool_use.tools, arguments)
+        ids = self.template.encode(list(messages), request.tool_use.tools, arguments)
         if not ids:
             raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
         if not self.pictures:

@@ -14,7 +14,7 @@ from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.transport import Transport
 from triptych.errors import ContextLengthError
 from triptych.streams.stream import Stream
-from triptych.text.turns import possible_starts
+from triptych.text.turns import Turns
 from triptych.types import (
     AudioDelta,
     ChatRequest,
@@ -42,19 +42,16 @@ class OpenAIBackend(Backend):
         self._prefix = prefix
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
-        messages = request.messages
-        rules, *starts = possible_starts(messages)
-        while True:
-            body = payloads.chat_body(request, self._peer)
+        if not request.drop_old_turns:
+            return self._chat(request, stream)
+        # Only the upstream can count its tokens, so it is offered less each time that it refuses.
+        for cut in Turns(request.messages).cuts_to_try(self.context_length):
+            stream.heading.messages_left_out = cut.left_out
             try:
-                return self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
-            except ContextLengthError:
-                if not request.drop_old_turns or not starts:
-                    raise
-            # Only the upstream can count its tokens, so the older half goes each time that it refuses.
-            start, *starts = starts[(len(starts) - 1) // 2 :]
-            request = replace(request, messages=messages[:rules] + messages[start:])
-            stream.heading.messages_left_out = start - rules
+                return self._chat(replace(request, messages=cut.messages), stream)
+            except ContextLengthError as error:
+                refusal = error
+        raise refusal
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
         body, choices = (
@@ -112,6 +109,10 @@ class OpenAIBackend(Backend):
 
     def close(self) -> None:
         self._transport.close()
+
+    def _chat(self, request: ChatRequest, stream: Stream) -> None:
+        body = payloads.chat_body(request, self._peer)
+        self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
 
     def _generate(
         self, path: str, body: dict[str, Any], request: ChatRequest | CompletionRequest, choices: int, stream: Stream
