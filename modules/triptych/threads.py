@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 POLL_SECONDS = 0.05
@@ -48,6 +49,8 @@ def outcome(future: Future[Result]) -> Result:
 
 def stop_native_work() -> None:
     """Python ends a daemon thread where it stands, and inside C++ that aborts the process. So unwind them first."""
+    if not _native:
+        return
     report = sys.unraisablehook
     sys.unraisablehook = lambda fault: None if fault.exc_type is Stopped else report(fault)
     deadline = time.monotonic() + STOP_SECONDS
@@ -57,6 +60,10 @@ def stop_native_work() -> None:
                 # Again and again, since a callback from C swallows it.
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stopped))
         threads[0].join(POLL_SECONDS)
+    if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+        # Python 3.11 forgets to end by SIGINT, which is what stops a shell's loop, if any thread has since run exec().
+        with suppress(ValueError):
+            ctypes.c_int.in_dll(ctypes.pythonapi, "_Py_UnhandledKeyboardInterrupt").value = 1
 
 
 def _is_importing_torch(innermost: Any) -> bool:
