@@ -24,10 +24,14 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.backends.remote.payloads import chat_body
     from triptych.errors import TriptychError
     from triptych.media import audio, fetch, images, sound_files
-    from triptych.protocols.openai.responses.reading import read_response_request
+    from triptych.protocols.fastchat.reading import WorkerGeneration
+    from triptych.protocols.openai.chat import CreateChatCompletion
+    from triptych.protocols.openai.responses.reading import CreateResponse
     from triptych.rendering import markdown
-    from triptych.requests import reading
-    from triptych.requests.fields import Fields, load_json
+    from triptych.requests.completion import CompletionBody
+    from triptych.requests.embedding import EmbeddingBody
+    from triptych.requests.json_limits import load_json
+    from triptych.requests.speech import SpeechBody
     from triptych.settings import Limits
     from triptych.speech.sentences import SentenceCutter
     from triptych.streams.stream import Stream
@@ -68,7 +72,7 @@ DETAILS = {"model": "m", "tokens": [["a", 0.5, [["b", 0.1]]]], "rivals": [{"mess
 DOCUMENT = {
     "messages": MESSAGES[:3],
     "details": [{}, {}, DETAILS],
-    "action": {"action": "regrow", "index": 1, "token": 0, "choice": 0, "text": "a"},
+    "action": {"action": "regrow", "conversation": "", "index": 1, "token": 0, "choice": 0, "text": "a"},
 }
 ODD_VALUES = (
     *(None, True, 0, -1, 1.5, 1e308, 10**400, "", "a", "\u00b2", "\x00", [], {}, [[]], [{}], [None], {"a": []}),
@@ -99,12 +103,14 @@ def mutated(document: dict[str, Any], data: bytes) -> Any:
 
 def request_bodies(data: bytes) -> None:
     body = mutated(REQUEST, data)
-    for read in (reading.read_completion, reading.read_embedding, reading.read_speech):
+    for model in (CompletionBody, EmbeddingBody, SpeechBody):
         with suppress(TriptychError):
-            read(Fields(body), LIMITS)
+            model.read(body, LIMITS).request()
     with suppress(TriptychError):
-        read_response_request(Fields(body), [], LIMITS, Stream())
-    request = reading.read_chat(Fields(body), LIMITS, Stream())
+        WorkerGeneration.read(body | {"prompt": "a"}, LIMITS).request((), LIMITS)
+    with suppress(TriptychError):
+        CreateResponse.read(body | {"prompt": None}, LIMITS).request([], LIMITS, Stream())
+    request = CreateChatCompletion.read(body, LIMITS).request(LIMITS, Stream())
     with_tools_as_text(list(request.messages), request.tool_use.tools)
     json.dumps(chat_body(request, "triptych"))
 
@@ -114,7 +120,7 @@ def conversations(data: bytes) -> None:
     conversation = read_conversation(json.dumps(document), LIMITS)
     thread_html(conversation.turns)
     with suppress(TriptychError):
-        actions.apply(conversation, Fields(document.get("action")))
+        actions.apply(conversation, actions.Action.read(document.get("action"), LIMITS))
     actions.say(conversation, "a")
     thread_html(read_conversation(conversation.to_json(), LIMITS).turns)
 

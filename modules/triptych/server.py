@@ -22,7 +22,7 @@ from starlette.types import Receive, Scope, Send
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation, Pair
 from triptych.library import functions
-from triptych.protocols.fastchat import routes as fastchat
+from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
 from triptych.settings import Settings, on_zerogpu, read_settings
 from triptych.ui.page import build_page, page_options
@@ -82,7 +82,7 @@ class Server:
         if settings.fastchat_controller:
             arguments = (generation, settings.fastchat_worker_address or self.url, self._closed)
             threading.Thread(
-                target=fastchat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
+                target=heartbeat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
             ).start()
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.apps import CHAT, ENDLESS, App, eventually, free_port, launched, user
-from triptych.protocols.fastchat import routes as fastchat
+from triptych.protocols.fastchat import heartbeat
 
 pytestmark = pytest.mark.heavy
 
@@ -45,7 +45,7 @@ def test_a_real_llama_server_streams():
 
 
 def test_fastchats_own_controller_and_front_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(fastchat, "HEARTBEAT_SECONDS", 1)
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 1)
     python, port = from_environment("FASTCHAT_PYTHON"), free_port()
     controller = f"http://127.0.0.1:{port}"
     front_end = (python, "-m", "fastchat.serve.openai_api_server", "--controller-address", controller)

@@ -17,8 +17,7 @@ from triptych.backends.base import Backend
 from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, ModelNotFoundError
 from triptych.generation import Generation
 from triptych.models.hub import Checkpoint
-from triptych.requests.fields import Fields
-from triptych.requests.reading import read_chat
+from triptych.requests.chat import ChatBody
 from triptych.serving import pool as pool_module
 from triptych.settings import read_settings
 from triptych.streams.stream import Caller, Stream
@@ -32,7 +31,8 @@ def generation_for(model, **settings):
 
 
 def request_for(generation, stream, **body):
-    return read_chat(Fields({"messages": user("Hi"), "max_tokens": 6} | body), generation.settings, stream)
+    checked = ChatBody.read({"messages": user("Hi"), "max_tokens": 6} | body, generation.settings)
+    return checked.request(generation.settings, stream)
 
 
 def start(generation, trusted=True, pair=None, **body):

@@ -1,21 +1,34 @@
 """A Python call's arguments as a checked request. Options have the names, and the checks, of the HTTP API."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Pair
-from triptych.media import audio
 from triptych.media import images as pictures
-from triptych.requests import reading
-from triptych.requests.fields import BOOKKEEPING, Fields, check_tree, refuse
+from triptych.requests.body import BOOKKEEPING, Body
+from triptych.requests.chat import ChatBody
+from triptych.requests.completion import CompletionBody
+from triptych.requests.embedding import EmbeddingBody
+from triptych.requests.json_limits import check_tree
+from triptych.requests.refusals import refuse
+from triptych.requests.speech import SpeechBody
+from triptych.requests.transcription import TranscriptionBody
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, CompletionRequest, EmbeddingRequest, SpeechRequest, TranscriptionRequest
 
 Model = str | os.PathLike[str] | Pair | None
+Checked = TypeVar("Checked", bound=Body)
+
+
+class _ChatKeywords(ChatBody):
+    stream: bool = False  # a reply always streams, and can always be read whole
+
+
+class _CompletionKeywords(CompletionBody):
+    stream: bool = False
 
 
 def chat_request(
@@ -25,35 +38,27 @@ def chat_request(
     if isinstance(listed, list | tuple):
         listed = [*([{"role": "system", "content": system}] if system else []), *listed]
         listed = _with_images(listed, images, options.pop("detail", None), settings.max_image_pixels)
-    with _fields(settings, _name_of(model), messages=listed, **options) as fields:
-        fields.flag("stream")  # a reply always streams, and can always be read whole
-        return reading.read_chat(fields, settings, stream)
+    return _read(_ChatKeywords, settings, _name_of(model), messages=listed, **options).request(settings, stream)
 
 
 def completion_request(settings: Settings, prompt: Any, model: Model, options: dict) -> CompletionRequest:
-    with _fields(settings, _name_of(model), prompt=prompt, **options) as fields:
-        fields.flag("stream")
-        return reading.read_completion(fields, settings)
+    return _read(_CompletionKeywords, settings, _name_of(model), prompt=prompt, **options).request()
 
 
 def transcription_request(
     settings: Settings, recording: Any, model: Model, options: dict, **flags: bool
 ) -> TranscriptionRequest:
-    checked = audio.as_recording(recording, settings.max_audio_seconds)
-    with _fields(settings, model, **options) as fields:
-        return reading.read_transcription(fields, checked, settings, **flags)
+    return _read(TranscriptionBody, settings, model, **options).request(recording, settings, **flags)
 
 
 def speech_request(settings: Settings, text: str, voice: str | None, speed: float) -> SpeechRequest:
-    with _fields(settings, None, input=text, voice=voice, speed=speed) as fields:
-        return reading.read_speech(fields, settings)
+    return _read(SpeechBody, settings, None, input=text, voice=voice, speed=speed).request()
 
 
 def embedding_request(
     settings: Settings, texts: str | Sequence[str], model: Model, dimensions: int | None
 ) -> EmbeddingRequest:
-    with _fields(settings, model, input=texts, dimensions=dimensions) as fields:
-        return reading.read_embedding(fields, settings)
+    return _read(EmbeddingBody, settings, model, input=texts, dimensions=dimensions).request()
 
 
 def pair_of(model: Model) -> Pair | None:
@@ -64,16 +69,15 @@ def _name_of(model: Model) -> Model:
     return None if isinstance(model, tuple) else model
 
 
-@contextmanager
-def _fields(settings: Settings, model: Model, **values: Any) -> Iterator[Fields]:
+def _read(kind: type[Checked], settings: Settings, model: Model, /, **values: Any) -> Checked:
     """A misspelt keyword is an error here, as it is anywhere in Python."""
     check_tree(values, settings.max_json_depth, "The request")
     name = os.fspath(model) if isinstance(model, os.PathLike) else model
-    fields = Fields({**values, "model": name})
-    yield fields
+    body = kind.read({**values, "model": name}, settings)
     for setting in values.keys() & Settings.model_fields.keys() - {"voice"}:
         refuse(setting, f"is a setting: pass it to launch(), or set TRIPTYCH_{setting.upper()} before the first call")
-    fields.refuse_unread(*BOOKKEEPING, *(("images", "system") if "messages" in values else ()))
+    kind.refuse_unknown(values, (*BOOKKEEPING, *(("images", "system") if "messages" in values else ())))
+    return body
 
 
 def take_shape(options: dict[str, Any]) -> Any:

@@ -1,1 +1,1 @@
-"""OpenAI-shaped dictionaries, from any door, to checked requests."""
+"""Bodies from any door, checked by pydantic models, to frozen requests."""

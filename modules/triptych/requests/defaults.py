@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from triptych.errors import InvalidRequestError
-from triptych.requests.fields import Fields
-from triptych.requests.options import read_options
+from triptych.requests.sampling_options import SamplingOptions
 from triptych.settings import Limits
 from triptych.types import ChatRequest, CompletionRequest, ModelKind, Options
 
@@ -43,9 +42,8 @@ class Defaults:
 def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits: Limits) -> Options:
     """The `defaults` of a model in `--config`, checked as a request's options are."""
     try:
-        fields = Fields(table)
-        options = read_options(fields, limits)
-        fields.refuse_unread()
+        options = SamplingOptions.read(table, limits).options()
+        SamplingOptions.refuse_unknown(table)
     except InvalidRequestError as error:
         raise InvalidRequestError(f"The defaults of {name} in --config: {error}") from None
     if options and kind != "language":

@@ -1,109 +1,156 @@
 """OpenAI's chat messages."""
 
-import json
-from typing import Any
+from collections.abc import Mapping
+from operator import methodcaller
+from typing import Annotated, Any, Literal, Self
 
-from triptych.media import audio, fetch, images
-from triptych.requests.fields import Fields, blaming, refuse
+from pydantic import AfterValidator, PlainValidator, ValidateAs, model_validator
+
+from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachedRecording, AttachmentReader, Part
+from triptych.requests.body import Body
+from triptych.requests.constraints import EMPTY_IS_UNSET, OBJECT_OR_EMPTY, Array, Unsupported
+from triptych.requests.json_schemas import as_json
+from triptych.requests.refusals import fault, missing, refuse
+from triptych.requests.unions import ByShape, ByType
 from triptych.settings import Limits
-from triptych.streams.stream import Stream
-from triptych.types import Message, Picture, Recording, ToolCall
+from triptych.types import Message, ToolCall
 
-ROLES = ("system", "developer", "user", "assistant", "tool", "raw")
 MAX_PARTS = 4096
-PART_TYPES = ("text", "refusal", "image_url", "input_audio")
-DETAILS = {"auto": "auto", "low": "low", "high": "high", "original": "high"}
 
 
-class MessageReader:
-    """Reads the messages of one request, holding all its media together to the limits."""
+def content_of(**kinds: Any) -> ByShape:
+    """A text, or an array of parts of these types, each of which has a `part` method."""
+    part: Any = Annotated[Part, ByType(**kinds), AfterValidator(methodcaller("part"))]
+    parts = Annotated[tuple[part, ...], Array(MAX_PARTS)]
+    return ByShape("must be a string or an array of parts", text=str, array=parts)
 
-    def __init__(self, limits: Limits, stream: Stream) -> None:
-        self._stream = stream
-        self._limits = limits
-        self._pictures = self._recordings = 0
-        self._fetch_allowance = int(limits.max_json_mb * 1e6)
-        self._audio_allowance = limits.max_audio_seconds
 
-    def read_all(self, fields: Fields) -> tuple[Message, ...]:
-        fields.require("messages")
-        messages = tuple(self.read(each) for each in fields.children("messages", self._limits.max_messages))
-        if not messages:
-            refuse("messages", "must hold at least one message")
-        if any(message.role == "raw" for message in messages[:-1]):
-            refuse("messages", "may have a 'raw' message only as the last")
-        return messages
+def check_count(count: int, param: str, limits: Limits) -> None:
+    """For a chat that goes on from stored messages."""
+    if count > limits.max_messages:
+        refuse(param, f"makes {count} items with the earlier ones; the limit is {limits.max_messages}")
 
-    def read(self, fields: Fields) -> Message:
-        fields.require("role")
-        role = fields.choice("role", ROLES)
-        fields.unsupported("function_call", hint="use tool_calls")
-        content = fields.require("content") if role == "user" else fields.get("content")
-        if content is None or isinstance(content, str):
-            # An answer that was spoken comes back with its words beside the sound.
-            spoken = fields.child("audio")
-            content = content or spoken.text("transcript") or fields.text("refusal")
-            if spoken.values and not content:
-                refuse(spoken.path, "needs its transcript, since audio is not stored here")
-            parts: tuple[str | Picture | Recording, ...] = (content,) if content else ()
-        elif isinstance(content, list | tuple):
-            parts = tuple(self._part(each) for each in fields.children("content", MAX_PARTS))
-        else:
-            refuse(fields.param("content"), "must be a string or an array of parts")
-        if role == "raw" and not all(isinstance(part, str) for part in parts):
-            refuse(fields.param("content"), "of a 'raw' message can only be text")
-        calls = tuple(_tool_call(each) for each in fields.children("tool_calls", MAX_PARTS))
-        if calls and role != "assistant":
-            refuse(fields.param("tool_calls"), "belongs only in an assistant message")
+
+def _picture_source(source: Any) -> Any:
+    """Python callers also pass bytes, paths and images."""
+    if isinstance(source, dict | list | int | float):
+        raise fault("must be a string")
+    return source
+
+
+def _arguments(given: Any) -> str:
+    return "{}" if not given else given if isinstance(given, str) else as_json(given, ensure_ascii=False)
+
+
+class TextPart(Body):
+    text: str
+
+    def part(self) -> Part:
+        return self.text
+
+
+class RefusalPart(Body):
+    refusal: str
+
+    def part(self) -> Part:
+        return self.refusal
+
+
+class ImageUrl(Body):
+    url: Annotated[Any, PlainValidator(_picture_source, json_schema_input_type=str)]
+    detail: AskedDetail = "auto"
+
+
+class ImagePart(Body):
+    image_url: Annotated[str | ImageUrl, ByShape(text=str, other=ImageUrl)]
+
+    def part(self) -> Part:
+        if isinstance(self.image_url, str):
+            return AttachedPicture("image_url", self.image_url)
+        return AttachedPicture("image_url.url", self.image_url.url, self.image_url.detail)
+
+
+class InputAudio(Body):
+    data: str
+
+
+class AudioPart(Body):
+    input_audio: InputAudio = OBJECT_OR_EMPTY
+
+    def part(self) -> Part:
+        return AttachedRecording("input_audio", self.input_audio.data)
+
+
+class CalledFunction(Body):
+    name: str
+    arguments: Annotated[str, PlainValidator(_arguments, json_schema_input_type=str | dict[str, Any])] = "{}"
+
+
+class FunctionCall(Body):
+    type: Literal["function"] = "function"
+    id: str = ""
+    function: CalledFunction = OBJECT_OR_EMPTY
+
+    def call(self) -> ToolCall:
+        return ToolCall(self.id, self.function.name, self.function.arguments)
+
+
+class SpokenAnswer(Body):
+    transcript: str = ""
+
+
+Content = Annotated[
+    str | tuple[Part, ...], content_of(text=TextPart, refusal=RefusalPart, image_url=ImagePart, input_audio=AudioPart)
+]
+
+
+class ChatMessage(Body):
+    role: Literal["system", "developer", "user", "assistant", "tool", "raw"]
+    function_call: Annotated[None, Unsupported(hint="use tool_calls")] = None
+    content: Content | None = None
+    audio: Annotated[SpokenAnswer | None, EMPTY_IS_UNSET] = None
+    refusal: str = ""
+    tool_calls: Annotated[
+        tuple[Annotated[ToolCall, ValidateAs(FunctionCall, FunctionCall.call)], ...], Array(MAX_PARTS)
+    ] = ()
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_call_id: str | None = None
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A spoken or refused answer comes back with its words elsewhere. Only the first place with any is read."""
+        content, audio = given.get("content", ""), given.get("audio")
+        if not isinstance(content, str) or (content and isinstance(audio, Mapping)):
+            return given | {"audio": {}, "refusal": ""}
+        transcript = audio.get("transcript") if isinstance(audio, Mapping) else None
+        return given | {"refusal": ""} if content or (isinstance(transcript, str) and transcript) else given
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        if isinstance(self.content, tuple):
+            return self.content
+        text = self.content or (self.audio and self.audio.transcript) or self.refusal
+        return (text,) if text else ()
+
+    @model_validator(mode="after")
+    def _suits_its_role(self) -> Self:
+        if self.role == "user" and self.content is None:
+            raise missing("content")
+        if self.audio and not self.parts:
+            raise fault("needs its transcript, since audio is not stored here", "audio")
+        if self.role == "raw" and not all(isinstance(part, str) for part in self.parts):
+            raise fault("of a 'raw' message can only be text", "content")
+        if self.tool_calls and self.role != "assistant":
+            raise fault("belongs only in an assistant message", "tool_calls")
+        return self
+
+    def message(self, attachments: AttachmentReader, path: str) -> Message:
         return Message(
-            role="system" if role == "developer" else role,
-            parts=parts,
-            name=fields.text("name"),
-            reasoning=fields.text("reasoning_content"),
-            tool_calls=calls,
-            tool_call_id=fields.text("tool_call_id"),
+            role="system" if self.role == "developer" else self.role,
+            parts=attachments.open(self.parts, f"{path}.content"),
+            name=self.name,
+            reasoning=self.reasoning_content,
+            tool_calls=self.tool_calls,
+            tool_call_id=self.tool_call_id,
         )
-
-    def picture(self, source: Any, detail: str | None, param: str) -> Picture:
-        """`source` is a URL, or something other than text that only a Python caller can pass."""
-        self._pictures += 1
-        if self._pictures > self._limits.max_images:
-            refuse(param, f"is over the limit of {self._limits.max_images} images in a request")
-        with blaming(param):
-            if isinstance(source, str):
-                source = fetch.read_url(source, self._fetch_allowance, self._count_fetched)
-            elif isinstance(source, dict | list | int | float):
-                refuse(param, "must be a string")
-            return images.as_picture(source, self._limits.max_image_pixels, DETAILS[detail or "auto"])  # type: ignore[arg-type]
-
-    def _count_fetched(self, nbytes: int) -> None:
-        self._fetch_allowance -= nbytes
-        self._stream.footprint.hold(nbytes)
-
-    def _part(self, part: Fields) -> str | Picture | Recording:
-        part.require("type")
-        kind = part.choice("type", PART_TYPES)
-        if kind in ("text", "refusal"):
-            return part.required_text(kind)
-        if kind == "input_audio":
-            encoded = part.child(kind).required_text("data")
-            self._recordings += 1
-            if self._recordings > self._limits.max_messages:
-                refuse(part.param(kind), f"is over the limit of {self._limits.max_messages} recordings in a request")
-            with blaming(part.param(kind)):
-                data = fetch.decode_base64(encoded.partition(",")[2] if encoded.startswith("data:") else encoded)
-                recording = audio.as_recording(data, self._audio_allowance)
-            self._audio_allowance -= recording.seconds
-            return recording
-        if isinstance(url := part.require(kind), str):
-            return self.picture(url, None, part.param(kind))
-        image = part.child(kind)
-        return self.picture(image.require("url"), image.choice("detail", DETAILS), image.param("url"))
-
-
-def _tool_call(fields: Fields) -> ToolCall:
-    fields.choice("type", ["function"])
-    function = fields.child("function")
-    arguments = function.get("arguments") or "{}"
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(fields.text("id") or "", function.required_text("name"), text)

@@ -1,80 +1,95 @@
-"""Tools, the choice among them, and the shape of an answer. Chat nests these one level deeper than Responses."""
+"""Tools and the choice among them. Chat nests these one level deeper than Responses, and both take either form."""
 
-import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from triptych.requests.fields import Fields, refuse
+from pydantic import AfterValidator, ValidateAs, field_validator, model_validator
+
+from triptych.requests.body import Body
+from triptych.requests.constraints import Array
+from triptych.requests.json_schemas import JsonSchema
+from triptych.requests.refusals import fault
+from triptych.requests.unions import ByShape, ByType, flat_or_under
 from triptych.types import Tool, ToolUse
 
 MAX_TOOLS = 256
-MAX_SCHEMA_CHARACTERS = 1_000_000
 TOOL_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
-def read_tool_use(fields: Fields) -> ToolUse:
-    tools = [_tool(each) for each in fields.children("tools", MAX_TOOLS)]
-    names = [tool.name for tool in tools]
-    if len(set(names)) < len(names):
-        refuse("tools", "has two tools of one name")
-    parallel = fields.flag("parallel_tool_calls") is not False
+class Function(Body):
+    name: str
+    parameters: JsonSchema | None = None
+    description: str = ""
+    strict: bool = False
 
-    def known_name(reference: Fields) -> str:
-        if (name := _inner(reference, "function").required_text("name")) not in names:
-            refuse("tool_choice", f"names {name[:128]!r}, which is not among the tools")
+    @field_validator("name")
+    @classmethod
+    def _plain(cls, name: str) -> str:
+        if not TOOL_NAME.fullmatch(name):
+            raise fault("may have only letters, digits and _ . : - and at most 128 of them")
         return name
 
-    if not isinstance(fields.get("tool_choice"), Mapping):
-        mode = fields.choice("tool_choice", ["auto", "none", "required"])
-    elif fields.child("tool_choice").choice("type", ["function", "allowed_tools"]) == "allowed_tools":
-        subset = _inner(fields.child("tool_choice"), "allowed_tools")
-        mode = subset.choice("mode", ["auto", "required"])
-        allowed = {known_name(each) for each in subset.children("tools")}
-        tools = [tool for tool in tools if tool.name in allowed]
-    else:
-        return ToolUse(tuple(tools), required=True, only=known_name(fields.child("tool_choice")), parallel=False)
-    if mode == "required" and not tools:
-        refuse("tool_choice", "requires a call, but there are no tools")
-    return ToolUse() if mode == "none" else ToolUse(tuple(tools), required=mode == "required", parallel=parallel)
+    @field_validator("parameters")
+    @classmethod
+    def _of_an_object(cls, schema: Mapping[str, Any]) -> Mapping[str, Any]:
+        if schema.get("type", "object") != "object":
+            raise fault("must describe an object")
+        return schema
+
+    def tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters or NO_PARAMETERS, self.strict)
 
 
-def read_schema(shape: Fields) -> Mapping[str, Any] | None:
-    """The JSON Schema that a `response_format` or `text.format` asks for."""
-    if not shape.values:
-        return None
-    shape.require("type")
-    kind = shape.choice("type", ["text", "json_object", "json_schema"])
-    if kind == "text":
-        return None
-    if kind == "json_object":
-        return _bounded(shape.child("schema")) or {"type": "object"}
-    described = _inner(shape, "json_schema")
-    described.require("schema")
-    return _bounded(described.child("schema"))
+class FunctionName(Body):
+    name: str
 
 
-def _bounded(schema: Fields) -> Mapping[str, Any]:
-    try:
-        characters = len(json.dumps(schema.values))
-    except TypeError as error:  # only from Python
-        refuse(schema.path, f"is not JSON: {error}")
-    if characters > MAX_SCHEMA_CHARACTERS:
-        refuse(schema.path, f"is over the limit of {MAX_SCHEMA_CHARACTERS:,} characters")
-    return schema.values
+_Named = flat_or_under("function", FunctionName)
+OfferedTool = Annotated[
+    Tool, ByType("function", function=flat_or_under("function", Function)), AfterValidator(Function.tool)
+]
+ToolName = Annotated[str, ValidateAs(_Named, lambda function: function.name)]
 
 
-def _inner(fields: Fields, name: str) -> Fields:
-    return fields if fields.get(name) is None else fields.child(name)
+class AllowedTools(Body):
+    mode: Literal["auto", "required"] = "auto"
+    tools: Annotated[tuple[ToolName, ...], Array()] = ()
 
 
-def _tool(fields: Fields) -> Tool:
-    fields.choice("type", ["function"])
-    function = _inner(fields, "function")
-    if not TOOL_NAME.fullmatch(name := function.required_text("name")):
-        refuse(function.param("name"), "may have only letters, digits and _ . : - and at most 128 of them")
-    parameters = _bounded(function.child("parameters")) or NO_PARAMETERS
-    if parameters.get("type", "object") != "object":
-        refuse(function.param("parameters"), "must describe an object")
-    return Tool(name, function.text("description") or "", parameters, bool(function.flag("strict")))
+_ONE_OR_SOME = ByType("function", function=_Named, allowed_tools=flat_or_under("allowed_tools", AllowedTools))
+ToolChoice = Annotated[
+    str | FunctionName | AllowedTools,
+    ByShape(object=Annotated[Any, _ONE_OR_SOME], other=Literal["auto", "none", "required"]),
+]
+
+
+class ToolOptions(Body):
+    tools: Annotated[tuple[OfferedTool, ...], Array(MAX_TOOLS)] = ()
+    parallel_tool_calls: bool = True
+    tool_choice: ToolChoice = "auto"
+
+    def tool_use(self) -> ToolUse:
+        match choice := self.tool_choice:
+            case FunctionName():
+                return ToolUse(self.tools, required=True, only=choice.name, parallel=False)
+            case AllowedTools():
+                allowed = set(choice.tools)
+                tools = tuple(tool for tool in self.tools if tool.name in allowed)
+                return ToolUse(tools, required=choice.mode == "required", parallel=self.parallel_tool_calls)
+            case "none":
+                return ToolUse()
+        return ToolUse(self.tools, required=choice == "required", parallel=self.parallel_tool_calls)
+
+    @model_validator(mode="after")
+    def _choice_is_on_offer(self) -> Self:
+        names, use = {tool.name for tool in self.tools}, self.tool_use()
+        if len(names) < len(self.tools):
+            raise fault("has two tools of one name", "tools")
+        for name in self.tool_choice.tools if isinstance(self.tool_choice, AllowedTools) else [use.only]:
+            if name is not None and name not in names:
+                raise fault(f"names {name[:128]!r}, which is not among the tools", "tool_choice")
+        if use.required and not use.tools:
+            raise fault("requires a call, but there are no tools", "tool_choice")
+        return self

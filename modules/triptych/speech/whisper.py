@@ -1,6 +1,5 @@
 """Whisper on one window of sound. One pass of the encoder serves the language, the text and the word times."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from triptych.media.audio import SAMPLE_RATE
 from triptych.models import hardware, weights
 from triptych.models.hub import Checkpoint, Loading, Source
 from triptych.settings import Settings
+from triptych.speech.repetition import compression_ratio
 from triptych.types import Options
 
 SECONDS_A_STEP = 0.02
@@ -134,7 +134,3 @@ class Whisper:
         scores = self.model.compute_transition_scores(output.sequences, output.scores, beams, beams is None)
         tokens = [token for token in output.sequences[0, len(prompt) :].tolist() if token != end]
         return Decoded(tokens, temperature, float(scores[0].nan_to_num(neginf=0).mean()))
-
-
-def compression_ratio(text: str) -> float:
-    return len(text.encode()) / len(zlib.compress(text.encode()))

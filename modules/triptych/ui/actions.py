@@ -2,11 +2,37 @@
 
 from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from triptych.errors import InvalidRequestError
-from triptych.requests.fields import Fields, check_integer
+from triptych.requests.body import Body
+from triptych.requests.refusals import missing, refuse
+from triptych.requests.sampling_options import Count
 from triptych.ui.conversation import Conversation, Details, Turn
+
+NEEDED = {"import": ("file",), "edit": ("conversation", "text"), "regrow": ("conversation", "token")}
+
+
+class Action(Body):
+    """What panel.js sends."""
+
+    action: str
+    conversation: str = ""
+    file: str = ""  # in base64
+    text: str = ""
+    example: Count | None = None
+    index: Count = 0  # of a turn
+    token: Count = 0
+    choice: Count = 0  # among rival answers, or a token's alternatives
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for name in NEEDED.get(self.action, ("conversation",)):
+            if name not in self.model_fields_set:
+                raise missing(name)
+        return self
 
 
 @dataclass(frozen=True)
@@ -34,15 +60,15 @@ def say(conversation: Conversation, content: str | list[dict[str, Any]]) -> Next
     return Next(answer=True)
 
 
-def apply(conversation: Conversation, action: Fields) -> Next:
+def apply(conversation: Conversation, action: Action) -> Next:
     turns = conversation.turns
     if not turns:
         raise InvalidRequestError("The conversation is empty.")
-    index = _position(action, "index", turns)
+    index = position(action.index, "index", turns)
     turn = turns[index]
-    match action.text("action"):
+    match action.action:
         case "edit":
-            turn.set_text(action.required_text("text"))
+            turn.set_text(action.text)
             turn.details = Details()
             if turn.role == "assistant":
                 return Next()
@@ -54,7 +80,7 @@ def apply(conversation: Conversation, action: Fields) -> Next:
             return Next(draft=turns.pop().text)
         case "keep":
             contenders = [turn, *turn.details.rivals]
-            turns[index] = kept = contenders[_position(action, "choice", contenders)]
+            turns[index] = kept = contenders[position(action.choice, "choice", contenders)]
             kept.details.rivals, kept.details.label = [], ""
             return Next()
         case "continue":
@@ -69,20 +95,20 @@ def apply(conversation: Conversation, action: Fields) -> Next:
     return Next(answer=True)
 
 
-def _position(action: Fields, name: str, among: Sized) -> int:
-    given = action.get(name)
-    return check_integer(0 if given is None else given, name, 0, len(among) - 1)
+def position(given: int, name: str, among: Sized) -> int:
+    if given >= len(among):
+        refuse(name, f"must be from 0 to {len(among) - 1}")
+    return given
 
 
-def _regrow(turns: list[Turn], index: int, action: Fields) -> Next:
+def _regrow(turns: list[Turn], index: int, action: Action) -> Next:
     """The answer up to one token, then the alternative that was picked for it."""
     turn = turns[index]
     tokens = turn.details.tokens
-    action.require("token")
-    position = _position(action, "token", tokens)
-    alternatives = tokens[position][2]
-    text, probability = alternatives[_position(action, "choice", alternatives)]
-    kept = [*tokens[:position], (text, probability, alternatives)]
+    at = position(action.token, "token", tokens)
+    alternatives = tokens[at][2]
+    text, probability = alternatives[position(action.choice, "choice", alternatives)]
+    kept = [*tokens[:at], (text, probability, alternatives)]
     del turns[index:]
     message = {key: value for key, value in turn.message.items() if key != "tool_calls"}
     begun = Turn(

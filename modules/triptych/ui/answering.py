@@ -7,8 +7,7 @@ import gradio as gr
 
 from triptych.generation import Generation
 from triptych.rendering.tokens import as_shown
-from triptych.requests.fields import Fields
-from triptych.requests.reading import read_chat
+from triptych.requests.chat import ChatBody
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 from triptych.ui.controls import PAGE_TEMPERATURE, Body
@@ -20,8 +19,7 @@ ALTERNATIVES = 5
 
 def page_request(generation: Generation, body: Body, stream: Stream) -> ChatRequest:
     generation.admission.admit(stream)  # before any picture is fetched
-    request = read_chat(Fields(body), generation.settings, stream)
-
+    request = ChatBody.read(body, generation.settings).request(generation.settings, stream)
     return replace(request, fallback_options={"temperature": PAGE_TEMPERATURE}, drop_old_turns=True)
 
 

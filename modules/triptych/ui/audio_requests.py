@@ -6,9 +6,8 @@ import gradio as gr
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
-from triptych.media import audio
-from triptych.requests.fields import Fields
-from triptych.requests.reading import read_speech, read_transcription
+from triptych.requests.speech import SpeechBody
+from triptych.requests.transcription import TranscriptionBody
 from triptych.streams.stream import Stream
 from triptych.ui.live_request import LiveRequest
 
@@ -25,9 +24,8 @@ def transcription(
             raise InvalidRequestError("Choose a recording first.")
         generation.admission.admit(stream)
         stream.footprint.hold(Path(upload).stat().st_size)
-        recording = audio.as_recording(upload, generation.settings.max_audio_seconds)
-        fields = Fields({"language": (language or "").strip()})
-        generation.transcribe(read_transcription(fields, recording, generation.settings, translate=translate), stream)
+        body = TranscriptionBody.read({"language": (language or "").strip()}, generation.settings)
+        generation.transcribe(body.request(upload, generation.settings, translate), stream)
 
     return LiveRequest(visitor, start)
 
@@ -35,5 +33,8 @@ def transcription(
 def speech(
     generation: Generation, visitor: gr.Request | None, text: str, voice: str | None, speed: float = 1
 ) -> LiveRequest:
-    fields = Fields({"input": text, "voice": voice, "speed": speed})
-    return LiveRequest(visitor, lambda stream: generation.speak(read_speech(fields, generation.settings), stream))
+    def start(stream: Stream) -> None:
+        body = SpeechBody.read({"input": text, "voice": voice, "speed": speed}, generation.settings)
+        generation.speak(body.request(), stream)
+
+    return LiveRequest(visitor, start)

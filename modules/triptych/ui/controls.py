@@ -5,7 +5,7 @@ from typing import Any
 
 import gradio as gr
 
-from triptych.requests.fields import load_json
+from triptych.requests.json_limits import load_json
 from triptych.settings import Limits
 from triptych.ui.live_request import PRIVATE
 

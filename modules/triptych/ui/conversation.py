@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from triptych.errors import InvalidRequestError
-from triptych.requests.fields import load_json
+from triptych.requests.json_limits import load_json
 from triptych.settings import Limits
 
 FORMAT, VERSION = "triptych-conversation", 1

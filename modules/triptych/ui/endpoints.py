@@ -4,19 +4,25 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import gradio as gr
 
 from triptych.generation import Generation
 from triptych.media import sound_files
-from triptych.requests.fields import Fields, check_tree
+from triptych.requests.body import Body
+from triptych.requests.constraints import Array, JsonObject
+from triptych.requests.json_limits import check_tree
 from triptych.streams.stream import Stream
 from triptych.ui import audio_requests
 from triptych.ui.answering import page_request
 from triptych.ui.image_tab import DEFAULT_QUESTION
 from triptych.ui.live_request import LiveRequest, address_of, following
 from triptych.ui.uploads import Files
+
+
+class _Earlier(Body):
+    history: Annotated[tuple[JsonObject, ...], Array()] = ()
 
 
 def build(generation: Generation, files: Files) -> None:
@@ -44,8 +50,8 @@ def build(generation: Generation, files: Files) -> None:
         """Answer a message, after a history of OpenAI messages. Streams the text so far."""
 
         def messages() -> list[Any]:
-            earlier = Fields({"history": history}).array("history")
-            has_own = earlier and Fields(earlier[0], "history[0]").get("role") in ("system", "developer")
+            earlier = _Earlier.read({"history": history}, generation.settings).history
+            has_own = earlier and earlier[0].get("role") in ("system", "developer")
             rules = system if system is not None or has_own else generation.settings.system_prompt
             question = [{"role": "user", "content": message}] if message or not earlier else []
             return [*([{"role": "system", "content": rules}] if rules else []), *earlier, *question]

@@ -7,7 +7,7 @@ import gradio as gr
 
 from triptych.generation import Generation
 from triptych.media import fetch, images
-from triptych.requests.fields import blaming, refuse
+from triptych.requests.refusals import blaming, refuse
 from triptych.ui.interaction import Composer, Content, example_at
 from triptych.ui.live_request import PRIVATE
 from triptych.ui.panel import Example, Panel

@@ -6,7 +6,7 @@ import gradio as gr
 
 from triptych.errors import TriptychError
 from triptych.generation import Generation
-from triptych.requests.fields import Fields
+from triptych.requests.body import Body
 from triptych.ui.answering import page_request
 from triptych.ui.controls import PAGE_TEMPERATURE, Controls
 from triptych.ui.conversation import read_conversation
@@ -15,6 +15,11 @@ from triptych.ui.live_request import PRIVATE, stream_for
 from triptych.ui.snippets import STYLES, snippet
 
 PROMPT = "Exact prompt"
+
+
+class _Inspected(Body):
+    conversation: str
+    url: str  # of the API, as the browser reaches it
 
 
 def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, ask: dict[str, Any]) -> None:
@@ -32,10 +37,11 @@ def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, 
         )
 
     def inspect(event: gr.EventData, visitor: gr.Request, chosen: str, *values: Any) -> Any:
-        settings, given, sent = generation.settings, Controls(*values), Fields(event_data(event))
+        settings, given = generation.settings, Controls(*values)
         stream = stream_for(visitor)
         try:
-            conversation = read_conversation(sent.required_text("conversation"), settings)
+            sent = _Inspected.read(event_data(event), settings)
+            conversation = read_conversation(sent.conversation, settings)
             conversation.system = given.system or ""
             while conversation.turns and conversation.turns[-1].role == "assistant":
                 conversation.turns.pop()
@@ -44,7 +50,7 @@ def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, 
             if chosen != PROMPT:
                 if not generation.has_own_temperature(given.model or "default", stream):
                     body.setdefault("temperature", PAGE_TEMPERATURE)
-                code = snippet(chosen, body, sent.required_text("url"), bool(settings.api_key))
+                code = snippet(chosen, body, sent.url, bool(settings.api_key))
                 return gr.update(value=code, label="Code")
             view = generation.view_prompt(page_request(generation, body, stream), stream)
         except TriptychError as error:

@@ -13,7 +13,6 @@ import gradio as gr
 from triptych.errors import TriptychError
 from triptych.generation import Generation
 from triptych.media.fetch import decode_base64
-from triptych.requests.fields import Fields, check_integer
 from triptych.ui import actions
 from triptych.ui.answering import Contender
 from triptych.ui.controls import Body, Controls
@@ -58,7 +57,7 @@ class Composer:
 
 
 def example_at(examples: Sequence[Item], number: int) -> Item:
-    return examples[check_integer(number, "example", 0, len(examples) - 1)]
+    return examples[actions.position(number, "example", examples)]
 
 
 class Interaction:
@@ -78,9 +77,9 @@ class Interaction:
         for live in self._requests:
             live.stream.cancel()
 
-    async def perform(self, action: Fields) -> Changes:
+    async def perform(self, sent: Any) -> Changes:
         try:
-            async with aclosing(self._perform(action)) as changes:
+            async with aclosing(self._perform(sent)) as changes:
                 async for _ in changes:
                     yield
         except TriptychError as error:
@@ -90,9 +89,11 @@ class Interaction:
         self.view.busy, self.view.live = False, ""
         yield
 
-    async def _perform(self, action: Fields) -> Changes:
-        limits, kind = self._generation.settings, action.required_text("action")
-        data = decode_base64(action.required_text("file")) if kind == "import" else action.required_text("conversation")
+    async def _perform(self, sent: Any) -> Changes:
+        limits = self._generation.settings
+        action = actions.Action.read(sent, limits)
+        kind = action.action
+        data = decode_base64(action.file) if kind == "import" else action.conversation
         conversation = await asyncio.to_thread(read_conversation, data, limits)
         if kind in ("open", "import"):
             self.boxes |= {"system": conversation.system} if conversation.turns else {}
@@ -102,9 +103,7 @@ class Interaction:
         conversation.system = self._controls.system or ""
         if kind in ("send", "example"):
             self._controls.body(limits)  # a mistake in the settings leaves the message in its box
-            content = await asyncio.to_thread(
-                self._composer.read, self._values, action.integer("example", 0), self._visitor
-            )
+            content = await asyncio.to_thread(self._composer.read, self._values, action.example, self._visitor)
             if isinstance(content, LiveRequest):
                 async for _ in self._listen(content):
                     yield

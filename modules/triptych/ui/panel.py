@@ -12,7 +12,6 @@ from typing import Any
 import gradio as gr
 
 from triptych.generation import Generation
-from triptych.requests.fields import Fields
 from triptych.ui.controls import Controls, build_controls
 from triptych.ui.gradio_private import event_data
 from triptych.ui.inspector import build_inspector
@@ -89,7 +88,7 @@ class Panel:
             run = Interaction(self._generation, visitor, Controls(*values[:count]), composer, list(values[count:]))
             self._running[visitor.session_hash] = run
             try:
-                async with aclosing(run.perform(Fields(event_data(event)))) as changes:
+                async with aclosing(run.perform(event_data(event))) as changes:
                     async for _ in changes:
                         yield run.view.sent(), run.boxes.pop("draft", gr.skip()), run.boxes.pop("system", gr.skip())
             finally:

@@ -12,7 +12,7 @@ from triptych import __version__
 from triptych.errors import TriptychError, as_triptych_error
 from triptych.generation import Generation
 from triptych.serving.stored_responses import MemoryStore, Store
-from triptych.web import monitoring
+from triptych.web import monitoring, openapi
 from triptych.web.protocol import WireProtocol
 
 CLIENT_CLOSED_REQUEST = 499
@@ -29,8 +29,10 @@ class Api:
         app.state.store = store or MemoryStore()
         app.state.metrics = monitoring.Metrics(generation)
         app.state.threads = anyio.CapacityLimiter(generation.settings.max_queue + 8)
-        for router in (*(router for protocol in protocols for router in protocol.routers), monitoring.router):
+        routers = [*(router for protocol in protocols for router in protocol.routers), monitoring.router]
+        for router in routers:
             app.include_router(router)
+        openapi.describe_bodies(app, routers)
         for kind in (TriptychError, HTTPException, ClientDisconnect, Exception):
             app.add_exception_handler(kind, self._as_response)
 

@@ -11,7 +11,7 @@ from starlette.types import Scope
 
 from triptych.errors import TooLargeError
 from triptych.media.fetch import is_public
-from triptych.requests.fields import count_values, parse_counted
+from triptych.requests.json_limits import count_values, parse_counted
 from triptych.serving.admission import JSON_COPIES
 from triptych.settings import Limits
 from triptych.shares import Claim

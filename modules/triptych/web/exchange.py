@@ -1,7 +1,10 @@
 """One HTTP request's dealings with the generation module, from reading the body to the client leaving."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import copy
+import json
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -9,19 +12,21 @@ from fastapi import Depends, Request
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
-from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
-from triptych.requests.fields import BOOKKEEPING, Fields
+from triptych.requests.body import BOOKKEEPING, Body
+from triptych.requests.refusals import refuse
+from triptych.serving.admission import JSON_COPIES
 from triptych.streams.answer import Answer
 from triptych.streams.stream import Caller, Stream
 from triptych.types import Event
-from triptych.web import body_limits
+from triptych.web import body_limits, streaming
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-KEEP_ALIVE_SECONDS = 15
+Checked = TypeVar("Checked", bound=Body)
 
 
 class Exchange:
@@ -33,14 +38,20 @@ class Exchange:
         # Released only once the whole response is sent, since a slow reader keeps it in memory.
         self._memory = self.stream.footprint.claim = self.generation.admission.memory.claim(self.stream.caller.client)
         self._watcher: asyncio.Task[None] | None = None
+        self._starting: asyncio.Task[bool] | None = None
 
-    async def json(self) -> Fields:
+    async def read(self, model: type[Checked]) -> Checked:
+        return await self.check(model, await self.json())
+
+    async def json(self) -> dict[str, Any]:
         self.generation.admission.admit(self.stream)
         _, values = await body_limits.json_body(self.request, self.settings, self._memory)
         self._watcher = asyncio.create_task(self._cancel_when_client_leaves())
-        return Fields(values)
+        if not isinstance(values, dict):
+            refuse("body", "must be an object")
+        return values
 
-    async def form(self, lists: tuple[str, ...]) -> Fields:
+    async def form(self, lists: tuple[str, ...]) -> dict[str, Any]:
         """Files come as bytes, and the fields named in `lists` as lists."""
         if not self.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise InvalidRequestError(
@@ -60,15 +71,56 @@ class Exchange:
             value, name = await given.read() if isinstance(given, UploadFile) else given, name.removesuffix("[]")
             values[name] = [*values.get(name, ()), value] if name in lists else value
         await form.close()
-        return Fields(values)
+        return values
 
-    def done_reading(self, fields: Fields) -> None:
-        if self.settings.strict:
-            fields.refuse_unread(*BOOKKEEPING)
+    async def check(self, model: type[Checked], values: Mapping[str, Any], any_fields: bool = False) -> Checked:
+        """`any_fields` lets unknown fields pass even with --strict."""
+
+        def checked() -> Checked:
+            body = model.read(values, self.settings)
+            if self.settings.strict and not any_fields:
+                model.refuse_unknown(values, BOOKKEEPING)
+            return body
+
+        return await self.run(checked)
+
+    def parse_stored(self, data: bytes) -> Any:
+        """JSON that this server kept from an earlier request, counted as a body is."""
+        self.stream.footprint.hold(JSON_COPIES * len(data))
+        return json.loads(data)
 
     async def run(self, blocking: Callable[[], Result]) -> Result:
         """On a thread that the page does not need: a request can wait minutes for a download."""
         return await anyio.to_thread.run_sync(blocking, limiter=self.request.app.state.threads)
+
+    async def start(self, submit: Callable[[], object], streamed: bool) -> None:
+        """Run `submit`, which hands the request to the generation module, and raise its refusal.
+
+        A stream cannot hold back its headers for a whole download. So after a while this returns with `submit` still
+        running, and a refusal then comes out of `events`.
+        """
+
+        async def submitted() -> bool:
+            try:
+                await self.run(submit)
+            except Exception as error:
+                self.stream.fail(error)
+                if not isinstance(error, TriptychError):
+                    logger.exception("A request could not be started.")
+                return False
+            return True
+
+        if not streamed:
+            await self.run(submit)
+            return
+        self._starting = asyncio.create_task(submitted())
+        await asyncio.wait([self._starting], timeout=streaming.QUIET_SECONDS)
+        if self._starting.done() and not self._starting.result():
+            raise copy.copy(self.stream.error) or ClientDisconnect
+
+    async def started(self) -> bool:
+        """Whether the request was taken, once that is known. Only then is the stream's heading final."""
+        return await asyncio.shield(self._starting) if self._starting else True
 
     async def whole(self) -> Answer:
         answer = Answer()
@@ -81,36 +133,26 @@ class Exchange:
     async def events(
         self, translate: Callable[[Event], bytes], failure: Callable[[TriptychError], bytes]
     ) -> AsyncIterator[bytes]:
-        """Server-sent events, with a comment now and then so that proxies keep a quiet stream open."""
         try:
-            while (events := await self.stream.take_async(KEEP_ALIVE_SECONDS)) is not None:
-                if data := b"".join(map(translate, events)) if events else b": keep-alive\n\n":
+            while (events := await self.stream.take_async()) is not None:
+                if data := b"".join(map(translate, events)):
                     yield data
         except TriptychError as error:
             yield failure(error)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.stream.cancel()
-        self._memory.release()
-        if self._watcher:
-            self._watcher.cancel()
+        try:
+            await self.started()  # until then its thread holds the body
+        finally:
+            self._memory.release()
+            if self._watcher:
+                self._watcher.cancel()
 
     async def _cancel_when_client_leaves(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
         self.stream.cancel()
-
-
-class Streamed(StreamingResponse):
-    """The exchange watches for the client leaving, so this only sends."""
-
-    def __init__(self, content: AsyncIterator[bytes], media_type: str = "text/event-stream") -> None:
-        super().__init__(
-            content, media_type=media_type, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        )
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.stream_response(send)
 
 
 async def _open_exchange(request: Request) -> AsyncIterator[Exchange]:
@@ -121,7 +163,7 @@ async def _open_exchange(request: Request) -> AsyncIterator[Exchange]:
         exchange.stream.fail(error)
         raise
     finally:
-        exchange.close()  # FastAPI gets here once the whole response is sent
+        await exchange.close()  # FastAPI gets here once the whole response is sent
 
 
 OpenExchange = Annotated[Exchange, Depends(_open_exchange)]

@@ -5,7 +5,7 @@ import pytest
 from tests.support.apps import CHAT, eventually, launched
 from tests.support.scripting import Script
 from tests.support.servers import serving
-from triptych.protocols.fastchat import routes as fastchat
+from triptych.protocols.fastchat import heartbeat
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_the_conversation_template_writes_the_models_own_prompt(worker):
 
 
 def test_it_registers_again_when_the_controller_has_forgotten_it(monkeypatch):
-    monkeypatch.setattr(fastchat, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.05)
     with (
         serving(lambda request: request.reply({"exist": False})) as controller,
         launched(fastchat_controller=controller.url, tabs="chat") as app,

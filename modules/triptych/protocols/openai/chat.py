@@ -3,42 +3,49 @@
 import base64
 import time
 from collections.abc import Iterable
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 
 from triptych.media import sound_files
-from triptych.protocols.openai import description, shapes
-from triptych.protocols.openai.envelope import Envelope, Json
-from triptych.requests.reading import read_chat
+from triptych.protocols.openai import shapes
+from triptych.protocols.openai.envelope import Envelope, Json, Streamable
+from triptych.requests.chat import AnswerVoice, ChatBody
+from triptych.requests.constraints import EMPTY_IS_UNSET
 from triptych.streams.answer import Answer
-from triptych.types import AudioDelta, ChatRequest, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCalled
+from triptych.types import AudioDelta, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCalled
 from triptych.web import wire
-from triptych.web.exchange import OpenExchange, Streamed
+from triptych.web.exchange import OpenExchange
+from triptych.web.openapi import Takes
+from triptych.web.streaming import Streamed
 
 router = APIRouter()
 
 
-@router.post("/v1/chat/completions", openapi_extra=description.CHAT)
+class AnswerAudio(AnswerVoice):
+    format: Literal[shapes.SoundFormat, "pcm16"] | None = None
+
+
+class CreateChatCompletion(ChatBody, Streamable):
+    audio: Annotated[AnswerAudio | None, EMPTY_IS_UNSET] = None
+
+    @property
+    def sound_format(self) -> str:
+        named = self.audio.format if self.audio else None
+        return (named or ("pcm" if self.stream else "wav")).removesuffix("16")
+
+
+@router.post("/v1/chat/completions", openapi_extra=Takes(CreateChatCompletion))
 async def create_chat_completion(exchange: OpenExchange) -> Response:
-    fields = await exchange.json()
-    envelope = Envelope(exchange, fields, "chatcmpl-")
-    named = fields.child("audio").choice("format", [*sound_files.MEDIA_TYPES, "pcm16"])
-    sound_format = (named or ("pcm" if envelope.streamed else "wav")).removesuffix("16")
-
-    def start() -> ChatRequest:
-        request = read_chat(fields, exchange.settings, exchange.stream)
-        exchange.done_reading(fields)
-        exchange.generation.chat(request, exchange.stream)
-        return request
-
-    request = await exchange.run(start)
-    if envelope.streamed:
-        deltas = Deltas(request, sound_format)
-        return Streamed(envelope.chunks("chat.completion.chunk", request.options.get("n", 1), deltas.of))
+    body, stream = await exchange.read(CreateChatCompletion), exchange.stream
+    envelope = Envelope(exchange, body, "chatcmpl-")
+    await exchange.start(lambda: exchange.generation.chat(body.request(exchange.settings, stream), stream), body.stream)
+    if body.stream:
+        return Streamed(envelope.chunks("chat.completion.chunk", body.samples, Deltas(body).of))
     answer = await exchange.whole()
-    choices = _whole_choices(answer, request)
-    if request.voice:
-        sound = await exchange.run(lambda: sound_files.whole_file(bytes(answer.pcm), sound_format))
+    choices = _whole_choices(answer, body)
+    if body.voice:
+        sound = await exchange.run(lambda: sound_files.whole_file(bytes(answer.pcm), body.sound_format))
         choices[0]["message"]["audio"] = _audio_head() | {"data": _base64(sound), "transcript": answer.choices[0].text}
     return wire.json_response(
         envelope.wrap("chat.completion", choices, **shapes.usage_fields(answer.usage, answer.stats))
@@ -46,9 +53,9 @@ async def create_chat_completion(exchange: OpenExchange) -> Response:
 
 
 class Deltas:
-    def __init__(self, request: ChatRequest, sound_format: str) -> None:
-        self._request = request
-        self._encoder = sound_files.Encoder(sound_format) if request.voice else None
+    def __init__(self, body: CreateChatCompletion) -> None:
+        self._body = body
+        self._encoder = sound_files.Encoder(body.sound_format) if body.voice else None
         self._begun: set[int] = set()
 
     def of(self, event: Event) -> list[Json]:
@@ -75,24 +82,24 @@ class Deltas:
         if isinstance(event, Finished):
             choices[-1]["finish_reason"] = event.reason
         elif isinstance(event, TextDelta):
-            choices[-1]["logprobs"] = _logprobs(event.logprobs, self._request)
+            choices[-1]["logprobs"] = _logprobs(event.logprobs, self._body)
         return choices
 
 
-def _whole_choices(answer: Answer, request: ChatRequest) -> list[Json]:
+def _whole_choices(answer: Answer, body: ChatBody) -> list[Json]:
     return [
         {
             "index": index,
             "message": choice.message | {"refusal": None},
-            "logprobs": _logprobs(choice.logprobs, request),
+            "logprobs": _logprobs(choice.logprobs, body),
             "finish_reason": choice.finish_reason,
         }
         for index, choice in sorted(answer.choices.items())
     ]
 
 
-def _logprobs(tokens: Iterable[TokenLogprob], request: ChatRequest) -> Json | None:
-    if "top_logprobs" not in request.options:
+def _logprobs(tokens: Iterable[TokenLogprob], body: ChatBody) -> Json | None:
+    if not body.logprobs:
         return None
     return {"content": [shapes.logprob_entry(token) for token in tokens], "refusal": None}
 

@@ -6,34 +6,32 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
-from triptych.protocols.openai import description, shapes
-from triptych.protocols.openai.envelope import Envelope, Json
-from triptych.requests.reading import read_completion
+from triptych.protocols.openai import shapes
+from triptych.protocols.openai.envelope import Envelope, Json, Streamable
+from triptych.requests.completion import CompletionBody
 from triptych.types import CompletionRequest, Event, Finished, TextDelta, TokenLogprob
 from triptych.web import wire
-from triptych.web.exchange import OpenExchange, Streamed
+from triptych.web.exchange import OpenExchange
+from triptych.web.openapi import Takes
+from triptych.web.streaming import Streamed
 
 OPENAI_DEFAULTS = {"max_tokens": 16}
 
 router = APIRouter()
 
 
-@router.post("/v1/completions", openapi_extra=description.COMPLETION)
+class CreateCompletion(CompletionBody, Streamable):
+    pass
+
+
+@router.post("/v1/completions", openapi_extra=Takes(CreateCompletion))
 async def create_completion(exchange: OpenExchange) -> Response:
-    fields = await exchange.json()
-    envelope = Envelope(exchange, fields, "cmpl-")
-
-    def start() -> CompletionRequest:
-        request = replace(read_completion(fields, exchange.settings), fallback_options=OPENAI_DEFAULTS)
-        exchange.done_reading(fields)
-        exchange.generation.complete(request, exchange.stream)
-        return request
-
-    request = await exchange.run(start)
-    choices = Choices(request)
-    if envelope.streamed:
-        count = len(request.prompts) * request.options.get("n", 1)
-        return Streamed(envelope.chunks("text_completion", count, choices.of))
+    body = await exchange.read(CreateCompletion)
+    request = replace(body.request(), fallback_options=OPENAI_DEFAULTS)
+    envelope, choices = Envelope(exchange, body, "cmpl-"), Choices(request)
+    await exchange.start(lambda: exchange.generation.complete(request, exchange.stream), body.stream)
+    if body.stream:
+        return Streamed(envelope.chunks("text_completion", len(body.prompt) * body.samples, choices.of))
     answer = await exchange.whole()
     whole = [choices.entry(index, c.text, c.logprobs, c.finish_reason) for index, c in sorted(answer.choices.items())]
     return wire.json_response(

@@ -1,29 +1,27 @@
 """/v1/embeddings."""
 
 import base64
+from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from triptych.protocols.openai import description
-from triptych.requests.reading import read_embedding
+from triptych.requests.embedding import EmbeddingBody
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
+from triptych.web.openapi import Takes
 
 router = APIRouter()
 
 
-@router.post("/v1/embeddings", openapi_extra=description.EMBEDDING)
+class CreateEmbedding(EmbeddingBody):
+    encoding_format: Literal["float", "base64"] = "float"
+
+
+@router.post("/v1/embeddings", openapi_extra=Takes(CreateEmbedding))
 async def create_embeddings(exchange: OpenExchange) -> Response:
-    fields = await exchange.json()
-    packed = fields.choice("encoding_format", ["float", "base64"]) == "base64"
-
-    def start() -> None:
-        request = read_embedding(fields, exchange.settings)
-        exchange.done_reading(fields)
-        exchange.generation.embed(request, exchange.stream)
-
-    await exchange.run(start)
-    answer = await exchange.whole()
+    body = await exchange.read(CreateEmbedding)
+    await exchange.run(lambda: exchange.generation.embed(body.request(), exchange.stream))
+    answer, packed = await exchange.whole(), body.encoding_format == "base64"
     rows = [
         base64.b64encode(row.astype("<f4").tobytes()).decode() if packed else row.tolist() for row in answer.vectors
     ]

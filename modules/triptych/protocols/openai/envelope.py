@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Annotated, Any
 
 from triptych.protocols.openai import shapes
-from triptych.requests.fields import Fields
+from triptych.requests.body import Body
+from triptych.requests.constraints import Unsupported
 from triptych.types import Event, Finished, Summary
 from triptych.web import wire
 from triptych.web.exchange import Exchange
@@ -13,14 +14,24 @@ from triptych.web.exchange import Exchange
 Json = dict[str, Any]
 
 
+class PlainStreamOptions(Body):
+    include_obfuscation: Annotated[None, Unsupported(unless=(False,))] = None
+
+
+class StreamOptions(PlainStreamOptions):
+    include_usage: bool = False
+
+
+class Streamable(Body):
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+
+
 class Envelope:
-    def __init__(self, exchange: Exchange, fields: Fields, id_prefix: str) -> None:
+    def __init__(self, exchange: Exchange, body: Streamable, id_prefix: str) -> None:
         self._exchange = exchange
         self._head = {"id": wire.new_id(id_prefix), "created": int(time.time())}
-        self.streamed = bool(fields.flag("stream"))
-        options = fields.child("stream_options")
-        options.unsupported("include_obfuscation", unless=(False,))
-        self._with_usage = bool(options.flag("include_usage"))
+        self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
 
     def wrap(self, kind: str, choices: list[Json], **more: Any) -> Json:
         return {**self._head, "object": kind, "model": self._exchange.stream.heading.model, "choices": choices, **more}

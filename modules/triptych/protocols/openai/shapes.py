@@ -1,13 +1,14 @@
 """OpenAI's shapes that several routes share."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from triptych.errors import TriptychError
 from triptych.types import Stats, TokenLogprob, Usage
 from triptych.web import wire
 
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+SoundFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 DONE = b"data: [DONE]\n\n"
 
 

@@ -2,29 +2,34 @@
 
 import base64
 from collections.abc import AsyncIterator
+from typing import Literal
 
 from fastapi import APIRouter, Response
 
 from triptych.media import sound_files
-from triptych.protocols.openai import description, shapes
-from triptych.requests.reading import read_speech
+from triptych.protocols.openai import shapes
+from triptych.requests.speech import SpeechBody
 from triptych.types import AudioDelta, Event
 from triptych.web import wire
-from triptych.web.exchange import Exchange, OpenExchange, Streamed
+from triptych.web.exchange import Exchange, OpenExchange
+from triptych.web.openapi import Takes
+from triptych.web.streaming import Streamed
 
 LAST_SENTENCE_SECONDS = 0.02  # how soon after its last sound a stream is known to end
 
 router = APIRouter()
 
 
-@router.post("/v1/audio/speech", openapi_extra=description.SPEECH)
+class CreateSpeech(SpeechBody):
+    response_format: shapes.SoundFormat = "mp3"
+    stream_format: Literal["audio", "sse"] = "audio"
+
+
+@router.post("/v1/audio/speech", openapi_extra=Takes(CreateSpeech))
 async def create_speech(exchange: OpenExchange) -> Response:
-    fields = await exchange.json()
-    file_format = fields.choice("response_format", sound_files.MEDIA_TYPES) or "mp3"
-    as_events = fields.choice("stream_format", ["audio", "sse"]) == "sse"
-    request = read_speech(fields, exchange.settings)
-    exchange.done_reading(fields)
-    await exchange.run(lambda: exchange.generation.speak(request, exchange.stream))
+    body = await exchange.read(CreateSpeech)
+    file_format, as_events = body.response_format, body.stream_format == "sse"
+    await exchange.start(lambda: exchange.generation.speak(body.request(), exchange.stream), as_events)
     encoder, media_type = sound_files.Encoder(file_format), sound_files.MEDIA_TYPES[file_format]
     if as_events:
         return Streamed(exchange.events(lambda event: _as_events(event, encoder), shapes.error_event))
@@ -38,7 +43,7 @@ async def create_speech(exchange: OpenExchange) -> Response:
         return Response(
             await exchange.run(lambda: sound_files.whole_file(_pcm(first), file_format)), media_type=media_type
         )
-    return Streamed(_sound(exchange, first, encoder), media_type)
+    return Streamed(_sound(exchange, first, encoder), media_type, keep_alive=None)
 
 
 async def _sound(exchange: Exchange, first: list[Event], encoder: sound_files.Encoder) -> AsyncIterator[bytes]:

@@ -1,23 +1,27 @@
 """/v1/audio/transcriptions and /v1/audio/translations."""
 
 import math
-import zlib
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Response
+from pydantic import Field, model_validator
 
-from triptych.media import audio, subtitles
-from triptych.protocols.openai import description, shapes
-from triptych.requests.fields import Fields, blaming, refuse
-from triptych.requests.reading import read_transcription
+from triptych.media import subtitles
+from triptych.protocols.openai import shapes
+from triptych.requests.constraints import ONE_PARAM, Array, Refused, Unsupported
+from triptych.requests.refusals import blaming, fault
+from triptych.requests.transcription import TranscriptionBody
+from triptych.speech.repetition import compression_ratio
 from triptych.streams.answer import Answer
 from triptych.types import Event, Segment, Summary, TranscriptionRequest
 from triptych.web import wire
-from triptych.web.exchange import Exchange, OpenExchange, Streamed
+from triptych.web.exchange import Exchange, OpenExchange
+from triptych.web.openapi import Takes
+from triptych.web.streaming import Streamed
 
-FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
+TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 LIST_FIELDS = (
     "timestamp_granularities",
     "include",
@@ -30,42 +34,59 @@ LIST_FIELDS = (
 router = APIRouter()
 
 
-@router.post("/v1/audio/transcriptions", openapi_extra=description.TRANSCRIPTION)
+class CreateTranscription(TranscriptionBody):
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
+    stream: bool = False
+    timestamp_granularities: Annotated[tuple[Literal["word", "segment"], ...], Array(), ONE_PARAM] = ()
+    include: Refused = None
+    keywords: Refused = None
+    languages: Refused = None
+    known_speaker_names: Refused = None
+    known_speaker_references: Refused = None
+    chunking_type: Refused = Field(None, alias="chunking_strategy[type]")
+    chunking_strategy: Annotated[None, Unsupported(unless=("auto",))] = None
+    file: bytes
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form's values are all text."""
+        with suppress(KeyError, ValueError):
+            given["temperature"] = float(given["temperature"])
+        with suppress(KeyError):
+            given["stream"] = TRUTHS[given["stream"].lower()]
+        return given
+
+    @property
+    def word_times(self) -> bool:
+        return "word" in self.timestamp_granularities
+
+    @model_validator(mode="after")
+    def _format_fits(self) -> Self:
+        if self.word_times and self.response_format != "verbose_json":
+            raise fault("needs response_format to be verbose_json", "timestamp_granularities")
+        if self.stream and self.response_format not in ("json", "text"):
+            raise fault("must be json or text when streaming", "response_format")
+        return self
+
+
+@router.post("/v1/audio/transcriptions", openapi_extra=Takes(CreateTranscription, "multipart/form-data"))
 async def create_transcription(exchange: OpenExchange) -> Response:
     return await _respond(exchange, translate=False)
 
 
-@router.post("/v1/audio/translations", openapi_extra=description.TRANSCRIPTION)
+@router.post("/v1/audio/translations", openapi_extra=Takes(CreateTranscription, "multipart/form-data"))
 async def create_translation(exchange: OpenExchange) -> Response:
     return await _respond(exchange, translate=True)
 
 
 async def _respond(exchange: Exchange, translate: bool) -> Response:
-    fields = _typed(await exchange.form(LIST_FIELDS))
-    shape, streamed = fields.choice("response_format", FORMATS) or "json", fields.flag("stream")
-    granularities = fields.array("timestamp_granularities")
-    fields.unsupported(*LIST_FIELDS[1:], "chunking_strategy[type]")
-    fields.unsupported("chunking_strategy", unless=("auto",))
-    if any(each not in ("word", "segment") for each in granularities):
-        refuse("timestamp_granularities", "may hold only word and segment")
-    if "word" in granularities and shape != "verbose_json":
-        refuse("timestamp_granularities", "needs response_format to be verbose_json")
-    if streamed and shape not in ("json", "text"):
-        refuse("response_format", "must be json or text when streaming")
-    if not isinstance(data := fields.require("file"), bytes):
-        refuse("file", "must be an uploaded file")
-
-    def start() -> TranscriptionRequest:
-        with blaming("file"):
-            recording = audio.as_recording(data, exchange.settings.max_audio_seconds)
-        flags = {"translate": translate, "word_times": "word" in granularities}
-        request = read_transcription(fields, recording, exchange.settings, **flags)
-        exchange.done_reading(fields)
-        exchange.generation.transcribe(request, exchange.stream)
-        return request
-
-    request = await exchange.run(start)
-    if streamed:
+    filled = {name: value for name, value in (await exchange.form(LIST_FIELDS)).items() if value != ""}
+    form = await exchange.check(CreateTranscription, filled)
+    shape = form.response_format
+    with blaming("file"):
+        request = await exchange.run(lambda: form.request(form.file, exchange.settings, translate, form.word_times))
+    await exchange.start(lambda: exchange.generation.transcribe(request, exchange.stream), form.stream)
+    if form.stream:
         return Streamed(exchange.events(TranscriptEvents().of, shapes.error_event))
     answer = await exchange.whole()
     if shape in ("text", "srt", "vtt"):
@@ -91,16 +112,6 @@ class TranscriptEvents:
         return b""
 
 
-def _typed(form: Fields) -> Fields:
-    """A form's values are all text."""
-    values = {name: value for name, value in form.values.items() if value != ""}
-    with suppress(KeyError, ValueError):
-        values["temperature"] = float(values["temperature"])
-    with suppress(KeyError):
-        values["stream"] = {"true": True, "1": True, "false": False, "0": False}[values["stream"].lower()]
-    return Fields(values)
-
-
 def _verbose(answer: Answer, request: TranscriptionRequest) -> dict[str, Any]:
     segments = [
         {
@@ -112,7 +123,7 @@ def _verbose(answer: Answer, request: TranscriptionRequest) -> dict[str, Any]:
             "tokens": segment.tokens,
             "temperature": segment.temperature,
             "avg_logprob": segment.mean_logprob,
-            "compression_ratio": len(segment.text.encode()) / len(zlib.compress(segment.text.encode())),
+            "compression_ratio": compression_ratio(segment.text),
             "no_speech_prob": segment.no_speech_probability,
         }
         for index, segment in enumerate(answer.segments)

@@ -1,88 +1,188 @@
 """A Responses request as a chat request."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from triptych.requests.fields import Fields, refuse
-from triptych.requests.messages import DETAILS, MAX_PARTS, MessageReader
-from triptych.requests.options import read_options
-from triptych.requests.reading import EFFORTS, MAX_TOP_LOGPROBS, model_name
-from triptych.requests.tools import read_schema, read_tool_use
+from pydantic import BeforeValidator, Field, ValidateAs, model_validator
+
+from triptych.protocols.openai.envelope import PlainStreamOptions
+from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachmentReader, Part
+from triptych.requests.body import Body
+from triptych.requests.chat import Effort, Verbosity
+from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
+from triptych.requests.inputs import Name
+from triptych.requests.json_schemas import AnswerSchema
+from triptych.requests.messages import RefusalPart, TextPart, check_count, content_of
+from triptych.requests.refusals import MISSING, fault, refuse
+from triptych.requests.sampling_options import Count, Positive, SamplingOptions, TopLogprobs
+from triptych.requests.tools import ToolOptions
+from triptych.requests.unions import ByType
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
-from triptych.types import ChatRequest, Message, Picture, ToolCall
+from triptych.types import ChatRequest, Message, ToolCall
 
-ITEM_TYPES = ("message", "function_call", "function_call_output", "reasoning")
-PART_TYPES = ("input_text", "output_text", "text", "refusal", "input_image")
-LOGPROBS = "message.output_text.logprobs"
+
+class InputImage(Body):
+    file_id: Annotated[None, Unsupported(hint="there is no file store; send a data URL")] = None
+    image_url: str
+    detail: AskedDetail = "auto"
+
+    def part(self) -> Part:
+        return AttachedPicture("image_url", self.image_url, self.detail)
+
+
+Content = Annotated[
+    str | tuple[Part, ...],
+    content_of(input_text=TextPart, output_text=TextPart, text=TextPart, refusal=RefusalPart, input_image=InputImage),
+]
+Thoughts = Annotated[tuple[Annotated[str, ValidateAs(TextPart, lambda part: part.text)], ...], Array()]
+
+
+class MessageItem(Body):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Content
+
+    def message(self, attachments: AttachmentReader, path: str) -> Message:
+        role = "system" if self.role == "developer" else self.role
+        return Message(role, attachments.open(self.content, f"{path}.content"))
+
+
+class CallItem(Body):
+    call_id: str
+    name: str
+    arguments: str = ""
+
+    def message(self, attachments: AttachmentReader, path: str) -> Message:
+        return Message("assistant", tool_calls=(ToolCall(self.call_id, self.name, self.arguments or "{}"),))
+
+
+class CallOutputItem(Body):
+    output: Content
+    call_id: str
+
+    def message(self, attachments: AttachmentReader, path: str) -> Message:
+        return Message("tool", attachments.open(self.output, f"{path}.output"), tool_call_id=self.call_id)
+
+
+class ReasoningItem(Body):
+    content: Thoughts = ()
+    summary: Thoughts = ()
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"summary": ()} if given.get("content") else given
+
+    def message(self, attachments: AttachmentReader, path: str) -> Message:
+        return Message("assistant", reasoning="\n".join(self.content or self.summary))
+
+
+def listed(given: Any) -> Any:
+    """An `input`, as items."""
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+Item = Annotated[
+    MessageItem | CallItem | CallOutputItem | ReasoningItem,
+    ByType(
+        "message",
+        message=MessageItem,
+        function_call=CallItem,
+        function_call_output=CallOutputItem,
+        reasoning=ReasoningItem,
+    ),
+]
+_NotHere = Annotated[None, Unsupported(unless=([],))]
+_Summary = Annotated[None, Unsupported(unless=("auto",), hint="the whole reasoning is returned")]
 # Reasoning is returned in the clear, so there is nothing to encrypt, and images are never dropped.
-INCLUDES = (LOGPROBS, "reasoning.encrypted_content", "message.input_image.image_url")
-UNSUPPORTED = (
-    "conversation",
-    "prompt",
-    "moderation",
-    "context_management",
-    "background_options",
-    "personality",
-    "image",
-)
+Included = Literal["message.output_text.logprobs", "reasoning.encrypted_content", "message.input_image.image_url"]
 
 
-def input_items(fields: Fields, limits: Limits) -> list[Any]:
-    given = fields.get("input")
-    return (
-        [{"role": "user", "content": given}] if isinstance(given, str) else fields.array("input", limits.max_messages)
-    )
+class EarlierItems(Body):
+    """Those of the previous response, and of everything before it."""
+
+    items: Annotated[tuple[Item, ...], Array()]
 
 
-def read_response_request(fields: Fields, earlier: list[Any], limits: Limits, stream: Stream) -> ChatRequest:
-    """`earlier` holds the items of the previous response and of everything before it."""
-    fields.unsupported(*UNSUPPORTED, unless=([],))
-    fields.unsupported("background", unless=(False,))
-    fields.child("stream_options").unsupported("include_obfuscation", unless=(False,))
-    fields.integer("max_tool_calls", 0)  # it limits built-in tools, of which there are none
-    text, reasoning = fields.child("text"), fields.child("reasoning")
-    text.unsupported("verbosity", unless=("medium",))
-    reasoning.unsupported("summary", "generate_summary", unless=("auto",), hint="the whole reasoning is returned")
-
-    options = read_options(fields, limits)
-    if (length := fields.integer("max_output_tokens", 1)) is not None:
-        options["max_tokens"] = length
-    if options.get("n", 1) > 1:
-        refuse("n", "must be 1: a response has one answer")
-    included, top_logprobs = fields.array("include"), fields.integer("top_logprobs", 0, MAX_TOP_LOGPROBS)
-    if any(each not in INCLUDES for each in included):
-        refuse("include", f"may hold only {', '.join(INCLUDES)}")
-    if LOGPROBS in included or top_logprobs:
-        options["top_logprobs"] = top_logprobs or 0
-
-    items = [Fields(item, "previous_response_id") for item in earlier]
-    items += [Fields(item, f"input[{at}]") for at, item in enumerate(input_items(fields, limits))]
-    if not items:
-        refuse("input", "is required", "missing_required_parameter")
-    if len(items) > limits.max_messages:
-        refuse("input", f"makes {len(items)} items with the earlier ones; the limit is {limits.max_messages}")
-    instructions = fields.text("instructions")
-    return ChatRequest(
-        model=model_name(fields),
-        options=options,
-        tool_use=read_tool_use(fields),
-        schema=read_schema(text.child("format")),
-        template_arguments=fields.child("chat_template_kwargs").values,
-        reasoning_effort=reasoning.choice("effort", EFFORTS),
-        drop_old_turns=fields.choice("truncation", ["auto", "disabled"]) == "auto",
-        messages=(
-            *([Message("system", (instructions,))] if instructions else []),
-            *_messages(items, MessageReader(limits, stream)),
-        ),
-    )
+class TextOptions(Body):
+    verbosity: Verbosity = None
+    format: AnswerSchema = None
 
 
-def _messages(items: list[Fields], reader: MessageReader) -> list[Message]:
+class ReasoningOptions(Body):
+    summary: _Summary = None
+    generate_summary: _Summary = None
+    effort: Effort | None = None
+
+
+class ResponseInput(ToolOptions, SamplingOptions):
+    previous_response_id: str | None = None
+    conversation: _NotHere = None
+    prompt: _NotHere = None
+    moderation: _NotHere = None
+    context_management: _NotHere = None
+    background_options: _NotHere = None
+    personality: _NotHere = None
+    image: _NotHere = None
+    background: Annotated[None, Unsupported(unless=(False,))] = None
+    stream_options: PlainStreamOptions | None = None
+    max_tool_calls: Count | None = None  # it limits built-in tools, of which there are none
+    text: TextOptions = Field(default_factory=TextOptions)
+    reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
+    max_output_tokens: Positive | None = None
+    include: Annotated[tuple[Included, ...], Array(), ONE_PARAM] = ()
+    top_logprobs: TopLogprobs = 0
+    instructions: str = ""
+    model: Name = "default"
+    chat_template_kwargs: JsonObject | None = None
+    truncation: Literal["auto", "disabled"] = "disabled"
+    input: Annotated[
+        tuple[Item, ...], Array("max_messages"), BeforeValidator(listed, json_schema_input_type=str | list[Item])
+    ] = ()
+
+    def options(self) -> dict[str, Any]:
+        options = super().options() | ({"max_tokens": self.max_output_tokens} if self.max_output_tokens else {})
+        if self.top_logprobs or "message.output_text.logprobs" in self.include:
+            options["top_logprobs"] = self.top_logprobs
+        return options
+
+    def request(self, earlier: Sequence[Any], limits: Limits, stream: Stream) -> ChatRequest:
+        """May block, to fetch pictures."""
+        if not (earlier or self.input):
+            refuse("input", "is required", MISSING)
+        check_count(len(earlier) + len(self.input), "input", limits)
+        items = [("previous_response_id", item) for item in EarlierItems.read({"items": earlier}, limits).items]
+        items += [(f"input[{at}]", item) for at, item in enumerate(self.input)]
+        attachments = AttachmentReader(limits, stream)
+        rules = [Message("system", (self.instructions,))] if self.instructions else []
+        return ChatRequest(
+            messages=(*rules, *_in_turns(item.message(attachments, path) for path, item in items)),
+            model=self.model,
+            options=self.options(),
+            tool_use=self.tool_use(),
+            schema=self.text.format,
+            template_arguments=self.chat_template_kwargs or {},
+            reasoning_effort=self.reasoning.effort,
+            drop_old_turns=self.truncation == "auto",
+        )
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if self.samples > 1:
+            raise fault("must be 1: a response has one answer", "n")
+        return self
+
+
+class CreateResponse(ResponseInput):
+    stream: bool = False
+    store: bool = True
+
+
+def _in_turns(messages: Iterable[Message]) -> list[Message]:
     """An assistant's turn is several items here, and one message to a chat template."""
-    messages: list[Message] = []
-    for item in items:
-        message, last = _message(item, reader), messages[-1] if messages else None
+    turns: list[Message] = []
+    for message in messages:
+        last = turns[-1] if turns else None
         if (
             last
             and last.role == message.role == "assistant"
@@ -90,38 +190,7 @@ def _messages(items: list[Fields], reader: MessageReader) -> list[Message]:
             and not (last.text and message.text)
         ):
             message = replace(
-                messages.pop(), parts=last.parts + message.parts, tool_calls=last.tool_calls + message.tool_calls
+                turns.pop(), parts=last.parts + message.parts, tool_calls=last.tool_calls + message.tool_calls
             )
-        messages.append(message)
-    return messages
-
-
-def _message(item: Fields, reader: MessageReader) -> Message:
-    match item.choice("type", ITEM_TYPES):
-        case "function_call":
-            call = ToolCall(item.required_text("call_id"), item.required_text("name"), item.text("arguments") or "{}")
-            return Message("assistant", tool_calls=(call,))
-        case "function_call_output":
-            return Message("tool", _parts(item, "output", reader), tool_call_id=item.required_text("call_id"))
-        case "reasoning":
-            parts = item.children("content") or item.children("summary")
-            return Message("assistant", reasoning="\n".join(part.required_text("text") for part in parts))
-    item.require("role")
-    role = item.choice("role", ("user", "assistant", "system", "developer"))
-    return Message("system" if role == "developer" else role, _parts(item, "content", reader))
-
-
-def _parts(item: Fields, name: str, reader: MessageReader) -> tuple[str | Picture, ...]:
-    if isinstance(content := item.require(name), str):
-        return (content,)
-    parts: list[str | Picture] = []
-    for part in item.children(name, MAX_PARTS):
-        part.require("type")
-        if (kind := part.choice("type", PART_TYPES)) == "input_image":
-            part.unsupported("file_id", hint="there is no file store; send a data URL")
-            parts.append(
-                reader.picture(part.required_text("image_url"), part.choice("detail", DETAILS), part.param("image_url"))
-            )
-        else:
-            parts.append(part.required_text("refusal" if kind == "refusal" else "text"))
-    return tuple(parts)
+        turns.append(message)
+    return turns

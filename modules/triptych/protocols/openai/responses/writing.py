@@ -2,12 +2,12 @@
 
 import itertools
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from triptych.errors import TriptychError
 from triptych.protocols.openai import shapes
-from triptych.requests.fields import Fields
 from triptych.streams.stream import Stream
 from triptych.types import Event, Finished, ReasoningDelta, Summary, TextDelta, ToolCall, ToolCalled
 from triptych.web import wire
@@ -30,8 +30,8 @@ ECHOED_OR = {
 class ResponseWriter:
     """Each method returns the events to send, encoded at once since the objects in them go on changing."""
 
-    def __init__(self, fields: Fields, stream: Stream, streamed: bool) -> None:
-        given = {name: value for name, value in fields.values.items() if value is not None}
+    def __init__(self, values: Mapping[str, Any], stream: Stream, streamed: bool) -> None:
+        given = {name: value for name, value in values.items() if value is not None}
         tools = [{"type": "function", **(tool.get("function") or tool)} for tool in given.get("tools", ())]
         self.response: Json = {
             "id": wire.new_id("resp_"),
@@ -52,6 +52,7 @@ class ResponseWriter:
         self._cut_short = False
 
     def begin(self) -> bytes:
+        self.response["model"] = self._stream.heading.model
         return self._event("created", response=self.response) + self._event("in_progress", response=self.response)
 
     def add(self, event: Event) -> bytes:
@@ -74,13 +75,15 @@ class ResponseWriter:
         return b""
 
     def fail(self, error: TriptychError) -> bytes:
-        code = "rate_limit_exceeded" if error.status == 429 else "server_error"
+        """A response's own error has a fixed set of codes. The event before it has the one that a refusal would."""
+        code = "invalid_prompt" if error.status < 500 else "server_error"
+        code = "rate_limit_exceeded" if error.status == 429 else code
         self.response |= {"status": "failed", "error": {"code": code, "message": str(error)}}
         closed = self._close_item("incomplete")
         notice = {
             "type": "error",
             "sequence_number": next(self._numbers),
-            "code": code,
+            "code": (error.code or code) if error.status < 500 else code,
             "message": str(error),
             "param": error.param,
         }
