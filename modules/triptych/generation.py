@@ -17,7 +17,6 @@ from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.errors import ModelNotFoundError, TriptychError
 from triptych.flows.spoken_reply import speak_along
-from triptych.models.hub import Source
 from triptych.requests.defaults import Defaults, read_configured
 from triptych.serving import listing
 from triptych.serving.admission import Admission
@@ -26,6 +25,7 @@ from triptych.serving.pool import pool
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.types import (
+    Capabilities,
     ChatRequest,
     CompletionRequest,
     EmbeddingRequest,
@@ -125,26 +125,43 @@ class Generation:
     def status(self, entry: ModelEntry) -> ModelStatus:
         return pool.status(entry, self.settings)
 
+    def capabilities(self, entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
+        """From the back end once the model is loaded, and from its small files before."""
+        found = self.status(entry).capabilities or listing.capabilities(entry, fetch)
+        roles = self.catalog.roles
+        # A server does not say whether its model sees. Naming another model for pictures says that it does not.
+        if found and entry.url and entry == roles["chat_model"] != roles["vision_model"]:
+            return replace(found, accepts=found.accepts - {"pictures"})
+        return found
+
     def models(self, with_cached: bool = True) -> list[ModelStatus]:
-        """The configured models, then the others that are loaded or cached and that a visitor may ask for."""
+        """The configured models, then the others that are loaded or cached and that a visitor may ask for.
+
+        Without `with_cached`, no model's files are read.
+        """
         entries: dict[str, ModelEntry] = {}
         for entry in self.catalog.configured:
             entries.setdefault(entry.name, entry)
         others = [each for each in pool.entries() if not (each.in_memory or each.source.is_folder or each.url)]
         if with_cached:
-            others += [ModelEntry(name, kind, Source(name)) for name, kind, _ in listing.usable_cached_models()]
+            others += listing.usable_cached_models()
         for entry in others:
             forced = self.settings.force_model and entry.kind == "language"
             if self.catalog.allows(entry.name) and not (forced or self.settings.remote_url):
                 entries.setdefault(entry.name, entry)
-        return [self.status(entry) for entry in entries.values()]
+        if not with_cached:
+            return [self.status(entry) for entry in entries.values()]
+        return [replace(self.status(entry), capabilities=self.capabilities(entry)) for entry in entries.values()]
 
     def chat_models(self, seeing: bool = False) -> list[str]:
         """Names for a picker, the default first."""
-        blind = {name for name, _, sees in listing.usable_cached_models() if not sees}
-        blind.add(self.catalog.roles["chat_model"].name)
-        names = [each.id for each in self.models() if each.kind == "language" and not (seeing and each.id in blind)]
-        return list(dict.fromkeys([self.catalog.roles["vision_model" if seeing else "chat_model"].name, *names]))
+        chat, vision = self.catalog.roles["chat_model"].name, self.catalog.roles["vision_model"].name
+
+        def may_see(model: ModelStatus) -> bool:
+            return "pictures" in model.capabilities.accepts if model.capabilities else model.id != chat
+
+        names = [each.id for each in self.models() if each.kind == "language" and (not seeing or may_see(each))]
+        return list(dict.fromkeys([vision if seeing else chat, *names]))
 
     def warm_up(self, *roles: str) -> None:
         """Load these models now. A failure shows in their status, and the next request tries again."""
@@ -196,8 +213,11 @@ class Generation:
         entry = self.language_entry(request.model, stream, model)
         if not any(message.pictures for message in request.messages):
             return entry
-        sees = entry != self.catalog.roles["chat_model"] if entry.url else listing.sees(entry)
-        return entry if sees else self.catalog.roles["vision_model"]
+        if not _is_blind(self.capabilities(entry, fetch=True)):
+            self._lease(entry, stream)  # files can promise more than loads, and an adapter's say nothing
+            if not _is_blind(self.capabilities(entry)):
+                return entry
+        return self.catalog.roles["vision_model"]
 
     def _defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
         return Defaults(of_model, self._configured.get(entry.name, {}), entry.stop, self.settings.default_seed)
@@ -221,3 +241,7 @@ class Generation:
                 with self._lock:
                     self._transcripts[key] = text
         return text
+
+
+def _is_blind(capabilities: Capabilities | None) -> bool:
+    return capabilities is not None and "pictures" not in capabilities.accepts

@@ -13,6 +13,7 @@ Role = Literal["system", "user", "assistant", "tool", "raw"]
 Detail = Literal["auto", "low", "high"]
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 ModelKind = Literal["language", "transcription", "embedding", "speech"]
+Medium = Literal["text", "pictures", "video", "sound", "vectors"]
 
 # The options that a caller set, checked, and named as the fields of `Sampling`.
 Options = Mapping[str, Any]
@@ -281,6 +282,21 @@ Event = TextDelta | ReasoningDelta | ToolCalled | Finished | Segment | AudioDelt
 
 
 @dataclass(frozen=True)
+class Capabilities:
+    """What Triptych can do with a model, which may be less than it was trained for."""
+
+    accepts: frozenset[Medium]
+    emits: frozenset[Medium]
+    tools: bool = False
+    reasoning: bool = False  # which comes apart from the answer
+    infill: bool = False
+
+    @classmethod
+    def of_language_model(cls, *, sees: bool, tools: bool, reasoning: bool) -> Capabilities:
+        return cls(frozenset(["text", "pictures"] if sees else ["text"]), frozenset(["text"]), tools, reasoning)
+
+
+@dataclass(frozen=True)
 class ModelStatus:
     id: str
     kind: ModelKind
@@ -290,6 +306,7 @@ class ModelStatus:
     context_length: int | None = None
     running: int = 0  # sequences in the batch
     waiting: int = 0  # requests in the queue
+    capabilities: Capabilities | None = None  # None where they are not known yet
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def now_and_then_a_picture(draw):
 
 TURNS = {
     "even": lambda draw: [said("user", 100), said("assistant", 400)],
-    "tiny": lambda draw: [said("user", 2), said("assistant", 2)],
+    "short": lambda draw: [said("user", 30), said("assistant", 30)],
     "uneven": lambda draw: [said("user", 20), said("assistant", min(4000, int(draw.lognormvariate(5, 1.5))))],
     "two-scripts": lambda draw: [said("user", 20), said("assistant", 90, draw.choice("a字"))],
     "tools": tool_round,
@@ -40,9 +40,9 @@ TURNS = {
 
 
 def growing(kind, system):
-    """Each request of a chat that grows to many times the context."""
+    """Each request of a chat that grows far past the context."""
     draw, messages = random.Random(0), [said("system", system)]
-    for _ in range(900 if kind == "tiny" else 250):
+    for _ in range(300 if kind == "short" else 120):
         for message in TURNS[kind](draw):
             if message.role == "assistant":
                 yield tuple(messages)

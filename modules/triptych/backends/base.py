@@ -6,6 +6,7 @@ from typing import NoReturn
 from triptych.errors import InvalidRequestError
 from triptych.streams.stream import Stream
 from triptych.types import (
+    Capabilities,
     ChatRequest,
     CompletionRequest,
     EmbeddingRequest,
@@ -24,6 +25,7 @@ class Backend:
 
     runner: str | None = None
     context_length: int | None = None
+    capabilities: Capabilities | None = None  # None where loading tells no more than the listing knew
     defaults: Options = MappingProxyType({})  # the model's own, which are in a request by the time it comes here
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:

@@ -1,45 +1,82 @@
-"""What can be told of models from their small files, without loading any."""
+"""What can be told of models from their small files, without loading any. Nothing is kept, since files change."""
 
-import functools
+import json
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from triptych.backends.entry import ModelEntry
+from triptych.errors import ModelLoadError
 from triptych.models import generation_config
 from triptych.models.hub import Checkpoint, Source, cached_models
-from triptych.types import ModelKind, Options
+from triptych.models.template_file import read_template
+from triptych.text.known_formats import shows_reasoning
+from triptych.types import Capabilities, ModelKind, Options
+
+CAPABILITIES_OF_KIND: dict[ModelKind, Capabilities] = {
+    "transcription": Capabilities(accepts=frozenset(["sound"]), emits=frozenset(["text"])),
+    "embedding": Capabilities(accepts=frozenset(["text"]), emits=frozenset(["vectors"])),
+    "speech": Capabilities(accepts=frozenset(["text"]), emits=frozenset(["sound"])),
+}
+TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
 
-def usable_cached_models() -> Iterator[tuple[str, ModelKind, bool]]:
-    """Those in the local Hub cache that could be served: each one's id and kind, and whether it sees."""
+def usable_cached_models() -> Iterator[ModelEntry]:
+    """Those in the local Hub cache that could be served."""
     for name, config, folder in cached_models():
         architecture = " ".join(config.get("architectures") or ())
         has_eyes = "vision_config" in config and "ForConditionalGeneration" in architecture
         if config.get("model_type") == "whisper":
-            yield name, "transcription", False
+            yield ModelEntry(name, "transcription", Source(name))
         elif (folder / "modules.json").exists():
-            yield name, "embedding", False
+            yield ModelEntry(name, "embedding", Source(name))
         elif has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture:
-            yield name, "language", has_eyes
+            yield ModelEntry(name, "language", Source(name))
 
 
-def sees(entry: ModelEntry) -> bool:
-    """An adapter has no config, and is given the benefit of the doubt."""
+def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
+    """None where only loading will tell, as for an adapter. Without `fetch`, the Hub is not asked."""
+    if entry.kind != "language":
+        return CAPABILITIES_OF_KIND[entry.kind]
+    if entry.url:  # all of it is passed on, for the server to honour or refuse
+        return Capabilities.of_language_model(sees=True, tools=True, reasoning=True)
     if entry.in_memory:
-        return hasattr(entry.in_memory[1], "image_processor")
-    config = _read(entry.source, "config.json")
-    return config is None or "vision_config" in config
+        tokenizer = entry.in_memory[1]
+        sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
+    elif (folder := _folder(entry.source, fetch)) and (config := _read(folder / "config.json")):
+        sees, own = "vision_config" in config, _first_template(*(str(folder / name) for name in TEMPLATE_FILES))
+    else:
+        return None
+    template = _first_template(entry.chat_template) or own
+    return Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=shows_reasoning(template))
 
 
 def model_defaults(entry: ModelEntry) -> Options:
     """A remote server applies its model's itself."""
-    if entry.url:
-        return {}
-    pair = entry.in_memory
-    config = pair[0].generation_config.to_dict() if pair else _read(entry.source, "generation_config.json") or {}
-    return generation_config.as_options(config)
+    if entry.in_memory:
+        return generation_config.as_options(entry.in_memory[0].generation_config.to_dict())
+    folder = None if entry.url else _folder(entry.source, fetch=True)
+    return generation_config.as_options(_read(folder / "generation_config.json")) if folder else {}
 
 
-@functools.lru_cache(64)
-def _read(source: Source, name: str) -> Any:
-    return Checkpoint(source).read_json(name)
+def _folder(source: Source, fetch: bool) -> Path | None:
+    folder = source.location()
+    if fetch and not (folder and (folder / "config.json").exists()):
+        return Checkpoint(source).folder
+    return folder
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """A file that is missing or damaged tells nothing here. Loading names the fault."""
+    with suppress(OSError, ValueError):
+        if isinstance(document := json.loads(path.read_text("utf-8-sig")), dict):
+            return document
+    return {}
+
+
+def _first_template(*settings: str | None) -> str:
+    for setting in settings:
+        with suppress(ModelLoadError):
+            return read_template(setting) or ""
+    return ""

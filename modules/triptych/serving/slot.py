@@ -96,7 +96,9 @@ class Slot:
             return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
         if trouble := backend.trouble:
             return ModelStatus(entry.name, entry.kind, "failed", trouble)
-        return ModelStatus(entry.name, entry.kind, "ready", "", backend.runner, backend.context_length, *backend.load())
+        own = backend if entry.chat_template == self.entry.chat_template else self._by_template.get(entry.chat_template)
+        facts = (backend.runner, backend.context_length, *backend.load(), own.capabilities if own else None)
+        return ModelStatus(entry.name, entry.kind, "ready", "", *facts)
 
     def close(self) -> None:
         if self.backend:

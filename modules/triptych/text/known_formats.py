@@ -1,6 +1,7 @@
 """The reply formats that Triptych knows, and the signs by which a template shows that it uses one."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from triptych.text.reply_format import AnswerFormat, CallFormat, ReasoningFormat, ReplyFormat
@@ -97,3 +98,8 @@ def format_of_call(rendered: str, tool: str) -> ReplyFormat | None:
 def format_of_source(template: str) -> ReplyFormat:
     """For a template that writes no call in a known format."""
     return next((each for each, sign in SIGNS_IN_SOURCE.items() if sign in template), DEFAULT_FORMAT)
+
+
+def shows_reasoning(template: str, formats: Iterable[ReplyFormat] = SIGNS_IN_CALL) -> bool:
+    """Whether the template handles reasoning as one of `formats` marks it."""
+    return any(each.reasoning.start in template for each in formats)

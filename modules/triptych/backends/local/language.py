@@ -19,11 +19,12 @@ from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.text.grammar import GrammarWriter
+from triptych.text.known_formats import shows_reasoning
 from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.vocabulary import Detokenizer, Vocabulary
-from triptych.types import ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
+from triptych.types import Capabilities, ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
 
 BYTES_A_JOB, BYTES_A_TOKEN = 4000, 50
 SHARE_FOR_PICTURES = 1 / 6  # of the machine's memory
@@ -42,18 +43,23 @@ class LanguageBackend(Backend):
         self._own_template, self._pictures = loaded.chat_template, None
         if loaded.processor:
             self._pictures = PicturePreparer(loaded.processor, config.image_token_id, loaded.device.type != "cpu")
-        self._prompter = self._prompter_for(template)
+        self._use_template(template)
 
     def with_template(self, template: str | None) -> Backend:
         twin = copy.copy(self)
-        twin.engine, twin._prompter = self.engine, self._prompter_for(template)
+        twin.engine = self.engine
+        twin._use_template(template)
         return twin
 
-    def _prompter_for(self, template: str | None) -> Prompter | None:
-        if not (template := template or self._own_template):
-            return None
-        chat_template = ChatTemplate(self._vocabulary, template, takes_parts=bool(self._pictures))
-        return Prompter(self._vocabulary, chat_template, self._pictures)
+    def _use_template(self, template: str | None) -> None:
+        sees, reasoning = bool(self._pictures), False
+        self._prompter: Prompter | None = None
+        if template := template or self._own_template:
+            chat_template = ChatTemplate(self._vocabulary, template, takes_parts=sees)
+            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures)
+            reasoning = shows_reasoning(template, [chat_template.reply_format])
+        # Any template serves for tools, through our own prompt if need be.
+        self.capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
 
     @functools.cached_property
     def engine(self) -> Engine:

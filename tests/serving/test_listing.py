@@ -1,0 +1,104 @@
+"""What a model is said to accept and emit, before it is loaded and after, and who goes by that."""
+
+import json
+from pathlib import Path
+
+import peft
+import pytest
+from transformers import AutoModelForCausalLM
+
+from tests.support.apps import ASR, CHAT, VISION
+from tests.support.files import plain
+from triptych.generation import Generation
+from triptych.settings import read_settings
+from triptych.streams.stream import Caller, Stream
+from triptych.types import Capabilities, ChatRequest, Message, Picture
+
+TEXT, SOUND = frozenset(["text"]), frozenset(["sound"])
+PLAIN = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
+
+def generation_for(model, **settings):
+    return Generation(read_settings(chat_model=model, vision_model=VISION, device="cpu", **settings))
+
+
+def listed(generation):
+    return {model.id: model.capabilities for model in generation.models()}
+
+
+def change(file, **values):
+    file.write_text(json.dumps(json.loads(file.read_text()) | values))
+
+
+def who_gets_a_picture(generation):
+    stream = Stream(Caller(trusted=True))
+    generation.view_prompt(ChatRequest((Message("user", (Picture(plain("red")), "What is it?")),)), stream)
+    return stream.heading.model
+
+
+@pytest.mark.parametrize(
+    ("template", "tools", "reasoning"), [(None, False, False), (PLAIN, True, False), (PLAIN + "<think>", True, True)]
+)
+def test_the_files_and_the_back_end_agree(folder, template, tools, reasoning):
+    model = folder()
+    file = Path(model, "chat_template.jinja")
+    file.write_text(template) if template else file.unlink()
+    generation, expected = generation_for(model), Capabilities(TEXT, TEXT, tools, reasoning)
+    assert listed(generation)[model] == expected
+    generation.warm_up("chat_model")
+    assert generation.status(generation.catalog.roles["chat_model"]).capabilities == expected
+
+
+def test_a_given_template_counts_in_place_of_the_models(folder):
+    model = folder()
+    generation_for(model).warm_up("chat_model")
+    assert listed(generation_for(model, chat_template=PLAIN + "<think>"))[model].reasoning
+    assert not listed(generation_for(model))[model].reasoning
+
+
+def test_each_kind_of_model_and_the_pickers(pool):
+    generation = generation_for(CHAT, asr_model=ASR)
+    for role in ("chat_model", "vision_model"):
+        generation.capabilities(generation.catalog.roles[role], fetch=True)
+    known = listed(generation)
+    assert known[VISION] == Capabilities(TEXT | {"pictures"}, TEXT, tools=True)
+    assert known[ASR] == Capabilities(SOUND, TEXT)
+    assert known[generation.catalog.roles["voice"].name] == Capabilities(TEXT, SOUND)
+    assert generation.chat_models()[:2] == [CHAT, VISION]
+    assert generation.chat_models(seeing=True)[0] == VISION
+    assert CHAT not in generation.chat_models(seeing=True)
+    assert not pool.entries()
+
+
+def test_a_folder_that_is_saved_again_is_read_again(folder):
+    model = folder()
+    generation = generation_for(model)
+    assert model not in generation.chat_models(seeing=True)
+    assert not generation.has_own_temperature("default", Stream())
+    change(Path(model, "config.json"), vision_config={})
+    change(Path(model, "generation_config.json"), temperature=0.2)
+    assert model in generation.chat_models(seeing=True)
+    assert generation.has_own_temperature("default", Stream())
+    Path(model, "config.json").write_text("{")
+    assert listed(generation)[model] is None
+
+
+def test_pictures_go_to_the_vision_model_whether_the_files_or_only_loading_show_a_model_blind(folder, tmp_path):
+    blind, boastful, adapter = folder("blind"), folder("boastful"), str(tmp_path / "adapter")
+    change(Path(boastful, "config.json"), vision_config={})
+    peft.get_peft_model(AutoModelForCausalLM.from_pretrained(blind), peft.LoraConfig()).save_pretrained(adapter)
+    for model, state in ((blind, "unloaded"), (boastful, "ready"), (adapter, "ready")):
+        generation = generation_for(model)
+        assert who_gets_a_picture(generation) == VISION
+        assert generation.status(generation.catalog.roles["chat_model"]).state == state
+        assert model not in generation.chat_models(seeing=True)
+    seeing = Generation(read_settings(chat_model=VISION, vision_model=blind, device="cpu"))
+    assert who_gets_a_picture(seeing) == VISION
+
+
+def test_a_remote_chat_model_gets_pictures_unless_another_is_named_for_them():
+    def sees(**names):
+        generation = Generation(read_settings(remote_url="http://127.0.0.1:9/v1", chat_model="big", **names))
+        return "pictures" in listed(generation)["big"].accepts
+
+    assert (sees(), sees(vision_model="eyes")) == (True, False)
