@@ -1,0 +1,68 @@
+"""The docs' examples and links."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from tests.support.apps import ROOT
+from tests.support.files import encoded, plain
+from triptych.cli.flags import parse_settings
+from triptych.generation import Generation
+from triptych.library import functions
+from triptych.settings import Settings
+from triptych.ui.conversation import read_conversation
+from triptych.ui.page import build_page
+from triptych.ui.uploads import Files
+
+DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [name for name in Settings.model_fields if f"`--{name.replace('_', '-')}`" not in page] == []
+
+
+def examples(language, *pages):
+    return [each for page in pages for each in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.fixture
+def example_files(say, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photo.jpg").write_bytes(plain("red"))
+    (tmp_path / "memo.m4a").write_bytes(encoded(say("Good morning to you."), "ipod", "aac", 44100))
+
+
+@pytest.mark.parametrize("page", [page for page in DOCS if "```python" in page.read_text()], ids=lambda page: page.name)
+def test_the_docs_python_examples_run(app, page, example_files, monkeypatch):
+    monkeypatch.setattr(functions, "_shared", app.generation)
+    names = {}
+    for example in examples("python", page):
+        exec(example.replace("http://127.0.0.1:7860", app.url), names)
+    assert len(names) > 1
+
+
+def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypatch):
+    """The commands that start the app name other people's models and hosts, so they go as far as building its page."""
+    commands = "".join(examples("sh", *DOCS)).replace("\\\n", "").splitlines()
+    starts = [shlex.split(each.partition("python app.py")[2], comments=True) for each in commands if "app.py" in each]
+    [config], [conversation] = examples("toml", *DOCS), examples("json", *DOCS)
+    (tmp_path / "models.toml").write_text(config)
+    monkeypatch.setenv("LARGE_KEY", "a-key")
+    assert len(starts) > 4
+    for flags in (*starts, ["--config", "models.toml"]):
+        generation = Generation(parse_settings(flags))
+        build_page(generation, Files(generation))
+    assert generation.catalog.roles["chat_model"].name == "small"
+    assert [turn.text for turn in read_conversation(conversation, generation.settings).turns] == ["Hello", "Hi."]
+    [curl] = [each.replace("http://127.0.0.1:7860", app.url) for each in commands if each.startswith("curl")]
+    assert "morning" in subprocess.check_output(shlex.split(curl), text=True)
+
+
+def test_the_docs_links_lead_somewhere():
+    for page in DOCS:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+            assert (page.parent / target).exists()
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
