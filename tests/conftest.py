@@ -8,7 +8,7 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
-for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_"))]:
+for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_", "GRADIO_ROOT_PATH"))]:
     del os.environ[name]
 
 

@@ -2,22 +2,19 @@
 
 import asyncio
 import atexit
+import gc
 import logging
 import os
 import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from html import escape
 from typing import Any
 
-import gradio as gr
-from gradio.context import LocalContext
-from gradio.routes import App as GradioApp
-from gradio.tunneling import CURRENT_TUNNELS
-from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation, Pair
@@ -25,11 +22,13 @@ from triptych.library import functions
 from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
 from triptych.settings import Settings, on_zerogpu, read_settings
+from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
 from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
 from triptych.web.app import Api
-from triptych.web.guard import Guard, is_key
+from triptych.web.auth import is_key
+from triptych.web.guard import Guard
 from triptych.web.page_guard import FEWEST_EVENTS, PageGuard
 
 logger = logging.getLogger(__name__)
@@ -38,22 +37,61 @@ FAREWELL_SECONDS = 1.5  # for open pages to get what was written of their answer
 
 
 class Server:
-    """A running app. `close()` stops it, and leaves the models loaded."""
+    """A running app. `close()` stops it. Named models stay loaded; one that was given in memory is let go."""
 
     def __init__(self, settings: Settings, chat_model: Pair | None = None) -> None:
         _configure_logging(settings)
+        self._closing = ExitStack()  # undoes each step, the last first
+        try:
+            self._start(settings, chat_model)
+        except BaseException:
+            self._closing.close()
+            raise
+
+    def close(self) -> None:
+        self._closing.close()
+        # A notebook keeps the value of every cell, so a closed server must hold nothing. The page is full of cycles.
+        for part in ("_generation", "_files", "_page"):
+            vars(self).pop(part, None)
+        gc.collect()
+
+    def _start(self, settings: Settings, chat_model: Pair | None) -> None:
         self._generation = generation = Generation(settings, chat_model)
-        self._closed = threading.Event()
-        self._files = Files(generation)
-        self._page = build_page(generation, self._files)
-        self._visits = Visits(self._page, self._files)
+        self._files = files = Files(generation)
+        atexit.register(files.close)
+        self._closing.callback(atexit.unregister, files.close)
+        self._closing.callback(files.close)
+        files.open()
+        self._page = build_page(generation, files)
+        visits = Visits(self._page, files)
+        self._closing.callback(gradio_private.close, self._page)
+        self._closing.callback(visits.wait_for_events, FAREWELL_SECONDS)
+        self._closing.callback(generation.close)
         if on_zerogpu():  # a worker has only the models that were there before the Space launched
             generation.warm_up("chat_model", "vision_model", "asr_model")
+        url, self.share_url = self._listen(settings, visits)
+        self.url: str = url.rstrip("/")
+        print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
+        if settings.public and not settings.api_key:
+            logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
+        threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
+        if settings.fastchat_controller:
+            closed = threading.Event()
+            self._closing.callback(closed.set)
+            arguments = (generation, settings.fastchat_worker_address or self.url, closed)
+            threading.Thread(
+                target=heartbeat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
+            ).start()
+
+    def _listen(self, settings: Settings, visits: Visits) -> tuple[str, str | None]:
         try:
-            _, url, self.share_url = self._page.launch(
-                _app=_SharedPort(generation, self._visits, self._files),
+            return gradio_private.launch(
+                self._page,
+                self._files.folder,
+                lambda gradio: _SharedPort(self._generation, visits, gradio),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
+                root_path=settings.prefix,
                 share=settings.share,
                 auth=(lambda _user, password: is_key(password, settings)) if settings.api_key else None,
                 auth_message=f"The password of {escape(settings.title)} is its API key. Any user name will do.",
@@ -69,34 +107,14 @@ class Server:
                 **page_options(),
             )
         except OSError as error:
-            self._files.close()
             where = f"{settings.host}, port {settings.port or os.getenv('GRADIO_SERVER_PORT', '7860 and up')}"
             raise InvalidRequestError(f"Cannot listen on {where}: it is taken, or not this machine's.") from error
-        self._files.open()
-        atexit.register(self._files.close)
-        self.url: str = url.rstrip("/")
-        print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
-        if settings.public and not settings.api_key:
-            logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
-        threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
-        if settings.fastchat_controller:
-            arguments = (generation, settings.fastchat_worker_address or self.url, self._closed)
-            threading.Thread(
-                target=heartbeat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
-            ).start()
 
-    def close(self) -> None:
-        self._closed.set()
-        self._generation.close()
-        self._visits.wait_for_events(FAREWELL_SECONDS)
-        if server := getattr(self._page, "server", None):
-            server.config.timeout_graceful_shutdown = 1  # an open page never hangs up by itself
-        for tunnel in CURRENT_TUNNELS:  # left open, it would share whatever listens on this port next
-            if tunnel.local_port == self._page.server_port:
-                tunnel.kill()
-        self._page.close(verbose=False)
-        self._files.close()
-        atexit.unregister(self._files.close)
+    def _share_with_library(self, settings: Settings, chat_model: Pair | None) -> None:
+        shared = Generation(settings, chat_model, keep_loaded=True)
+        functions.share_generation(shared)
+        if chat_model:
+            self._closing.callback(functions.unshare_generation, shared)
 
     def __enter__(self) -> "Server":
         return self
@@ -122,7 +140,7 @@ def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> 
         settings.setdefault("share", True)  # the only way in from there
     checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
     server = Server(checked, pair)
-    functions.share_generation(Generation(checked, pair, keep_loaded=True))
+    server._share_with_library(checked, pair)
     if block is None:
         block = not (hasattr(sys, "ps1") or sys.flags.interactive or "ipykernel" in sys.modules)
     if block:
@@ -142,26 +160,23 @@ def wait_for_signal() -> None:
         signal.signal(signal.SIGTERM, previous)
 
 
-class _SharedPort(GradioApp):
-    """Gradio's application with our guard around all of it. Mounting instead would lose share links and ZeroGPU."""
+class _SharedPort:
+    """The API and Gradio's routes, behind one guard."""
 
-    def __init__(self, generation: Generation, visits: Visits, files: Files) -> None:
-        super().__init__()
-        self.uploaded_file_dir = str(files.folder)
+    def __init__(self, generation: Generation, visits: Visits, gradio: ASGIApp) -> None:
         api = Api(generation, offered_protocols(generation.settings))
         self._visits = visits
-        self._guard = Guard(generation.settings, api, PageGuard(generation, super().__call__, visits))
+        self._gradio = gradio
+        self._guard = Guard(generation.settings, api, PageGuard(generation, gradio, visits))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
-            if (
-                on_zerogpu() and scope["type"] == "http"
-            ):  # it charges the quota to the visitor whose header it finds here
-                LocalContext.request.set(gr.Request(Request(scope)))
+            if on_zerogpu():  # it charges the quota to the visitor whose header it finds there
+                gradio_private.set_current_request(HTTPConnection(scope))
             return await self._guard(scope, receive, send)
         tidying = asyncio.create_task(self._visits.keep_tidy())
         try:
-            await super().__call__(scope, receive, send)
+            await self._gradio(scope, receive, send)
         finally:
             tidying.cancel()
 

@@ -7,8 +7,9 @@ import warnings
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from triptych.errors import InvalidRequestError
@@ -22,6 +23,15 @@ def _split(value: Any) -> Any:
 
 def _origins(value: Any) -> Any:
     return {"true": "*", "1": "*", "false": "", "0": ""}.get(str(value).lower(), value)
+
+
+def _root_path(value: str) -> str:
+    """As "/a/b", or "" for none. Like Gradio, it also takes the app's whole public URL."""
+    site = re.match(r"(https?://[\w.:\[\]-]+(?=/|$))?", value)[0]  # type: ignore[index]
+    path = value.removeprefix(site).strip("/")
+    if path and not all(re.fullmatch(r"[\w.~@+-]+", part, re.ASCII) and part.strip(".") for part in path.split("/")):
+        raise ValueError(f"must be a path such as /ai, of ASCII letters, digits and . _ ~ @ + -, but is {value!r}")
+    return f"{site}/{path}".rstrip("/")
 
 
 def _shaped(pattern: str, description: str) -> BeforeValidator:
@@ -77,7 +87,10 @@ class Settings(BaseSettings, Limits):
     enable_cors: Annotated[tuple[Origin, ...], NoDecode, _commas, BeforeValidator(_origins)] = _setting(
         (), "origins whose pages may call the API; with no value, all"
     )
-    root_path: str = _setting("", "the prefix under which a proxy serves this app, such as /ai")
+    root_path: Annotated[str, AfterValidator(_root_path)] = Field(
+        default_factory=lambda: os.getenv("GRADIO_ROOT_PATH", ""),
+        description="the prefix under which a proxy serves this app, such as /ai (default: GRADIO_ROOT_PATH)",
+    )
     strict: bool = _setting(False, "refuse request fields that are unknown")
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
 
@@ -113,8 +126,8 @@ class Settings(BaseSettings, Limits):
     title: str = _setting("Triptych", "the page's heading")
     description: str = _setting("Chat with, show pictures to and talk with open models.", "Markdown under the heading")
     system_prompt: str = _setting("", "what the page's system prompt starts as")
-    examples: Annotated[tuple[str, ...] | str | None, NoDecode, _path_as_text] = _setting(
-        None, "the Chat tab's examples: a text or JSON file, a JSON list, or texts separated by |"
+    examples: Annotated[tuple[str, ...] | str | Path | None, NoDecode] = _setting(
+        None, "the Chat tab's examples: a text, Markdown or JSON file, a JSON list, or texts separated by |"
     )
     tabs: Annotated[tuple[Tab, ...], NoDecode, _commas] = _setting(
         ("chat", "image", "audio"), "the tabs to show", min_length=1
@@ -124,6 +137,11 @@ class Settings(BaseSettings, Limits):
     fastchat_controller: str | None = _setting(None, "register with this FastChat controller")
     fastchat_worker_address: str | None = _setting(None, "the URL at which the controller reaches this worker")
     fastchat_stream_interval: int = _setting(2, "tokens between the worker's frames", ge=1)
+
+    @property
+    def prefix(self) -> str:
+        """The path of `root_path`."""
+        return urlsplit(self.root_path).path
 
     @property
     def public(self) -> bool:

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import resource
+from contextlib import contextmanager
 
 import av
 import numpy as np
@@ -44,3 +46,14 @@ def encoded(samples, container="wav", codec="pcm_s16le", rate=RATE, layout="mono
         frame.sample_rate, frame.pts = RATE, 0
         file.mux([*track.encode(frame), *track.encode(None)])
     return output.getvalue()
+
+
+@contextmanager
+def no_room(nbytes):
+    """Writes of this process fail past `nbytes` of a file, as on a disk that fills."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -5,6 +5,12 @@ import json
 from playwright.sync_api import expect
 
 
+def log_in(page, key):
+    page.get_by_label("username").fill("anyone")
+    page.get_by_label("password").fill(key)
+    page.get_by_role("button", name="Login").click()
+
+
 class Tab:
     def __init__(self, page, name):
         self.page = page

@@ -7,6 +7,7 @@ import sys
 from playwright.sync_api import expect
 
 from tests.support.apps import CHAT, VISION, eventually, launched, user
+from tests.support.pages import log_in
 
 PAIR = [*user("Caf\u00e9?"), {"role": "assistant", "content": "Oui."}]
 
@@ -222,9 +223,7 @@ def test_an_owners_demo_behind_a_key(browser, tmp_path):
     }
     with launched(chat_model=CHAT, tabs="chat", api_key="sesame", **options) as app, browser.new_page() as page:
         page.goto(app.url)
-        page.get_by_label("username").fill("anyone")
-        page.get_by_label("password").fill("sesame")
-        page.get_by_role("button", name="Login").click()
+        log_in(page, "sesame")
         expect(page.get_by_role("heading", name="My <model>")).to_be_visible()
         expect(page.get_by_role("tab")).to_have_text(["Chat"])
         expect(page.locator(".examples button")).to_have_text(["First example", "Second example"])

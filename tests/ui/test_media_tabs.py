@@ -18,8 +18,8 @@ PASTE = """([box, data]) => {
 }"""
 
 
-def upload(name, data):
-    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
+def upload(name, data, kind="application/octet-stream"):
+    return {"name": name, "mimeType": kind, "buffer": data}
 
 
 def test_a_picture_a_follow_up_and_a_file_that_is_none(visit):

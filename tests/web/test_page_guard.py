@@ -6,12 +6,12 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from gradio import tunneling
 from gradio_client import Client, handle_file
 
 from tests.support.apps import ROOT, eventually, launched
 from tests.support.files import plain
 from tests.support.servers import serving
-from triptych import server
 from triptych.media import fetch
 from triptych.shares import FairStore
 from triptych.ui import uploads, visits
@@ -59,7 +59,7 @@ def test_with_the_login_gradio_client_can_upload_download_and_cancel(script):
 def test_closing_ends_the_share_link_and_no_other(monkeypatch):
     with launched(tabs="chat") as app:
         ours, other = Mock(local_port=int(app.url.rpartition(":")[2])), Mock(local_port=1)
-        monkeypatch.setattr(server, "CURRENT_TUNNELS", [ours, other])
+        monkeypatch.setattr(tunneling, "CURRENT_TUNNELS", [ours, other])
     assert (ours.kill.called, other.kill.called) == (True, False)
 
 

@@ -3,11 +3,12 @@
 import os
 import signal
 import sys
+import tempfile
 from contextlib import suppress
 from typing import NoReturn
 
 from triptych.cli.flags import parse_settings
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.models.hub_cache import remove_own_downloads
 
 OPEN_FILES = 65536
@@ -22,10 +23,19 @@ def _allow_more_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES if hard < 0 else min(hard, OPEN_FILES)), hard))
 
 
+def _require_temporary_folder() -> None:
+    """Gradio and torch look for one as they are imported."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError as error:
+        raise InvalidRequestError(f"{error.strerror}: each is full or read-only. Name another in TMPDIR.") from None
+
+
 def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     try:
         settings = parse_settings()
+        _require_temporary_folder()
         from triptych.server import Server, wait_for_signal
 
         _allow_more_open_files()

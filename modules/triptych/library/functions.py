@@ -13,11 +13,12 @@ from triptych.library import keywords
 from triptych.library.keywords import Model
 from triptych.library.reply import Reply
 from triptych.library.sound import Speech, Transcript
-from triptych.settings import read_settings
+from triptych.settings import Settings, read_settings
 from triptych.streams.answer import Answer
 from triptych.streams.stream import Caller, Stream
 
 _shared: Generation | None = None
+_settings: Settings | None = None  # those of the last launch
 _creating = threading.Lock()
 
 
@@ -86,14 +87,23 @@ def unload() -> None:
 def shared_generation() -> Generation:
     global _shared
     with _creating:
-        _shared = _shared or Generation(read_settings(), keep_loaded=True)
+        _shared = _shared or Generation(_settings or read_settings(), keep_loaded=True)
         return _shared
 
 
 def share_generation(generation: Generation) -> None:
     """Have later calls use these settings and default models."""
+    global _shared, _settings
+    with _creating:
+        _shared, _settings = generation, generation.settings
+
+
+def unshare_generation(generation: Generation) -> None:
+    """Let go of its model in memory. Later calls keep its settings."""
     global _shared
-    _shared = generation
+    with _creating:
+        if _shared is generation:
+            _shared = None
 
 
 @contextmanager

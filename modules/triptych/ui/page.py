@@ -8,7 +8,7 @@ import gradio as gr
 from pygments.formatters import HtmlFormatter
 
 from triptych.generation import Generation
-from triptych.ui import audio_tab, chat_tab, endpoints, image_tab
+from triptych.ui import audio_tab, chat_tab, endpoints, gradio_private, image_tab
 from triptych.ui.live_request import PRIVATE
 from triptych.ui.uploads import STATIC, Files
 
@@ -49,23 +49,11 @@ def build_page(generation: Generation, files: Files) -> gr.Blocks:
         timer = gr.Timer(1)
         gr.on([page.load, timer.tick], report, None, [status, timer], queue=False, **PRIVATE)
 
-    _tune(page, files)
-    return page
-
-
-def _tune(page: Any, files: Files) -> None:
     # Gradio would run one call of each event at a time, and nothing would batch. The queue that counts is ours, but
     # ZeroGPU limits Gradio's to one unless it has a size.
     page.queue(default_concurrency_limit=None, max_size=1_000_000, api_open=False)
-    # Its queue polls a thousand times a second, even when idle, on cores that the model needs.
-    page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.04, 0.5
-    # After every event it would go over the last 10,000 with pandas, for a dashboard that is turned off.
-    page._queue.ANALYTICS_MAX_EVENTS, page._queue.ANAYLTICS_CACHE_FREQUENCY = 1, float("inf")
-    # Given too few inputs, as from curl, it would log them and fail. All but the first are optional.
-    page.validate_inputs = lambda event, inputs: inputs.extend([None] * (len(event.inputs) - len(inputs)))
-    page.triptych_files = files
-    for block in page.blocks.values():
-        block.GRADIO_CACHE = str(files.folder)
+    gradio_private.tune(page, files.folder, files.download)
+    return page
 
 
 def page_options() -> dict[str, Any]:

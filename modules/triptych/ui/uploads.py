@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,15 +10,14 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 import anyio
-from gradio import processing_utils, utils
-from gradio.context import LocalContext
-from gradio_client.utils import is_http_url_like, strip_invalid_filename_characters
 
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.media import fetch
 from triptych.shares import FairStore
+from triptych.ui import gradio_private
 from triptych.ui.live_request import shown_error
+from triptych.web.disk import storage_error
 
 STATIC = Path(__file__).parent / "static"
 LIFETIME_SECONDS = 3600
@@ -33,16 +33,25 @@ class Files:
         self._largest = int(generation.settings.max_body_mb * 1e6)
         self._memory = generation.admission.memory
         # Inside Gradio's own folder, where it accepts inputs from, but apart from other apps' files there.
-        self.folder = Path(utils.get_upload_folder()).resolve() / f"{PREFIX}{secrets.token_hex(8)}"
+        self.folder = gradio_private.temporary_folder() / f"{PREFIX}{secrets.token_hex(8)}"
         budget = max(LEAST_BYTES_KEPT, LARGEST_UPLOADS_KEPT * self._largest)
         self._kept: FairStore[Path] = FairStore(budget, LIFETIME_SECONDS)
         self._downloading = anyio.CapacityLimiter(8)
 
     def open(self) -> None:
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        """Make the folder, and prove that it takes a file."""
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.folder) as probe:
+                probe.write(bytes(FILE_OVERHEAD))
+        except OSError as error:
+            raise InvalidRequestError(
+                f"Cannot write to the temporary folder {self.folder.parent}: {error.strerror}. "
+                "Make room there, or name another folder in GRADIO_TEMP_DIR."
+            ) from None
 
     def may_read(self, path: str) -> bool:
-        if is_http_url_like(path):
+        if gradio_private.is_url(path):
             return True
         with suppress(OSError, ValueError):
             file = Path(path).resolve()
@@ -58,13 +67,17 @@ class Files:
 
     def save(self, client: str, data: bytes, name: str) -> str:
         path = self.folder / secrets.token_hex(16) / name
-        path.parent.mkdir(parents=True)
-        path.write_bytes(data)
+        try:
+            path.parent.mkdir(parents=True)
+            path.write_bytes(data)
+        except OSError as error:
+            shutil.rmtree(path.parent, ignore_errors=True)
+            raise shown_error(storage_error(error)) from None
         self.note(client, [str(path)])
         return str(path)
 
     async def download(self, url: str) -> str:
-        name = strip_invalid_filename_characters(PurePosixPath(urlsplit(url).path).name).strip(".") or "file"
+        name = gradio_private.safe_file_name(PurePosixPath(urlsplit(url).path).name).strip(".") or "file"
         memory = self._memory.claim(DOWNLOADS)
         try:
             return await anyio.to_thread.run_sync(
@@ -78,7 +91,7 @@ class Files:
 
     def sweep(self) -> None:
         """Delete what is old, and the folders of apps that were killed before they could."""
-        self.open()
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # the system may have cleared it away
         self.folder.touch()
         for path in [*self.folder.iterdir(), *self.folder.parent.glob(f"{PREFIX}*")]:
             with suppress(OSError):
@@ -87,13 +100,3 @@ class Files:
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-
-
-async def _download(url: str, cache_dir: str) -> str:
-    """Gradio reads a file that an input names by URL into memory, whatever its size. It has no hook for that."""
-    files = getattr(LocalContext.blocks.get(None), "triptych_files", None)
-    return await (files.download(url) if files else _gradios_download(url, cache_dir))
-
-
-_gradios_download = processing_utils.async_ssrf_protected_download
-processing_utils.async_ssrf_protected_download = _download

@@ -1,7 +1,7 @@
 """Makes Gradio forget. It would keep 10,000 visitors' last inputs and outputs, and any result that nobody read.
 
-The page keeps no state on the server, so nothing of a visit is needed once its events have ended. This reaches into
-Gradio's queue, which is one reason why its version is pinned. It runs on the server's event loop.
+The page keeps no state on the server, so nothing of a visit is needed once its events have ended. This runs on the
+server's event loop.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from typing import Any
 
 import gradio as gr
 
+from triptych.ui import gradio_private
 from triptych.ui.uploads import Files
 
 TICK_SECONDS, SWEEP_SECONDS = 1.0, 60.0
@@ -26,12 +27,12 @@ class _Event:
 
 class Visits:
     def __init__(self, page: gr.Blocks, files: Files) -> None:
-        self._page: Any = page
+        self._page = page
         self._files = files
         self._events: dict[str, _Event] = {}
 
-    async def is_logged_in(self, request: Any) -> bool:
-        return await self._page.app.is_authenticated(request)
+    async def is_logged_in(self, connection: Any) -> bool:
+        return await gradio_private.is_logged_in(self._page, connection)
 
     def may_read(self, path: str) -> bool:
         return self._files.may_read(path)
@@ -54,33 +55,19 @@ class Visits:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._forget_events()
-            self._forget_sessions()
+            gradio_private.forget_idle_sessions(self._page)
             if time.monotonic() - swept > SWEEP_SECONDS:
                 with suppress(OSError):  # the disk may be full now, and not at the next sweep
                     await asyncio.to_thread(self._files.sweep)
                 swept = time.monotonic()
 
     def _forget_events(self) -> None:
-        queue, now = self._page._queue, time.monotonic()
-        messages = {session: each._queue for session, each in queue.pending_messages_per_session.items()}
-        unread = {message.event_id: session for session, waiting in messages.items() for message in waiting}
+        running, unread = gradio_private.running_events(self._page), gradio_private.unread_events(self._page)
+        now = time.monotonic()
         for event_id, event in list(self._events.items()):
-            if event_id in queue.event_ids_to_events:
+            if event_id in running:
                 event.last_running = now
             elif event_id not in unread or now - event.last_running > UNREAD_SECONDS:
                 self._events.pop(event_id).claims.close()
                 if event_id in unread:
-                    waiting = messages[unread[event_id]]
-                    others = [message for message in waiting if message.event_id != event_id]
-                    waiting.clear()
-                    waiting.extend(others)
-                    queue.pending_event_ids_session.get(unread[event_id], set()).discard(event_id)
-
-    def _forget_sessions(self) -> None:
-        queue, states = self._page._queue, self._page.state_holder
-        busy = {event.session_hash for event in queue.event_ids_to_events.values()}
-        for session in states.session_data.keys() - busy:
-            del states.session_data[session]
-            states.time_last_used.pop(session, None)
-        for session in queue.pending_event_ids_session.keys() - queue.pending_messages_per_session.keys():
-            del queue.pending_event_ids_session[session]
+                    gradio_private.drop_results(self._page, event_id, unread[event_id])

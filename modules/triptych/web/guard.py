@@ -1,16 +1,16 @@
-"""What every HTTP request passes first: its id, the key, and whether another site's page may make it."""
+"""What every request and every socket's handshake passes first: its prefix, its id, its origin and the key."""
 
-import hmac
 import re
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from triptych.settings import Settings, is_loopback
-from triptych.web import wire
+from triptych.settings import Settings
+from triptych.web import auth, root_path, wire
 from triptych.web.app import Api
 from triptych.web.deadlines import serve_in_time
+from triptych.web.origins import Origins, preflight
+from triptych.web.page_guard import PageGuard
 
 REQUEST_ID = re.compile(r"[ -~]{1,200}")
 # Whatever text reaches the page, the browser then fetches nothing from elsewhere and sends no form there.
@@ -18,93 +18,58 @@ PAGE_POLICY = (
     "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
     "style-src 'self' 'unsafe-inline' blob:; form-action 'self'; object-src 'none'"
 )
-
-
 SHARE_ASSETS = "https://gradio.s3-us-west-2.amazonaws.com"  # Gradio keeps its own scripts out of the tunnel
-MISNAMED = (
-    "This server is for its own machine: open it as localhost. "
-    "To reach it under another name, start it with --api-key or --host 0.0.0.0."
-)
-
-
-def is_key(given: str, settings: Settings) -> bool:
-    key = settings.api_key.get_secret_value() if settings.api_key else ""
-    return hmac.compare_digest(given.encode(errors="replace"), key.encode())
+WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 
 
 class Guard:
     """Stands outside Gradio's own layers, whose CORS would let any site in."""
 
-    def __init__(self, settings: Settings, api: Api, page: ASGIApp | None = None) -> None:
+    def __init__(self, settings: Settings, api: Api, page: PageGuard | None = None) -> None:
+        root_path.refuse_ambiguous(settings.prefix, [*api.routes, *(page.routes if page else ())])
         self._settings = settings
         self._api = api
-        self._page = page or api
+        self._page = page
+        self._origins = Origins(settings)
         self._policy = PAGE_POLICY.replace("blob:;", f"blob: {SHARE_ASSETS};") if settings.share else PAGE_POLICY
-        self._origins = {origin.rstrip("/").lower() for origin in settings.enable_cors}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._page(scope, receive, send)
-        headers, for_api = Headers(scope=scope), self._api.serves(scope["path"])
-        origin, given_id = headers.get("origin"), headers.get("x-request-id", "")
-        named = (origin or "").lower() in self._origins
-        invited = origin is not None and (named or "*" in self._origins)
-        added = {"x-request-id": given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")}
-        added["x-content-type-options"] = "nosniff"
-        if origin and invited:
-            added |= {
-                "access-control-allow-origin": origin,
-                "access-control-expose-headers": "x-request-id, retry-after",
-                # Gradio's JavaScript client needs this, but "all sites" must not mean that any may use a login.
-                "access-control-allow-credentials": "true" if named or not self._settings.api_key else "false",
-            }
+        if scope["type"] == "lifespan":
+            return await self._api(scope, receive, send)
+        scope = root_path.with_prefix(scope, self._settings.prefix)
+        headers, route = Headers(scope=scope), root_path.route_of(scope)
+        given_id = headers.get("x-request-id", "")
+        added = {
+            "x-request-id": given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_"),
+            "x-content-type-options": "nosniff",
+            **self._origins.cors_headers(headers),
+        }
 
         async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
+            if message["type"] in WITH_HEADERS:
+                message.setdefault("headers", [])
                 outgoing = MutableHeaders(scope=message)
                 outgoing.update(added)
                 outgoing.add_vary_header("Origin")
                 if outgoing.get("content-type", "").startswith("text/html"):
                     outgoing.setdefault("content-security-policy", self._policy)
+                if scope.get("root_path") and "location" in outgoing:
+                    outgoing["location"] = root_path.without_own_host(outgoing["location"], scope)
             await send(message)
 
-        protocol = self._api.protocol_of(scope["path"])
-        app: ASGIApp = self._api if for_api else self._page
-        if not invited and self._is_misnamed(headers):
-            app = protocol.refusal(403, MISNAMED)
-        elif origin and not invited and not _is_own_page(origin, headers):
-            app = protocol.refusal(
-                403, f"Pages of {origin[:200]} may not use this server. Allow them with --enable-cors."
-            )
-        elif invited and scope["method"] == "OPTIONS":
-            app = _preflight(headers)
-        elif for_api and scope["path"] != "/health" and not self._has_key(headers):
-            message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY'."
-            app = protocol.refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
-        await serve_in_time(app, protocol, scope, receive, send_with_headers)
+        app = self._answerer(scope, headers, route)
+        await serve_in_time(app, self._api.protocol_of(route), scope, receive, send_with_headers)
 
-    def _is_misnamed(self, headers: Headers) -> bool:
-        """Another site can point its own name at 127.0.0.1, and its page then counts as the same origin."""
-        from_browser = "origin" in headers or headers.get("user-agent", "").startswith("Mozilla/")
-        if not from_browser or self._settings.public or self._settings.api_key:
-            return False
-        return not is_loopback(re.sub(r":\d+$", "", headers.get("host", "")))
-
-    def _has_key(self, headers: Headers) -> bool:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        return not self._settings.api_key or (scheme.lower() == "bearer" and is_key(token.strip(), self._settings))
-
-
-def _is_own_page(origin: str, headers: Headers) -> bool:
-    hosts = (headers.get("host"), headers.get("x-forwarded-host"))
-    return headers.get("sec-fetch-site") == "same-origin" or origin.partition("://")[2] in hosts
-
-
-def _preflight(headers: Headers) -> Response:
-    allowed = {
-        "access-control-allow-methods": "GET, POST, DELETE",
-        "access-control-allow-headers": headers.get("access-control-request-headers", "*"),
-        "access-control-allow-private-network": "true",
-        "access-control-max-age": "600",
-    }
-    return Response(headers=allowed)
+    def _answerer(self, scope: Scope, headers: Headers, route: str) -> ASGIApp:
+        """A refusal is a plain HTTP response on a socket too, in place of the handshake's."""
+        protocol, method = self._api.protocol_of(route), scope.get("method")  # a socket has none
+        if objection := self._origins.objection(headers):
+            return protocol.refusal(403, objection)
+        if method == "OPTIONS" and self._origins.is_invited(headers):
+            return preflight(headers)
+        if method and not route:
+            return root_path.to_front_page(scope)
+        if self._page and not self._api.serves(route):
+            return self._page
+        is_open = method and route == "/health"
+        return self._api if is_open or auth.is_authorized(headers, self._settings) else auth.challenge(protocol)

@@ -10,13 +10,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.shares import Allowance, Claim
-from triptych.web import body_limits, wire
+from triptych.web import body_limits, disk, root_path, wire
 
 GRADIO_API = "/gradio_api/"
 ROUTES_IN_USE = re.compile(
@@ -32,10 +32,10 @@ FORM_OVERHEAD_MB = 0.01
 FEWEST_EVENTS = 64
 
 
-class Visits(Protocol):
+class GuardedPage(Protocol):
     """What the guard needs from the page."""
 
-    async def is_logged_in(self, request: Request) -> bool: ...
+    async def is_logged_in(self, connection: HTTPConnection) -> bool: ...
 
     def may_read(self, path: str) -> bool: ...
 
@@ -46,29 +46,33 @@ class Visits(Protocol):
 
 
 class PageGuard:
-    def __init__(self, generation: Generation, gradio: ASGIApp, visits: Visits) -> None:
+    routes = (  # how Gradio's begin
+        *("/gradio_api", "/config", "/login", "/logout", "/assets", "/static", "/svelte", "/monitoring", "/pwa_icon"),
+        *("/theme.css", "/favicon.ico", "/manifest.json", "/robots.txt", "/openapi.json"),
+    )
+
+    def __init__(self, generation: Generation, gradio: ASGIApp, page: GuardedPage) -> None:
         self._settings = generation.settings
         self._memory = generation.admission.memory
         self._gradio = gradio
-        self._visits = visits
+        self._page = page
         # A visitor chooses their own session id, so all the visitors at one address may fill 3/4 of the queue.
         self._events = Allowance(max(FEWEST_EVENTS, 1.5 * self._settings.max_queue))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._gradio(scope, receive, send)
-        request = Request(scope, receive)
-        _, under_api, route = scope["path"].partition(GRADIO_API)  # GRADIO_ROOT_PATH may stand before it
+        _, under_api, route = root_path.route_of(scope).partition(GRADIO_API)
         scope["address"] = body_limits.client_address(scope)
-        app, guarded = self._gradio, under_api and route not in WITHOUT_LOGIN
+        scope["public_url"] = root_path.public_url(scope, self._settings)
+        is_socket = scope["type"] == "websocket"  # the page uses none
+        app, guarded = self._gradio, is_socket or (under_api and route not in WITHOUT_LOGIN)
 
-        if guarded and not await self._visits.is_logged_in(request):
+        if guarded and not await self._page.is_logged_in(HTTPConnection(scope)):
             app = _refusal(401, "Log in first. The password is this server's API key.")
-        elif guarded and not ROUTES_IN_USE.fullmatch(route):
+        elif is_socket or (guarded and not ROUTES_IN_USE.fullmatch(route)):
             app = _refusal(404, "There is no such route.")
-        elif request.method == "POST":
+        elif scope["method"] == "POST":
             try:
-                return await self._post(request, route, send)
+                return await self._post(Request(scope, receive), route, send)
             except ClientDisconnect:
                 return
             except TriptychError as error:
@@ -87,16 +91,30 @@ class PageGuard:
                 await self._event(request, memory, claims, send)
             elif route.rstrip("/") == "upload":
                 chunks = body_limits.chunks(request, self._settings.max_body_mb + FORM_OVERHEAD_MB, memory)
-                if isinstance(paths := await self._pass_on(request, chunks, send), list):
-                    self._visits.note_upload(address, paths)
+                await self._upload(request, chunks, send)
             else:
                 await self._pass_on(request, body_limits.chunks(request, SMALL_BODY_MB, memory), send)
+
+    async def _upload(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> None:
+        reply: list[Message] = []  # held back, since Gradio sends a bare 500 before it raises
+
+        async def hold(message: Message) -> None:
+            reply.append(message)
+
+        try:
+            paths = await self._pass_on(request, chunks, hold)
+        except OSError as error:
+            raise disk.storage_error(error) from None
+        if isinstance(paths, list):
+            self._page.note_upload(request.scope["address"], paths)
+        for message in reply:
+            await send(message)
 
     async def _event(self, request: Request, memory: Claim, claims: ExitStack, send: Send) -> None:
         body, event = await body_limits.json_body(request, self._settings, memory)
         if not isinstance(event, dict):
             raise InvalidRequestError("The body must be a JSON object.")
-        if not all(map(self._visits.may_read, _named_files(event))):
+        if not all(map(self._page.may_read, _named_files(event))):
             raise InvalidRequestError("A file must have been uploaded here within the last hour, or be at a URL.")
         del event
 
@@ -105,7 +123,7 @@ class PageGuard:
 
         reply = await self._pass_on(request, replay(), send)
         if isinstance(reply, dict) and (event_id := reply.get("event_id")):
-            self._visits.note_event(event_id, claims.pop_all())
+            self._page.note_event(event_id, claims.pop_all())
 
     async def _pass_on(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> Any:
         """Gradio's reply, if it was a success. Where `chunks` raises, that error takes the reply's place."""

@@ -1,0 +1,24 @@
+"""The API key."""
+
+import hmac
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+
+from triptych.settings import Settings
+from triptych.web.protocol import WireProtocol
+
+
+def is_key(given: str, settings: Settings) -> bool:
+    key = settings.api_key.get_secret_value() if settings.api_key else ""
+    return hmac.compare_digest(given.encode(errors="replace"), key.encode())
+
+
+def is_authorized(headers: Headers, settings: Settings) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return not settings.api_key or (scheme.lower() == "bearer" and is_key(token.strip(), settings))
+
+
+def challenge(protocol: WireProtocol) -> Response:
+    message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY'."
+    return protocol.refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
