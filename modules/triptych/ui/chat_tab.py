@@ -1,13 +1,11 @@
 """The Chat tab."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
+from triptych.ui.examples import read_examples
 from triptych.ui.interaction import Composer, example_at
 from triptych.ui.panel import Example, Panel
 
@@ -20,7 +18,8 @@ EXAMPLES = (
 
 
 def build(generation: Generation) -> None:
-    examples = read_examples(generation.settings.examples)
+    given = generation.settings.examples
+    examples = EXAMPLES if given is None else read_examples(given)
     panel = Panel("chat", generation, "Ask anything, or try one of these.", [Example(text) for text in examples])
     with gr.Row(elem_classes="composer"):
         box = gr.Textbox(
@@ -38,24 +37,3 @@ def build(generation: Generation) -> None:
         return (values[0] or "").strip() if example is None else example_at(examples, example)
 
     panel.finish(Composer([box], read, holding=str), generation.chat_models(), generation.settings.system_prompt)
-
-
-def read_examples(setting: tuple[str, ...] | str | None) -> tuple[str, ...]:
-    if not isinstance(setting, str):
-        return EXAMPLES if setting is None else setting
-    separator = "|"
-    if setting.lower().endswith((".txt", ".json")) and "|" not in setting:
-        try:
-            data = Path(setting).expanduser().read_bytes()
-            setting, separator = data.decode(json.detect_encoding(data)), "\n"
-        except (OSError, ValueError) as error:
-            raise InvalidRequestError(f"--examples {setting} cannot be read: {error}.") from None
-    if not setting.lstrip().startswith("["):
-        return tuple(text.strip() for text in setting.split(separator) if text.strip())
-    try:
-        listed = json.loads(setting)
-    except ValueError as error:
-        raise InvalidRequestError(f"--examples is not valid JSON: {error}.") from None
-    if not all(isinstance(text, str) for text in listed):
-        raise InvalidRequestError("--examples must be a list of strings.")
-    return tuple(listed)
