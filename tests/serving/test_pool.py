@@ -237,10 +237,12 @@ def test_names_that_differ_in_their_template_share_the_weights(folder, opened, t
     assert opened == ["one"]
 
 
-def test_a_borrowed_model_is_opened_once_and_freed_with_its_owner(saved, opened):
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_a_borrowed_model_is_opened_once_and_freed_with_its_owner(saved, opened, in_a_cycle):
     generation = generation_for(str(saved))
     model, tokenizer = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
     weight = weakref.ref(model.lm_head.weight)
+    vars(model)["trainer"] = [model] if in_a_cycle else None
     assert ask(generation, pair=(model, tokenizer), seed=1) == ask(generation, pair=(model, tokenizer), seed=1) != ""
     assert len(opened) == 1
     del model

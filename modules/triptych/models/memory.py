@@ -6,12 +6,15 @@ import sys
 from contextlib import suppress
 
 
-def return_memory() -> None:
-    """Allocators keep what is freed unless they are told to give it back."""
+def return_memory() -> bool:
+    """Allocators keep what is freed unless told. False if cycles are left, because a collection was under way."""
+    before = gc.get_stats()[-1]["collections"]
     gc.collect()
+    collected = gc.get_stats()[-1]["collections"] > before
     torch = sys.modules.get("torch")
     with suppress(AttributeError):  # another thread may be in the middle of importing it
         if torch and torch.cuda.is_initialized():
             torch.cuda.empty_cache()
     with suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
+    return collected

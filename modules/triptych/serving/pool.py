@@ -172,7 +172,10 @@ class Pool:
             with self._lock:
                 victims = self._remove([slot for slot in self._slots if slot.expiry <= time.monotonic()])
                 self._next_reaping = due = min((slot.expiry for slot in self._slots), default=math.inf)
-            _close(victims)
+            returned = _close(victims)
+            while not returned:  # the collection that found a borrowed model dropped was waiting for this thread
+                time.sleep(POLL_SECONDS)
+                returned = return_memory()
             with suppress(Empty):
                 self._nudges.get(timeout=min(max(due - time.monotonic(), 0), 3600))
 
@@ -194,14 +197,15 @@ def _open(slot: Slot) -> Backend:
     return open_backend(slot.entry, slot.settings, slot)
 
 
-def _close(slots: list[Slot]) -> None:
+def _close(slots: list[Slot]) -> bool:
+    """Whether their memory has been returned."""
     for slot in slots:
         slot.close()
         logger.info("Unloaded %s.", slot.entry.name)
-    if slots:
-        return_memory()
+    returned = not slots or return_memory()
     for slot in slots:
         slot.closed.set()
+    return returned
 
 
 pool = Pool()
