@@ -61,6 +61,7 @@ def test_fastchats_own_controller_and_front_end(tmp_path, monkeypatch):
                     model=CHAT, messages=user("Name a fruit."), temperature=0, max_tokens=12, stream=True
                 )
                 text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+                assert text
                 assert text == worker.chat("Name a fruit.").choices[0].message.content
 
 

@@ -1,15 +1,18 @@
 """Memory over many loads, bitsandbytes, and generated requests: pip install bitsandbytes schemathesis."""
 
+import json
+import re
 import shlex
 import subprocess
 import sys
 
+import jsonschema
 import psutil
 import pytest
-from hypothesis import given, settings
+from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from tests.support.apps import CHAT, eventually, launched, spawned
+from tests.support.apps import CHAT, events_of, eventually, launched, spawned
 
 pytestmark = pytest.mark.heavy
 
@@ -47,6 +50,8 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{app.url}/v1/openapi.json", *checks]
         subprocess.run(command, cwd=tmp_path, check=True)
         assert "Traceback" not in app.log()
+        # Were everything refused, there would be no server error either.
+        assert float(re.search(r"^triptych_completion_tokens_total (.*)", app.http.get("/metrics").text, re.M)[1]) > 0
 
 
 WORDS = st.text(max_size=12) | st.sampled_from(["Hello", "<|im_end|>", "<think>", "<tool_call>", "<image>", " ", "\n"])
@@ -57,18 +62,14 @@ MESSAGES = st.lists(
     min_size=1,
     max_size=4,
 )
-SHAPES = [
-    {},
-    {"const": ""},
-    {"type": "integer"},
-    {"enum": []},
-    {"$ref": "#"},
-    {"type": "string", "pattern": "^\u00e9+$"},
-]
+SHAPES = [{}, {"const": ""}, {"type": "integer"}, {"type": "string", "pattern": "^\u00e9+$"}]
+IMPOSSIBLE_SHAPES = [{"enum": []}, {"$ref": "#"}]
+EVERY_TOKEN = list(range(49152))
+MOST_TOKENS = 4
 CONFIG = {
     "num_beams": st.integers(1, 3),
     "no_repeat_ngram_size": st.integers(0, 2),
-    "suppress_tokens": st.sampled_from([[], [2], list(range(49152))]),
+    "suppress_tokens": st.sampled_from([[], [2], EVERY_TOKEN]),
     "eos_token_id": st.sampled_from([[], [0, 28]]),
     "max_length": st.integers(1, 60),
     "length_penalty": st.floats(-10, 10),
@@ -86,18 +87,102 @@ OPTIONS = {
     "stop": st.lists(WORDS, max_size=2),
     "logit_bias": st.dictionaries(st.integers(0, 300).map(str), st.sampled_from([-100, 100]), max_size=2),
     "generation_config": st.fixed_dictionaries({}, optional=CONFIG),
-    "response_format": st.sampled_from([{"type": "json_schema", "json_schema": {"schema": each}} for each in SHAPES]),
+    "response_format": st.sampled_from(
+        [{"type": "json_schema", "json_schema": {"schema": each}} for each in SHAPES + IMPOSSIBLE_SHAPES]
+    ),
     "stream": st.booleans(),
 }
 TOOLS = [{"type": "function", "function": {"name": "f", "strict": True}}]
 CHAT_EXTRAS = [{}, {"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "required"}, {"logprobs": True, "top_logprobs": 2}]
 
 
+def schema_of(body):
+    return body.get("response_format", {}).get("json_schema", {}).get("schema")
+
+
+def is_bound(body):
+    return "response_format" in body or "tools" in body  # the tool is strict
+
+
+def params_at_fault(body):
+    """Those of which the request must be refused for one. None stands for an error that names no field."""
+    config, messages = body.get("generation_config", {}), body.get("messages", [{"role": "user"}])
+    beams, last = config.get("num_beams", 1), messages[-1]
+    faults = {
+        "generation_config.num_beams": beams > 1 and body.get("temperature", 0) > 0,
+        "n": 1 < beams < body.get("n", 1),
+        "messages": any(message["role"] == "raw" for message in messages[:-1])
+        or (messages == [{"role": "assistant", "content": ""}] and "tools" not in body)
+        or (is_bound(body) and last["role"] == "assistant" and bool(last.get("content"))),
+        "response_format": schema_of(body) in IMPOSSIBLE_SHAPES,
+        None: config.get("suppress_tokens") == EVERY_TOKEN or schema_of(body) in IMPOSSIBLE_SHAPES,
+    }
+    return {param for param, at_fault in faults.items() if at_fault}
+
+
+def may_reach_a_dead_end(body):
+    """Whether a grammar and a ban can leave no token between them, which depends on what the model writes."""
+    config = body.get("generation_config", {})
+    bans = config.get("no_repeat_ngram_size") or config.get("suppress_tokens") or config.get("eos_token_id") == []
+    return is_bound(body) and bool(bans or (config.get("num_beams", 1) > 1 and body.get("n", 1) > 1))
+
+
+def choices_of(documents):
+    """Each choice's text, the ends that it was given, and its logprobs, whether it was streamed or not."""
+    choices = {}
+    for piece in (piece for document in documents for piece in document["choices"]):
+        choice = choices.setdefault(piece["index"], {"text": "", "ends": [], "logprobs": []})
+        choice["text"] += piece.get("text") or (piece.get("message") or piece.get("delta") or {}).get("content") or ""
+        choice["ends"] += filter(None, [piece["finish_reason"]])
+        scores = piece["logprobs"] or {}
+        choice["logprobs"] += scores.get("token_logprobs") or [each["logprob"] for each in scores.get("content", ())]
+    return choices
+
+
+def check_answer(body, documents):
+    choices, samples, config = choices_of(documents), body.get("n", 1), body.get("generation_config", {})
+    assert sorted(choices) == list(range(samples))
+    written, stops = documents[-1]["usage"]["completion_tokens"], [stop for stop in body.get("stop", ()) if stop]
+    assert 1 <= written <= samples * MOST_TOKENS
+    all_run = body.get("early_stop_threshold", 1) == 1 or samples == 1
+    if all_run and all(choice["ends"] == ["length"] for choice in choices.values()):
+        assert written == samples * MOST_TOKENS
+    for choice in choices.values():
+        echoed = body["prompt"] if body.get("echo") else ""
+        assert choice["text"].startswith(echoed)
+        text, (end,) = choice["text"].removeprefix(echoed), choice["ends"]
+        assert end in ("stop", "length")  # four tokens are too few for a call
+        assert all(logprob is None or -1e4 < logprob <= 0 for logprob in choice["logprobs"])
+        if "tools" not in body:
+            assert not any(stop in text for stop in stops)
+        if body.get("logprobs") and text and not stops and "tools" not in body:
+            assert choice["logprobs"]
+        if body.get("min_tokens", 0) > MOST_TOKENS and not stops and not is_bound(body):
+            assert end == "length"
+        whole = end == "stop" and not stops and "eos_token_id" not in config
+        if whole and schema_of(body) is not None and "tools" not in body:
+            jsonschema.validate(json.loads(text), schema_of(body))
+
+
+def check_outcome(app, path, body):
+    reply = app.post(path, **body, max_tokens=MOST_TOKENS, stream_options={"include_usage": True})
+    assert not any(fault in reply.text for fault in ("server_error", ":NaN", "Infinity,"))
+    documents = events_of(reply) if body.get("stream") and reply.is_success else [reply.json()]
+    error, faults = documents[-1].get("error"), params_at_fault(body)
+    assert reply.status_code in ((200, 400) if body.get("stream") and error else (400,) if error else (200,))
+    event(f"{path}: {'refused' if error else 'answered'}")
+    if error:
+        assert error["param"] in faults | ({None} if may_reach_a_dead_end(body) else set()), error
+    else:
+        assert not faults
+        check_answer(body, documents)
+
+
 @settings(max_examples=1000)
 @given(MESSAGES, WORDS, st.fixed_dictionaries({}, optional=OPTIONS), st.sampled_from(CHAT_EXTRAS), st.booleans())
-def test_no_mix_of_valid_options_is_a_server_error(app, messages, prompt, options, extras, echo):
+def test_each_mix_of_valid_options_is_answered_or_refused_for_its_own_reason(
+    app, messages, prompt, options, extras, echo
+):
     """Most of what Schemathesis makes up is refused before it reaches the engine. These get there."""
-    completion = app.post("/v1/completions", prompt=prompt, max_tokens=4, echo=echo, logprobs=1, **options)
-    for reply in (app.post(messages=messages, **options, **extras), completion):
-        assert reply.status_code in (200, 400)
-        assert not any(fault in reply.text for fault in ("server_error", ":NaN", "Infinity,"))
+    check_outcome(app, "/v1/chat/completions", {"messages": messages, **options, **extras})
+    check_outcome(app, "/v1/completions", {"prompt": prompt, "echo": echo, "logprobs": 1, **options})

@@ -149,6 +149,7 @@ def test_a_spoken_question_gets_a_spoken_answer(app, script, say):
 
     script("It is a city.")
     message = app.chat(question, audio={"voice": "alloy", "format": "mp3"}, **options).choices[0].message
+    assert message.audio.transcript == "It is a city."
     assert words_in(transcribe(app.client, base64.b64decode(message.audio.data)).text) == words_in(
         message.audio.transcript
     )

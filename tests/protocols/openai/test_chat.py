@@ -215,9 +215,21 @@ def test_what_cannot_be_honoured_is_a_400_that_names_it(app, body, param):
     assert param in error["message"]
 
 
-@pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b'{"messages": "\\ud800"}', b'{"top_p": NaN}', b"[" * 100_000])
-def test_a_body_that_is_no_request(app, body):
-    assert app.http.post("/v1/chat/completions", content=body).status_code == 400
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b"[]", "must be an object"),
+        (b"\xff", "not valid JSON"),
+        (b'{"messages": "\\ud800"}', "surrogate"),
+        (b'{"top_p": NaN}', "not a JSON number"),
+        pytest.param(b"[" * 100_000, "levels deep", id="deep"),
+    ],
+)
+def test_a_body_that_is_no_request(app, body, cause):
+    response = app.http.post("/v1/chat/completions", content=body)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
 
 
 def test_a_chat_longer_than_the_context_gives_both_counts(app):

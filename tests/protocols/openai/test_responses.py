@@ -57,6 +57,7 @@ def test_the_helpers(app):
 
     with app.client.responses.stream(model="default", input="Say hello.", temperature=0) as stream:
         text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
+        assert text
         assert (
             stream.get_final_response().output_text
             == text
