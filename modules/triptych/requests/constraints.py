@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
+    GetPydanticSchema,
     PlainValidator,
     ValidationError,
     ValidationInfo,
@@ -127,6 +128,8 @@ def _as_one_param(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         raise fault("has an entry that " * in_array + problem_of(first)) from None
 
 
+# For a dict. pydantic 2.12, to which a Space is held, takes `Field(fail_fast=True)` only on sequences.
+FIRST_FAULT_ONLY = GetPydanticSchema(lambda source, handler: cast(CoreSchema, {**handler(source), "fail_fast": True}))
 ONE_PARAM = WrapValidator(_as_one_param)  # a fault in an entry is blamed on the field, with no index or key
 EMPTY_IS_UNSET = BeforeValidator(lambda value: as_mapping(value) or None)
 OBJECT_OR_EMPTY: Any = Field(default_factory=dict, validate_default=True)  # if it is left out, its fields are missed

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from triptych.requests.body import Body, as_mapping
-from triptych.requests.constraints import ONE_PARAM, Array, Limit, Range, UpTo, check_length
+from triptych.requests.constraints import FIRST_FAULT_ONLY, ONE_PARAM, Array, Limit, Range, UpTo, check_length
 from triptych.requests.json_limits import load_json
 from triptych.requests.refusals import blaming, fault
 from triptych.requests.unions import ByShape
@@ -78,7 +78,7 @@ StopTokens = Annotated[tuple[int, ...], _one_or_more(TokenId, "max_stop_strings"
 SuppressedTokens = Annotated[tuple[int, ...], _one_or_more(TokenId, MAX_BIASED_TOKENS, "other"), ONE_PARAM, _DISTINCT]
 LogitBias = Annotated[
     dict[Annotated[int, PlainValidator(_token_key, json_schema_input_type=str)], Annotated[float, Range(-100, 100)]],
-    Field(fail_fast=True),
+    FIRST_FAULT_ONLY,
     BeforeValidator(_biases),
     ONE_PARAM,
     AfterValidator(lambda biases: biases or None),
