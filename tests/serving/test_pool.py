@@ -10,7 +10,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support.apps import CHAT, eventually, launched, user
+import triptych
+from tests.support.apps import CHAT, App, eventually, free_port, launched, user
 from tests.support.checkpoints import REPO, fetched
 from tests.support.mock_hub import COMMIT
 from triptych.backends.base import Backend
@@ -245,6 +246,19 @@ def test_a_borrowed_model_is_opened_once_and_freed_with_its_owner(saved, opened,
     vars(model)["trainer"] = [model] if in_a_cycle else None
     assert ask(generation, pair=(model, tokenizer), seed=1) == ask(generation, pair=(model, tokenizer), seed=1) != ""
     assert len(opened) == 1
+    del model
+    gc.collect()
+    eventually(lambda: weight() is None)
+
+
+def test_a_launched_model_is_freed_after_close_and_del(saved, pool, monkeypatch):
+    monkeypatch.setattr("triptych.library.functions._shared", None)
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
+    weight = weakref.ref(model.lm_head.weight)
+    server = triptych.launch(model=(model, tokenizer), port=free_port(), block=False, tabs="chat")
+    assert App(server.url).chat().model.endswith("(in memory)")
+    assert triptych.chat("Hi", max_tokens=2).text
+    server.close()
     del model
     gc.collect()
     eventually(lambda: weight() is None)
