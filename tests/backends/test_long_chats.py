@@ -7,6 +7,9 @@ from transformers import AutoTokenizer
 
 from tests.support import tiny
 from tests.support.apps import CHAT, launched
+from tests.support.files import plain
+from triptych.media import images
+from triptych.types import ChatRequest, Message, Picture
 
 CONTEXT = 2048
 
@@ -51,3 +54,19 @@ def test_most_turns_past_the_context_are_cached(request, where):
     assert sum(hits) > 0.7 * len(hits), sum(hits)
     refused = request.getfixturevalue(where).post("/v1/responses", input="word " * CONTEXT, truncation="auto")
     assert refused.json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_a_long_chat_of_pictures_keeps_its_start_and_decodes_only_recent_ones(app, monkeypatch):
+    prompter, decoded, decode = app.backend("vision_model")._prompter, [], images.decode
+    monkeypatch.setattr(images, "decode", lambda picture, edge: decoded.append(picture) or decode(picture, edge))
+    pictures = [Picture(plain((number, 0, 0))) for number in range(200)]
+    answer = Message("assistant", ("It is red. " * 150,))
+    messages = tuple(each for picture in pictures for each in (Message("user", (picture, "And this?")), answer))
+    cuts = []
+    for end in range(len(messages) - 11, len(messages), 2):
+        prompt, left_out = prompter.fit(ChatRequest(messages[:end], drop_old_turns=True))
+        assert len(prompt.spans) == (end - left_out + 1) // 2 > 4
+        cuts.append(left_out)
+    assert len(set(cuts)) <= 3
+    assert decoded
+    assert set(decoded) <= set(pictures[-30:])
