@@ -6,16 +6,15 @@ serve run triptych.cluster:build min_replicas=2 max_replicas=8 gpus=0.5 chat_mod
 from typing import Any
 
 from ray import serve
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from triptych.generation import Generation
 from triptych.protocols.offered import offered_protocols
 from triptych.serving.stored_responses import MemoryStore
 from triptych.settings import Settings, read_settings
-from triptych.web.app import Api
+from triptych.web.app import Api, routes_of
 from triptych.web.guard import Guard
+from triptych.web.root_path import refuse_ambiguous
 
 
 def build(arguments: dict[str, Any]) -> Any:
@@ -30,6 +29,7 @@ def build(arguments: dict[str, Any]) -> Any:
     resources = {"num_cpus": float(values.pop("cpus", 1)), "num_gpus": float(values.pop("gpus", 0))}
     # A cluster counts as public wherever its proxy listens, so callers can name only the models that it offers.
     settings = read_settings(**values | {"host": "0.0.0.0"})
+    refuse_ambiguous(settings.prefix, routes_of(offered_protocols(settings)))  # here, and not in every replica
     store = serve.deployment(MemoryStore, name="responses", ray_actor_options={"num_cpus": 0}, max_ongoing_requests=64)
     replicas = serve.deployment(
         _Replica,
@@ -58,25 +58,16 @@ class _SharedStore:
         return self._handle.delete.remote(client, response_id).result()
 
 
-class _Delegated(Response):
-    """Serve runs a response as an ASGI application, so ours can be the whole API."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        super().__init__()
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
-
-
+@serve.ingress()
 class _Replica:
     def __init__(self, settings: Settings, store: Any) -> None:
         self._generation = Generation(settings)
         self._generation.warm_up("chat_model")  # Serve sends no requests until this returns
-        self._app = Guard(settings, Api(self._generation, offered_protocols(settings), _SharedStore(store)))
+        self._store = _SharedStore(store)
 
-    async def __call__(self, _request: Request) -> Response:
-        return _Delegated(self._app)
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        settings = self._generation.settings
+        return Guard(settings, Api(self._generation, offered_protocols(settings), self._store))
 
     def check_health(self) -> None:
         status = self._generation.status(self._generation.catalog.roles["chat_model"])
