@@ -21,7 +21,7 @@ SAME_PART = {
 
 
 def test_the_exports():
-    functions = {"chat", "complete", "embed", "launch", "speak", "transcribe", "unload"}
+    functions = {"achat", "chat", "complete", "embed", "launch", "speak", "transcribe", "unload"}
     errors = {
         f"{name}Error"
         for name in (

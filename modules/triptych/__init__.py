@@ -15,7 +15,7 @@ from triptych.errors import (
 )
 
 if TYPE_CHECKING:
-    from triptych.library.functions import chat, complete, embed, speak, transcribe, unload
+    from triptych.library.functions import achat, chat, complete, embed, speak, transcribe, unload
     from triptych.library.reply import Reply
     from triptych.library.sound import Speech, Transcript
     from triptych.server import launch
@@ -33,6 +33,7 @@ __all__ = [
     "Transcript",
     "TriptychError",
     "UpstreamError",
+    "achat",
     "chat",
     "complete",
     "embed",

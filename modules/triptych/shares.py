@@ -20,7 +20,9 @@ class Allowance:
         self.total = total
         self._held: Counter[str] = Counter()
         self._used = 0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        # Each client's claims that wait, in order, with what they ask for. Only one that can go on is woken.
+        self._waiting: dict[str, OrderedDict[Claim, tuple[int, threading.Event]]] = {}
 
     @property
     def used(self) -> int:
@@ -37,8 +39,15 @@ class Allowance:
         self._held[client] += amount
         if not self._held[client]:
             del self._held[client]
-        if amount < 0:
-            self._changed.notify_all()
+
+    def _serve_waiting(self) -> None:
+        for client, line in list(self._waiting.items()):
+            while line and self._fits(client, next(iter(line.values()))[0]):
+                claim, (amount, served) = line.popitem(last=False)
+                claim.resize(claim._amount + amount)
+                served.set()
+            if not line:
+                self._waiting.pop(client, None)
 
 
 class Claim:
@@ -53,30 +62,35 @@ class Claim:
     def add(self, amount: int, wait: bool = False) -> None:
         """Take more, or give some back. Where there is no room, raise or `wait` for it."""
         allowance = self._allowance
-
-        def settled() -> bool:
-            return amount <= 0 or self._released or allowance._fits(self._client, amount)
-
-        with allowance._changed:
-            if not settled() and 2 * (self._amount + amount) > allowance.total:
+        with allowance._lock:
+            if amount <= 0 or self._released or allowance._fits(self._client, amount):
+                return self.resize(self._amount + amount)
+            if 2 * (self._amount + amount) > allowance.total:
                 most = f"{allowance.total / 2e6:,.0f} MB"
                 raise TooLargeError(f"The request and its answer need over {most} of memory. Ask for less at once.")
-            if not allowance._changed.wait_for(settled, None if wait else 0):
+            if not wait:
                 raise BusyError("Too many requests are in progress. Try again in a moment.")
-            self.resize(self._amount + amount)
+            served = threading.Event()
+            allowance._waiting.setdefault(self._client, OrderedDict())[self] = amount, served
+        served.wait()
 
     def resize(self, amount: int) -> None:
         """Count what has been spent already, whether or not there was room."""
-        with self._allowance._changed:
+        with self._allowance._lock:
             if not self._released:
-                self._allowance._move(self._client, amount - self._amount)
-                self._amount = amount
+                change, self._amount = amount - self._amount, amount
+                self._allowance._move(self._client, change)
+                if change < 0:
+                    self._allowance._serve_waiting()
 
     def release(self) -> None:
-        with self._allowance._changed:
+        allowance = self._allowance
+        with allowance._lock:
+            if waiting := allowance._waiting.get(self._client, OrderedDict()).pop(self, None):
+                waiting[1].set()
             self.resize(0)
             self._released = True
-            self._allowance._changed.notify_all()
+            allowance._serve_waiting()  # it may have stood in front of a smaller claim
 
 
 class FairStore(Generic[Value]):

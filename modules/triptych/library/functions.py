@@ -1,21 +1,21 @@
 """The functions of `import triptych`."""
 
-import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from triptych.generation import Generation
 from triptych.library import keywords
+from triptych.library.background import off_the_loop
 from triptych.library.keywords import Model
+from triptych.library.progress import waiting_stream
 from triptych.library.reply import Reply
 from triptych.library.sound import Speech, Transcript
 from triptych.settings import Settings, read_settings
 from triptych.streams.answer import Answer
-from triptych.streams.stream import Caller, Stream
+from triptych.streams.stream import Stream
 
 _shared: Generation | None = None
 _settings: Settings | None = None  # those of the last launch
@@ -26,11 +26,19 @@ def chat(
     messages: str | Sequence[Any], *, model: Model = None, system: str | None = None, images: Any = None, **options: Any
 ) -> Reply:
     """Answer a question or a list of OpenAI messages. `images` go with the last user message."""
-    generation, shape = shared_generation(), keywords.take_shape(options)
-    with _waiting() as stream:
-        request = keywords.chat_request(generation.settings, stream, messages, model, system, images, options)
-        generation.chat(request, stream, keywords.pair_of(model))
-    return Reply(stream, request.options.get("n", 1), shape)
+    with waiting_stream() as stream:
+        return _start_chat(stream, messages, model, system, images, options)
+
+
+async def achat(
+    messages: str | Sequence[Any], *, model: Model = None, system: str | None = None, images: Any = None, **options: Any
+) -> Reply:
+    """`chat` for an event loop, which it never blocks. Read the reply with `async for`, or `await` it whole."""
+    with waiting_stream() as stream:
+        return await off_the_loop(
+            admit=lambda: shared_generation().admission.admit(stream),
+            start=lambda: _start_chat(stream, messages, model, system, images, options),
+        )
 
 
 def complete(prompt: str | Sequence[Any], *, model: Model = None, **options: Any) -> Reply:
@@ -38,7 +46,7 @@ def complete(prompt: str | Sequence[Any], *, model: Model = None, **options: Any
     generation = shared_generation()
     shape = keywords.take_shape(options)
     request = keywords.completion_request(generation.settings, prompt, model, options)
-    with _waiting() as stream:
+    with waiting_stream() as stream:
         generation.complete(request, stream, keywords.pair_of(model))
     return Reply(stream, len(request.prompts) * request.options.get("n", 1), shape)
 
@@ -53,7 +61,7 @@ def transcribe(
     request = keywords.transcription_request(
         generation.settings, recording, model, options, translate=translate, word_times=word_times
     )
-    with _waiting() as stream:
+    with waiting_stream() as stream:
         generation.transcribe(request, stream)
         answer = _whole(stream)
     language = answer.segments[0].language if answer.segments else None
@@ -64,7 +72,7 @@ def speak(text: str, *, voice: str | None = None, speed: float = 1.0) -> Speech:
     """Read text aloud, leaving out Markdown, code blocks and emoji."""
     generation = shared_generation()
     request = keywords.speech_request(generation.settings, text, voice, speed)
-    with _waiting() as stream:
+    with waiting_stream() as stream:
         generation.speak(request, stream)
         return Speech(bytes(_whole(stream).pcm))
 
@@ -73,7 +81,7 @@ def embed(texts: str | Sequence[str], *, model: Model = None, dimensions: int | 
     """A vector for a text, or a row for each of a list."""
     generation = shared_generation()
     request = keywords.embedding_request(generation.settings, texts, model, dimensions)
-    with _waiting() as stream:
+    with waiting_stream() as stream:
         generation.embed(request, stream)
         vectors = _whole(stream).vectors
     return vectors[0] if isinstance(texts, str) else vectors
@@ -106,27 +114,11 @@ def unshare_generation(generation: Generation) -> None:
             _shared = None
 
 
-@contextmanager
-def _waiting() -> Iterator[Stream]:
-    """A stream whose long waits, for a download above all, are shown on stderr."""
-    stream, done = Stream(Caller("python", trusted=True)), threading.Event()
-
-    def show() -> None:
-        width = 0
-        while not done.wait(1):
-            if line := stream.progress():
-                width = max(width, len(line))
-                print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-        if width:
-            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
-
-    thread = threading.Thread(target=show, daemon=True)
-    thread.start()
-    try:
-        yield stream
-    finally:
-        done.set()
-        thread.join()
+def _start_chat(stream: Stream, messages: Any, model: Model, system: str | None, images: Any, options: dict) -> Reply:
+    generation, shape = shared_generation(), keywords.take_shape(options)
+    request = keywords.chat_request(generation.settings, stream, messages, model, system, images, options)
+    generation.chat(request, stream, keywords.pair_of(model))
+    return Reply(stream, request.options.get("n", 1), shape)
 
 
 def _whole(stream: Stream) -> Answer:

@@ -1,26 +1,29 @@
 """What `chat` and `complete` return."""
 
 import json
+import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
+from contextlib import contextmanager, suppress
 from html import escape
 from typing import Any
 
-from triptych.errors import GenerationError
+from triptych.errors import GenerationError, TriptychError
 from triptych.library.sound import Speech
 from triptych.rendering import markdown, tokens
 from triptych.streams.answer import Answer, Choice
 from triptych.streams.stream import Stream
-from triptych.types import Event, FinishReason, Stats, TextDelta, TokenLogprob, ToolCall, Usage
+from triptych.types import FinishReason, Stats, TextDelta, TokenLogprob, ToolCall, Usage
 
 REDRAW_SECONDS = 0.1
 
 
 class Reply:
-    """A reply that is being written. Iterate for its text as it comes; any attribute waits for the end.
+    """A reply that is being written. Iterate for its text as it comes; any attribute waits for the end, as `await` does.
 
-    Leaving the loop early, an interrupt, `cancel()`, or dropping the object stops the work.
+    Any number of threads and tasks may read it. The work stops when the last of them leaves early or is interrupted,
+    and on `cancel()` or dropping the object.
     """
 
     def __init__(self, stream: Stream, choices: int = 1, shape: Any = None) -> None:
@@ -29,27 +32,38 @@ class Reply:
         self._shape = shape
         self._answer = Answer()
         self._pieces: list[str] = []
+        self._readers = 0
+        self._lock = threading.RLock()
         weakref.finalize(self, stream.cancel)
 
     def __iter__(self) -> Iterator[str]:
         given = 0
-        try:
-            while given < len(self._pieces) or self._absorb(self._stream.take()):
+        with self._reading():
+            for _ in self._changes():
                 while given < len(self._pieces):
                     given += 1
                     yield self._pieces[given - 1]
-        finally:
-            self.cancel()
 
     async def __aiter__(self) -> AsyncIterator[str]:
         given = 0
-        try:
-            while given < len(self._pieces) or self._absorb(await self._stream.take_async()):
+        with self._reading():
+            while True:
+                seen = self._catch_up()
                 while given < len(self._pieces):
                     given += 1
                     yield self._pieces[given - 1]
-        finally:
-            self.cancel()
+                if seen is None:
+                    break
+                await self._stream.wait_async(seen)
+        self._whole()  # which raises if it failed
+
+    def __await__(self) -> Generator[Any, None, "Reply"]:
+        async def ended() -> Reply:
+            async for _ in self:
+                pass
+            return self
+
+        return ended().__await__()
 
     def cancel(self) -> None:
         """Stop the work, and keep what has been written."""
@@ -123,13 +137,11 @@ class Reply:
         from IPython.display import display
 
         handle = display(self._bundle(), raw=True, display_id=True)
-        try:
-            while self._absorb(self._stream.take()):
+        with self._reading():
+            for _ in self._changes():
                 if handle:
                     handle.update(self._bundle(), raw=True)
                 time.sleep(REDRAW_SECONDS)
-        finally:
-            self.cancel()
         if self.speech:
             display(self.speech)
 
@@ -141,19 +153,41 @@ class Reply:
         return plain | {"text/markdown": "\n\n---\n\n".join(map(_as_markdown, choices))}
 
     def _whole(self) -> Answer:
-        try:
-            while self._absorb(self._stream.take()):
+        with self._reading():
+            for _ in self._changes():
                 pass
-        finally:
-            self.cancel()
         return self._answer
 
-    def _absorb(self, events: list[Event] | None) -> bool:
-        for event in events or ():
-            self._answer.add(event)
-            if isinstance(event, TextDelta) and event.index == 0 and event.text:
-                self._pieces.append(event.text)
-        return events is not None
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                last = not self._readers
+            if last:
+                self.cancel()
+
+    def _changes(self) -> Iterator[None]:
+        while (seen := self._catch_up()) is not None:
+            yield
+            self._stream.wait(seen)
+        yield  # another reader may have folded in the last events
+        self._stream.take(0)  # which raises if it failed
+
+    def _catch_up(self) -> int | None:
+        """Fold in what has come. Returns how many events that makes, or None once there will be no more."""
+        with self._lock:
+            ended = self._stream.ended
+            with suppress(TriptychError):  # each reader raises it, once it has given all the text before
+                for event in self._stream.take(0) or ():
+                    self._answer.add(event)
+                    if isinstance(event, TextDelta) and event.index == 0 and event.text:
+                        self._pieces.append(event.text)
+            return None if ended else self._stream.taken
 
 
 def _as_markdown(choice: Choice) -> str:

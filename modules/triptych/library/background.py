@@ -1,0 +1,51 @@
+"""Starts a request for a coroutine, with nothing but a queue's `put` done on its event loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_arrivals: SimpleQueue[Callable[[], None]] = SimpleQueue()
+_usher: threading.Thread | None = None
+_hiring = threading.Lock()
+
+
+async def off_the_loop(admit: Callable[[], None], start: Callable[[], Result]) -> Result:
+    """One thread runs every call's `admit` in turn, so only those with a place in the queue take a thread each.
+
+    Not an executor's: there, calls that wait for one model's download would hold up those for another.
+    """
+    global _usher
+    outcome: Future[Result] = Future()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            outcome.set_result(start())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    def let_in() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                admit()
+                threading.Thread(target=context.run, args=(run,), name="triptych-call", daemon=True).start()
+            except Exception as error:
+                outcome.set_exception(error)
+
+    _arrivals.put(let_in)
+    with _hiring:
+        if not (_usher and _usher.is_alive()):
+            _usher = threading.Thread(target=_serve, name="triptych-usher", daemon=True)
+            _usher.start()
+    return await asyncio.wrap_future(outcome)
+
+
+def _serve() -> None:
+    while True:
+        _arrivals.get()()

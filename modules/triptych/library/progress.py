@@ -1,0 +1,56 @@
+"""Shows on stderr what a Python call has long been waiting for, a download above all."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from triptych.streams.stream import Caller, Stream
+
+PAUSE_SECONDS = 1.0
+
+_waiting: dict[Stream, float] = {}  # since when, the oldest first
+_lock = threading.Lock()
+_shower: threading.Thread | None = None  # one for all calls, which share one line
+_width = 0
+
+
+@contextmanager
+def waiting_stream() -> Iterator[Stream]:
+    """A Python caller's stream, which ends if the call raises or is interrupted."""
+    global _shower
+    stream = Stream(Caller("python", trusted=True))
+    with _lock:
+        _waiting[stream] = time.monotonic()
+        if not (_shower and _shower.is_alive()):
+            _shower = threading.Thread(target=_show, name="triptych-progress", daemon=True)
+            _shower.start()
+    try:
+        yield stream
+    except BaseException as error:
+        stream.fail(error) if isinstance(error, Exception) else stream.cancel()
+        raise
+    finally:
+        with _lock:
+            del _waiting[stream]
+            _draw("")
+
+
+def _show() -> None:
+    global _shower
+    while True:
+        time.sleep(PAUSE_SECONDS)
+        with _lock:
+            if not _waiting:
+                _shower = None
+                return
+            slow = (stream for stream, since in _waiting.items() if time.monotonic() - since >= PAUSE_SECONDS)
+            _draw(next(filter(None, (stream.progress() for stream in slow)), ""))
+
+
+def _draw(line: str) -> None:
+    global _width
+    if line or _width:
+        print(f"\r{line:{_width}}" + ("" if line else "\r"), end="", file=sys.stderr, flush=True)
+        _width = max(_width, len(line)) if line else 0
