@@ -15,9 +15,11 @@ from functools import partial
 import torch
 from transformers import AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig, LlamaConfig, PreTrainedModel
 
-from triptych.engine.job import Job, Pick
+from triptych.engine.job import Job
 from triptych.engine.loop import Engine
-from triptych.engine.select import select_runner
+from triptych.engine.sampling.draw import Pick
+from triptych.engine.select import RunnerOptions, select_runner
+from triptych.models.tensors.stored_model import StoredModel
 from triptych.types import Prompt, Sampling
 
 # Those of SmolLM2-1.7B and Llama-3.1-8B.
@@ -104,7 +106,8 @@ def measure(shape: str, peers: bool) -> None:
         model.set_attn_implementation("sdpa")
 
     # Random weights soon repeat themselves, which would flatter speculation.
-    engine = Engine(select_runner(model, cache_bytes=20 << 30), prefix_cache_bytes=1 << 30, speculation=False)
+    options = RunnerOptions(cache_bytes=20 << 30, kept_bytes=1 << 30)
+    engine = Engine(select_runner(StoredModel.in_memory(model), options), speculation=False)
     ours = f"Triptych ({engine.runner.name})"
     report(f"{ours}, 1 stream", rate(partial(with_engine, engine, 1)))
     report(f"{ours}, 1 stream, sampled", rate(partial(with_engine, engine, 1, temperature=0.7, top_p=0.9)))

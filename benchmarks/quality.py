@@ -10,7 +10,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from triptych.engine.agreement import read
-from triptych.engine.select import select_runner
+from triptych.engine.select import RunnerOptions, select_runner
+from triptych.models.tensors.stored_model import StoredModel
 
 
 @torch.inference_mode()
@@ -22,9 +23,11 @@ def mean_kl(model_name: str) -> dict[str, float]:
     expected = torch.cat([reference(torch.tensor(text)[None]).logits[0] for text in texts]).double().log_softmax(-1)
     del reference
     results = {}
-    for quantization, stored in (("int8", torch.int8), ("none", torch.float16)):
-        runner = select_runner(AutoModelForCausalLM.from_pretrained(model_name), stored)
-        ours = torch.cat([read(runner, [(runner.new_state(), text)]) for text in texts]).double().log_softmax(-1)
+    for quantization, stored in (("int8", "int8"), ("none", "float16")):
+        runner = select_runner(
+            StoredModel.in_memory(AutoModelForCausalLM.from_pretrained(model_name)), RunnerOptions(stored)
+        )
+        ours = torch.cat([read(runner, [(runner.cache.new_state(), text)]) for text in texts]).double().log_softmax(-1)
         results[quantization] = float((expected.exp() * (expected - ours)).sum(-1).mean())
         runner.close()
     return results

@@ -6,20 +6,26 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.driving import assert_matches_under_traffic, generate, new_engine, run
-from triptych.engine.families.decoder import Decoder
-from triptych.engine.gpu.runner import GraphRunner
-from triptych.engine.select import select_runner
-from triptych.engine.stock.runner import StockRunner
+from tests.support.driving import (
+    assert_matches_under_traffic,
+    best_runner,
+    generate,
+    graph_runner,
+    new_engine,
+    run,
+    stock_runner,
+)
 from triptych.types import MediaSpan, Prompt
 
 RUNNERS = {
-    "stock": StockRunner,
-    "cpu": lambda model: select_runner(model, torch.float32),
-    "graphs": lambda model: GraphRunner(Decoder(model), cache_bytes=1 << 23),
+    "stock": stock_runner,
+    "cpu": lambda model: best_runner(model, "float32"),
+    "graphs": graph_runner,
 }
-CASES = [("stock", name) for name in ("llama", *tiny.STOCK_ONLY)] + [
-    (runner, name) for runner in ("cpu", "graphs") for name in tiny.FUSED
+CASES = [
+    *(("stock", name) for name in ("llama", *tiny.STOCK_ONLY, *tiny.ODD_CACHES, "longrope")),
+    *(("cpu", name) for name in tiny.DESCRIBED),
+    *(("graphs", name) for name in tiny.PLAIN),
 ]
 END_OF_MESSAGE = 2
 
@@ -51,7 +57,7 @@ def test_with_requests_joining_and_cancelling(model_and_runner):
 def test_with_a_prefix_hit(model_and_runner):
     model, runner = model_and_runner
     engine, options = new_engine(runner), {"stop_token_ids": (END_OF_MESSAGE,), "suppress_tokens": (END_OF_MESSAGE,)}
-    system = (*tiny.words(19, 1), END_OF_MESSAGE)
+    system = (*tiny.words(19 + 20 * (runner.rope_switch < 99), 1), END_OF_MESSAGE)
     first = (*system, *tiny.words(14, 2), END_OF_MESSAGE, 7, 8)
     answer = run(engine, first, **options)
     assert answer.cached == 0
@@ -63,6 +69,19 @@ def test_with_a_prefix_hit(model_and_runner):
         assert [result.tokens] == generate(model, prompt, suppress_tokens=[END_OF_MESSAGE])
 
 
+def test_past_every_ring_with_drafts_and_a_next_turn(model_and_runner):
+    """Few tokens are likely, so that the text repeats, and drafts are both accepted and taken back."""
+    model, runner = model_and_runner
+    engine, likely = new_engine(runner, chunk_tokens=100), dict.fromkeys((5, 6, 7), 20.0)
+    biases = [[[token], bias] for token, bias in likely.items()]
+    prompt = (*tiny.words(380, 1), *(token % 3 + 5 for token in tiny.words(60, 2)))
+    answer = run(engine, prompt, 60, logit_bias=likely).tokens
+    assert [answer] == generate(model, prompt, 60, sequence_bias=biases)
+    next_turn = (*prompt, *answer, *tiny.words(5, 3))
+    follow = run(engine, next_turn)
+    assert ([follow.tokens], follow.cached) == (generate(model, next_turn), len(prompt) + 59)
+
+
 def test_beams(model_and_runner):
     model, runner = model_and_runner
     prompt = tiny.words(11, 5)
@@ -72,7 +91,7 @@ def test_beams(model_and_runner):
 
 @pytest.mark.parametrize("name", ["sliding", "sliding-and-full", "convolution-and-full", "delta-net-and-full"])
 def test_known_cache_layers_decode_together(name):
-    assert StockRunner(tiny.language_model(name)).batches
+    assert stock_runner(tiny.language_model(name)).batches
 
 
 def test_qwen_vl_keeps_positions_for_each_sequence():
@@ -85,7 +104,7 @@ def test_qwen_vl_keeps_positions_for_each_sequence():
     expected = [generate(model, prompt, 14)[0] for prompt in prompts]
     assert expected[0] != expected[3]
 
-    runner = StockRunner(model)
+    runner = stock_runner(model)
     assert runner.batches
     assert [run(new_engine(runner), prompt, 14).tokens for prompt in prompts] == expected
     engine = new_engine(runner)
@@ -108,6 +127,6 @@ def test_gemma_attends_both_ways_inside_a_picture():
         for each in (marks, None)
     )
     ours = torch.tensor(
-        [logprob for _, logprob in run(new_engine(StockRunner(model)), prompt, top_logprobs=5).picks[0][0].top]
+        [logprob for _, logprob in run(new_engine(stock_runner(model)), prompt, top_logprobs=5).picks[0][0].top]
     )
     assert (ours - both_ways).abs().max() < 1e-4 < (one_way - both_ways).abs().max()

@@ -5,8 +5,13 @@ import torch
 from PIL import Image
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
-from tests.support.driving import assert_matches_under_traffic, generate, new_engine, run
-from triptych.engine.select import select_runner
+from tests.support.driving import (
+    assert_matches_under_traffic,
+    best_runner,
+    generate,
+    new_engine,
+    run,
+)
 
 CHAT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 STOCK_FOR = {"fused": "", "stock": "a test"}
@@ -73,13 +78,13 @@ def picture_chats():
 
 @pytest.mark.parametrize("kind", STOCK_FOR)
 def test_smollm2(chats, kind):
-    runner = select_runner(AutoModelForCausalLM.from_pretrained(CHAT), stock_for=STOCK_FOR[kind])
+    runner = best_runner(AutoModelForCausalLM.from_pretrained(CHAT), stock_for=STOCK_FOR[kind])
     assert runner.name == kind
     assert_exact(runner, *chats)
 
 
 @pytest.mark.parametrize("kind", STOCK_FOR)
 def test_smolvlm(picture_chats, kind):
-    runner = select_runner(AutoModelForImageTextToText.from_pretrained(VISION), stock_for=STOCK_FOR[kind])
+    runner = best_runner(AutoModelForImageTextToText.from_pretrained(VISION), stock_for=STOCK_FOR[kind])
     assert runner.name == kind
     assert_exact(runner, *picture_chats)

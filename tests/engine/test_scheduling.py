@@ -1,16 +1,27 @@
 """Batching, the prefix cache, memory, fairness, speculation and faults."""
 
+import copy
+import errno
+import gc
+
 import numpy as np
 import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.driving import finish, generate, new_engine, run, submit
-from triptych.engine.families.decoder import Decoder
-from triptych.engine.gpu.runner import GraphRunner
-from triptych.engine.loop import Engine
+from tests.support.driving import (
+    best_runner,
+    cpu_runner,
+    finish,
+    generate,
+    graph_runner,
+    new_engine,
+    run,
+    stock_runner,
+    submit,
+)
 from triptych.engine.sampling import sampler
-from triptych.engine.select import select_runner
+from triptych.types import Prompt
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +31,13 @@ def model():
 
 @pytest.fixture(scope="module")
 def runner():
-    runner = select_runner(tiny.language_model("llama"), torch.float32)
+    runner = best_runner(tiny.language_model("llama"), "float32")
     yield runner
     runner.close()
+
+
+def kept_bytes(engine):
+    return sum(state.nbytes for state in engine.scheduler.prefix_cache.states)
 
 
 def steps(engine, count):
@@ -73,12 +88,12 @@ def test_cancelling_ends_a_running_job_at_once_and_a_queued_one_never_starts(run
 
 
 def test_the_prefix_cache_keeps_to_its_bytes_and_drops_the_least_recently_used(runner):
-    engine = new_engine(runner, cache_bytes=200_000)
+    engine = new_engine(runner, kept_bytes=200_000)
     prompts = [tiny.words(40, seed) for seed in range(8)]
     for prompt in prompts:
         run(engine, prompt, 2)
         run(engine, prompts[0], 2)
-        assert 0 < engine.scheduler.prefix_cache.nbytes <= 200_000
+        assert 0 < kept_bytes(engine) <= 200_000
     assert run(engine, prompts[0], 2).cached == 39
     assert run(engine, prompts[1], 2).cached == 0
 
@@ -87,8 +102,9 @@ def test_the_prefix_cache_keeps_to_its_bytes_and_drops_the_least_recently_used(r
 def test_with_too_little_cache_jobs_wait_and_are_still_right(model, runner, kind):
     tight = 330 * 512  # tokens times bytes
     if kind == "graphs":
-        runner = GraphRunner(Decoder(model), tight)
-    engine = Engine(runner, tight, cache_bytes=tight)
+        runner = graph_runner(model, tight)
+    gc.collect()  # earlier tests' engines
+    engine = new_engine(runner, 96, tight, cache_bytes=tight)
     prompts = [tiny.words(30 + 9 * seed, seed) for seed in range(6)]
     jobs = [submit(engine, prompt, 90) for prompt in prompts]
     too_large = submit(engine, tiny.words(400, 9))
@@ -178,3 +194,84 @@ def test_beams_end_as_in_transformers(model, runner, early_stopping, length_pena
     )
     expected = [row[: next((at + 1 for at, token in enumerate(row) if token in ends), None)] for row in padded]
     assert run(new_engine(runner), tiny.words(7, 0), 20, stop_token_ids=ends, n=3, **options).choices == expected
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "token_bytes"),
+    [
+        (cpu_runner, "llama", 512),
+        (graph_runner, "llama", 512),
+        (stock_runner, "llama", 512),
+        (cpu_runner, "convolution-and-full", 256),
+        (stock_runner, "convolution-and-full", 256),
+    ],
+)
+def test_of_a_chat_that_outgrows_the_prefix_cache_as_much_as_fits_is_kept(make, name, token_bytes):
+    model = tiny.language_model(name)
+    engine = new_engine(make(copy.deepcopy(model)), kept_bytes=300 * token_bytes)
+    chat, cached = tiny.words(420, 0), []
+    for turn in range(3):
+        answer = run(engine, chat, 4)
+        assert [answer.tokens] == generate(model, chat, 4)
+        assert 0 < kept_bytes(engine) <= 300 * token_bytes
+        chat, cached = (*chat, *answer.tokens, *tiny.words(30, turn)), [*cached, answer.cached]
+    assert cached[0] == 0
+    assert min(cached[1:]) >= 256
+    engine.runner.close()
+
+
+def test_what_is_kept_never_ends_inside_a_picture():
+    model = tiny.qwen_vl()
+    prompt = tiny.with_qwen_picture(Prompt(tiny.words(20, 1)), 8, 12, seed=1)
+    engine = new_engine(stock_runner(model), kept_bytes=30 * 512)
+    answers = [run(engine, prompt) for _ in range(2)]
+    assert [answer.tokens for answer in answers] == 2 * generate(model, prompt)
+    assert answers[1].cached == prompt.spans[0].start
+
+
+@pytest.mark.parametrize("place", ["new_state", "reserve", "propose", "put"])
+def test_a_fault_while_a_step_is_planned_fails_only_its_own_request(model, runner, monkeypatch, place):
+    engine = new_engine(runner)
+    good = submit(engine, tiny.words(9, 1), 20)
+    steps(engine, 2)
+    bad = submit(engine, tiny.words(9, 0), 4)
+    owner = {"propose": bad.sequences[0].drafter, "put": engine.scheduler.prefix_cache}.get(place, runner.cache)
+    real = getattr(owner, place)
+
+    def faulty(*arguments):
+        if place == "reserve" and arguments[0] is good.sequences[0].state:
+            return real(*arguments)
+        raise RuntimeError("planning")
+
+    monkeypatch.setattr(owner, place, faulty)
+    finish(engine)
+    assert [good.listener.tokens] == generate(model, tiny.words(9, 1), 20)
+    if place == "put":  # keeping a prefix is only a saving
+        assert [bad.listener.tokens] == generate(model, tiny.words(9, 0), 4)
+    else:
+        assert "planning" in str(bad.listener.error)
+
+
+def test_a_machine_out_of_memory_is_not_blamed_on_the_cache_setting(runner, monkeypatch):
+    def no_memory(_):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr("triptych.engine.cpu.cache.allocate", no_memory)
+    error = run(new_engine(runner), tiny.words(9, 0)).error
+    assert (error.status, error.code) == (500, "out_of_memory")
+    assert "machine is out of memory" in str(error)
+    assert "--cache-gb" not in str(error)
+
+
+def test_every_state_is_freed_or_kept_in_the_end(model):
+    runner = graph_runner(model)
+    engine = new_engine(runner, kept_bytes=100 * 512)
+    made, new_state = [], runner.cache.new_state
+    runner.cache.new_state = lambda *arguments: made.append(new_state(*arguments)) or made[-1]  # so none is collected
+    for options in ({"num_beams": 3}, {"n": 3, "temperature": 1}, {}, {}):
+        job = submit(engine, tiny.words(60, 0), **options)
+    steps(engine, 6)
+    engine.cancel(job)
+    finish(engine)
+    assert len(made) > 8
+    assert runner.cache.budget.total - runner.cache.room == kept_bytes(engine) > 0

@@ -8,9 +8,8 @@ import torch
 from llvmlite import binding
 
 from tests.support import tiny
-from tests.support.driving import generate, new_engine, run
+from tests.support.driving import best_runner, generate, new_engine, run
 from triptych.engine.agreement import read
-from triptych.engine.select import select_runner
 from triptych.errors import ModelLoadError
 from triptych.models import packed_linear
 
@@ -21,15 +20,16 @@ from triptych.models import packed_linear
 )
 def test_what_the_fused_runner_lacks_runs_on_the_stock_one(changes):
     model = tiny.language_model("llama", **changes)
-    runner = select_runner(copy.deepcopy(model), torch.float32)
+    runner = best_runner(copy.deepcopy(model), "float32")
     assert runner.name == "stock"
     assert [run(new_engine(runner), tiny.words(20, 0)).tokens] == generate(model, tiny.words(20, 0))
 
 
-def test_a_model_that_only_looks_like_llama_fails_the_check():
+def test_a_model_that_only_looks_like_llama_fails_the_check(monkeypatch):
     model = tiny.language_model("llama")
-    model.model.layers[0].mlp.register_forward_hook(lambda _module, _inputs, output: 2 * output)
-    assert select_runner(model).name == "stock"
+    mlp = type(model.model.layers[0].mlp)
+    monkeypatch.setattr(mlp, "forward", lambda self, inputs, forward=mlp.forward: 2 * forward(self, inputs))
+    assert best_runner(model).name == "stock"
 
 
 @pytest.mark.skipif("x86" not in binding.get_process_triple(), reason="pretends to be an older x86 processor")
@@ -42,27 +42,27 @@ def test_an_old_processor_gets_packed_weights_or_else_float32(monkeypatch, fbgem
     for parameter in reference.parameters():
         parameter.data = parameter.data.half().float()
     model = copy.deepcopy(reference)
-    runner = select_runner(model)
+    runner = best_runner(model)
     assert (runner.name, isinstance(model.lm_head, packed_linear.PackedLinear)) == ("stock", fbgemm)
     assert [run(new_engine(runner), tiny.words(20, 0)).tokens] == generate(reference, tiny.words(20, 0))
 
 
 def test_int8_is_refused_where_it_cannot_be_honoured():
     with pytest.raises(ModelLoadError, match="gpt2 architecture"):
-        select_runner(tiny.language_model("gpt2"), torch.int8)
+        best_runner(tiny.language_model("gpt2"), "int8")
 
 
-@pytest.mark.parametrize(("stored", "tolerance"), [(torch.float16, 0.005), (torch.int8, 0.04)])
+@pytest.mark.parametrize(("stored", "tolerance"), [("float16", 0.005), ("int8", 0.04)])
 @pytest.mark.parametrize("name", ["llama-biased", "qwen3"])
 @torch.inference_mode()
 def test_cpu_logits_are_close_and_do_not_depend_on_the_batch(name, stored, tolerance):
     model, text = tiny.language_model(name, initializer_range=0.1), np.array(tiny.words(600, 0))
     expected = model(torch.tensor(text)[None]).logits[0]
-    runner = select_runner(model, stored)
-    whole = read(runner, [(runner.new_state(), text)])
+    runner = best_runner(model, stored)
+    whole = read(runner, [(runner.cache.new_state(), text)])
     assert (whole - expected).norm() < tolerance * expected.norm()
 
-    state, other = runner.new_state(), runner.new_state()
+    state, other = runner.cache.new_state(), runner.cache.new_state()
     pieces = np.split(text, [1, 2, 9, 250, 251, 590])
     batched = [read(runner, [(other, text[:5]), (state, piece)])[5:] for piece in pieces]
     assert torch.equal(torch.cat(batched), whole)

@@ -4,8 +4,14 @@ from collections import defaultdict
 
 import torch
 
+from triptych.engine.cache import CacheBudget
+from triptych.engine.families.known import describe
 from triptych.engine.job import Job
 from triptych.engine.loop import Engine
+from triptych.engine.select import RunnerOptions, on_gpu, select_runner
+from triptych.engine.stock.runner import StockRunner
+from triptych.models.tensors.source import ModuleSource
+from triptych.models.tensors.stored_model import StoredModel
 from triptych.types import Prompt, Sampling
 
 
@@ -39,9 +45,29 @@ class Recorder:
         return [pick.token for pick in self.picks[0]]
 
 
-def new_engine(runner, chunk_tokens=16, cache_bytes=1 << 30, speculation=True):
-    runner.chunk_tokens = chunk_tokens
-    return Engine(runner, cache_bytes, speculation)
+def best_runner(model, precision="float16", **options):
+    return select_runner(StoredModel.in_memory(model), RunnerOptions(precision, **{"cache_bytes": 1 << 30} | options))
+
+
+def cpu_runner(model, precision="float32", **options):
+    runner = best_runner(model, precision, **options)
+    assert runner.name == "fused"
+    return runner
+
+
+def stock_runner(model):
+    return StockRunner(model, CacheBudget())
+
+
+def graph_runner(model, cache_bytes=1 << 23, context=2048):
+    """The GPU's runner, wherever the model is."""
+    options = RunnerOptions(cache_bytes=cache_bytes, context=context)
+    return on_gpu(StoredModel.in_memory(model), describe(model.config), ModuleSource(model), options)
+
+
+def new_engine(runner, chunk_tokens=16, kept_bytes=1 << 30, speculation=True, cache_bytes=1 << 30):
+    runner.chunk_tokens, runner.cache.budget = chunk_tokens, CacheBudget(cache_bytes, kept_bytes)
+    return Engine(runner, speculation)
 
 
 def submit(engine, prompt, max_tokens=12, score_prompt=False, **options):

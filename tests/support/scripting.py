@@ -25,7 +25,7 @@ class Script:
             for feed in feeds:
                 feed.state.length += len(feed.tokens)
                 self.prompts[:] = [self.vocabulary.decode(feed.prompt.token_ids)]
-                for end in range(feed.state.length - feed.wanted + 1, feed.state.length + 1):
+                for end in range(feed.state.length - feed.logit_rows + 1, feed.state.length + 1):
                     position = end - len(feed.prompt.token_ids)
                     if position == fail_at:
                         raise RuntimeError("scripted fault")

@@ -1,5 +1,6 @@
 """Tiny random models of the architectures that the engine must get right."""
 
+import copy
 import hashlib
 
 import torch
@@ -31,32 +32,100 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-FUSED = {
+PLAIN = {  # which the GPU's runner has too
     "llama": ("llama", {}),
     "llama-biased": ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": LLAMA3_ROPE}),
     "mistral": ("mistral", {"sliding_window": None, "num_key_value_heads": 4, "head_dim": 48}),
     "qwen2": ("qwen2", {"tie_word_embeddings": True, "num_key_value_heads": 1}),
     "qwen3": ("qwen3", {"head_dim": 32}),
 }
-STOCK_ONLY = {
-    "gpt2": ("gpt2", {}),
+SLIDING_AND_FULL = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 16,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+ODD_CACHES = {
     "sliding": ("mistral", {"sliding_window": 8}),
-    "sliding-and-full": (
-        "gemma3_text",
-        {"sliding_window": 8, "head_dim": 16, "layer_types": ["sliding_attention", "full_attention"]},
-    ),
-    "convolution-and-full": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
-    "delta-net-and-full": (
-        "qwen3_5_text",
-        {
-            "layer_types": ["linear_attention", "full_attention"],
-            "head_dim": 16,
-            "linear_key_head_dim": 16,
-            "linear_value_head_dim": 16,
-            "linear_num_key_heads": 2,
-            "linear_num_value_heads": 4,
+    "sliding-and-full": ("gemma3_text", SLIDING_AND_FULL | {"head_dim": 16, "query_pre_attn_scalar": 24}),
+    "convolution-and-full": ("lfm2", {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}),
+    "delta-net-and-full": ("qwen3_5_text", DELTA_NET),
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.1, 1.2, 1.3, 1.4, 1.5],
+    "long_factor": [1.5, 2.0, 3.0, 5.0, 8.0, 13.0],
+}
+YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 64.0, "original_max_position_embeddings": 32}
+GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "sliding_window": 8,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "final_logit_softcapping": 5.0,
+}
+DESCRIBED = {
+    **PLAIN,
+    **ODD_CACHES,
+    "qwen2-sliding": ("qwen2", SLIDING_AND_FULL | {"use_sliding_window": True}),
+    "smollm3": ("smollm3", {"no_rope_layers": [1, 0], "tie_word_embeddings": True}),
+    "granite": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
+    "granite4": (
+        "granitemoehybrid",
+        GRANITE
+        | {
+            "layer_types": ["attention"] * 2,
+            "num_local_experts": 0,
+            "shared_intermediate_size": 96,
+            "position_embedding_type": "rope",
+            "mamba_n_heads": 4,
         },
     ),
+    "ministral3": ("ministral3", {"head_dim": 16, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.5}}),
+    "longrope": ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 30}),
+    "gemma4": ("gemma4_text", GEMMA4),
+    "gemma4-experts": (
+        "gemma4_text",
+        GEMMA4
+        | {
+            "hidden_size_per_layer_input": 0,
+            "num_kv_shared_layers": 0,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "enable_moe_block": True,
+            "num_experts": 6,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 32,
+        },
+    ),
+    "qwen3-experts": ("qwen3_moe", EXPERTS | {"head_dim": 16, "num_hidden_layers": 3, "mlp_only_layers": [1]}),
+    "delta-net-experts": ("qwen3_5_moe_text", DELTA_NET | EXPERTS | {"shared_expert_intermediate_size": 64}),
+    "gpt-oss": (
+        "gpt_oss",
+        SLIDING_AND_FULL
+        | {
+            "head_dim": 16,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "rope_parameters": YARN,
+            "swiglu_limit": 2.0,
+        },
+    ),
+}
+STOCK_ONLY = {
+    "gpt2": ("gpt2", {}),
     "mamba-beside-full": (
         "falcon_h1",
         {"mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 8},
@@ -66,12 +135,18 @@ STOCK_ONLY = {
 
 
 def language_model(name, **changes):
-    model_type, settings = (FUSED | STOCK_ONLY)[name]
+    model_type, settings = (DESCRIBED | STOCK_ONLY)[name]
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **COMMON | settings | changes))
-    for parameter in model.parameters():
-        if parameter.ndim == 1:  # biases start at zero and norms at one, which would hide a missing one
-            parameter.data += 0.1 * torch.randn_like(parameter)
+    config = AutoConfig.for_model(model_type, **copy.deepcopy(COMMON | settings | changes))
+    return finished(AutoModelForCausalLM.from_config(config))
+
+
+def finished(model):
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim == 1 or name.endswith("_bias"):  # biases start at zero and norms at one, which hides a lost one
+            tensor += 0.1 * torch.randn_like(tensor)
+        elif not tensor.any():
+            tensor.normal_(std=0.2)
     model.generation_config.eos_token_id = None
     return model.eval()
 
@@ -95,7 +170,7 @@ def qwen_vl():
 
 def gemma_vl():
     """Its attention looks both ways inside a picture."""
-    model_type, settings = STOCK_ONLY["sliding-and-full"]
+    model_type, settings = DESCRIBED["sliding-and-full"]
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = AutoConfig.for_model(
         "gemma3",

@@ -2,38 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import secrets
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from triptych.engine.runner import State
+from triptych.engine.cache import State
+from triptych.engine.sampling.beams import BeamSearch
 from triptych.engine.sampling.drafts import Drafter
+from triptych.engine.sampling.draw import Constraint, Draw, Pick, Rules
+from triptych.errors import TriptychError
 from triptych.types import FinishReason, Prompt, Sampling
-
-if TYPE_CHECKING:
-    from triptych.engine.sampling.beams import BeamSearch
-    from triptych.errors import TriptychError
-
-
-@dataclass(frozen=True)
-class Pick:
-    token: int
-    logprob: float | None = None
-    top: tuple[tuple[int, float], ...] = ()
-
-
-class Constraint(Protocol):
-    """Limits which token may come next."""
-
-    def allowed(self) -> np.ndarray:
-        """One bool for each token of the vocabulary."""
-
-    def advance(self, token: int) -> None: ...
-
-    def copy(self) -> Constraint: ...
 
 
 class Listener(Protocol):
@@ -68,7 +47,7 @@ class Job:
         self.listener = listener
         self.score_prompt = score_prompt
         self.client = client
-        self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
+        self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
         self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint)]
         self.prompt_read = False
@@ -77,12 +56,6 @@ class Job:
         self.finished_choices = 0
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own
-
-    @functools.cached_property
-    def biases(self) -> tuple[np.ndarray, np.ndarray]:
-        """Token ids and what to add to their logits. A request may list the whole vocabulary, so this is made once."""
-        table = {**self.sampling.logit_bias, **dict.fromkeys(self.sampling.suppress_tokens, -np.inf)}
-        return np.fromiter(table, np.int64), np.fromiter(table.values(), np.float32)
 
     @property
     def width(self) -> int:
@@ -114,13 +87,18 @@ class Sequence:
 
     @property
     def key(self) -> np.ndarray:
-        """The tokens as the prefix cache compares them: pictures all share one id, so their hashes stand in."""
+        """The tokens as the prefix cache compares them: all media share one id, so a negative hash stands in."""
         if not self.job.prompt.spans:
             return self.tokens
         key = self.tokens.copy()
         for span in self.job.prompt.spans:
             key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1)
         return key
+
+    def draw(self, draft: np.ndarray | None = None) -> Draw:
+        """For the next token, or for the one after `draft`."""
+        tokens = self.tokens if draft is None else np.concatenate([self.tokens, draft])
+        return Draw(self.job.rules, tokens, self.index, self.constraint)
 
     def append(self, token: int) -> None:
         self.tokens = np.append(self.tokens, token)

@@ -1,6 +1,5 @@
 """The generator thread that owns a model, and the queue that feeds it."""
 
-import math
 import threading
 import time
 from contextlib import suppress
@@ -19,12 +18,9 @@ STUCK_AFTER_SECONDS = 600
 class Engine:
     """`submit`, `cancel` and `close` may be called from any thread; they are messages, read between steps."""
 
-    def __init__(
-        self, runner: Runner, prefix_cache_bytes: int, speculation: bool = True, cache_bytes: float = math.inf
-    ) -> None:
-        """`cache_bytes` bounds all states, running and kept; `prefix_cache_bytes`, the kept ones."""
+    def __init__(self, runner: Runner, speculation: bool = True) -> None:
         self.runner = runner
-        self.scheduler = Scheduler(runner, prefix_cache_bytes, speculation, cache_bytes)
+        self.scheduler = Scheduler(runner, speculation)
         self._stepper = Stepper(runner, self.scheduler)
         self._inbox: SimpleQueue[tuple[Literal["submit", "cancel"], Job] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)

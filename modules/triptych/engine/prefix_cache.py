@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triptych.engine.runner import State
+from triptych.engine.cache import Cache, State
 
 MAX_ENTRIES = 512  # a look-up scans them all
 
 
 @dataclass(eq=False)
-class Entry:
-    key: np.ndarray  # one value for each token that the state holds
+class Prefix:
+    key: np.ndarray  # one value for each token that the state holds: see `Sequence.key`
     state: State
 
 
@@ -22,61 +22,65 @@ def shared_length(first: np.ndarray, second: np.ndarray) -> int:
     return int(differs.argmax()) if differs.any() else length
 
 
+def outside_spans(key: np.ndarray, length: int) -> int:
+    """`length`, or the start of the span of media that it would cut in two."""
+    while 0 < length < len(key) and key[length - 1] == key[length] < 0:
+        length -= 1
+    return length
+
+
 class PrefixCache:
-    """Bounded in bytes; the least recently used state goes first."""
+    """Keeps what the runner's cache allows; the least recently used state goes first."""
 
-    def __init__(self, max_bytes: int, rewinds: bool) -> None:
-        self._max_bytes = max_bytes
-        self._rewinds = rewinds
-        self._entries: list[Entry] = []
-        self.nbytes = 0
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._kept: list[Prefix] = []
 
-    def take(self, key: np.ndarray, running: Iterable[Entry] = (), more_than: int = 0) -> State | None:
+    @property
+    def states(self) -> list[State]:
+        return [prefix.state for prefix in self._kept]
+
+    def take(self, key: np.ndarray, stretched: bool, running: Iterable[Prefix], more_than: int) -> State | None:
         """The longest known start of `key`, as a state that the caller owns."""
         best, length = None, more_than
-        for entry in (*reversed(self._entries), *running):
-            shared = shared_length(entry.key, key)
-            if shared > length and (self._rewinds or shared == len(entry.key)):
-                best, length = entry, shared
+        for prefix in (*reversed(self._kept), *running):
+            shared = shared_length(prefix.key, key) if prefix.state.stretched == stretched else 0
+            if shared > length and self._cache.resumable(prefix.state, shared):
+                best, length = prefix, shared
         if best is None:
             return None
-        if best in self._entries:
-            if self._rewinds and length == len(best.key):
-                # A next turn: no copy is needed, since the state comes back longer.
-                self._remove(best)
-                return best.state
-            self._touch(best)
-        return best.state.fork(length)
+        if best in self._kept:
+            self._kept.remove(best)
+            if self._cache.rewinds and length == len(best.key):
+                return best.state  # a next turn: no copy is needed, since the state comes back longer
+            self._kept.append(best)
+        return self._cache.share(best.state, length)
 
     def put(self, key: np.ndarray, state: State) -> None:
-        """Keep `state`, which the caller gives up."""
-        state.detach()
-        if not state.length or state.nbytes > self._max_bytes:
-            return
-        key = key[: state.length]
-        for entry in list(self._entries):
-            shared = shared_length(entry.key, key)
-            if shared == len(key) and (self._rewinds or shared == len(entry.key)):
-                self._touch(entry)
-                return
-            if self._rewinds and shared == len(entry.key):
-                self._remove(entry)
-        self._entries.append(Entry(key, state))
-        self.nbytes += state.nbytes
-        while self.nbytes > self._max_bytes or len(self._entries) > MAX_ENTRIES:
+        """Keep as much as fits of `state`, which the caller gives up."""
+        cache, length = self._cache, outside_spans(key, self._cache.keepable(state))
+        if not length or not cache.resumable(state, length):
+            return cache.free(state)
+        for prefix in [prefix for prefix in self._kept if prefix.state.stretched == state.stretched]:
+            shared = shared_length(prefix.key, key[:length])
+            if shared == length and (cache.rewinds or shared == len(prefix.key)):
+                self._kept.remove(prefix)
+                self._kept.append(prefix)
+                return cache.free(state)
+            if cache.rewinds and shared == len(prefix.key):
+                self._drop(prefix)
+        cache.keep(state, length)
+        self._kept.append(Prefix(key[:length], state))
+        while len(self._kept) > MAX_ENTRIES or not cache.may_keep(self.states):
             self.evict()
 
     def evict(self) -> bool:
         """Drop the least recently used state, if there is one."""
-        if not self._entries:
+        if not self._kept:
             return False
-        self._remove(self._entries[0])
+        self._drop(self._kept[0])
         return True
 
-    def _touch(self, entry: Entry) -> None:
-        self._entries.remove(entry)
-        self._entries.append(entry)
-
-    def _remove(self, entry: Entry) -> None:
-        self._entries.remove(entry)
-        self.nbytes -= entry.state.nbytes
+    def _drop(self, prefix: Prefix) -> None:
+        self._kept.remove(prefix)
+        self._cache.free(prefix.state)

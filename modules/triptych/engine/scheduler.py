@@ -1,14 +1,20 @@
 """Decides which tokens each step reads, and owns every sequence's state."""
 
+import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from triptych.engine.cache import CacheFullError
 from triptych.engine.job import Job, Sequence
-from triptych.engine.prefix_cache import Entry, PrefixCache
-from triptych.engine.runner import CacheFullError, Feed, Runner
+from triptych.engine.prefix_cache import Prefix, PrefixCache, outside_spans
+from triptych.engine.runner import Feed, Runner
 from triptych.engine.waiting import WaitingLine
+
+logger = logging.getLogger(__name__)
 
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
@@ -18,17 +24,24 @@ class Work:
     sequence: Sequence
     feed: Feed
     completes: bool  # reads the sequence's last token, so that a new one follows
-    drafted: int = 0
+
+
+class PlanningError(Exception):
+    """One job's part of a step could not be planned."""
+
+    def __init__(self, job: Job, error: Exception) -> None:
+        super().__init__(error)
+        self.job, self.error = job, error
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, prefix_cache_bytes: int, speculation: bool, cache_bytes: float) -> None:
+    def __init__(self, runner: Runner, speculation: bool) -> None:
         self._runner = runner
-        self._cache_bytes = cache_bytes
+        self._cache = runner.cache
         self._draft_rows = runner.draft_rows if speculation else 0
         self._oldest_first = False
         self._crowded = False  # a job was preempted: admit none until another leaves
-        self.prefix_cache = PrefixCache(prefix_cache_bytes, runner.rewinds)
+        self.prefix_cache = PrefixCache(runner.cache)
         self.waiting = WaitingLine()
         self.running: list[Job] = []
 
@@ -37,11 +50,17 @@ class Scheduler:
         self._admit()
         sequences = [sequence for job in self.running for sequence in job.sequences]
         for sequence in sequences:
+            if sequence.state and sequence.state.stretched != self._is_stretched(sequence):
+                self._free(sequence)
             if sequence.state is None:
-                self._adopt_prefix(sequence, sequences)
-                self._check_memory(sequences)
+                with _planning(sequence.job):
+                    self._adopt_prefix(sequence, sequences)
         draft_limit = self._draft_rows // max(1, len(sequences)) - 1
-        work = [self._decode(sequence, draft_limit) for sequence in sequences if sequence.pending == 1]
+        work = []
+        for sequence in sequences:
+            if sequence.pending == 1:
+                with _planning(sequence.job):
+                    work.append(self._decode(sequence, draft_limit))
 
         # Taking turns lets a short prompt pass a long one without ever starving it.
         reading = [sequence for sequence in sequences if sequence.pending > 1]
@@ -52,13 +71,14 @@ class Scheduler:
         for sequence in reading:
             if budget <= 0:
                 break
-            self._adopt_prefix(sequence, sequences)
-            work.append(self._prefill(sequence, budget))
+            with _planning(sequence.job):
+                self._adopt_prefix(sequence, sequences)
+                work.append(self._prefill(sequence, budget))
             budget -= self._runner.chunk_tokens if work[-1].feed.span else len(work[-1].feed.tokens)
 
         for item in work:
-            item.feed.state.reserve(item.feed.state.length + len(item.feed.tokens))
-        self._check_memory(sequences)
+            with _planning(item.sequence.job):
+                self._cache.reserve(item.feed.state, item.feed.state.length + len(item.feed.tokens))
         return work
 
     def make_room(self) -> bool:
@@ -76,12 +96,26 @@ class Scheduler:
 
     def forget(self, job: Job) -> None:
         for sequence in job.sequences:
-            sequence.state = None
+            self._free(sequence)
+
+    def rebranch(self, job: Job, survivors: list[tuple[int, int]]) -> None:
+        """Replace a job's beams, given each new one's parent and token. A parent's first child gets its state."""
+        parents, children = job.sequences, []
+        for index, (parent, token) in enumerate(survivors):
+            children.append(child := parents[parent].branch(index))
+            child.state, parents[parent].state = parents[parent].state, None
+            child.append(token)
+        self.forget(job)
+        job.sequences = children
 
     def snapshot(self, sequence: Sequence) -> None:
-        """Keep a copy at a message's end, for states that cannot be cut back to it later."""
-        if sequence.state and sequence.computed in self._checkpoints(sequence.job):
-            self.prefix_cache.put(sequence.key, sequence.state.fork(sequence.computed))
+        """For states that cannot be cut back later: keep a copy at a message's end, and the longest that fits."""
+        state, job = sequence.state, sequence.job
+        if not state or self._cache.rewinds:
+            return
+        if state.length in self._checkpoints(job) or self._cache.outgrows_keeping(state, self._runner.chunk_tokens):
+            with suppress(CacheFullError):
+                self.prefix_cache.put(sequence.key, self._cache.share(state, state.length))
 
     def retire(self, sequence: Sequence) -> None:
         job = sequence.job
@@ -124,41 +158,50 @@ class Scheduler:
         return max(reversed(self.running), key=lambda job: rows[job.client])
 
     def _shelve(self, sequence: Sequence) -> None:
+        state, sequence.state = sequence.state, None
+        try:
+            if state:
+                self.prefix_cache.put(sequence.key, state)
+        except Exception:  # which costs a later request some time, and so must fail none
+            logger.warning("A prefix could not be kept.", exc_info=True)
+
+    def _free(self, sequence: Sequence) -> None:
         if sequence.state:
-            self.prefix_cache.put(sequence.key, sequence.state)
+            self._cache.free(sequence.state)
             sequence.state = None
 
-    def _check_memory(self, sequences: list[Sequence]) -> None:
-        in_use = sum(sequence.state.nbytes for sequence in sequences if sequence.state)
-        while in_use + self.prefix_cache.nbytes > self._cache_bytes:
-            if not self.prefix_cache.evict():
-                raise CacheFullError
+    def _is_stretched(self, sequence: Sequence) -> bool:
+        return len(sequence.tokens) > self._runner.rope_switch
 
     def _adopt_prefix(self, sequence: Sequence, others: list[Sequence]) -> None:
         job = sequence.job
-        before = sequence.computed
+        before, key, stretched = sequence.computed, sequence.key, self._is_stretched(sequence)
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
-        usable = next((span.start for span in job.prompt.spans if span.start < usable < span.end), usable)
-        running = [Entry(other.key[: other.computed], other.state) for other in others if other.state]
+        usable = outside_spans(key, usable)
+        running = [Prefix(other.key[: other.computed], other.state) for other in others if other.state]
         try:
-            found = self.prefix_cache.take(sequence.key[:usable], running, before + WORTH_ADOPTING if before else 0)
+            found = self.prefix_cache.take(key[:usable], stretched, running, before + WORTH_ADOPTING if before else 0)
         except CacheFullError:
             if job.prompt_read:
                 raise
             found = None  # no room for a copy beside its original: reading the prompt afresh needs less
-        sequence.state = found or sequence.state or self._runner.new_state()
+        if found:
+            self._free(sequence)
+        sequence.state = found or sequence.state or self._cache.new_state(stretched)
         if not job.prompt_read:
             job.cached_tokens = min(usable, job.cached_tokens + sequence.computed - before)
 
     def _decode(self, sequence: Sequence, draft_limit: int) -> Work:
         job = sequence.job
         limit = min(draft_limit, job.sampling.max_tokens - sequence.generated - 1)
+        if not self._is_stretched(sequence):
+            limit = min(limit, self._runner.rope_switch - len(sequence.tokens))
         if limit < 1 or not job.prompt_read or job.beams or sequence.constraint:
             return self._prefill(sequence, 1)
         draft = sequence.drafter.propose(sequence.tokens, limit)
         tokens = np.concatenate([sequence.tokens[-1:], draft])
-        return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt), True, len(draft))
+        return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft)), True)
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
         job, start = sequence.job, sequence.computed
@@ -170,12 +213,22 @@ class Scheduler:
             if spans and spans[0].start < end:
                 end = max(end, spans[0].end)
         completes = end == len(sequence.tokens)
-        wanted = end - start if job.score_prompt and not job.prompt_read else int(completes)
-        return Work(sequence, Feed(sequence.state, sequence.tokens[start:end], wanted, job.prompt), completes)
+        logit_rows = end - start if job.score_prompt and not job.prompt_read else int(completes)
+        return Work(sequence, Feed(sequence.state, sequence.tokens[start:end], logit_rows, job.prompt), completes)
 
     def _checkpoints(self, job: Job) -> list[int]:
         """The ends of the first message, often a shared system prompt, and of the last."""
-        if self._runner.rewinds or job.prompt_read:
+        if self._cache.rewinds or job.prompt_read:
             return []
         ends = np.flatnonzero(np.isin(job.prompt.token_ids[:-1], job.sampling.stop_token_ids)) + 1
         return [int(ends[0]), int(ends[-1])] if len(ends) else [job.prompt_length - 1]
+
+
+@contextmanager
+def _planning(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except CacheFullError:
+        raise
+    except Exception as error:
+        raise PlanningError(job, error) from error

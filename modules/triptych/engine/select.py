@@ -1,90 +1,112 @@
 """Chooses the fastest runner that computes a model correctly."""
 
+import gc
 import logging
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import torch
-from torch.overrides import TorchFunctionMode
-from transformers import PreTrainedModel
 
-from triptych.engine.agreement import agrees, probe_tokens, read
-from triptych.engine.families.decoder import Decoder, UnsupportedError
+from triptych.engine.agreement import TOLERANCE
+from triptych.engine.cache import CacheBudget
+from triptych.engine.families.description import Decoder, UnsupportedError
+from triptych.engine.families.inventory import inventory
+from triptych.engine.families.known import describe
+from triptych.engine.proof import narrowed, prove
+from triptych.engine.quantizing import Recipe
+from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
+from triptych.engine.spans import SpanEncoder
 from triptych.engine.stock.runner import StockRunner
-from triptych.errors import ModelLoadError
+from triptych.errors import ModelLoadError, TriptychError
+from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
+from triptych.models.tensors.skeleton import vision_part
+from triptych.models.tensors.source import TensorSource
+from triptych.models.tensors.stored_model import StoredModel
 
 logger = logging.getLogger(__name__)
 
+QUANTIZED = ("int8",)
 
-def select_runner(
-    model: PreTrainedModel, cpu_weights: torch.dtype = torch.float16, cache_bytes: int = 1 << 30, stock_for: str = ""
-) -> Runner:
-    """Take over `model`. On the CPU its matrices are stored as `cpu_weights`; on a GPU `cache_bytes` are set aside.
 
-    `stock_for` names a setting that only the stock runner can honour.
-    """
-    on_cpu = model.device.type == "cpu"
+@dataclass(frozen=True)
+class RunnerOptions:
+    precision: str = "float16"  # of the matrices on the CPU: a dtype's name, or one of QUANTIZED
+    cache_bytes: float | None = None  # None: by the memory that the weights leave
+    kept_bytes: float | None = None
+    context: int | None = None  # None: the model's own
+    stock_for: str = ""  # a setting that only the stock runner can honour
+
+    def budget(self, device: torch.device) -> CacheBudget:
+        total = self.cache_bytes or hardware.default_cache_bytes(device)
+        usual = min(total, hardware.CPU_PREFIX_CACHE_BYTES) if device.type == "cpu" else total
+        return CacheBudget(total, usual if self.kept_bytes is None else self.kept_bytes)
+
+
+def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     try:
-        if stock_for:
-            raise UnsupportedError(f"{stock_for} is set")
-        return _fused_runner(model, cpu_weights, cache_bytes)
+        return _fused_runner(model, options)
+    except (TriptychError, MemoryError):
+        raise
     except UnsupportedError as error:
         reason = str(error)
     except Exception as error:
         logger.warning("The fused runner could not start.", exc_info=True)
         reason = f"it failed to start ({type(error).__name__}: {error})"
-    if on_cpu and cpu_weights == torch.int8:
-        raise ModelLoadError(f"int8 needs the fused runner, but {reason}. Use --quantization none.")
+    on_cpu = model.device.type == "cpu"
+    if on_cpu and options.precision in QUANTIZED:
+        raise ModelLoadError(f"{options.precision} needs the fused runner, but {reason}. Use --quantization none.")
     logger.info("Not using the fused runner: %s.", reason)
-    if on_cpu and cpu_weights != torch.bfloat16 and not getattr(model, "is_quantized", False):
-        prepare_for_cpu(model, pack=cpu_weights == torch.float16)
-    return StockRunner(model)
+    gc.collect()  # whatever the attempt had packed
+    whole = model.load_whole()
+    if on_cpu and options.precision != "bfloat16" and not getattr(whole, "is_quantized", False):
+        prepare_for_cpu(whole, pack=options.precision == "float16")
+    return StockRunner(whole, options.budget(whole.device))
 
 
-def _fused_runner(model: PreTrainedModel, cpu_weights: torch.dtype, cache_bytes: int) -> Runner:
-    decoder = Decoder(model)
-    runner: Runner
-    if model.device.type != "cpu":
-        from triptych.engine.gpu.runner import GraphRunner
+def _fused_runner(model: StoredModel, options: RunnerOptions) -> Runner:
+    if options.stock_for or model.obstacle:
+        raise UnsupportedError(model.obstacle or f"{options.stock_for} is set")
+    if not model.model_class.__module__.startswith("transformers.models."):
+        raise UnsupportedError("the model brings its own code")
+    decoder, source = describe(model.config), model.open_tensors()
+    if missing := [use.name for use in inventory(decoder, source.shapes) if use.name not in source.shapes]:
+        raise UnsupportedError(f"it has no weights for {missing[0]}")
+    options = replace(options, context=options.context or model.config.get_text_config().max_position_embeddings)
+    return (_on_cpu if model.device.type == "cpu" else on_gpu)(model, decoder, source, options)
 
-        runner = GraphRunner(decoder, cache_bytes)
-        _check(runner, model, model.dtype)
-        return runner
 
+def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options: RunnerOptions) -> Runner:
+    from triptych.engine.cpu.kernels.vectors import best_instruction_set
+    from triptych.engine.cpu.matrices import PackedWeights
     from triptych.engine.cpu.runner import CpuRunner
 
-    runner = CpuRunner(decoder, cpu_weights, torch.get_num_threads())
-    _check(runner, model, cpu_weights)
-    decoder.release_weights()
-    prepare_for_cpu(model, pack=cpu_weights != torch.float32)
-    for tensor in (*model.parameters(), *model.buffers()):
-        tensor.data = tensor.data.clone()  # any view left would keep the whole checkpoint mapped
+    if not (instructions := best_instruction_set()):
+        raise UnsupportedError("this processor has neither AVX2 nor NEON")
+    if options.precision == "bfloat16":
+        raise UnsupportedError("it does not store weights as bfloat16")
+    weights = PackedWeights(inventory(decoder, source.shapes), source, Recipe(options.precision, source), instructions)
+    context = options.context or 0
+    config = narrowed(model.config, context)
+    with closing(CpuRunner(describe(config), weights, SpanEncoder(), CacheBudget(), context)) as trial:
+        reference = Reference(model.model_class, config, weights, model.device)
+        prove(trial, describe(config), reference, TOLERANCE[weights.activations])
+    if eyes := vision_part(model, source):
+        prepare_for_cpu(eyes, pack=options.precision != "float32")
+    runner = CpuRunner(decoder, weights, SpanEncoder(eyes), options.budget(model.device), context)
+    weights.forget_source()
     return runner
 
 
-class _Float32Products(TorchFunctionMode):
-    """Widens each matrix as it is used: a float32 reference with no float32 copy of the model."""
+def on_gpu(model: StoredModel, decoder: Decoder, source: TensorSource, options: RunnerOptions) -> Runner:
+    """It has no windows, so the runner that is proved is the one that serves."""
+    from triptych.engine.gpu.network import Network
+    from triptych.engine.gpu.runner import GraphRunner
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.linear:
-            args = [None if tensor is None else tensor.float() for tensor in args]
-        return func(*args, **kwargs or {})
-
-
-@torch.inference_mode()
-def _check(runner: Runner, model: PreTrainedModel, precision: torch.dtype) -> None:
-    """Compare a prefill and a decode step with the model's own forward pass."""
-    try:
-        tokens = probe_tokens(model)
-        embeddings = model.get_input_embeddings()(torch.tensor(tokens[None], device=model.device)).float()
-        with _Float32Products():
-            expected = model(inputs_embeds=embeddings, use_cache=False).logits[0]
-        state = runner.new_state()
-        logits = torch.cat([read(runner, [(state, tokens[:-1])]), read(runner, [(state, tokens[-1:])])])
-        # The first position is the attention sink, whose huge activations magnify any rounding.
-        if not agrees(logits[1:], expected[1:], precision):
-            raise UnsupportedError("its logits differ from those of the model's own forward pass")
-    except Exception:
-        runner.close()
-        raise
+    context = options.context or 0
+    network, eyes = Network(decoder, source, model.device, model.dtype, context), vision_part(model, source)
+    runner = GraphRunner(network, SpanEncoder(eyes), options.budget(model.device), context)
+    reference = Reference(model.model_class, narrowed(model.config, context), source, model.device)
+    prove(runner, decoder, reference, TOLERANCE[model.dtype])
+    return runner

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from triptych.engine.agreement import read
-from triptych.engine.job import Job, Pick, Sequence
-from triptych.engine.runner import CacheFullError, Runner
+from triptych.engine.cache import CacheFullError, SystemMemoryError
+from triptych.engine.job import Job, Sequence
+from triptych.engine.runner import Runner
 from triptych.engine.sampling.beams import BeamSearch
-from triptych.engine.sampling.sampler import NO_TOKEN, Draw, sample, score
-from triptych.engine.scheduler import Scheduler, Work
+from triptych.engine.sampling.draw import Draw, Pick
+from triptych.engine.sampling.sampler import NO_TOKEN, sample, score
+from triptych.engine.scheduler import PlanningError, Scheduler, Work
 from triptych.errors import GenerationError, InvalidRequestError, as_triptych_error
 from triptych.types import FinishReason
 
@@ -47,7 +49,6 @@ class Stepper:
                 if len(jobs) == 1:
                     if not isinstance(error, InvalidRequestError):
                         self._check_runner()
-
                     self.fail(jobs.pop(), error)
                 else:
                     logger.warning("A batch failed (%s); running its requests one by one.", error)
@@ -63,7 +64,7 @@ class Stepper:
 
     def _check_runner(self) -> None:
         try:
-            read(self._runner, [(self._runner.new_state(), np.zeros(1, np.int64))])
+            read(self._runner, [(self._runner.cache.new_state(), np.zeros(1, np.int64))])
         except CacheFullError:
             pass
         except Exception as error:
@@ -73,31 +74,30 @@ class Stepper:
         while True:
             try:
                 return self._scheduler.plan()
-            except CacheFullError:
+            except PlanningError as fault:
+                self.fail(fault.job, fault.error)
+            except CacheFullError as full:
                 if not self._scheduler.make_room():
-                    message = (
-                        "The request alone outgrew the cache. Shorten it, ask for fewer choices or raise --cache-gb."
-                    )
-                    self.fail(self._scheduler.running[0], InvalidRequestError(message, code="out_of_memory"))
+                    self.fail(self._scheduler.running[0], _no_room(full))
 
     def _run(self, batch: list[Work]) -> None:
         logits = self._runner.forward([work.feed for work in batch])
         rows: list[int] = []
-        draws: list[Draw] = []
+        drawing: list[tuple[Sequence, Draw]] = []
         end = 0
         for work in batch:
-            start, end = end, end + work.feed.wanted
+            start, end = end, end + work.feed.logit_rows
             with self._blaming(work.sequence.job):
-                for offset, draw in self._read(work, logits[start:end]):
+                for offset, sequence, draw in self._read(work, logits[start:end]):
                     rows.append(start + offset)
-                    draws.append(draw)
-        if not draws:
+                    drawing.append((sequence, draw))
+        if not drawing:
             return
         picks: dict[Sequence, list[Pick]] = {}
-        wanted = logits if rows == list(range(len(logits))) else logits[rows]
-        for draw, pick in zip(draws, sample(wanted, draws), strict=True):
-            picks.setdefault(draw.sequence, []).append(pick)
-        drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.drafted}
+        drawn_rows = logits if rows == list(range(len(logits))) else logits[rows]
+        for (sequence, _), pick in zip(drawing, sample(drawn_rows, [draw for _, draw in drawing]), strict=True):
+            picks.setdefault(sequence, []).append(pick)
+        drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.feed.drafted}
         for sequence, drawn in picks.items():
             with self._blaming(sequence.job):
                 self._record(sequence, drawn, drafts.get(sequence, sequence.tokens[:0]))
@@ -112,8 +112,8 @@ class Stepper:
         except Exception as error:
             self.fail(job, error)
 
-    def _read(self, work: Work, logits: torch.Tensor) -> list[tuple[int, Draw]]:
-        """Act on one feed's logits, and return the draws that they call for, each with its row."""
+    def _read(self, work: Work, logits: torch.Tensor) -> list[tuple[int, Sequence, Draw]]:
+        """Act on one feed's logits, and return the draws that they call for, each with its row and sequence."""
         sequence, job = work.sequence, work.sequence.job
         if not job.sequences:
             return []
@@ -125,13 +125,14 @@ class Stepper:
             return []
         job.steps_alone = max(0, job.steps_alone - 1)
         if job.beams:
-            if job.beams.offer(sequence, logits[-1]):
+            if survivors := job.beams.offer(sequence.draw(), logits[-1]):
+                self._scheduler.rebranch(job, survivors)
+            elif survivors is not None:
                 self._deliver_beams(job, job.beams)
             return []
-        if work.drafted:
-            tokens = np.concatenate([sequence.tokens[:-1], work.feed.tokens])
-            return [(row, Draw(sequence, tokens[: len(sequence.tokens) + row])) for row in range(len(logits))]
-        return [(len(logits) - 1, Draw(each, each.tokens)) for each in drawing]
+        if work.feed.drafted:
+            return [(row, sequence, sequence.draw(work.feed.tokens[1 : row + 1])) for row in range(len(logits))]
+        return [(len(logits) - 1, each, each.draw()) for each in drawing]
 
     def _read_prompt(self, work: Work, logits: torch.Tensor) -> None:
         sequence, job = work.sequence, work.sequence.job
@@ -146,7 +147,7 @@ class Stepper:
         job.prompt_read = True
         job.listener.on_prompt(job.cached_tokens, job.prompt_scores)
         if job.sampling.num_beams > 1 and job.sampling.max_tokens:
-            job.beams = BeamSearch(job)
+            job.beams = BeamSearch(job.sampling)
             return
         job.sequences += [sequence.branch(index) for index in range(1, job.sampling.n)]
         if not job.sampling.max_tokens:
@@ -169,7 +170,7 @@ class Stepper:
             if reason or accepted == len(draft) or pick.token != draft[accepted]:
                 break
         if len(draft) and sequence.state:
-            sequence.state.length = len(sequence.tokens) - 1
+            self._runner.cache.take_back(sequence.state, len(sequence.tokens) - 1)
             sequence.drafter.record(len(draft), accepted)
         if reason:
             self._finish(sequence, reason)
@@ -190,6 +191,14 @@ class Stepper:
             ended = cut or hypothesis.picks[-1].token in job.sampling.stop_token_ids
             job.listener.on_finish(index, "stop" if ended else "length")
         self._scheduler.remove(job)
+
+
+def _no_room(full: CacheFullError) -> Exception:
+    if isinstance(full, SystemMemoryError):
+        message = "The machine is out of memory. Close other programs, use a smaller model or shorten the request."
+        return GenerationError(message, code="out_of_memory")
+    message = "The request alone outgrew the cache. Shorten it, ask for fewer choices or raise --cache-gb."
+    return InvalidRequestError(message, code="out_of_memory")
 
 
 def _dead_end(sequence: Sequence) -> Exception:

@@ -20,7 +20,7 @@ REDRAW_SECONDS = 0.1
 
 
 class Reply:
-    """A reply that is being written. Iterate for its text as it comes; any attribute waits for the end, as `await` does.
+    """A reply that is being written. Iterate for its text as it comes; attributes and `await` wait for the end.
 
     Any number of threads and tasks may read it. The work stops when the last of them leaves early or is interrupted,
     and on `cancel()` or dropping the object.

@@ -13,6 +13,7 @@ import torch
 from triptych.errors import ModelLoadError
 from triptych.settings import on_zerogpu
 
+CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 CGROUP = Path("/sys/fs/cgroup")
 # transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
 building = threading.RLock()

@@ -13,6 +13,9 @@ from transformers.models.auto import modeling_auto
 from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models import hardware, weights
 from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.tensors.safetensors_files import SafetensorsSource
+from triptych.models.tensors.skeleton import build_skeleton
+from triptych.models.tensors.stored_model import StoredModel
 from triptych.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -20,27 +23,24 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class LanguageModel:
-    model: Any
+    config: Any
+    generation_config: Any
+    device: torch.device
     tokenizer: Any
-    processor: Any = None  # only for a model that sees
+    processor: Any  # only for a model that sees
+    context_cap: int | None
+    unclaimed: list[StoredModel]
 
-    @property
-    def config(self) -> Any:
-        return self.model.config
-
-    @property
-    def generation_config(self) -> Any:
-        return self.model.generation_config
-
-    @property
-    def device(self) -> torch.device:
-        return self.model.device
+    def take_weights(self) -> StoredModel:
+        """Once: a runner that makes its own copy must be able to let go of them."""
+        return self.unclaimed.pop()
 
     @property
     def context_length(self) -> int:
-        config = self.model.config.get_text_config()
+        config = self.config.get_text_config()
         stated = [getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len", "seq_length")]
-        return next((length for length in stated if length), min(self.tokenizer.model_max_length, 32768))
+        own = next((length for length in stated if length), min(self.tokenizer.model_max_length, 32768))
+        return min(own, self.context_cap or own)
 
     @property
     def chat_template(self) -> str | None:
@@ -50,7 +50,7 @@ class LanguageModel:
     @property
     def end_tokens(self) -> tuple[int, ...]:
         """Fine-tunes often change the tokenizer's end token and not the generation config's."""
-        listed = self.model.generation_config.eos_token_id
+        listed = self.generation_config.eos_token_id
         tokens = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
         return tuple(dict.fromkeys(token for token in tokens if token is not None))
 
@@ -80,13 +80,35 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
     dtype = hardware.choose_dtype(settings.dtype, device)
     options = _placement(settings, device, dtype)
     loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
-    model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
-    if adapter_config:
-        model = _merged(model, adapter.fetch_weights(loading))
-    return LanguageModel(model, tokenizer, processor)
+    folder = checkpoint.fetch_weights(loading)
+    files = [folder / name for name in checkpoint.weight_files if "adapter_model" not in name]
+
+    def build() -> Any:
+        model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
+        return _merged(model, adapter.fetch_weights(loading)) if adapter_config else model
+
+    model_class = auto_class._model_mapping.get(type(config), None)
+    own_code = remote_code and hasattr(config, "auto_map")
+    stored_as = (getattr(config, "quantization_config", None) or {}).get("quant_method", "mxfp4")
+    by_transformers = adapter_config or "device_map" in options or own_code or stored_as != "mxfp4"
+    if by_transformers or not model_class or any(file.suffix != ".safetensors" for file in files):
+        stored = StoredModel.in_memory(build())
+    else:
+        stored = StoredModel(
+            model_class,
+            config,
+            device,
+            dtype,
+            lambda: SafetensorsSource(files, build_skeleton(model_class, config)),
+            build,
+        )
+    generation_config = _generation_config(checkpoint)
+    return LanguageModel(
+        config, generation_config, stored.device, tokenizer, processor, settings.context_length, [stored]
+    )
 
 
-def borrow(model: Any, tokenizer: Any) -> LanguageModel:
+def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel:
     """A twin that shares the weights, and so follows further training, while the original keeps its own mode."""
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
@@ -94,7 +116,15 @@ def borrow(model: Any, tokenizer: Any) -> LanguageModel:
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     processor = copy.deepcopy(tokenizer) if hasattr(tokenizer, "image_processor") else None
     twin = copy.deepcopy(model, shared).eval()
-    return LanguageModel(twin, copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), processor)
+    tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(twin)
+    return LanguageModel(twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored])
+
+
+def _generation_config(checkpoint: Checkpoint) -> transformers.GenerationConfig:
+    """Older models keep theirs in config.json."""
+    if checkpoint.read_json("generation_config.json") is not None:
+        return transformers.GenerationConfig.from_pretrained(checkpoint.folder)
+    return transformers.GenerationConfig.from_model_config(checkpoint.read_json("config.json"))
 
 
 def _sees(config: Any) -> bool:

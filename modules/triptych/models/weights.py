@@ -27,12 +27,12 @@ def build(
     auto_class: Any, checkpoint: Checkpoint, loading: Loading, device: torch.device, dtype: torch.dtype, **options: Any
 ) -> Any:
     folder = checkpoint.fetch_weights(loading)
+    hardware.limit_threads()
     # On the CPU the file stays mapped as it is, and is converted a layer at a time later.
     as_stored = device.type == "cpu" and dtype != torch.bfloat16
     if as_stored and ("quantization_config" in options or checkpoint.is_quantized):
         as_stored, dtype = False, torch.float32  # a quantized model cannot be converted afterwards
     with hardware.building:
-        hardware.limit_threads()
         model, report = auto_class.from_pretrained(
             folder, dtype="auto" if as_stored else dtype, output_loading_info=True, **options
         )

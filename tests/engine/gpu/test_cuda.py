@@ -8,37 +8,44 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.driving import assert_matches_under_traffic, finish, generate, new_engine, run, submit
+from tests.support.driving import (
+    assert_matches_under_traffic,
+    best_runner,
+    finish,
+    generate,
+    new_engine,
+    run,
+    submit,
+)
 from triptych.engine.agreement import agrees, read
 from triptych.engine.gpu.runner import GraphRunner
-from triptych.engine.select import select_runner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("name", [*tiny.FUSED, "sliding-and-full", "convolution-and-full"])
+@pytest.mark.parametrize("name", [*tiny.PLAIN, "sliding-and-full", "convolution-and-full"])
 def test_float32_tokens_equal_generate(name):
     model = tiny.language_model(name).cuda()
-    runner = select_runner(copy.deepcopy(model))
-    assert runner.name == ("fused" if name in tiny.FUSED else "stock")
+    runner = best_runner(copy.deepcopy(model))
+    assert runner.name == ("fused" if name in tiny.PLAIN else "stock")
     prompts = [tiny.words(length, seed=length) for length in (3, 505, 7, 90)]
     expected = [generate(model, prompt, 16)[0] for prompt in prompts]
     assert_matches_under_traffic(new_engine(runner, chunk_tokens=128), prompts, expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", tiny.FUSED)
+@pytest.mark.parametrize("name", tiny.PLAIN)
 @torch.inference_mode()
 def test_16_bit_logits_through_graphs_and_chunks(name, dtype):
     model = tiny.language_model(name, initializer_range=0.1).cuda()
     halved = copy.deepcopy(model)
     for parameter in halved.parameters():
         parameter.data = parameter.data.to(dtype)
-    runner = select_runner(halved)
+    runner = best_runner(halved)
     assert runner.name == "fused"
     texts = [np.array(tiny.words(1200, seed)) for seed in range(3)]
     expected = [model(torch.tensor(text[None]).cuda()).logits[0] for text in texts]
-    states = [runner.new_state() for _ in texts]
+    states = [runner.cache.new_state() for _ in texts]
     for counts in [(500, 3, 70), (1, 1, 1), (20, 1, 4), (1, 1, 1), (600, 1, 90), (1, 1, 1), (5, 1, 1)]:
         parts = [slice(state.length, state.length + count) for state, count in zip(states, counts, strict=True)]
         logits = read(runner, [(state, text[part]) for state, text, part in zip(states, texts, parts, strict=True)])
@@ -56,14 +63,14 @@ def test_a_failed_capture_falls_back_to_the_stock_runner(monkeypatch):
         self._logits.sum().item()  # which a capture forbids
 
     monkeypatch.setattr(GraphRunner, "_step", step_that_waits)
-    runner = select_runner(model)
+    runner = best_runner(model)
     assert runner.name == "stock"
     assert [run(new_engine(runner), tiny.words(9, 0)).tokens] == expected
     assert len(run(new_engine(runner), tiny.words(9, 0), temperature=1).tokens) == 12
 
 
 def test_a_step_waits_for_the_device_once():
-    engine = new_engine(select_runner(tiny.language_model("llama").cuda().half()), speculation=False)
+    engine = new_engine(best_runner(tiny.language_model("llama").cuda().half()), speculation=False)
     for seed in range(4):
         submit(engine, tiny.words(3, seed), 50, temperature=0.7, top_p=0.9, repetition_penalty=1.1, min_tokens=20)
     for _ in range(5):
@@ -78,7 +85,7 @@ def test_a_step_waits_for_the_device_once():
 
 
 def test_a_seed_repeats_beside_traffic_and_speculation():
-    runner = select_runner(tiny.language_model("llama").cuda())
+    runner = best_runner(tiny.language_model("llama").cuda())
     options = {"temperature": 0.3, "top_p": 0.9, "seed": 5, "top_logprobs": 2}
     prompt = tiny.words(6, 0) * 4
     alone = run(new_engine(runner, speculation=False), prompt, 200, **options).tokens
@@ -99,7 +106,7 @@ def test_graphs_are_captured_while_another_model_runs():
     thread = threading.Thread(target=other_model)
     thread.start()
     try:
-        assert select_runner(tiny.language_model("llama").cuda()).name == "fused"
+        assert best_runner(tiny.language_model("llama").cuda()).name == "fused"
     finally:
         stop.set()
         thread.join()

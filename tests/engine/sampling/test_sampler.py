@@ -5,10 +5,10 @@ import pytest
 import torch
 from transformers import generation
 
-from triptych.engine.job import Job
+from triptych.engine.sampling.draw import Draw, Rules
 from triptych.engine.sampling.penalties import adjust
-from triptych.engine.sampling.sampler import Draw, draw_on_device, draw_on_host
-from triptych.types import Prompt, Sampling
+from triptych.engine.sampling.sampler import draw_on_device, draw_on_host
+from triptych.types import Sampling
 
 LOGITS = torch.tensor([2.0, 1.5, 0.1, 1.0, -1.0, 0.5, -3.0, 1.8])
 WARPERS = {
@@ -19,8 +19,8 @@ WARPERS = {
 }
 
 
-def sequence(prompt=(0,), **options):
-    return Job(Prompt(prompt), Sampling(10, **options), None).sequences[0]
+def rules(prompt_length=1, **options):
+    return Rules(Sampling(10, **options), prompt_length)
 
 
 def on_host(logits, draws):
@@ -45,7 +45,7 @@ def test_draws_follow_the_warped_distribution(draw_all, options, monkeypatch):
     for name, value in options.items():
         expected = WARPERS[name](value)(None, expected)
     expected = expected.softmax(-1)[0].numpy()
-    draws = [Draw(sequence(seed=seed, **options), np.zeros(1)) for seed in range(3000)]
+    draws = [Draw(rules(seed=seed, **options), np.zeros(1)) for seed in range(3000)]
     shares = np.bincount(draw_all(LOGITS.repeat(3000, 1), draws), minlength=8) / 3000
     assert np.abs(shares - expected).max() < 0.03
     assert not shares[expected == 0].any()
@@ -54,13 +54,13 @@ def test_draws_follow_the_warped_distribution(draw_all, options, monkeypatch):
 @pytest.mark.parametrize("draw_all", [on_host, draw_on_device])
 @pytest.mark.parametrize("options", [{"top_p": 0}, {"min_p": 1}, {"top_k": 1}, {"temperature": 1e-4}])
 def test_the_narrowest_settings_are_greedy(draw_all, options):
-    draws = [Draw(sequence(seed=seed, **options), np.zeros(1)) for seed in range(20)]
+    draws = [Draw(rules(seed=seed, **options), np.zeros(1)) for seed in range(20)]
     assert set(draw_all(LOGITS.repeat(20, 1), draws)) == {0}
 
 
 def test_penalties_and_bias():
     row, tokens = LOGITS.numpy().copy(), np.array([0, 4, 1, 1, 3])
     options = {"repetition_penalty": 2, "presence_penalty": 0.5, "frequency_penalty": 0.25, "logit_bias": {7: -1}}
-    adjust(row, sequence((0, 4), **options), tokens, np.asarray)
+    adjust(row, Draw(rules(2, **options), tokens), np.asarray)
     # The repetition penalty counts the prompt too; OpenAI's two count only what was generated.
     assert row == pytest.approx([1.0, 0.75 - 0.5 - 0.5, 0.1, 0.5 - 0.5 - 0.25, -2.0, 0.5, -3.0, 0.8])

@@ -15,7 +15,7 @@ def test_one_prompt_with_two_pictures_gets_two_answers_from_the_vision_model(app
 
 
 def test_a_follow_up_encodes_only_the_new_picture(app, monkeypatch):
-    model, encoded = app.backend("vision_model").engine.runner._decoder.model, []
+    model, encoded = app.backend("vision_model").engine.runner.spans._model, []
     encode = model.get_image_features
     monkeypatch.setattr(model, "get_image_features", lambda **inputs: encoded.append(1) or encode(**inputs))
     chat = about(QUESTION, plain("green"))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from triptych.engine.job import Pick
+from triptych.engine.sampling.draw import Pick
 from triptych.errors import TriptychError
 from triptych.streams.stream import Stream
 from triptych.text.reply_splitter import Piece, ReplySplitter

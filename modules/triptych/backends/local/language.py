@@ -10,8 +10,9 @@ from triptych.backends.base import Backend
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
 from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.prompting import Prompter
-from triptych.engine.job import Constraint, Job
+from triptych.engine.job import Job
 from triptych.engine.loop import Engine
+from triptych.engine.sampling.draw import Constraint
 from triptych.errors import InvalidRequestError
 from triptych.models import generation_config, hardware
 from triptych.models.language_model import LanguageModel

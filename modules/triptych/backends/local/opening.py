@@ -2,14 +2,13 @@
 
 import logging
 
-import torch
-
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
+from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
-from triptych.engine.select import select_runner
+from triptych.engine.select import RunnerOptions, select_runner
 from triptych.engine.stock.runner import StockRunner
 from triptych.models import hardware, language_model
 from triptych.models.hub import Loading
@@ -17,8 +16,6 @@ from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
 
 logger = logging.getLogger(__name__)
-
-CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 
 
 def open_backend(entry: ModelEntry, settings: Settings, loading: Loading) -> Backend:
@@ -53,20 +50,24 @@ def default_budget(settings: Settings) -> float:
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
     with hardware.building:
-        borrowed = language_model.borrow(*entry.in_memory) if entry.in_memory else None
+        borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
     loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading)
+    whole = loaded.take_weights().load_whole() if borrowed or forking else None
+    dtype = str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch.")
+    options = RunnerOptions(
+        precision="int8" if settings.quantization == "int8" else dtype,
+        cache_bytes=settings.cache_gb and settings.cache_gb * 1e9,
+        kept_bytes=settings.prefix_cache_gb and settings.prefix_cache_gb * 1e9,
+        context=loaded.context_length,
+        stock_for="--attn-implementation" if settings.attn_implementation else "",
+    )
 
     def make_engine() -> Engine:
-        if borrowed or forking:
+        if whole is not None:
             # A borrowed model may be trained further, so nothing made from its weights is kept.
-            return Engine(StockRunner(loaded.model), prefix_cache_bytes=0)
-        device = loaded.model.device
-        cache = int(settings.cache_gb * 1e9) if settings.cache_gb else hardware.default_cache_bytes(device)
-        kept = min(cache, CPU_PREFIX_CACHE_BYTES) if device.type == "cpu" else cache
-        kept = kept if settings.prefix_cache_gb is None else int(settings.prefix_cache_gb * 1e9)
-        stored = torch.int8 if settings.quantization == "int8" else hardware.choose_dtype(settings.dtype, device)
-        stock_for = "--attn-implementation" if settings.attn_implementation else ""
-        return Engine(select_runner(loaded.model, stored, cache, stock_for), kept, not settings.no_speculation, cache)
+            return Engine(StockRunner(whole, CacheBudget(kept=0)))
+        hardware.limit_threads()
+        return Engine(select_runner(loaded.take_weights(), options), not settings.no_speculation)
 
     backend = LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
     if not forking:

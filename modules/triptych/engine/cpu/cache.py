@@ -1,50 +1,74 @@
-"""One sequence's keys and values, in the layout that kernels.py describes."""
+"""Each sequence's keys, values and recurrent states, in one allocation that is replaced as it grows."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from triptych.engine.cpu.packing import allocate
-from triptych.engine.cpu.tiles import LANES
-from triptych.engine.families.decoder import Shape
-from triptych.engine.runner import CacheFullError, State
+from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State, SystemMemoryError
+from triptych.engine.cpu.layout import StateLayout
+from triptych.engine.cpu.memory import allocate
 
 SPARE_TOKENS = 64
 
 
-class PanelCache(State):
-    def __init__(self, shape: Shape, dtype: np.dtype) -> None:
-        self._shape = shape
-        # [layers x kv heads, keys or values, capacity x head size]
-        self.memory = np.empty((shape.layers * shape.kv_heads, 2, 0), dtype)
-        self.address = 0
-        self.capacity = 0
+class PanelState(State):
+    memory = np.empty(0, np.uint8)
+    address = capacity = 0
+    reached = 0  # the most tokens that it has held, drafts too: rings have lost what came long before
+    settled = 0  # the tokens in its delta-rule states
 
-    @property
-    def nbytes(self) -> int:
-        return self.memory.nbytes
 
-    def fork(self, length: int) -> PanelCache:
-        twin = PanelCache(self._shape, self.memory.dtype)
-        twin._refill(self, length, room=length)
-        return twin
+class PanelCache(Cache[PanelState]):
+    def __init__(self, layout: StateLayout, budget: CacheBudget, context: int) -> None:
+        super().__init__(budget)
+        self.rewinds = not (layout.ring or layout.fixed_bytes)
+        self._layout = layout
+        self._context = context
 
-    def reserve(self, length: int) -> None:
-        if length > self.capacity:
-            self._refill(self, self.length, room=length)
+    def reserve(self, state: PanelState, length: int) -> None:
+        if length > state.capacity:
+            self._refill(state, state, state.length, self._capacity_for(length, self.room + state.nbytes))
 
-    def _refill(self, source: PanelCache, length: int, room: int) -> None:
-        """Start afresh with room to spare, holding the first `length` tokens of `source`."""
-        heads, dim = len(self.memory), self._shape.head_dim
-        capacity = -(-(room + room // 4 + SPARE_TOKENS) // LANES) * LANES
+    def resumable(self, state: PanelState, length: int) -> bool:
+        return length >= self._layout.earliest_resumable(state.reached, state.settled)
+
+    def free(self, state: PanelState) -> None:
+        super().free(state)
+        state.memory, state.address, state.capacity = PanelState.memory, 0, 0
+
+    def _blank_state(self) -> PanelState:
+        return PanelState()
+
+    def _copy(self, source: PanelState, target: PanelState, length: int) -> None:
+        self._refill(source, target, length, self._capacity_for(length, self.room))
+
+    def _tighten(self, state: PanelState, length: int) -> None:
+        self._refill(state, state, length, self._layout.rounded(length))
+
+    def _size(self, state: PanelState, length: int) -> int:
+        return self._layout.nbytes(self._layout.rounded(length))
+
+    def _capacity_for(self, length: int, room: float) -> int:
+        """With some to spare where there is enough."""
+        spare = max(0, min(length // 4 + SPARE_TOKENS, self._context - length))
+        while self._layout.nbytes(capacity := self._layout.rounded(length + spare)) > room:
+            if not spare:
+                raise CacheFullError
+            spare //= 2
+        return capacity
+
+    def _refill(self, source: PanelState, target: PanelState, length: int, capacity: int) -> None:
+        """Give `target` new memory that holds the first `length` tokens of `source`."""
         try:
-            memory = allocate(heads * 2 * capacity * dim * self.memory.itemsize)
-        except OSError as error:
-            raise CacheFullError from error
-        memory = memory.view(self.memory.dtype).reshape(heads, 2, -1)
+            memory = allocate(self._layout.nbytes(capacity))
+        except (OSError, MemoryError) as error:
+            raise SystemMemoryError from error
         if length:
-            keys = -(-length // LANES) * LANES * dim
-            memory[:, 0, :keys] = source.memory[:, 0, :keys]
-            new, old = (each[:, 1].reshape(heads, dim // LANES, -1) for each in (memory, source.memory))
-            new[..., : length * LANES] = old[..., : length * LANES]
-        self.memory, self.address, self.capacity, self.length = memory, memory.ctypes.data, capacity, length
+            self._layout.copy(source.memory, source.capacity, memory, capacity, length)
+        target.memory, target.address, target.nbytes, target.capacity = (
+            memory,
+            memory.ctypes.data,
+            len(memory),
+            capacity,
+        )
+        target.reached, target.settled = source.reached, source.settled

@@ -1,70 +1,44 @@
-"""Weights rearranged, and perhaps quantized, into the panels that the tiles read."""
+"""Writes rows of a matrix as the panels that kernels/panels.py describes."""
 
-import mmap
-from contextlib import suppress
-from dataclasses import dataclass
-
-import numpy as np
 import torch
-from torch import nn
+from torch.nn.functional import pad
 
-from triptych.engine.cpu.tiles import BLOCK, BLOCK_BYTES, FLOAT16, FLOAT32, INT8, LANES
-
-STORED_AS = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.int8: INT8}
-PANELS_AT_A_TIME = 16  # keeps the float32 temporaries in cache
-
-
-def allocate(nbytes: int, huge_pages: bool = True) -> np.ndarray:
-    """Zeroed, page-aligned bytes that cost nothing until touched and go back to the system when dropped."""
-    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-    memory = mmap.mmap(-1, max(1, nbytes), **private)
-    if huge_pages and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+from triptych.engine.cpu.kernels.panels import stride_of
+from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.families.description import UnsupportedError
+from triptych.models.tensors.blocks import Blocks, Format
 
 
-@dataclass(frozen=True)
-class Matrix:
-    panels: np.ndarray  # [panels, bytes]
-    depth: int
-    bias: np.ndarray | None
+def pack_floats(target: torch.Tensor, weights: torch.Tensor, stored: Format) -> None:
+    """`target` is [panels, bytes], and `weights` [rows, depth]."""
+    dtype = torch.float16 if stored.bits == 16 else torch.float32
+    narrowed = weights.to(dtype)
+    if dtype != weights.dtype and narrowed.aminmax()[0].isinf() | narrowed.max().isinf():
+        raise UnsupportedError("its weights are too large for float16")
+    target.view(dtype).unflatten(1, (-1, LANES)).copy_(_by_panel(narrowed).transpose(1, 2))
 
 
-def pack(groups: list[list[nn.Linear]], dtype: torch.dtype) -> list[Matrix]:
-    """Each group of layers as one matrix, all laid end to end in the order that a step reads them."""
-    shapes = [(sum(_panel_count(each) for each in group), _panel_bytes(group[0], dtype)) for group in groups]
-    memory = allocate(sum(count * size for count, size in shapes))
-    matrices = []
-    for group, (count, size) in zip(groups, shapes, strict=True):
-        panels, memory = memory[: count * size].reshape(count, size), memory[count * size :]
-        target = torch.from_numpy(panels)
-        for rows in (rows for linear in group for rows in linear.weight.data.split(PANELS_AT_A_TIME * LANES)):
-            padded = nn.functional.pad(rows, (0, 0, 0, -len(rows) % LANES)) if len(rows) % LANES else rows
-            here, target = target[: len(padded) // LANES], target[len(padded) // LANES :]
-            _write(here, padded.unflatten(0, (-1, LANES)), dtype)
-        bias = None if group[0].bias is None else torch.cat([each.bias.data for each in group]).float().numpy()
-        matrices.append(Matrix(panels, group[0].in_features, bias))
-    return matrices
+def pack_blocks(target: torch.Tensor, blocks: Blocks) -> None:
+    stored, strides = blocks.format, blocks.quants.shape[1] // stride_of(blocks.format)
+    if blocks.row_scales is not None:
+        target[:, -4 * LANES :] = _by_panel(blocks.row_scales[:, None]).flatten(1).view(torch.uint8)
+        target = target[:, : -4 * LANES]
+    quants = _by_panel(blocks.quants).view(torch.uint8).unflatten(2, (strides, -1))
+    words = quants.view(torch.int16) if stored.bits == 8 else _squeezed(quants.view(torch.int32), stored.bits)
+    scales = _by_panel(blocks.scales.flatten(1)).unflatten(2, (strides, -1))
+    parts = [each.permute(0, 2, 3, 1).contiguous().flatten(2).view(torch.uint8) for each in (words, scales)]
+    target.unflatten(1, (strides, -1)).copy_(torch.cat(parts, dim=2))
 
 
-def _panel_count(linear: nn.Linear) -> int:
-    return -(-linear.out_features // LANES)
+def _by_panel(rows: torch.Tensor) -> torch.Tensor:
+    return (pad(rows, (0, 0, 0, -len(rows) % LANES)) if len(rows) % LANES else rows).unflatten(0, (-1, LANES))
 
 
-def _panel_bytes(linear: nn.Linear, dtype: torch.dtype) -> int:
-    depth = linear.in_features
-    return depth // BLOCK * BLOCK_BYTES if dtype == torch.int8 else depth * LANES * dtype.itemsize
-
-
-def _write(target: torch.Tensor, weights: torch.Tensor, dtype: torch.dtype) -> None:
-    """`weights` is [panels, LANES, depth]."""
-    if dtype != torch.int8:
-        target.view(dtype).unflatten(1, (-1, LANES)).copy_(weights.transpose(1, 2))
-        return
-    blocks = weights.float().unflatten(2, (-1, BLOCK))
-    scales = (blocks.abs().amax(-1, keepdim=True) / 127).half().clamp(min=2**-24)
-    rounded = (blocks / scales).round_().clamp_(-127, 127).to(torch.int8)
-    target = target.view(torch.int16).unflatten(1, (-1, BLOCK // 2 + 1, LANES))  # a pair of weights is one int16
-    target[:, :, :-1] = rounded.view(torch.int16).permute(0, 2, 3, 1)
-    target[:, :, -1] = scales.view(torch.int16).squeeze(-1).transpose(1, 2)
+def _squeezed(quads: torch.Tensor, bits: int) -> torch.Tensor:
+    """Eight words of four small numbers each, as `bits` words."""
+    low, extra = quads & 0x0F0F0F0F, bits - 4
+    words = low[..., ::2] | low[..., 1::2] << 4
+    if not extra:
+        return words
+    high = (quads >> 4 & 0x03030303).unflatten(-1, (extra, -1)) << torch.arange(0, 8, extra, dtype=torch.int32)
+    return torch.cat([words, high.sum(-1, dtype=torch.int32)], dim=-1)

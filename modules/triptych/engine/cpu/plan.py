@@ -1,96 +1,209 @@
-"""Turns a decoder into the table of operations that program.py runs, with the buffers between them."""
+"""Turns a decoder's description into the table of operations that the compiled program runs."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from triptych.engine.cpu import program
-from triptych.engine.cpu.packing import STORED_AS, Matrix, allocate, pack
-from triptych.engine.cpu.tiles import LANES
-from triptych.engine.families.decoder import Decoder
-
-MAX_ROWS = 192
-
-
-def _buffer(width: int, rows: int = MAX_ROWS) -> np.ndarray:
-    """Rows one cache line longer than needed: a power-of-two stride would put them all in one cache set."""
-    return allocate(4 * rows * (width + LANES)).view(np.float32).reshape(rows, -1)[:, :width]
+from triptych.engine.cpu.kernels import records
+from triptych.engine.cpu.kernels.experts import routing_bytes
+from triptych.engine.cpu.kernels.recurrent import HISTORY
+from triptych.engine.cpu.kernels.tiles import TILE_ROWS
+from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.layout import Region, StateLayout
+from triptych.engine.cpu.matrices import PackedWeights
+from triptych.engine.cpu.operations import Destination, Operand, OpWriter
+from triptych.engine.families.description import (
+    Attention,
+    Block,
+    Convolution,
+    Decoder,
+    DeltaRule,
+    Dense,
+    Experts,
+    LayerInput,
+    UnsupportedError,
+)
+from triptych.engine.families.inventory import head_of
 
 
 class Plan:
-    """Owns all memory that `ops` points to."""
+    """Before a step, the runner fills `hidden`, `angles`, `layer_inputs` and `media_features`."""
 
-    def __init__(self, decoder: Decoder, dtype: torch.dtype) -> None:
-        shape, blocks = decoder.shape, decoder.blocks
-        groups = [group for block in blocks for group in (block.qkv, block.output, block.gate_up, block.down)]
-        matrices = iter(pack([*groups, [decoder.model.lm_head]], dtype))
-        self._stored = STORED_AS[dtype]
-        self._kept: list[np.ndarray] = []
-        self._table: list[dict[str, int]] = []
+    def __init__(self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, cache_dtype: type) -> None:
+        self._decoder, self._context = decoder, context
+        self._writer = writer = OpWriter(weights, rows)
+        self._mixers: list[dict[str, Any]] = []  # by layer
+        self._regions: dict[int, Region] = {}
+        self.layout = StateLayout(cache_dtype, rows)
+        self.scratch_floats = 0  # that a thread needs, attention aside
+        self.angles = {rope: np.zeros((rows, 2, len(rope.frequencies)), np.float32) for rope in decoder.ropes}
+        self.hidden = hidden = writer.buffer("hidden", decoder.hidden)
+        self.media_features = [writer.buffer(("media", index), decoder.hidden) for index in range(decoder.media_layers)]
+        if extra := decoder.layer_embeddings:
+            projected = writer.buffer("projected", writer.matrix(extra.projection).rows)
+            self.layer_inputs = writer.buffer("layer inputs", projected.shape[1])
+            writer.linear(extra.projection, Operand(hidden), Destination(projected, scale=extra.projection_scale))
+            writer.normalize(extra.norm, projected, Destination(self.layer_inputs, True, 0.5**0.5))
 
-        query_width = shape.heads * shape.head_dim
-        self.hidden = hidden = _buffer(shape.hidden)
-        normed, mixed = _buffer(shape.hidden), _buffer(query_width)
-        qkv = _buffer(query_width + 2 * shape.kv_heads * shape.head_dim)
-        queries = _buffer(MAX_ROWS * query_width // shape.kv_heads, rows=shape.kv_heads)
-        gate_up, gated = _buffer(2 * shape.intermediate), _buffer(shape.intermediate)
-        widest = max(shape.hidden, shape.intermediate, query_width)
-        self._quantized = _buffer(widest // 2 + LANES) if dtype == torch.int8 else None
-
-        for layer, block in enumerate(blocks):
-            self._prepare(program.NORMALIZE, hidden, normed, block.attention_norm)
-            self._multiply(next(matrices), normed, qkv)
-            head_norms = [norm for norm in (block.query_norm, block.key_norm) if norm is not None]
-            self._add(program.REMEMBER, qkv, queries, layer=layer, weights=self._floats(*head_norms))
-            self._add(program.ATTEND, queries, mixed, layer=layer)
-            if self._quantized is not None:
-                self._prepare(program.QUANTIZE, mixed, mixed)
-            self._multiply(next(matrices), mixed, hidden, accumulate=True)
-            self._prepare(program.NORMALIZE, hidden, normed, block.mlp_norm)
-            self._multiply(next(matrices), normed, gate_up)
-            self._prepare(program.GATE, gate_up, gated)
-            self._multiply(next(matrices), gated, hidden, accumulate=True)
-        self._prepare(program.SELECT, hidden, normed, decoder.stack.norm.weight)
-        head = next(matrices)
-        self.logits_width = len(head.panels) * LANES
-        self._multiply(head, normed, _buffer(self.logits_width, rows=1))
-        self._table[-1] |= {"kind": program.LOGITS, "target_stride": 4 * self.logits_width}
-
-        fields = program.OP.names or ()
-        self.ops = np.array([tuple(op.get(name, 0) for name in fields) for op in self._table], program.OP)
-
-    def _keep(self, array: np.ndarray | None) -> int:
-        if array is None:
-            return 0
-        self._kept.append(array)
-        return array.ctypes.data
-
-    def _floats(self, *tensors: torch.Tensor) -> int:
-        return self._keep(torch.cat(tensors).detach().float().numpy() if tensors else None)
-
-    def _add(self, kind: int, source: np.ndarray, target: np.ndarray, **fields: int) -> None:
-        places = {"source": self._keep(source), "source_stride": source.strides[0]}
-        places |= {"target": self._keep(target), "target_stride": target.strides[0]}
-        self._table.append({"kind": kind, **places, **fields})
-
-    def _prepare(self, kind: int, source: np.ndarray, target: np.ndarray, *weights: torch.Tensor) -> None:
-        """An operation on each row, whose result a product reads next."""
-        self._add(kind, source, target, width=target.shape[1], weights=self._floats(*weights))
-        if self._quantized is not None:
-            self._table[-1] |= {
-                "quantized": self._keep(self._quantized),
-                "quantized_stride": self._quantized.strides[0],
-            }
-
-    def _multiply(self, matrix: Matrix, source: np.ndarray, target: np.ndarray, accumulate: bool = False) -> None:
-        self._add(
-            program.PRODUCT,
-            source if self._quantized is None else self._quantized,
-            target,
-            width=matrix.depth,
-            weights=self._keep(matrix.panels),
-            bias=self._keep(matrix.bias),
-            stored=self._stored,
-            panels=len(matrix.panels),
-            panel_bytes=matrix.panels.shape[1],
-            accumulate=accumulate,
+        for index, layer in enumerate(decoder.layers):
+            features = self.media_features[index : index + 1]
+            for block in layer.blocks:
+                if block is decoder.layers[-1].feed_forward and not layer.extra and not features:
+                    hidden = self._select(hidden)  # nothing after this looks at other rows
+                self._block(block, Operand(hidden), Destination(hidden, True, decoder.residual_scale))
+            if (scale := weights.floats(layer.scale).item() if layer.scale else 1.0) != 1 or features:
+                writer.on_rows(records.ADD, (features or [hidden])[0], hidden, scale=scale)
+        normed = writer.normalized(decoder.norm, Operand(hidden if writer.selected else self._select(hidden)), "normed")
+        self.logits_width = len(writer.matrix(head := head_of(weights.shapes)).panels) * LANES
+        writer.linear(
+            head, normed, Destination(np.empty((1, self.logits_width), np.float32), scale=decoder.logit_scale)
         )
+        writer.ops[-1]["kind"] = records.LOGITS
+
+        for index, region in self._regions.items():
+            self._mixers[index] |= self.layout.place_of(region)
+        self.ops, self.mixers = records.table(records.OP, writer.ops), records.table(records.MIXER, self._mixers)
+        self._memory = writer.memory
+        del self._writer  # and with it the source's open files
+
+    def _select(self, hidden: np.ndarray) -> np.ndarray:
+        self._writer.selected = True
+        return self._writer.on_rows(records.GATHER, hidden, self._writer.buffer("selected", hidden.shape[1])).floats
+
+    def _block(self, block: Block, operand: Operand, to: Destination, depth: int = 0) -> None:
+        writer = self._writer
+        operand = writer.normalized(block.norm, operand, f"normed {depth}")
+        result = Destination(writer.buffer(("result", depth), self._decoder.hidden)) if block.post_norm else to
+        match body := block.body:
+            case tuple():
+                for index, inner in enumerate(body):
+                    self._block(inner, operand, replace(result, accumulate=result.accumulate or index > 0), depth + 1)
+            case Attention():
+                writer.linear(body.output, self._attention(body, operand), result)
+            case Convolution():
+                writer.linear(body.output, self._convolution(body, operand), result)
+            case DeltaRule():
+                writer.linear(body.output, self._delta_rule(body, operand), result)
+            case Dense():
+                writer.linear(body.down, self._dense(body, operand), result)
+            case LayerInput():
+                [gates] = writer.project([body.gate], operand, "gates")
+                own = self.layer_inputs[:, (len(self._mixers) - 1) * gates.shape[1] :][:, : gates.shape[1]]
+                writer.linear(body.down, writer.activate(body.activation, gates, own), result)
+            case Experts():
+                self._experts(body, operand, result)
+        if block.post_norm:
+            writer.normalize(block.post_norm, result.buffer, to)
+
+    def _attention(self, attention: Attention, operand: Operand) -> Operand:
+        if attention.head_dim % LANES:
+            raise UnsupportedError("the model's widths are not whole vectors")
+        writer, index, dim = self._writer, len(self._mixers), attention.head_dim
+        window = attention.window if attention.window and attention.window < self._context else 0
+        shared = attention.keys_from
+        self._regions[index] = self.layout.add_attention(attention, window) if shared is None else self._regions[shared]
+        angles = self.angles[attention.rope] if attention.rope else None
+        self._mixers.append(
+            {
+                "heads": attention.heads,
+                "kv_heads": attention.kv_heads,
+                "head_dim": dim,
+                "query_step": dim * (1 + attention.gated),
+                "scale": attention.scale,
+                "window": window,
+                "query_norm": writer.gains(attention.query_norm),
+                "key_norm": writer.gains(attention.key_norm),
+                "normalizes_values": attention.normalizes_values,
+                "owns_keys": shared is None,
+                "sinks": writer.constant(writer.weights.floats(attention.sinks)) if attention.sinks else 0,
+                "sees_whole_spans": attention.sees_whole_spans,
+                **({} if angles is None else {"angles": angles.ctypes.data, "turned": angles[0].size}),
+            }
+        )
+        qkv = writer.project(attention.qkv, operand, "qkv")[0]
+        queries = writer.buffer(
+            "queries", writer.rows * dim * attention.heads // attention.kv_heads, attention.kv_heads
+        )
+        mixed = writer.buffer("mixed", attention.heads * dim)
+        writer.add(records.REMEMBER, qkv, queries, mixer=index)
+        writer.add(records.ATTEND, queries, mixed, qkv if attention.gated else None, mixer=index)
+        return Operand(mixed)
+
+    def _convolution(self, convolution: Convolution, operand: Operand) -> Operand:
+        writer = self._writer
+        [inputs], mixed = (
+            writer.project([convolution.input], operand, "qkv"),
+            writer.buffer("mixed", self._decoder.hidden),
+        )
+        writer.add(records.CONVOLVE, inputs, mixed, mixer=len(self._mixers))
+        self._mixers.append(self._recurrent(convolution.kernel, self._decoder.hidden))
+        return Operand(mixed)
+
+    def _delta_rule(self, rule: DeltaRule, operand: Operand) -> Operand:
+        if rule.key_dim % LANES or rule.value_dim % LANES:
+            raise UnsupportedError("the model's widths are not whole vectors")
+        writer, head_size = self._writer, rule.key_dim * rule.value_dim
+        *remembered, gates = writer.project(rule.inputs, operand, "qkv")
+        mixed = writer.buffer("mixed", gates.shape[1])
+        writer.add(records.DELTA, remembered[0], mixed, mixer=len(self._mixers), weights=writer.gains(rule.norm))
+        self.scratch_floats = head_size + 2 * (rule.key_dim + rule.value_dim)
+        self._mixers.append(
+            {
+                "heads": rule.value_heads,
+                "kv_heads": rule.key_heads,
+                "head_dim": rule.key_dim,
+                "value_dim": rule.value_dim,
+                "log_decay": writer.constant(writer.weights.floats(rule.log_decay)),
+                "decay_bias": writer.constant(writer.weights.floats(rule.decay_bias)),
+                **self._recurrent(rule.kernel, sum(each.shape[1] for each in remembered), rule.value_heads * head_size),
+            }
+        )
+        return Operand(mixed)
+
+    def _recurrent(self, module: str, history_width: int, state_size: int = 0) -> dict[str, int]:
+        writer, weights = self._writer, self._writer.weights
+        channels, _, taps = weights.shapes[f"{module}.weight"]
+        if taps + TILE_ROWS > HISTORY:
+            raise UnsupportedError(f"its convolutions have {taps} taps")
+        bias = weights.floats(f"{module}.bias") if f"{module}.bias" in weights.shapes else torch.zeros(channels)
+        return {
+            "channels": channels,
+            "taps": taps,
+            "kernel": writer.constant(weights.floats(f"{module}.weight")[:, 0].T),
+            "kernel_bias": writer.constant(bias),
+            "history_width": history_width,
+            "start": self.layout.add_recurrent(history_width, taps, state_size),
+        }
+
+    def _dense(self, dense: Dense, operand: Operand) -> Operand:
+        writer, width = self._writer, self._writer.matrix(dense.down).depth
+        parts = writer.project([*dense.gate_up, *filter(None, [dense.output_gate])], operand, "gates")
+        ups = parts[len(dense.gate_up) - 1][:, -width:]
+        return writer.activate(dense.activation, parts[0], ups, row_gate=2 * width * bool(dense.output_gate))
+
+    def _experts(self, experts: Experts, operand: Operand, to: Destination) -> None:
+        writer, used, hidden = self._writer, experts.used, self._decoder.hidden
+        gate_up, down = (writer.weights.matrices[name] for name in (experts.gate_up, experts.down))
+        count, rows = writer.matrix(experts.router).rows, used * writer.rows
+        [scores] = writer.project([experts.router], writer.normalized(experts.router_norm, operand, "routed"), "scores")
+        operand = writer.normalized(experts.norm, operand, "routed")
+        routing = writer.buffer("routing", routing_bytes(count, rows) // 4, 1)
+        route: dict[str, Any] = {"route": len(writer.ops), "routing": routing.ctypes.data, "experts": count}
+        scales = writer.constant(writer.weights.floats(experts.scales) if experts.scales else torch.ones(count))
+        writer.add(
+            records.ROUTE, scores, routing, copies=used, weights=scales, accumulate=not experts.renormalizes, **route
+        )
+
+        gathered = writer.on_rows(
+            records.GATHER, operand.floats, writer.buffer("gathered", hidden, rows), used, **route
+        )
+        gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
+        by_expert = {"kind": records.EXPERT_PRODUCT, **route}
+        writer.product(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
+        activated = writer.activate(
+            experts.activation, gates, gates[:, down.depth :], used, interleaved=experts.interleaved
+        )
+        writer.product(down, f"{experts.down}_bias", activated, Destination(results), **by_expert)
+        writer.add(records.COMBINE, results, to.buffer, copies=used, accumulate=to.accumulate, scale=to.scale, **route)

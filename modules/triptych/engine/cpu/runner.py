@@ -1,127 +1,174 @@
-"""Describes each step to the compiled program, and wakes the threads that run it."""
+"""Describes each step to the compiled program."""
 
-import threading
-from queue import SimpleQueue
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from llvmlite import binding
 
-from triptych.engine.cpu import program
-from triptych.engine.cpu.cache import PanelCache
-from triptych.engine.cpu.packing import STORED_AS, allocate
-from triptych.engine.cpu.plan import MAX_ROWS, Plan
-from triptych.engine.cpu.tiles import BLOCK, FLOAT16, FLOAT32, LANES, TILE_ROWS
-from triptych.engine.families.decoder import Decoder, UnsupportedError
-from triptych.engine.runner import Feed, Runner
+from triptych.engine.cache import CacheBudget
+from triptych.engine.cpu.cache import PanelCache, PanelState
+from triptych.engine.cpu.kernels import program, records
+from triptych.engine.cpu.kernels.products import multiplier
+from triptych.engine.cpu.kernels.tiles import TILE_ROWS
+from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.matrices import PackedWeights
+from triptych.engine.cpu.memory import allocate
+from triptych.engine.cpu.plan import Plan
+from triptych.engine.cpu.threads import KernelThreads
+from triptych.engine.families.description import Attention, Decoder, DeltaRule, Experts
+from triptych.engine.families.inventory import EMBEDDINGS
+from triptych.engine.runner import NEVER, Feed, Runner
+from triptych.engine.spans import SpanEncoder
+from triptych.models.tensors.blocks import FLOAT16, FLOAT32
 
 QUERIES_TOGETHER = 4 * TILE_ROWS  # query rows that share one pass over a head's cache
+CHUNK_TOKENS = 96
+CHUNK_TOKENS_WITH_EXPERTS = 256  # enough that each expert gets a tile's worth of rows
 
 
-def _require_support(decoder: Decoder, dtype: torch.dtype) -> None:
-    shape, features = decoder.shape, binding.get_host_cpu_features()
-    on_arm = binding.get_process_triple().startswith(("aarch64", "arm64"))
-    if not on_arm and not all(features.get(name) for name in ("avx2", "fma", "f16c")):
-        raise UnsupportedError("this processor has neither AVX2 nor NEON")
-    if dtype not in STORED_AS:
-        raise UnsupportedError(f"it does not store weights as {dtype}")
-    if shape.head_dim % LANES or any(
-        n % BLOCK for n in (shape.hidden, shape.intermediate, shape.heads * shape.head_dim)
-    ):
-        raise UnsupportedError("the model's widths are not whole vectors")
+@dataclass(frozen=True)
+class Piece:
+    """Some of a feed's tokens."""
+
+    feed: Feed[PanelState]
+    start: int
+    stop: int
 
 
-def _help(thread: int, steps: SimpleQueue[tuple | None]) -> None:
-    while arguments := steps.get():
-        program.run(thread, *arguments)
-
-
-class CpuRunner(Runner[PanelCache]):
+class CpuRunner(Runner[PanelState]):
     name = "fused"
     device = torch.device("cpu")
-    chunk_tokens = 96
     max_sequences = 32
-    rewinds = True
     draft_rows = TILE_ROWS  # a second tile would double what a miss costs
 
-    def __init__(self, decoder: Decoder, dtype: torch.dtype, threads: int) -> None:
-        _require_support(decoder, dtype)
-        shape = decoder.shape
-        self._decoder = decoder
-        self._plan = Plan(decoder, dtype)
-        self._embeddings = _bits(decoder.stack.embed_tokens.weight.data)
-        self._frequencies = decoder.frequencies.numpy()
+    def __init__(
+        self, decoder: Decoder, weights: PackedWeights, spans: SpanEncoder, budget: CacheBudget, context: int
+    ) -> None:
+        self._decoder, self._weights, self.spans = decoder, weights, spans
+        self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if decoder.parts(Experts) else CHUNK_TOKENS
+        self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
+        self._rows = self.chunk_tokens + self.max_sequences + decoder.longest_span
         # Unquantized answers should equal transformers' own, and a 16-bit cache would flip near-ties.
-        self._cache_stored = FLOAT16 if dtype == torch.int8 else FLOAT32
-        self._group_tokens = max(1, QUERIES_TOGETHER // (shape.heads // shape.kv_heads))
+        exact = weights.activations == torch.float32
+        self._plan = Plan(decoder, weights, self._rows, context, np.float32 if exact else np.float16)
+        self.cache = PanelCache(self._plan.layout, budget, context)
+        self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
+        self._rotations = [
+            (angles, np.array([rope.frequencies, rope.stretched or rope.frequencies], np.float32), rope)
+            for rope, angles in self._plan.angles.items()
+        ]
+        attentions = decoder.parts(Attention)
+        self._group = max((each.heads // each.kv_heads for each in attentions), default=1)
+        self._head_dim = max((each.head_dim for each in attentions), default=0)
+        self._group_tokens = max(1, QUERIES_TOGETHER // self._group)
+        self._settles = bool(decoder.parts(DeltaRule))
         self._scratch = allocate(0)
-        self._helpers: list[SimpleQueue[tuple | None]] = [SimpleQueue() for _ in range(threads - 1)]
-        for thread, steps in enumerate(self._helpers, start=1):
-            threading.Thread(target=_help, args=(thread, steps), name="triptych-kernel", daemon=True).start()
+        self._threads = KernelThreads(torch.get_num_threads())
 
     def close(self) -> None:
-        for steps in self._helpers:
-            steps.put(None)
+        self._threads.close()
 
-    def new_state(self) -> PanelCache:
-        return PanelCache(self._decoder.shape, np.dtype(np.float16 if self._cache_stored == FLOAT16 else np.float32))
-
-    def forward(self, feeds: list[Feed[PanelCache]]) -> torch.Tensor:
-        rows, wanted = [], []
-        for feed in feeds:
-            state, end = feed.state, feed.state.length + len(feed.tokens)
-            if end > state.capacity:  # the kernels check no bounds
-                raise ValueError("A state was fed more tokens than it reserved.")
-            rows += [(position, state.address, state.capacity) for position in range(state.length, end)]
-            wanted += [False] * (len(feed.tokens) - feed.wanted) + [True] * feed.wanted
-        embeddings = self._embed(np.concatenate([feed.tokens for feed in feeds]))
-        self._decoder.paint_images(feeds, torch.from_numpy(embeddings))
-
-        logits = np.empty((sum(wanted), self._plan.logits_width), np.float32)
-        for start in range(0, len(rows), MAX_ROWS):
-            part = slice(start, start + MAX_ROWS)
-            self._run(embeddings[part], rows[part], np.flatnonzero(wanted[part]), logits[sum(wanted[:start]) :])
+    def forward(self, feeds: list[Feed[PanelState]]) -> torch.Tensor:
+        if any(feed.state.length + len(feed.tokens) > feed.state.capacity for feed in feeds):
+            raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
+        logits = np.empty((sum(feed.logit_rows for feed in feeds), self._plan.logits_width), np.float32)
+        written = 0
+        for pieces in self._passes(feeds):
+            written += self._run(pieces, logits[written:])
         for feed in feeds:
             feed.state.length += len(feed.tokens)
-        return torch.from_numpy(logits[:, : self._decoder.shape.vocabulary])
+            feed.state.reached = max(feed.state.reached, feed.state.length)
+        if cap := self._decoder.logit_cap:
+            logits = np.tanh(logits / np.float32(cap)) * np.float32(cap)
+        return torch.from_numpy(logits[:, : self._decoder.vocabulary])
 
-    def _embed(self, tokens: np.ndarray) -> np.ndarray:
-        rows = self._embeddings[tokens]
-        return (rows.astype(np.uint32) << 16).view(np.float32) if rows.dtype == np.uint16 else rows.astype(np.float32)
+    def _passes(self, feeds: list[Feed[PanelState]]) -> Iterator[list[Piece]]:
+        """As many rows at a time as the buffers hold, never cutting a span that is seen whole."""
+        pieces, room = [], self._rows
+        for feed in feeds:
+            start, span, offset = 0, self._decoder.longest_span and feed.span, feed.state.length
+            while len(feed.tokens) - start > room:
+                stop = start + room
+                if span and span.start < offset + stop < span.end:
+                    stop = span.start - offset
+                if stop > start:
+                    pieces.append(Piece(feed, start, stop))
+                if not pieces:
+                    raise ValueError("A picture has more tokens than the model's description allows.")
+                yield pieces
+                pieces, room, start = [], self._rows, stop
+            pieces.append(Piece(feed, start, len(feed.tokens)))
+            room -= len(feed.tokens) - start
+        yield pieces
 
-    def _run(
-        self, embeddings: np.ndarray, rows: list[tuple[int, int, int]], wanted: np.ndarray, logits: np.ndarray
-    ) -> None:
-        shape, threads = self._decoder.shape, len(self._helpers) + 1
-        table = np.array(rows, program.ROW)
-        self._plan.hidden[: len(rows)] = embeddings
-        turns = table["position"].astype(np.float32)[:, None] * self._frequencies
-        angles = np.concatenate([np.cos(turns), np.sin(turns)], axis=1) * np.float32(self._decoder.rotary_scale)
+    def _run(self, pieces: list[Piece], logits: np.ndarray) -> int:
+        """Returns how many rows of logits it wrote."""
+        rows: list[tuple] = []
+        logit_rows: list[int] = []
+        sequences, groups = [], []
+        for piece in pieces:
+            feed, state, first, count = piece.feed, piece.feed.state, len(rows), piece.stop - piece.start
+            start, end = state.length + piece.start, state.length + piece.stop
+            span = feed.span
+            within = range(span.start, span.end) if span else range(0)
+            rows += [(at, state.address, state.capacity, within.stop * (at in within), 1.0) for at in range(start, end)]
+            settles = min(end, state.length + len(feed.tokens) - feed.drafted) if self._settles else 0
+            sequences.append((first, count, start, state.address, state.settled, settles))
+            state.settled = settles
+            groups += [(first + at, min(self._group_tokens, count - at)) for at in range(0, count, self._group_tokens)]
+            logit_rows += range(first + max(0, len(feed.tokens) - feed.logit_rows - piece.start), first + count)
+            self._embed(piece, slice(first, first + count))
+        table, selected = np.array(rows, records.ROW), np.array(logit_rows, np.int64)
+        self._position(pieces, table)
 
-        groups: list[list[int]] = []
-        for index, (_, cache, _) in enumerate(rows):
-            if index and cache == rows[index - 1][1] and groups[-1][1] < self._group_tokens:
-                groups[-1][1] += 1
-            else:
-                groups.append([index, 1])
-
-        score_stride = 4 * LANES * (int(table["position"].max()) // LANES + 1 | 1)
-        scratch_stride = self._group_tokens * shape.heads // shape.kv_heads * (score_stride + 4 * shape.head_dim)
-        if len(self._scratch) < threads * scratch_stride:
-            self._scratch = allocate(2 * threads * scratch_stride)
+        plan, threads = self._plan, self._threads
+        longest = max(max(row[0] + 1, row[3]) for row in rows)
+        score_stride = 4 * LANES * (longest // LANES + 1 | 1)
+        for_attention = self._group_tokens * self._group * (score_stride + 4 * self._head_dim)
+        scratch_stride = max(for_attention, 4 * plan.scratch_floats)
+        if len(self._scratch) < threads.count * scratch_stride:
+            self._scratch = allocate(2 * threads.count * scratch_stride)
         step = (
-            shape.heads, shape.kv_heads, shape.head_dim, self._cache_stored, angles.ctypes.data, logits.ctypes.data,
-            self._scratch.ctypes.data, scratch_stride, score_stride, shape.epsilon,
+            plan.layout.dtype.itemsize, self._cache_multiply, plan.layout.ring, logits.ctypes.data,
+            selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, self._decoder.epsilon,
         )  # fmt: skip
+        tables = np.array([step], records.STEP), table, np.array(sequences, records.PIECE), np.array(groups, np.int64)
+        threads.run(plan.ops, plan.mixers, *tables, len(selected), program.new_counters(len(plan.ops), threads.count))
+        return len(selected)
 
-        # A helper that wakes after the step has ended finds every task claimed, and touches no buffer.
-        counters = program.new_counters(len(self._plan.ops), threads)
-        arguments = (self._plan.ops, np.array([step], program.STEP), table, np.array(groups), wanted, counters)
-        for steps in self._helpers:
-            steps.put(arguments)
-        program.run(0, *arguments)
+    def _embed(self, piece: Piece, rows: slice) -> None:
+        plan, decoder, tokens = self._plan, self._decoder, piece.feed.tokens[piece.start : piece.stop]
+        self._look_up(EMBEDDINGS, tokens, decoder.embedding_scale, plan.hidden[rows])
+        for buffer in plan.media_features:
+            buffer[rows] = 0
+        if piece.feed.span:
+            slots, features = self.spans.features(piece.feed)
+            here = (piece.start <= slots) & (slots < piece.stop)
+            for buffer, values in zip([plan.hidden, *plan.media_features], features, strict=True):
+                buffer[rows][slots[here] - piece.start] = values.float().numpy()[here]
+            if decoder.layer_embeddings:
+                tokens = tokens.copy()
+                tokens[slots[here] - piece.start] = decoder.layer_embeddings.media_token
+        if extra := decoder.layer_embeddings:
+            self._look_up(extra.table, tokens, extra.table_scale * 0.5**0.5, plan.layer_inputs[rows])
 
+    def _look_up(self, module: str, tokens: np.ndarray, scale: float, target: np.ndarray) -> None:
+        table = self._weights.matrices[f"{module}.weight"]
+        for row, token in zip(target, tokens.tolist(), strict=True):
+            np.multiply(self._weights.unpack(table, token, token + 1)[0], np.float32(scale), out=row)
 
-def _bits(table: torch.Tensor) -> np.ndarray:
-    """A copy for numpy, which has no bfloat16: those come as their bits."""
-    return (table.view(torch.uint16) if table.dtype == torch.bfloat16 else table).numpy().copy()
+    def _position(self, pieces: list[Piece], table: np.ndarray) -> None:
+        positions = np.concatenate([self.spans.positions(p.feed)[:, p.start : p.stop] for p in pieces], axis=1)
+        stretched = [int(piece.feed.state.stretched) for piece in pieces for _ in range(piece.start, piece.stop)]
+        for angles, frequencies, rope in self._rotations:
+            turns = (positions[list(rope.axes)] if rope.axes else positions[:1]).T.astype(np.float32) * frequencies[
+                stretched
+            ]
+            np.cos(turns, out=angles[: len(table), 0])
+            np.sin(turns, out=angles[: len(table), 1])
+            if rope.scale != 1:
+                angles[: len(table)] *= np.float32(rope.scale)
+        if self._decoder.query_growth:
+            rate, period = self._decoder.query_growth
+            table["growth"] = 1 + rate * np.log1p(positions[0] // period)

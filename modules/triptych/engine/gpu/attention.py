@@ -1,4 +1,4 @@
-"""Attention over runs of the pool. `cache` is one layer of it: [slots, 2, kv heads, head size]."""
+"""Attention over runs of the cache. `cache` is one layer of it: [slots, 2, kv heads, head size]."""
 
 from collections.abc import Callable
 

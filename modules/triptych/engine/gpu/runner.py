@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from triptych.engine.families.decoder import Decoder
+from triptych.engine.cache import CacheBudget
 from triptych.engine.gpu import attention
-from triptych.engine.gpu.cache import SPARE_SLOT, Pool, Run
+from triptych.engine.gpu.cache import SPARE_SLOT, SlotCache, SlotRun
 from triptych.engine.gpu.network import Network
 from triptych.engine.runner import Feed, Runner
+from triptych.engine.spans import SpanEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -20,23 +21,23 @@ SHORTEST_SPAN = 512
 _capturing = threading.Lock()  # torch allows one capture at a time in a process
 
 
-class GraphRunner(Runner[Run]):
+class GraphRunner(Runner[SlotRun]):
     name = "fused"
     chunk_tokens = 2048
     max_sequences = ROW_BUCKETS[-1]
-    rewinds = True
+    cache: SlotCache
     draft_rows = 8
 
     @torch.inference_mode()
-    def __init__(self, decoder: Decoder, cache_bytes: int) -> None:
-        self.device, dtype = decoder.model.device, decoder.model.dtype
-        self._decoder = decoder
-        self._network = Network(decoder)
-        self._flash = attention.has_flash(self.device, dtype, decoder.shape.head_dim)
-        self._pool = Pool(decoder.shape, self._slots_in(cache_bytes, dtype), dtype, self.device)
-        # What a graph reads, for each row: its token, its position, and where its sequence's run starts.
-        self._inputs = torch.zeros(3, ROW_BUCKETS[-1], dtype=torch.long, device=self.device)
-        self._logits = torch.empty(ROW_BUCKETS[-1], decoder.shape.vocabulary, device=self.device)
+    def __init__(self, network: Network, spans: SpanEncoder, budget: CacheBudget, context: int) -> None:
+        self.device, self.spans = network.device, spans
+        self._network = network
+        self._flash = attention.has_flash(self.device, network.dtype, network.attention.head_dim)
+        self.cache = SlotCache(network, budget, self.max_sequences * context)
+        # What a graph reads, for each row: its token, its place in its sequence, where that one's run starts, and its
+        # rotary position.
+        self._inputs = torch.zeros(4, ROW_BUCKETS[-1], dtype=torch.long, device=self.device)
+        self._logits = torch.empty(ROW_BUCKETS[-1], network.decoder.vocabulary, device=self.device)
         self._steps: dict[tuple[int, int], Callable[[], None]] = {}
         if self.device.type == "cuda":
             self._graph_memory = torch.cuda.graph_pool_handle()
@@ -44,25 +45,23 @@ class GraphRunner(Runner[Run]):
             for rows in reversed(ROW_BUCKETS):
                 self._steps[rows, SHORTEST_SPAN] = self._capture(rows, SHORTEST_SPAN)
 
-    def new_state(self) -> Run:
-        return Run(self._pool)
-
-    def forward(self, feeds: list[Feed[Run]]) -> torch.Tensor:
+    def forward(self, feeds: list[Feed[SlotRun]]) -> torch.Tensor:
         counts = [len(feed.tokens) for feed in feeds]
         table = np.stack([
             np.concatenate([feed.tokens for feed in feeds]),
             np.concatenate([np.arange(feed.state.length, feed.state.length + len(feed.tokens)) for feed in feeds]),
             np.repeat([feed.state.start for feed in feeds], counts),
+            np.concatenate([self.spans.positions(feed)[0] for feed in feeds]),
         ])  # fmt: skip
         ends = np.cumsum(counts)
-        wanted = [row for feed, end in zip(feeds, ends, strict=True) for row in range(end - feed.wanted, end)]
+        logit_rows = [row for feed, end in zip(feeds, ends, strict=True) for row in range(end - feed.logit_rows, end)]
         # Without flash attention each row copies its whole context, which only decoding can afford.
         short = ends[-1] <= ROW_BUCKETS[-1] and (self._flash or max(counts) <= self.draft_rows)
         if short and not any(feed.span for feed in feeds):
             logits = self._replay(table)
-            logits = logits if len(wanted) == len(logits) else logits[self._place(np.array(wanted, np.int64))]
+            logits = logits if len(logit_rows) == len(logits) else logits[self._place(np.array(logit_rows, np.int64))]
         else:
-            logits = self._run_directly(feeds, table, wanted)
+            logits = self._run_directly(feeds, table, logit_rows)
         for feed in feeds:
             feed.state.length += len(feed.tokens)
         return logits
@@ -85,13 +84,13 @@ class GraphRunner(Runner[Run]):
 
     def _step(self, rows: int, span: int) -> None:
         """Every row is its own query, so drafts and short prompts use the same graphs as decoding."""
-        tokens, positions, starts = self._inputs[:, :rows]
-        shape, over_rows = self._decoder.shape, attention.flash_rows if self._flash else attention.gathered_rows
+        tokens, places, starts, positions = self._inputs[:, :rows]
+        shape, over_rows = self._network.attention, attention.flash_rows if self._flash else attention.gathered_rows
         if self._flash and shape.heads == shape.kv_heads and rows <= 4 and span > 2 * SHORTEST_SPAN:
             over_rows = attention.split_flash_rows
-        attend = over_rows(starts, positions + 1, span)
+        attend = over_rows(starts, places + 1, span)
         hidden = self._network.embed(tokens)
-        self._network.run(hidden, positions, starts + positions, self._pool.memory, attend)
+        self._network.run(hidden, positions, starts + places, self.cache.memory, attend)
         self._logits[:rows] = self._network.logits(hidden)
 
     def _capture(self, rows: int, span: int) -> Callable[[], None]:
@@ -115,19 +114,17 @@ class GraphRunner(Runner[Run]):
             logger.warning("No CUDA graph for %d rows of %d tokens; running uncaptured.", rows, span, exc_info=True)
             return lambda: self._step(rows, span)
 
-    def _run_directly(self, feeds: list[Feed[Run]], table: np.ndarray, wanted: list[int]) -> torch.Tensor:
-        tokens, positions, starts = self._place(table)
+    def _run_directly(self, feeds: list[Feed[SlotRun]], table: np.ndarray, logit_rows: list[int]) -> torch.Tensor:
+        tokens, places, starts, positions = self._place(table)
         hidden = self._network.embed(tokens)
-        self._decoder.paint_images(feeds, hidden)
+        for feed, rows in zip(feeds, hidden.split([len(feed.tokens) for feed in feeds]), strict=True):
+            if feed.span:
+                slots, [features] = self.spans.features(feed)
+                rows[self._place(slots)] = features.to(rows.dtype)
         pieces = [(feed.state.start, feed.state.length + len(feed.tokens), len(feed.tokens)) for feed in feeds]
         attend = attention.chunks(pieces, self._flash, self.device)
-        self._network.run(hidden, positions, starts + positions, self._pool.memory, attend)
-        return self._network.logits(hidden[self._place(np.array(wanted, np.int64))])
+        self._network.run(hidden, positions, starts + places, self.cache.memory, attend)
+        return self._network.logits(hidden[self._place(np.array(logit_rows, np.int64))])
 
     def _place(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
-
-    def _slots_in(self, budget: int, dtype: torch.dtype) -> int:
-        shape = self._decoder.shape
-        token_bytes = shape.layers * 2 * shape.kv_heads * shape.head_dim * dtype.itemsize
-        return min(budget // token_bytes, self.max_sequences * shape.context)

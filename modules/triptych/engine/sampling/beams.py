@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from triptych.engine.job import Job, Pick, Sequence
+from triptych.engine.sampling.draw import Draw, Pick
 from triptych.engine.sampling.penalties import adjust
 from triptych.engine.sampling.sampler import score
 from triptych.errors import InvalidRequestError
+from triptych.types import Sampling
 
 
 @dataclass(frozen=True)
@@ -17,38 +18,30 @@ class Hypothesis:
 
 
 class BeamSearch:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._running = [Hypothesis(0.0)]  # by sequence index
-        self._logits: dict[int, torch.Tensor] = {}
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
+        self._running = [Hypothesis(0.0)]  # by choice
+        self._offered: dict[int, tuple[Draw, torch.Tensor]] = {}
         self.finished: list[Hypothesis] = []  # best first
 
-    def offer(self, sequence: Sequence, logits: torch.Tensor) -> bool:
-        """Take one beam's logits. Once all are in, replace the job's sequences; True when the search is over."""
-        self._logits[sequence.index] = logits.to("cpu", copy=True)
-        if len(self._logits) < len(self._running):
-            return False
-        rows = torch.stack([self._logits.pop(index) for index in range(len(self._running))])
-        survivors = self._select(rows)
+    def offer(self, draw: Draw, logits: torch.Tensor) -> list[tuple[int, int]] | None:
+        """Take one beam's logits. Once all are in, return each new beam's parent and token: none when it is over."""
+        self._offered[draw.choice] = draw, logits.to("cpu", copy=True)
+        if len(self._offered) < len(self._running):
+            return None
+        draws, rows = zip(*(self._offered.pop(choice) for choice in range(len(self._running))), strict=True)
+        survivors = self._select(draws, torch.stack(rows))
         if not survivors or self._cannot_improve(survivors[0][1]):
-            return True
-
-        parents, children = self._job.sequences, []
-        for index, (parent, hypothesis) in enumerate(survivors):
-            child = parents[parent].branch(index)
-            child.state, parents[parent].state = parents[parent].state, None
-            child.append(hypothesis.picks[-1].token)
-            children.append(child)
-        self._job.sequences = children
+            return []
         self._running = [hypothesis for _, hypothesis in survivors]
-        return False
+        return [(parent, hypothesis.picks[-1].token) for parent, hypothesis in survivors]
 
-    def _select(self, logits: torch.Tensor) -> list[tuple[int, Hypothesis]]:
+    def _select(self, draws: tuple[Draw, ...], logits: torch.Tensor) -> list[tuple[int, Hypothesis]]:
         """Move ended candidates to `finished`, and return the rest with their parents."""
-        sampling = self._job.sampling
+        sampling = self._sampling
         totals = logits.log_softmax(-1)
-        for row, sequence, hypothesis in zip(totals, self._job.sequences, self._running, strict=True):
-            adjust(row, sequence, sequence.tokens, torch.from_numpy)
+        for row, draw, hypothesis in zip(totals, draws, self._running, strict=True):
+            adjust(row, draw, torch.from_numpy)
             row += hypothesis.score
         # Enough candidates that a full set survives even if every beam proposes every end token.
         count = max(2, 1 + len(sampling.stop_token_ids)) * sampling.num_beams
@@ -79,7 +72,7 @@ class BeamSearch:
         return survivors
 
     def _cannot_improve(self, leader: Hypothesis) -> bool:
-        sampling = self._job.sampling
+        sampling = self._sampling
         if len(self.finished) < sampling.num_beams:
             return False
         if sampling.early_stopping is True:

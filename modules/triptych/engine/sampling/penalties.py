@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from triptych.engine.job import Sequence
+from triptych.engine.sampling.draw import Draw
 
 # A numpy array on the host, or a torch tensor on a GPU: the indexing used here is common to both.
 Row = Any
 
 
-def adjust(row: Row, sequence: Sequence, tokens: np.ndarray, place: Callable[[np.ndarray], Row]) -> None:
-    """Change `row` in place for the token after `tokens`. `place` moves an array to where the row is."""
-    sampling = sequence.job.sampling
-    generated = tokens[sequence.job.prompt_length :]
+def adjust(row: Row, draw: Draw, place: Callable[[np.ndarray], Row]) -> None:
+    """Change `row` in place. `place` moves an array to where the row is."""
+    sampling, tokens = draw.sampling, draw.tokens
+    generated = tokens[draw.rules.prompt_length :]
 
     if sampling.repetition_penalty != 1:
         seen = place(np.unique(tokens))
@@ -25,11 +25,11 @@ def adjust(row: Row, sequence: Sequence, tokens: np.ndarray, place: Callable[[np
         penalty = counts * sampling.frequency_penalty + sampling.presence_penalty
         row[place(repeated)] -= place(penalty.astype(np.float32))
     if sampling.logit_bias or sampling.suppress_tokens:
-        biased, amounts = sequence.job.biases
+        biased, amounts = draw.rules.biases
         row[place(biased)] += place(amounts)
 
     banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
-    allowed = sequence.constraint.allowed() if sequence.constraint else None
+    allowed = draw.constraint.allowed() if draw.constraint else None
     # A grammar that is complete can only end, however short it came out.
     if len(generated) < sampling.min_tokens and (
         allowed is None or np.delete(allowed, [*sampling.stop_token_ids]).any()

@@ -5,33 +5,16 @@ noise depends only on the seed, the choice and the position, so batching and spe
 and a rounding difference in the logits matters only in a near-tie.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
-from triptych.engine.job import Pick, Sequence
+from triptych.engine.sampling.draw import Draw, Pick
 from triptych.engine.sampling.penalties import adjust
-from triptych.types import Sampling
 
 GREEDY_BELOW = 1e-5
 GROUP = 256
 LEAST_EXPONENT = np.float32(-60)  # further down, numbers turn subnormal and slow
 NO_TOKEN = -1  # the row held NaN, or allowed nothing
-
-
-@dataclass(frozen=True)
-class Draw:
-    sequence: Sequence
-    tokens: np.ndarray  # what precedes the token to draw, earlier drafted tokens included
-
-    @property
-    def sampling(self) -> Sampling:
-        return self.sequence.job.sampling
-
-    @property
-    def seed(self) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.sequence.job.seed, spawn_key=(self.sequence.index, len(self.tokens)))
 
 
 def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
@@ -76,7 +59,7 @@ def _score_on_host(row: np.ndarray, token: int, count: int) -> Pick:
 def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     """In numpy, which unlike torch wakes no thread pool to compete with the kernels."""
     sampling = draw.sampling
-    adjust(row, draw.sequence, draw.tokens, np.asarray)
+    adjust(row, draw, np.asarray)
     best = int(row.argmax())
     if not np.isfinite(row[best]):
         return NO_TOKEN
@@ -111,7 +94,7 @@ def draw_on_device(logits: torch.Tensor, draws: list[Draw]) -> list[int]:
         return torch.from_numpy(array).to(logits.device, non_blocking=True)
 
     for row, draw in zip(logits, draws, strict=True):
-        adjust(row, draw.sequence, draw.tokens, place)
+        adjust(row, draw, place)
     peaks, tokens = logits.max(-1)
     sampled = [row for row, draw in enumerate(draws) if draw.sampling.temperature >= GREEDY_BELOW]
     if sampled:

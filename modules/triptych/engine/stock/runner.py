@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,95 +11,50 @@ import torch
 from transformers import PreTrainedModel
 
 from triptych.engine.agreement import agrees, probe_tokens, read
-from triptych.engine.runner import Feed, Runner, State
-from triptych.engine.stock import cache as caches
+from triptych.engine.cache import CacheBudget
+from triptych.engine.runner import Feed, Runner
+from triptych.engine.spans import SpanEncoder, placed
+from triptych.engine.stock import layers
+from triptych.engine.stock.cache import Batch, StockCache, StockState
+from triptych.engine.stock.stretching import RopeStretcher
 from triptych.types import Prompt
 
 logger = logging.getLogger(__name__)
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
-# These rescale every row's positions by the longest row's.
-LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
-
-
-@dataclass(eq=False)
-class Batch:
-    """The cache of rows that decode together. It lasts for as long as the same rows do."""
-
-    cache: Any
-    lengths: list[int]
-    row_bytes: int = 0
-
-
-class StockState(State):
-    def __init__(self, cache: Any, length: int = 0) -> None:
-        self._cache = cache
-        self.seat: tuple[Batch, int] | None = None
-        self.length = length
-        self.positions: torch.Tensor | None = None  # the prompt's, where pictures have coordinates
-
-    @property
-    def cache(self) -> Any:
-        """Its own cache; asking for it leaves the batch."""
-        self.detach()
-        return self._cache
-
-    @cache.setter
-    def cache(self, cache: Any) -> None:
-        self._cache, self.seat = cache, None
-
-    @property
-    def nbytes(self) -> int:
-        if self.seat:
-            return self.seat[0].row_bytes
-        return caches.size_in_bytes(self._cache)
-
-    def detach(self) -> None:
-        if self.seat:
-            batch, row = self.seat
-            self.cache = caches.extract(batch.cache, row, self.length)
-
-    def fork(self, length: int) -> StockState:
-        if caches.is_made_of(self.cache, caches.REWINDABLE):
-            return StockState(caches.first_tokens(self.cache, length), length)
-        if caches.is_made_of(self.cache, caches.JOINABLE):
-            return StockState(caches.extract(self.cache, 0, length), length)
-        return StockState(copy.deepcopy(self.cache), length)
-
-    def reserve(self, length: int) -> None:
-        """Its layers grow by themselves."""
+PROBE_LENGTH = 8
 
 
 class StockRunner(Runner[StockState]):
     name = "stock"
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, budget: CacheBudget) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
         self._cache_argument = next((name for name in CACHE_ARGUMENTS if name in self._accepted), CACHE_ARGUMENTS[0])
-        self._has_coordinates = hasattr(model.base_model, "get_rope_index")
+        self._spans = SpanEncoder(model)
+        self._stretcher = RopeStretcher(model)
+        self.rope_switch = self._stretcher.switch
         self.device = model.device
         self.chunk_tokens = 128 if self.device.type == "cpu" else 2048
         self.max_sequences = 16 if self.device.type == "cpu" else 64
 
-        cache = self.new_state().cache
-        rope = str(getattr(model.config.get_text_config(), "rope_parameters", ""))
-        self.rewinds = caches.is_made_of(cache, caches.REWINDABLE)
-        self.batches = caches.is_made_of(cache, caches.JOINABLE) and not any(k in rope for k in LENGTH_DEPENDENT_ROPE)
+        builds_own = not model._supports_default_dynamic_cache()
+        self.cache = cache = StockCache(lambda: None if builds_own else layers.new_cache(model.config), CacheBudget())
+        self.batches = cache.joins
         self._resumes_in_chunks = True
         self._probe()
-
-    def new_state(self) -> StockState:
-        builds_own = not self._model._supports_default_dynamic_cache()
-        return StockState(None if builds_own else caches.new_cache(self._model.config))
+        cache.budget = budget
 
     def forward(self, feeds: list[Feed[StockState]]) -> torch.Tensor:
-        together = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.span]
+        decoding = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.span]
         logits: dict[StockState, torch.Tensor] = {}
-        if self.batches and len(together) > 1:
-            logits.update(zip((feed.state for feed in together), self._decode(together), strict=True))
+        for stretched in (False, True):
+            together = [feed for feed in decoding if feed.state.stretched == stretched]
+            if self.batches and len(together) > 1:
+                logits.update(zip((feed.state for feed in together), self._decode(together), strict=True))
         rows = [logits[feed.state] if feed.state in logits else self._read(feed) for feed in feeds]
-        return torch.cat([each[len(each) - feed.wanted :] for each, feed in zip(rows, feeds, strict=True)]).float()
+        return torch.cat([each[len(each) - feed.logit_rows :] for each, feed in zip(rows, feeds, strict=True)]).float()
 
     def _read(self, feed: Feed[StockState]) -> torch.Tensor:
         state, image = feed.state, feed.span
@@ -110,12 +63,13 @@ class StockRunner(Runner[StockState]):
         end = state.length + len(feed.tokens)
         inputs: dict[str, Any] = {}
         if image:
-            inputs = {name: self._place(value) for name, value in image.inputs.items()}
+            inputs = {name: placed(value, self.device, self._model.dtype) for name, value in image.inputs.items()}
             if "token_type_ids" in self._accepted:  # marks where attention looks both ways
                 inputs["token_type_ids"] = self._image_mask(feed.prompt, end).to(self.device)
         mask = torch.ones(1, end, dtype=torch.long)
-        logits, state.cache = self._call(
-            feed.tokens[None], self._positions(feed), mask, state.cache, feed.wanted, inputs
+        self._stretcher.active = state.stretched
+        logits, state.past = self._call(
+            feed.tokens[None], self._positions(feed), mask, state.past, feed.logit_rows, inputs
         )
         state.length = end
         return logits[0]
@@ -126,26 +80,27 @@ class StockRunner(Runner[StockState]):
         width = max(lengths)
         batch = states[0].seat[0] if states[0].seat else None
         if not batch or batch.lengths != lengths or any(s.seat != (batch, row) for row, s in enumerate(states)):
-            batch = Batch(caches.join([state.cache for state in states], width), lengths)
+            batch = Batch(layers.join([state.past for state in states], width), lengths)
         mask = (torch.arange(width + 1) >= width - torch.tensor(lengths)[:, None]).long()
         positions = torch.cat([self._positions(feed) for feed in feeds], dim=-2)
-        logits, _ = self._call(np.stack([feed.tokens for feed in feeds]), positions, mask, batch.cache, 1, {})
+        self._stretcher.active = states[0].stretched
+        logits, _ = self._call(np.stack([feed.tokens for feed in feeds]), positions, mask, batch.past, 1, {})
         batch.lengths = [length + 1 for length in lengths]
-        batch.row_bytes = caches.size_in_bytes(batch.cache) // len(states)
+        row_bytes = layers.size_in_bytes(batch.past) // len(states)
         for row, state in enumerate(states):
-            state.cache = None
-            state.seat, state.length = (batch, row), state.length + 1
+            state.past = None
+            state.seat, state.length, state.nbytes = (batch, row), state.length + 1, row_bytes
         return logits
 
     def _call(
-        self, tokens: np.ndarray, positions: torch.Tensor, mask: torch.Tensor, cache: Any, wanted: int, inputs: dict
+        self, tokens: np.ndarray, positions: torch.Tensor, mask: torch.Tensor, cache: Any, logit_rows: int, inputs: dict
     ) -> tuple[torch.Tensor, Any]:
         """The one place that knows the names of a forward pass's arguments."""
         optional = {
             "position_ids": positions.to(self.device),
             # Some recurrent models multiply their input by the mask, so only padded batches get one.
             "attention_mask": None if mask.all() else mask.to(self.device),
-            "logits_to_keep": max(1, wanted),
+            "logits_to_keep": max(1, logit_rows),
         }
         inputs |= {name: value for name, value in optional.items() if name in self._accepted}
         inputs[self._cache_argument] = cache
@@ -154,44 +109,27 @@ class StockRunner(Runner[StockState]):
 
     def _positions(self, feed: Feed[StockState]) -> torch.Tensor:
         """[1, tokens]; for Qwen-VL's kind [4, 1, tokens]: the plain count, then time, height and width."""
-        state, prompt = feed.state, feed.prompt
-        plain = torch.arange(state.length, state.length + len(feed.tokens))[None]
-        if not self._has_coordinates:
+        plain = torch.arange(feed.state.length, feed.state.length + len(feed.tokens))[None]
+        if not self._spans.has_axes:
             return plain
-        if not prompt.spans:
-            return plain.expand(4, 1, -1)
-        # The model would keep one offset for all rows, so positions are worked out for each sequence here.
-        if state.positions is None or state.positions.shape[-1] != len(prompt.token_ids):
-            state.positions, _ = self._model.base_model.get_rope_index(
-                torch.tensor([prompt.token_ids]),
-                mm_token_type_ids=self._image_mask(prompt, len(prompt.token_ids)),
-                image_grid_thw=torch.cat([span.inputs["image_grid_thw"] for span in prompt.spans]),
-            )
-        last = len(prompt.token_ids) - 1
-        coordinates = state.positions[..., plain[0].clamp(max=last)] + (plain - last).clamp(min=0)
-        return torch.cat([plain[None], coordinates])
+        return torch.cat([plain, torch.from_numpy(self._spans.positions(feed))])[:, None]
 
     def _image_mask(self, prompt: Prompt, length: int) -> torch.Tensor:
         return (torch.tensor([prompt.token_ids[:length]]) == self._model.config.image_token_id).long()
 
-    def _place(self, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        return value.to(self.device, self._model.dtype if value.is_floating_point() else value.dtype)
-
     @torch.inference_mode()
     def _probe(self) -> None:
         """Turn off whichever of chunked prompts and padded batches this architecture gets wrong."""
-        tokens, dtype = probe_tokens(self._model), self._model.dtype
-        expected = read(self, [(self.new_state(), tokens)])
+        tokens, dtype = probe_tokens(self._model.config, PROBE_LENGTH), self._model.dtype
+        expected = read(self, [(self.cache.new_state(), tokens)])
 
         def resumed() -> bool:
-            state = self.new_state()
+            state = self.cache.new_state()
             read(self, [(state, tokens[:3])])
             return agrees(read(self, [(state, tokens[3:])]), expected[3:], dtype)
 
         def batched() -> bool:
-            long, short = self.new_state(), self.new_state()
+            long, short = self.cache.new_state(), self.cache.new_state()
             read(self, [(long, tokens[:-1]), (short, tokens[:2])])
             return agrees(read(self, [(long, tokens[-1:]), (short, tokens[2:3])]), expected[[-1, 2]], dtype)
 

@@ -1,4 +1,4 @@
-"""What numba lacks: pointers from addresses, float16 stores, atomics, and a way to give up the processor."""
+"""What numba lacks: pointers and calls by address, float16 stores, atomics, and a way to give up the processor."""
 
 import ctypes
 import sys
@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Definition = tuple[Any, Callable]
@@ -25,6 +26,8 @@ def _pointer_to(element: Any) -> Any:
 
 floats_at = _pointer_to(types.float32)
 shorts_at = _pointer_to(types.int16)
+bytes_at = _pointer_to(types.int8)
+longs_at = _pointer_to(types.int64)
 
 
 @intrinsic
@@ -57,6 +60,18 @@ def larger(_: Any, first: Any, second: Any) -> Definition:
         return builder.call(maximum, arguments, fastmath=("nnan", "nsz"))
 
     return types.float32(types.float32, types.float32), generate
+
+
+@intrinsic
+def call_at(_: Any, address: Any, arguments: Any) -> Definition:
+    """Calls a C function that returns nothing, with a tuple of arguments of exactly its types."""
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, given: Any) -> None:
+        values = cgutils.unpack_tuple(builder, given[1])
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+
+    return types.void(types.int64, arguments), generate
 
 
 @intrinsic

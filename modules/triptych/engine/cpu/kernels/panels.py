@@ -1,0 +1,85 @@
+"""How a matrix lies in memory: as panels of `LANES` outputs, each of which is read from start to end.
+
+floats       [depth][LANES]
+8 bits       blocks of [block / 2][LANES][2] weights, then their scales
+4 to 6 bits  blocks of 32, as eight vectors of [LANES][4] weights: four vectors hold their low nibbles in pairs, and
+             one or two more their high bits. Their scales follow, and a row's own scale ends the panel.
+
+Scales are [scale or minimum][LANES], for each block of the format in turn.
+"""
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, LANES, QUADS, SHORT, Value, Vectors
+from triptych.models.tensors.blocks import Format
+
+# How a product wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
+AS_FLOATS, AS_SHORTS = 0, 1  # the second: int16, then the row's scale, so that a row's outliers cost nothing
+
+
+def input_form(stored: Format) -> int:
+    return AS_FLOATS if stored.bits > 8 else AS_SHORTS if stored.bits == 8 else stored.block
+
+
+def stride_of(stored: Format) -> int:
+    """The depth that a loop covers at a time."""
+    return 4 if stored.bits > 8 else max(32, stored.block)
+
+
+def stride_bytes(stored: Format) -> int:
+    return int(stride_of(stored) * LANES * stored.bits_a_weight) // 8
+
+
+def panel_bytes(stored: Format, depth: int) -> int:
+    return depth // stride_of(stored) * stride_bytes(stored) + 4 * LANES * (stored.scales == "bytes")
+
+
+@dataclass
+class BlockReader:
+    """Emits the loads of one stride of a panel, which starts at `address`."""
+
+    code: Vectors
+    stored: Format
+    address: Value
+
+    def floats(self, step: int) -> Value:
+        if self.stored.bits == 32:
+            return self.code.load(FLOATS, self.address, 4 * LANES * step)
+        return self.code.builder.fpext(self.code.load(HALVES, self.address, 2 * LANES * step), FLOATS)
+
+    def pairs(self, index: Value) -> Value:
+        return self.code.load(ir.VectorType(BYTE, 2 * LANES), self.code.offset(self.address, index, 2 * LANES))
+
+    def quads(self) -> list[Value]:
+        code, extra = self.code, self.stored.bits - 4
+        stored = [code.load(QUADS, self.address, 4 * LANES * index) for index in range(self.stored.bits)]
+        quads = [self._bits(stored[index // 2], 4 * (index % 2), 4, 0) for index in range(8)]
+        if extra:
+            high = [self._bits(stored[4 + index * extra // 8], index * extra % 8, extra, 4) for index in range(8)]
+            quads = [code.builder.or_(*pair) for pair in zip(quads, high, strict=True)]
+        return [code.look_up(self.stored.table, each) for each in quads] if self.stored.table else quads
+
+    def scale_and_minimum(self, block: int = 0) -> tuple[Value, Value | None]:
+        """A weight is scale * number - minimum."""
+        code, builder, stored = self.code, self.code.builder, self.stored
+        start = stride_of(stored) * LANES * stored.bits // 8
+        if stored.scales == "bytes":
+            both = (code.load(ir.VectorType(BYTE, LANES), self.address, start + at) for at in (0, LANES))
+            scale, zero = (builder.uitofp(each, FLOATS) for each in both)
+            return scale, builder.fmul(builder.fmul(scale, zero), FLOATS(2**stored.bits / 256))
+
+        def half(index: int) -> Value:
+            return builder.fpext(code.load(HALVES, self.address, start + 2 * LANES * index), FLOATS)
+
+        if stored.scales == "halves":
+            return half(2 * block), half(2 * block + 1)
+        return (scale := half(block)), builder.fmul(scale, FLOATS(float(stored.zero))) if stored.zero else None
+
+    def _bits(self, vector: Value, first: int, count: int, to: int) -> Value:
+        """Shifted as 16-bit words, since x86 cannot shift bytes; the mask drops what crosses over."""
+        builder, words = self.code.builder, ir.VectorType(SHORT, 2 * LANES)
+        shift = builder.lshr if first > to else builder.shl
+        moved = builder.bitcast(shift(builder.bitcast(vector, words), words(abs(first - to))), QUADS)
+        return builder.and_(moved, QUADS((1 << count) - 1 << to))

@@ -1,0 +1,104 @@
+"""For each format of weights, the compiled functions that multiply by a panel and that unpack panels."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import astuple
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+from triptych.engine.cpu.kernels.compiling import for_kernels
+from triptych.engine.cpu.kernels.primitives import Definition
+from triptych.engine.cpu.kernels.tiles import TILE_ROWS, Tile, emit_unpacking
+from triptych.engine.cpu.kernels.vectors import LANES, LONG, Vectors
+from triptych.models.tensors.blocks import Format
+
+STREAM_AHEAD = 2048
+# numba keys its cache by what a function closes over, so a variant travels as a string.
+_variants: dict[str, tuple[Format, str]] = {}
+
+
+@functools.cache
+def multiplier(stored: Format, instructions: str) -> CFunc:
+    variant = _variant(stored, instructions)
+
+    def multiply(
+        rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
+        outputs: int, output_stride: int, accumulate: int, scale: float,
+    ) -> None:  # fmt: skip
+        """All rows by one panel, fetching what follows the panel meanwhile."""
+        tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+        share = panel_bytes // tiles
+        # One tile just streams. Several take a share each of the next panel, so memory never sits idle.
+        ahead = panel + (STREAM_AHEAD if tiles == 1 else panel_bytes)
+        step = 16 * share // depth
+        row = 0
+        for left in range(tiles, 0, -1):
+            height = (rows - row + left - 1) // left
+            source, target = inputs + row * input_stride, outputs + row * output_stride
+            _tile(
+                variant,
+                height,
+                (source, input_stride, panel, depth, ahead, step, target, output_stride, accumulate),
+                scale,
+            )
+            row += height
+            ahead += share
+
+    return _compile(multiply, stored, instructions, types.void(*[types.int64] * 9, types.float32))
+
+
+@functools.cache
+def unpacker(stored: Format, instructions: str) -> CFunc:
+    variant = _variant(stored, instructions)
+
+    def unpack(panels: int, count: int, panel_bytes: int, depth: int, target: int) -> None:
+        """target[depth, count x LANES] = the weights of `count` panels."""
+        for index in range(count):
+            _unpack(variant, panels + index * panel_bytes, depth, target + 4 * LANES * index, 4 * LANES * count)
+
+    return _compile(unpack, stored, instructions, types.void(*[types.int64] * 5))
+
+
+def _variant(stored: Format, instructions: str) -> str:
+    _variants[name := f"{astuple(stored)} {instructions}"] = stored, instructions
+    return name
+
+
+def _compile(function: Callable, stored: Format, instructions: str, signature: Any) -> CFunc:
+    function.__qualname__ = f"{function.__name__}_{stored.name}_{instructions}"  # which names its file in the cache
+    return for_kernels(function, signature)
+
+
+@intrinsic(prefer_literal=True)
+def _tile(_: Any, variant: Any, height: Any, places: Any, scale: Any) -> Definition:
+    stored, instructions = _variants[variant.literal_value]
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
+        values = [builder.extract_value(arguments[2], index) for index in range(len(places))]
+        tile, done = (
+            Tile(Vectors(builder, instructions), stored, *[*values, arguments[3]]),
+            builder.append_basic_block(),
+        )
+        switch = builder.switch(arguments[1], done)
+        for rows in range(1, TILE_ROWS + 1):
+            switch.add_case(LONG(rows), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            tile.emit(rows)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(variant, types.int64, places, types.float32), generate
+
+
+@intrinsic(prefer_literal=True)
+def _unpack(_: Any, variant: Any, panel: Any, depth: Any, target: Any, stride: Any) -> Definition:
+    stored, instructions = _variants[variant.literal_value]
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
+        emit_unpacking(Vectors(builder, instructions), stored, *arguments[1:])
+
+    return types.void(variant, *[types.int64] * 4), generate

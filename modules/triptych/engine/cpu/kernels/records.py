@@ -1,0 +1,54 @@
+"""The tables through which Python tells the compiled program what to do."""
+
+from typing import Any
+
+import numpy as np
+
+Record = Any  # one element of such a table
+
+PRODUCT, LOGITS, EXPERT_PRODUCT, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
+REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE = range(7, 14)  # these have a task for each row
+
+
+def _record(integers: str, floats: str = "") -> np.dtype:
+    fields = [(name, np.int64) for name in integers.split()] + [(name, np.float32) for name in floats.split()]
+    return np.dtype(fields, align=True)
+
+
+def table(kind: np.dtype, rows: list[dict[str, Any]]) -> np.ndarray:
+    """Fields that a row leaves out are 0."""
+    result = np.zeros(len(rows), kind)
+    for record, row in zip(result, rows, strict=True):
+        for name, value in row.items():
+            record[name] = value
+    return result
+
+
+OP = _record(
+    "kind"
+    " selected"  # works on the rows that need logits, not on all
+    " copies"  # of each row: one for each expert that it goes through
+    " width source source_stride target target_stride weights bias accumulate"
+    " panels panel_bytes multiply"  # the last is a function's address
+    " quantized quantized_stride quantized_as"  # where a product that follows wants the result too
+    " second second_stride"  # another input
+    " segments interleaved row_gate"
+    " mixer"  # an index into the mixers
+    " route routing experts",  # the index of the op that chose the experts; where it wrote them; how many there are
+    "scale slope cubic limit shift",
+)
+MIXER = _record(
+    "heads kv_heads head_dim query_step"  # for a delta rule: its value heads, key heads and key size
+    " angles turned window query_norm key_norm normalizes_values owns_keys sinks sees_whole_spans"
+    " start before_a_ring_token before_a_token"  # its part of a state begins after all three
+    " value_dim channels taps kernel kernel_bias history_width log_decay decay_bias",
+    "scale",
+)
+STEP = _record(
+    "cache_bytes cache_multiply ring"  # of a number in the cache; the function for it; a window layer's most tokens
+    " logits logit_rows scratch scratch_stride score_stride",
+    "epsilon",
+)
+ROW = _record("position cache capacity span_end", "growth")
+# A sequence's rows in this step. Its delta-rule state holds `settled` tokens before, and `settles` after.
+PIECE = _record("first count position cache settled settles")

@@ -1,0 +1,152 @@
+"""Writes a table of operations, and owns all the memory that it points to."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from triptych.engine.cpu.kernels import records
+from triptych.engine.cpu.kernels.panels import AS_FLOATS, input_form
+from triptych.engine.cpu.kernels.products import multiplier
+from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.matrices import Matrix, PackedWeights
+from triptych.engine.cpu.memory import allocate
+from triptych.engine.families.description import Activation, Norm
+
+Op = dict[str, Any]
+ACTIVATIONS = {"silu": {"slope": 1.0}, "gelu": {"slope": 1.5957691216, "cubic": 1.5957691216 * 0.044715}}
+NO_LIMIT = 1e30
+
+
+@dataclass
+class Operand:
+    """What a buffer holds at one point of a step."""
+
+    floats: np.ndarray
+    producer: Op | None = None  # an operation on rows, which can quantize them as it goes
+    copies: int = 1
+    quantized: dict[int, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Destination:
+    buffer: np.ndarray
+    accumulate: bool = False
+    scale: float = 1.0
+
+
+class OpWriter:
+    def __init__(self, weights: PackedWeights, rows: int) -> None:
+        self.weights, self.rows = weights, rows
+        self.ops: list[Op] = []
+        self.selected = False  # whether the next operations are only on the rows that need logits
+        self.memory: list[np.ndarray] = [weights.memory]
+        self._buffers: dict[tuple[Any, int, int], np.ndarray] = {}
+
+    def buffer(self, name: Any, width: int, rows: int = 0) -> np.ndarray:
+        """Rows one cache line longer than needed: a power-of-two stride would put them all in one cache set."""
+        key = name, width, rows or self.rows
+        if key not in self._buffers:
+            self.memory.append(memory := allocate(4 * key[2] * (width + LANES)))
+            self._buffers[key] = memory.view(np.float32).reshape(key[2], -1)[:, :width]
+        return self._buffers[key]
+
+    def constant(self, values: torch.Tensor) -> int:
+        self.memory.append(values.to("cpu", torch.float32).contiguous().numpy().copy())
+        return self.memory[-1].ctypes.data
+
+    def gains(self, norm: Norm | None, scale: float = 1.0) -> int:
+        return self.constant(scale * norm.scale * (norm.offset + self.weights.floats(norm.weight))) if norm else 0
+
+    def add(
+        self, kind: int, source: np.ndarray, target: np.ndarray, second: np.ndarray | None = None, **fields: Any
+    ) -> Op:
+        op = {"kind": kind, "selected": self.selected, "copies": 1, "width": target.shape[1]}
+        for name, buffer in (("source", source), ("target", target), ("second", second)):
+            op |= {} if buffer is None else {name: buffer.ctypes.data, f"{name}_stride": buffer.strides[0]}
+        self.ops.append(op | fields)
+        return self.ops[-1]
+
+    def on_rows(self, kind: int, source: np.ndarray, target: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
+        return Operand(target, self.add(kind, source, target, copies=copies, **fields), copies)
+
+    def normalize(self, norm: Norm, source: np.ndarray, to: Destination) -> Operand:
+        segments = source.shape[1] // self.weights.shapes[norm.weight][0]
+        fields = {"weights": self.gains(norm, to.scale), "accumulate": to.accumulate, "segments": segments}
+        return self.on_rows(records.NORMALIZE, source, to.buffer, **fields)
+
+    def normalized(self, norm: Norm | None, operand: Operand, name: str) -> Operand:
+        return (
+            self.normalize(norm, operand.floats, Destination(self.buffer(name, operand.floats.shape[1])))
+            if norm
+            else operand
+        )
+
+    def activate(self, how: Activation, gates: np.ndarray, ups: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
+        shape = ACTIVATIONS.get(how.kind, {"slope": how.slope, "shift": 1.0}) | {"limit": how.limit or NO_LIMIT}
+        target = self.buffer("activated", ups.shape[1], copies * self.rows)
+        return self.on_rows(records.ACTIVATE, gates, target, copies, second=ups, **shape, **fields)
+
+    def project(self, modules: Any, operand: Operand, name: str) -> list[np.ndarray]:
+        """Several linear layers on one input. Their outputs lie side by side, each from a whole vector on."""
+        matrices = [self.matrix(module) for module in modules]
+        ends = np.cumsum([len(matrix.panels) * LANES for matrix in matrices]).tolist()
+        buffer = self.buffer(name, ends[-1])
+        parts = [buffer[:, start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        for module, part in zip(modules, parts, strict=True):
+            self.linear(module, operand, Destination(part))
+        return parts
+
+    def matrix(self, module: str) -> Matrix:
+        return self.weights.matrices[f"{module}.weight"]
+
+    def linear(self, module: str, operand: Operand, to: Destination) -> None:
+        self.product(self.matrix(module), f"{module}.bias", operand, to)
+
+    def product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
+        bias, source = 0, self._in_form(operand, input_form(matrix.format))
+        if bias_name in self.weights.shapes:
+            values = self.weights.floats(bias_name).flatten() * to.scale
+            bias = self.constant(torch.nn.functional.pad(values, (0, -len(values) % LANES)))
+        op = self.add(
+            records.PRODUCT,
+            source,
+            to.buffer,
+            width=matrix.depth,
+            weights=matrix.panels.ctypes.data,
+            bias=bias,
+            multiply=multiplier(matrix.format, self.weights.instructions).address,
+            panels=-(-matrix.rows // LANES),
+            panel_bytes=matrix.panels.shape[1],
+            accumulate=to.accumulate,
+            scale=to.scale,
+        )
+        op |= fields
+        if len(self.ops) > 1 and _continues(self.ops[-2], op):
+            self.ops.pop()
+            self.ops[-1]["panels"] += op["panels"]
+
+    def _in_form(self, operand: Operand, form: int) -> np.ndarray:
+        if form == AS_FLOATS:
+            return operand.floats
+        if form not in operand.quantized:
+            floats, op = operand.floats, operand.producer
+            if not op or "quantized" in op:
+                op = self.add(records.QUANTIZE, floats, floats, copies=operand.copies)
+            buffer = self.buffer((floats.ctypes.data, form), floats.shape[1] // 2 + LANES, len(floats))
+            op |= {"quantized": buffer.ctypes.data, "quantized_stride": buffer.strides[0], "quantized_as": form}
+            operand.quantized[form] = buffer
+        return operand.quantized[form]
+
+
+def _continues(first: Op, second: Op) -> bool:
+    """Whether two products are one: the same input, with weights and outputs that follow on."""
+    if not first["kind"] == second["kind"] == records.PRODUCT or first["bias"] or second["bias"]:
+        return False
+    moved = {
+        "weights": first["weights"] + first["panels"] * first["panel_bytes"],
+        "target": first["target"] + first["panels"] * 4 * LANES,
+        "panels": second["panels"],
+    }
+    return first | moved == second

@@ -1,0 +1,103 @@
+"""The check that a fast runner passes before it serves: its logits are those of the model's own forward pass.
+
+A prompt long enough to pass a window or a change of rotary scale would take minutes. So the check narrows the window,
+for both sides, and spreads a few tokens' positions over the whole context.
+"""
+
+import copy
+import inspect
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import PreTrainedConfig
+
+from triptych.engine.agreement import probe_tokens, relative_errors
+from triptych.engine.families.description import Decoder, UnsupportedError
+from triptych.engine.reference import Reference
+from triptych.engine.runner import Feed
+from triptych.engine.spans import SpanEncoder
+from triptych.types import MediaSpan, Prompt
+
+NARROW_WINDOW = 5
+FEEDS = (7, 5, 1, 1, 1, 1)  # a prompt, a later chunk, and decoding
+PICTURE = slice(2, 6)
+
+
+def narrowed(config: PreTrainedConfig, context: int) -> PreTrainedConfig:
+    config = copy.deepcopy(config)
+    if (getattr(config.get_text_config(), "sliding_window", None) or context) < context:
+        config.get_text_config().sliding_window = NARROW_WINDOW
+    return config
+
+
+@torch.inference_mode()
+def prove(runner: Any, decoder: Decoder, reference: Reference, tolerance: float) -> None:
+    """`runner` and `reference` are made from one narrowed config."""
+    longest = reference.model.config.get_text_config().max_position_embeddings
+    own_spans = runner.spans
+    try:
+        for reach in {min(longest, runner.rope_switch), longest}:
+            runner.spans = probe = _Probe(decoder, reference, reach)
+            errors = relative_errors(probe.read_by(runner, reach > runner.rope_switch), probe.expected())
+            # Medians, since rounding can send a token to another expert, and the first is an attention sink.
+            if not all(part.median() <= tolerance for part in errors.tensor_split([FEEDS[0], sum(FEEDS[:2])])):
+                raise UnsupportedError("its logits differ from those of the model's own forward pass")
+    finally:
+        runner.spans = own_spans
+
+
+class _Features(tuple):
+    """Some models take a picture's features as one tensor, and others as a tuple of them."""
+
+    def to(self, *arguments: Any) -> torch.Tensor:
+        return torch.cat(self).to(*arguments)
+
+
+class _Probe(SpanEncoder):
+    """A made-up prompt, which gives the runner the same positions and picture that the reference gets."""
+
+    def __init__(self, decoder: Decoder, reference: Reference, reach: int) -> None:
+        super().__init__()
+        self._reference, config, random = reference, reference.model.config, np.random.default_rng(0)
+        self._tokens = probe_tokens(config, sum(FEEDS))
+        self._positions = np.tile(np.geomspace(1, reach, sum(FEEDS)).round().astype(np.int64) - 1, (3, 1))
+        if any(rope.axes for rope in decoder.ropes):
+            self._positions[1:] = random.permuted(self._positions[1:], axis=1)
+        self._picture: list[torch.Tensor] = []
+        if hasattr(config, "vision_config") and hasattr(config, "image_token_id"):
+            like = reference.embed(self._tokens[PICTURE])
+            self._picture = [like.roll(layer + 1, 0) for layer in range(1 + decoder.media_layers)]
+            self._tokens[PICTURE] = config.image_token_id
+
+    def features(self, feed: Feed) -> tuple[np.ndarray, list[torch.Tensor]]:
+        return np.arange(PICTURE.start, PICTURE.stop), self._picture
+
+    def positions(self, feed: Feed) -> np.ndarray:
+        return self._positions[:, feed.state.length :][:, : len(feed.tokens)]
+
+    def read_by(self, runner: Any, stretched: bool) -> torch.Tensor:
+        spans = (MediaSpan(PICTURE.start, PICTURE.stop, b"", {}),) if self._picture else ()
+        state, logits = runner.cache.new_state(stretched), []
+        runner.cache.reserve(state, len(self._tokens))
+        for tokens in np.split(self._tokens, np.cumsum(FEEDS[:-1])):
+            logits.append(runner.forward([Feed(state, tokens, len(tokens), Prompt((), spans))]).clone())
+        runner.cache.free(state)
+        return torch.cat(logits)
+
+    def expected(self) -> torch.Tensor:
+        model, device = self._reference.model, self._reference.device
+        ids, positions = torch.tensor(self._tokens[None], device=device), torch.tensor(self._positions, device=device)
+        has_axes = not positions[0].equal(positions[1])
+        inputs: dict[str, Any] = {
+            "position_ids": torch.cat([positions[:1], positions])[:, None] if has_axes else positions[:1],
+            "attention_mask": torch.ones_like(ids),  # or a jump in the positions would be taken for a new sequence
+        }
+        if self._picture:
+            first, *later = (_Features([each]) for each in self._picture)
+            encoded = SimpleNamespace(pooler_output=first, deepstack_features=later)
+            marks = {"token_type_ids", "mm_token_type_ids"} & inspect.signature(model.forward).parameters.keys()
+            inputs |= dict.fromkeys(marks, (ids == model.config.image_token_id).long())
+            inputs["mm_encoder_outputs"] = {"image": encoded}
+        return self._reference.logits(input_ids=ids, **inputs)

@@ -1,0 +1,58 @@
+"""A model's own forward pass in float32, with its large weights read from a source only as each is used."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from transformers import PreTrainedConfig
+
+from triptych.engine.families.inventory import head_of
+from triptych.models.tensors.skeleton import build_skeleton, fill
+from triptych.models.tensors.source import TensorSource, decoder_prefix
+
+WEIGHTS_AT_A_TIME = 1 << 20
+
+
+class Reference(TorchFunctionMode):
+    def __init__(self, model_class: Any, config: PreTrainedConfig, source: TensorSource, device: torch.device) -> None:
+        super().__init__()
+        self._source, self.device = source, device
+        self.model = model = build_skeleton(
+            model_class, config, attn_implementation="eager", experts_implementation="eager"
+        )
+        decoder = model.get_decoder()
+        large = [each.weight for each in decoder.modules() if isinstance(each, nn.Linear | nn.Embedding)]
+        large += [each for name, each in decoder.named_parameters() if ".experts." in name and each.ndim == 3]
+        names = {id(tensor): name for name, tensor in decoder.named_parameters()}
+        self._streamed = {id(tensor): names[id(tensor)] for tensor in large}
+        small = decoder.state_dict().keys() - self._streamed.values() | {"lm_head.bias"}
+        self._streamed[id(model.get_output_embeddings().weight)] = f"{head_of(source.shapes)}.weight"
+        fill(model, source, device, decoder_prefix(model), lambda name: torch.float32 if name in small else None)
+
+    def embed(self, tokens: Any) -> torch.Tensor:
+        with self:
+            return self.model.get_input_embeddings()(torch.tensor(tokens, device=self.device))
+
+    def logits(self, **inputs: Any) -> torch.Tensor:
+        with self:
+            return self.model(**inputs, use_cache=False).logits[0]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.linear and (name := self._streamed.get(id(args[1]))):
+            rows, depth = self._source.shapes[name]
+            step = 16 * math.ceil(WEIGHTS_AT_A_TIME / depth / 16)
+            result = torch.cat([func(args[0], self._read(name, at, step)) for at in range(0, rows, step)], dim=-1)
+            return result if len(args) < 3 or args[2] is None else result + args[2]
+        if func is nn.functional.embedding and (name := self._streamed.get(id(args[1]))):
+            return torch.cat([self._read(name, token) for token in args[0].flatten().tolist()]).unflatten(
+                0, args[0].shape
+            )
+        if func is torch.Tensor.__getitem__ and (name := self._streamed.get(id(args[0]))):
+            return self._read(name, int(args[1]))[0]  # one expert
+        return func(*args, **kwargs or {})
+
+    def _read(self, name: str, start: int, count: int = 1) -> torch.Tensor:
+        stop = min(start + count, self._source.shapes[name][0])
+        return self._source.read(name, slice(start, stop)).to(self.device, torch.float32)

@@ -1,0 +1,61 @@
+"""A token to be drawn, and the token that was."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from triptych.types import Sampling
+
+
+@dataclass(frozen=True)
+class Pick:
+    token: int
+    logprob: float | None = None
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Constraint(Protocol):
+    """Limits which token may come next."""
+
+    def allowed(self) -> np.ndarray:
+        """One bool for each token of the vocabulary."""
+
+    def advance(self, token: int) -> None: ...
+
+    def copy(self) -> Constraint: ...
+
+
+class Rules:
+    """What holds for every draw of one request."""
+
+    def __init__(self, sampling: Sampling, prompt_length: int) -> None:
+        self.sampling = sampling
+        self.prompt_length = prompt_length
+        self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
+
+    @functools.cached_property
+    def biases(self) -> tuple[np.ndarray, np.ndarray]:
+        """Token ids and what to add to their logits. A request may list the whole vocabulary, so this is made once."""
+        table = {**self.sampling.logit_bias, **dict.fromkeys(self.sampling.suppress_tokens, -np.inf)}
+        return np.fromiter(table, np.int64), np.fromiter(table.values(), np.float32)
+
+
+@dataclass(frozen=True)
+class Draw:
+    rules: Rules
+    tokens: np.ndarray  # what precedes the token to draw, earlier drafted tokens included
+    choice: int = 0
+    constraint: Constraint | None = None
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.rules.sampling
+
+    @property
+    def seed(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.rules.seed, spawn_key=(self.choice, len(self.tokens)))
