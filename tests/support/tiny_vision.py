@@ -89,7 +89,9 @@ def vision_model(name):
     torch.manual_seed(0)
     config = AutoConfig.for_model(name, text_config={"model_type": text_type} | tiny.COMMON | text, **others)
     config.image_token_id = tiny.IMAGE_TOKEN
-    return tiny.finished(AutoModelForImageTextToText.from_config(config))
+    model = tiny.finished(AutoModelForImageTextToText.from_config(config))
+    model.lm_head.weight.data[tiny.IMAGE_TOKEN] = 0  # so that it never writes a placeholder itself
+    return model
 
 
 def with_picture(name, before, after):

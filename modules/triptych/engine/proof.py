@@ -6,12 +6,12 @@ for both sides, and spreads a few tokens' positions over the whole context.
 
 import copy
 import inspect
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import PreTrainedConfig
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from triptych.engine.agreement import probe_tokens, relative_errors
 from triptych.engine.families.description import Decoder, UnsupportedError
@@ -62,7 +62,9 @@ class _Probe(SpanEncoder):
         super().__init__()
         self._reference, config, random = reference, reference.model.config, np.random.default_rng(0)
         self._tokens = probe_tokens(config, sum(FEEDS))
-        self._positions = np.tile(np.geomspace(1, reach, sum(FEEDS)).round().astype(np.int64) - 1, (3, 1))
+        rising, far = np.geomspace(1, reach / 2, FEEDS[0]), np.linspace(0.6, 0.9, FEEDS[1]) * reach
+        last = np.arange(reach - sum(FEEDS[2:]), reach)
+        self._positions = np.tile(np.concatenate([rising - 1, far, last]).astype(np.int64), (3, 1))
         if any(rope.axes for rope in decoder.ropes):
             self._positions[1:] = random.permuted(self._positions[1:], axis=1)
         self._picture: list[torch.Tensor] = []
@@ -96,7 +98,8 @@ class _Probe(SpanEncoder):
         }
         if self._picture:
             first, *later = (_Features([each]) for each in self._picture)
-            encoded = SimpleNamespace(pooler_output=first, deepstack_features=later)
+            encoded = BaseModelOutputWithPooling(pooler_output=first)
+            encoded.deepstack_features = later
             marks = {"token_type_ids", "mm_token_type_ids"} & inspect.signature(model.forward).parameters.keys()
             inputs |= dict.fromkeys(marks, (ids == model.config.image_token_id).long())
             inputs["mm_encoder_outputs"] = {"image": encoded}

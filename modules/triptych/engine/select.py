@@ -18,7 +18,7 @@ from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
 from triptych.engine.spans import SpanEncoder
 from triptych.engine.stock.runner import StockRunner
-from triptych.errors import ModelLoadError, TriptychError
+from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
 from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
 from triptych.models.tensors.skeleton import vision_part
@@ -47,11 +47,11 @@ class RunnerOptions:
 def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     try:
         return _fused_runner(model, options)
-    except (TriptychError, MemoryError):
-        raise
     except UnsupportedError as error:
         reason = str(error)
     except Exception as error:
+        if isinstance(error, TriptychError) or (is_out_of_memory(error) and model.device.type == "cpu"):
+            raise
         logger.warning("The fused runner could not start.", exc_info=True)
         reason = f"it failed to start ({type(error).__name__}: {error})"
     on_cpu = model.device.type == "cpu"
