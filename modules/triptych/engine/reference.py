@@ -51,7 +51,8 @@ class Reference(TorchFunctionMode):
             )
         if func is torch.Tensor.__getitem__ and (name := self._streamed.get(id(args[0]))):
             return self._read(name, int(args[1]))[0]  # one expert
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs or {})
+        return self.device if isinstance(result, torch.device) and result.type == "meta" else result
 
     def _read(self, name: str, start: int, count: int = 1) -> torch.Tensor:
         stop = min(start + count, self._source.shapes[name][0])
