@@ -82,12 +82,17 @@ async def create_translation(exchange: OpenExchange) -> Response:
 async def _respond(exchange: Exchange, translate: bool) -> Response:
     filled = {name: value for name, value in (await exchange.form(LIST_FIELDS)).items() if value != ""}
     form = await exchange.check(CreateTranscription, filled)
-    shape = form.response_format
-    with blaming("file"):
-        request = await exchange.run(lambda: form.request(form.file, exchange.settings, translate, form.word_times))
-    await exchange.start(lambda: exchange.generation.transcribe(request, exchange.stream), form.stream)
+
+    def submit() -> TranscriptionRequest:
+        with blaming("file"):
+            request = form.request(form.file, exchange.settings, translate, form.word_times)
+        exchange.generation.transcribe(request, exchange.stream)
+        return request
+
     if form.stream:
+        await exchange.start(submit, streamed=True)
         return Streamed(exchange.events(TranscriptEvents().of, shapes.error_event))
+    request, shape = await exchange.run(submit), form.response_format
     answer = await exchange.whole()
     if shape in ("text", "srt", "vtt"):
         text = f"{answer.transcript}\n" if shape == "text" else getattr(subtitles, shape)(answer.segments)
