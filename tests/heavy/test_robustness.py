@@ -108,12 +108,13 @@ def params_at_fault(body):
     """Those of which the request must be refused for one. None stands for an error that names no field."""
     config, messages = body.get("generation_config", {}), body.get("messages", [{"role": "user"}])
     beams, last = config.get("num_beams", 1), messages[-1]
+    begins_answer = last["role"] == "assistant" and last.get("content") not in (None, "", "<think>")
     faults = {
         "generation_config.num_beams": beams > 1 and body.get("temperature", 0) > 0,
         "n": 1 < beams < body.get("n", 1),
         "messages": any(message["role"] == "raw" for message in messages[:-1])
         or (messages == [{"role": "assistant", "content": ""}] and "tools" not in body)
-        or (is_bound(body) and last["role"] == "assistant" and bool(last.get("content"))),
+        or (is_bound(body) and begins_answer),
         "response_format": schema_of(body) in IMPOSSIBLE_SHAPES,
         None: config.get("suppress_tokens") == EVERY_TOKEN or schema_of(body) in IMPOSSIBLE_SHAPES,
     }
