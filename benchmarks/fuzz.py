@@ -28,10 +28,10 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.protocols.openai.chat import CreateChatCompletion
     from triptych.protocols.openai.responses.reading import CreateResponse
     from triptych.rendering import markdown
-    from triptych.requests.completion import CompletionBody
-    from triptych.requests.embedding import EmbeddingBody
+    from triptych.requests.completion_body import CompletionBody
+    from triptych.requests.embedding_body import EmbeddingBody
     from triptych.requests.json_limits import load_json
-    from triptych.requests.speech import SpeechBody
+    from triptych.requests.speech_body import SpeechBody
     from triptych.settings import Limits
     from triptych.speech.sentences import SentenceCutter
     from triptych.streams.stream import Stream

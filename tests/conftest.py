@@ -12,6 +12,12 @@ for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADI
     del os.environ[name]
 
 
+@pytest.fixture(autouse=True)
+def own_disk_copies(tmp_path_factory, monkeypatch):
+    """Quantized weights of tests' models stay out of the user's cache."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.getbasetemp() / "assets")
+
+
 @pytest.fixture(scope="session")
 def steady_voice():
     """Piper varies its delivery at random, which would now and then change what Whisper hears."""

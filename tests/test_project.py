@@ -14,6 +14,7 @@ SAME_PART = {
     "__init__.py": "",
     "runner.py": "engine/",
     "cache.py": "engine/",
+    "attention.py": "engine/",
     "opening.py": "backends/",
     "routes.py": "protocols/",
     "reading.py": "protocols/",

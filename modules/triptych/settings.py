@@ -95,6 +95,9 @@ class Settings(BaseSettings, Limits):
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
 
     chat_model: ModelName | None = _setting(None, "Hub id, id@revision or folder (default: by device)")
+    draft_model: ModelName | None = _setting(
+        None, "a smaller model with the same tokenizer, to speed up the chat model"
+    )
     vision_model: ModelName = _setting("HuggingFaceTB/SmolVLM-500M-Instruct", "the model that sees pictures")
     asr_model: ModelName | None = _setting(None, "a Whisper model (default: by device)")
     voice: ModelName = _setting("en_US-ljspeech-medium", "a Piper voice's name, or its .onnx file")
@@ -108,7 +111,9 @@ class Settings(BaseSettings, Limits):
 
     device: Annotated[str, _shaped(r"auto|cpu|mps|cuda(:\d+)?", DEVICES)] = _setting("auto", DEVICES)
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = _setting("auto", "type of the weights")
-    quantization: Literal["none", "int8", "bnb-4bit", "bnb-8bit"] = _setting("none", "of chat and vision models")
+    quantization: Literal["none", "int8", "int4", "bnb-4bit", "bnb-8bit"] = _setting(
+        "none", "of chat and vision models"
+    )
     bnb_4bit_quant_type: Literal["nf4", "fp4"] = _setting("nf4", "for bnb-4bit")
     bnb_4bit_use_double_quant: bool = _setting(False, "for bnb-4bit: quantize the scales too")
     device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | None = _setting(
@@ -189,6 +194,7 @@ def _refuse_idle(settings: Settings) -> None:
     needs = {
         "bnb_4bit_quant_type": four_bits,
         "bnb_4bit_use_double_quant": four_bits,
+        "draft_model": (not settings.no_speculation, "speculation, which --no-speculation turns off"),
         "fastchat_worker_address": (settings.fastchat_controller, "--fastchat-controller"),
         "fastchat_stream_interval": (settings.fastchat_worker or settings.fastchat_controller, "--fastchat-worker"),
     }

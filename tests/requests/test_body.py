@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from tests.support.apps import user
 from triptych.errors import InvalidRequestError
-from triptych.requests.chat import ChatBody
-from triptych.requests.completion import CompletionBody
+from triptych.requests.chat_body import ChatBody
+from triptych.requests.completion_body import CompletionBody
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import Message, ToolCall

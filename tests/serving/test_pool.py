@@ -18,7 +18,7 @@ from triptych.backends.base import Backend
 from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, ModelNotFoundError
 from triptych.generation import Generation
 from triptych.models.hub import Checkpoint
-from triptych.requests.chat import ChatBody
+from triptych.requests.chat_body import ChatBody
 from triptych.serving import pool as pool_module
 from triptych.settings import read_settings
 from triptych.streams.stream import Caller, Stream

@@ -20,6 +20,7 @@ class ModelEntry:
     key_variable: str = KEY_VARIABLE
     remote_code: bool = False
     chat_template: str | None = None
+    draft: Source | None = None  # the smaller model that speculates for it
     stop: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # in a request's own terms
     in_memory: tuple[Any, Any] | None = None

@@ -9,7 +9,7 @@ from triptych.engine.runner import Feed, Runner
 from triptych.types import Prompt
 
 # Relative error that rounding explains, by the type of the activations. A wrong architecture is off by tens of percent.
-TOLERANCE = {torch.float32: 0.003, torch.float16: 0.02, torch.bfloat16: 0.1, torch.int16: 0.03, torch.int8: 0.15}
+TOLERANCE = {torch.float32: 0.003, torch.float16: 0.02, torch.bfloat16: 0.1, torch.int16: 0.03}
 
 
 def probe_tokens(config: PreTrainedConfig, count: int) -> np.ndarray:

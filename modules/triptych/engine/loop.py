@@ -6,6 +6,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Literal
 
+from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job
 from triptych.engine.runner import Runner
 from triptych.engine.scheduler import Scheduler
@@ -18,9 +19,9 @@ STUCK_AFTER_SECONDS = 600
 class Engine:
     """`submit`, `cancel` and `close` may be called from any thread; they are messages, read between steps."""
 
-    def __init__(self, runner: Runner, speculation: bool = True) -> None:
+    def __init__(self, runner: Runner, speculation: bool = True, draft_model: DraftModel | None = None) -> None:
         self.runner = runner
-        self.scheduler = Scheduler(runner, speculation)
+        self.scheduler = Scheduler(runner, speculation, draft_model)
         self._stepper = Stepper(runner, self.scheduler)
         self._inbox: SimpleQueue[tuple[Literal["submit", "cancel"], Job] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)
@@ -49,6 +50,8 @@ class Engine:
         if self._thread.is_alive():
             self._thread.join()
         self.runner.close()
+        if self.scheduler.draft_model:
+            self.scheduler.draft_model.runner.close()
 
     @property
     def busy(self) -> bool:

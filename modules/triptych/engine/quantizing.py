@@ -1,15 +1,29 @@
-"""Which format each matrix gets under a setting, and the rounding to it."""
+"""Which format each matrix gets under a setting, and the rounding to it. Nothing here needs calibration data."""
 
+import functools
+import itertools
+
+import numpy as np
 import torch
+from torch.nn.functional import pad
 
+from triptych.engine.cpu.kernels import rounding
+from triptych.engine.families.description import Decoder
 from triptych.engine.families.inventory import MatrixUse
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32, INT8, INT8_BY_32, Blocks, Format
 from triptych.models.tensors.source import TensorSource
+from triptych.threads import start_daemon
+
+VERSION = 1  # of the rounding and of the panels' layout: copies on disk from another are made again
+MOST_THREADS = 8
+FLOOR = 0.1
+SEARCHED = {bits: Format(f"int{bits}", bits, "bytes") for bits in (4, 5, 6)}
 
 
 class Recipe:
-    def __init__(self, precision: str, source: TensorSource) -> None:
+    def __init__(self, precision: str, decoder: Decoder, source: TensorSource) -> None:
         self.precision = precision
+        self._decoder = decoder
         self._source = source
 
     def format_for(self, use: MatrixUse) -> Format:
@@ -18,10 +32,60 @@ class Recipe:
         if self.precision == "float16" or use.role == "control":
             return FLOAT16
         depth = self._source.shapes[use.name][-2 if use.transposed else -1]
+        if self.precision == "int4" and (bits := self._bits_for(use)) in SEARCHED:
+            return SEARCHED[bits]
         return INT8_BY_32 if depth % INT8.block else INT8
 
     def quantize(self, weights: torch.Tensor, use: MatrixUse, stored: Format) -> Blocks:
-        blocks = weights.float().unflatten(1, (-1, stored.block))
+        blocks = weights.to(torch.float32, memory_format=torch.contiguous_format).unflatten(1, (-1, stored.block))
+        if stored.bits < 8:
+            return _rounded(
+                blocks, *_best_grids(blocks.flatten(1), self._importance(use, weights.shape[1]), stored), stored
+            )
         scales = (blocks.abs().amax(-1, keepdim=True) / 127).half().clamp(min=2**-24)
-        rounded = (blocks / scales).round_().clamp_(-127, 127).to(torch.int8)
-        return Blocks(stored, rounded.flatten(1).contiguous(), scales)
+        return Blocks(stored, (blocks / scales).round_().clamp_(-127, 127).to(torch.int8).flatten(1), scales)
+
+    def _bits_for(self, use: MatrixUse) -> int:
+        return 6 if use.role == "head" else 4
+
+    def _importance(self, use: MatrixUse, depth: int) -> np.ndarray:
+        """A norm's gains say how large each input tends to be, and so what an error in its column costs."""
+        if not use.norm:
+            return np.ones(depth, np.float32)
+        squares = (use.norm.offset + self._source.floats(use.norm.weight)).square()
+        return (squares / squares.mean().clamp(min=1e-20) + FLOOR).numpy()
+
+
+def _best_grids(weights: torch.Tensor, importance: np.ndarray, stored: Format) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each block's step and lowest value, as [rows, blocks, 1]."""
+    columns = pad(weights, (0, 0, 0, -len(weights) % rounding.ROWS)).unflatten(0, (-1, rounding.ROWS)).mT.contiguous()
+    blocks = columns.view(-1, stored.block, rounding.ROWS).numpy()
+    grids = np.empty((len(blocks), 2, rounding.ROWS), np.float32)
+    fit = functools.partial(
+        rounding.grid_fitter(), blocks, importance.reshape(-1, stored.block), np.float32(2**stored.bits - 1), grids
+    )
+    own, *others = itertools.pairwise(
+        np.linspace(0, len(blocks), min(MOST_THREADS, torch.get_num_threads()) + 1, dtype=np.int64)
+    )
+    helping = [start_daemon(functools.partial(fit, *share), "triptych-quantizer", native=True) for share in others]
+    fit(*own)
+    for each in helping:
+        each.result()
+    steps, bases = (
+        torch.from_numpy(grids)
+        .unflatten(0, (len(columns), -1))
+        .permute(2, 0, 3, 1)
+        .flatten(1, 2)[:, : len(weights), :, None]
+    )
+    return steps, bases
+
+
+def _rounded(blocks: torch.Tensor, steps: torch.Tensor, bases: torch.Tensor, stored: Format) -> Blocks:
+    """The grids as bytes, each with its middle where it was, and the weights on those."""
+    top, zero_unit = 2**stored.bits - 1, 2**stored.bits / 256
+    row_scales = steps.amax(1, keepdim=True).clamp(min=1e-20) / 255
+    scales = (steps / row_scales).round().clamp(1, 255)
+    stored_steps = scales * row_scales
+    zeros = ((top / 2 - (bases + steps * top / 2) / stored_steps) / zero_unit).round().clamp(0, 255)
+    quants = torch.addcdiv(zeros * zero_unit, blocks, stored_steps).round_().clamp_(0, top).to(torch.uint8)
+    return Blocks(stored, quants.flatten(1), torch.cat([scales, zeros], -1).to(torch.uint8), row_scales.flatten())

@@ -38,6 +38,7 @@ class Runner(ABC, Generic[StateT]):
     cache: Cache[StateT]
     chunk_tokens: int  # prompt tokens in a step: the longest that running sequences must wait
     max_sequences: int
+    vocabulary: int  # the width of its logits
     draft_rows: int = 0  # rows that cost about as much as one; needs a cache that can take tokens back
     rope_switch: int = NEVER  # a longer sequence has other rotary positions for all its tokens, the first too
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triptych.engine.cache import CacheFullError
+from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job, Sequence
 from triptych.engine.prefix_cache import Prefix, PrefixCache, outside_spans
 from triptych.engine.runner import Feed, Runner
@@ -35,7 +36,8 @@ class PlanningError(Exception):
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, speculation: bool) -> None:
+    def __init__(self, runner: Runner, speculation: bool, draft_model: DraftModel | None) -> None:
+        self.draft_model = draft_model
         self._runner = runner
         self._cache = runner.cache
         self._draft_rows = runner.draft_rows if speculation else 0
@@ -117,6 +119,12 @@ class Scheduler:
             with suppress(CacheFullError):
                 self.prefix_cache.put(sequence.key, self._cache.share(state, state.length))
 
+    def settle_draft(self, sequence: Sequence, proposed: int, accepted: int) -> None:
+        if sequence.state:
+            self._cache.take_back(sequence.state, len(sequence.tokens) - 1)
+        if not (self.draft_model and self.draft_model.record(sequence, accepted)):
+            sequence.drafter.record(proposed, accepted)
+
     def retire(self, sequence: Sequence) -> None:
         job = sequence.job
         job.sequences.remove(sequence)
@@ -160,12 +168,16 @@ class Scheduler:
     def _shelve(self, sequence: Sequence) -> None:
         state, sequence.state = sequence.state, None
         try:
+            if self.draft_model:
+                self.draft_model.release(sequence)
             if state:
                 self.prefix_cache.put(sequence.key, state)
         except Exception:  # which costs a later request some time, and so must fail none
             logger.warning("A prefix could not be kept.", exc_info=True)
 
     def _free(self, sequence: Sequence) -> None:
+        if self.draft_model:
+            self.draft_model.release(sequence, keep=False)
         if sequence.state:
             self._cache.free(sequence.state)
             sequence.state = None
@@ -200,6 +212,8 @@ class Scheduler:
         if limit < 1 or not job.prompt_read or job.beams or sequence.constraint:
             return self._prefill(sequence, 1)
         draft = sequence.drafter.propose(sequence.tokens, limit)
+        if self.draft_model and not len(draft):  # looking up is free, so it goes first
+            draft = self.draft_model.propose(sequence, limit)
         tokens = np.concatenate([sequence.tokens[-1:], draft])
         return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft)), True)
 

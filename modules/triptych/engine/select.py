@@ -13,7 +13,6 @@ from triptych.engine.families.description import Decoder, UnsupportedError
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.proof import narrowed, prove
-from triptych.engine.quantizing import Recipe
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
 from triptych.engine.spans import SpanEncoder
@@ -27,7 +26,7 @@ from triptych.models.tensors.stored_model import StoredModel
 
 logger = logging.getLogger(__name__)
 
-QUANTIZED = ("int8",)
+QUANTIZED = ("int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -81,17 +80,20 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
     from triptych.engine.cpu.kernels.vectors import best_instruction_set
     from triptych.engine.cpu.matrices import PackedWeights
     from triptych.engine.cpu.runner import CpuRunner
+    from triptych.engine.quantizing import Recipe
 
     if not (instructions := best_instruction_set()):
         raise UnsupportedError("this processor has neither AVX2 nor NEON")
     if options.precision == "bfloat16":
         raise UnsupportedError("it does not store weights as bfloat16")
-    weights = PackedWeights(inventory(decoder, source.shapes), source, Recipe(options.precision, source), instructions)
+    weights = PackedWeights(
+        inventory(decoder, source.shapes), source, Recipe(options.precision, decoder, source), instructions
+    )
     context = options.context or 0
     config = narrowed(model.config, context)
-    with closing(CpuRunner(describe(config), weights, SpanEncoder(), CacheBudget(), context)) as trial:
+    with closing(CpuRunner(describe(config), weights, SpanEncoder(), CacheBudget(), context, exacting=True)) as trial:
         reference = Reference(model.model_class, config, weights, model.device)
-        prove(trial, describe(config), reference, TOLERANCE[weights.activations])
+        prove(trial, describe(config), reference, TOLERANCE[torch.int16 if weights.is_quantized else torch.float32])
     if eyes := vision_part(model, source):
         prepare_for_cpu(eyes, pack=options.precision != "float32")
     runner = CpuRunner(decoder, weights, SpanEncoder(eyes), options.budget(model.device), context)

@@ -1,6 +1,7 @@
 """One step of generation: schedule, run, record."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -81,6 +82,7 @@ class Stepper:
                     self.fail(self._scheduler.running[0], _no_room(full))
 
     def _run(self, batch: list[Work]) -> None:
+        began = time.perf_counter()
         logits = self._runner.forward([work.feed for work in batch])
         rows: list[int] = []
         drawing: list[tuple[Sequence, Draw]] = []
@@ -97,6 +99,8 @@ class Stepper:
         drawn_rows = logits if rows == list(range(len(logits))) else logits[rows]
         for (sequence, _), pick in zip(drawing, sample(drawn_rows, [draw for _, draw in drawing]), strict=True):
             picks.setdefault(sequence, []).append(pick)
+        if self._scheduler.draft_model and all(len(work.feed.tokens) == 1 + work.feed.drafted for work in batch):
+            self._scheduler.draft_model.note_main_step(time.perf_counter() - began)
         drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.feed.drafted}
         for sequence, drawn in picks.items():
             with self._blaming(sequence.job):
@@ -169,9 +173,8 @@ class Stepper:
                 reason = "stop" if ended else "length"
             if reason or accepted == len(draft) or pick.token != draft[accepted]:
                 break
-        if len(draft) and sequence.state:
-            self._runner.cache.take_back(sequence.state, len(sequence.tokens) - 1)
-            sequence.drafter.record(len(draft), accepted)
+        if len(draft):
+            self._scheduler.settle_draft(sequence, len(draft), accepted)
         if reason:
             self._finish(sequence, reason)
 

@@ -8,13 +8,13 @@ from triptych.errors import InvalidRequestError
 from triptych.generation import Pair
 from triptych.media import images as pictures
 from triptych.requests.body import BOOKKEEPING, Body
-from triptych.requests.chat import ChatBody
-from triptych.requests.completion import CompletionBody
-from triptych.requests.embedding import EmbeddingBody
+from triptych.requests.chat_body import ChatBody
+from triptych.requests.completion_body import CompletionBody
+from triptych.requests.embedding_body import EmbeddingBody
 from triptych.requests.json_limits import check_tree
 from triptych.requests.refusals import refuse
-from triptych.requests.speech import SpeechBody
-from triptych.requests.transcription import TranscriptionBody
+from triptych.requests.speech_body import SpeechBody
+from triptych.requests.transcription_body import TranscriptionBody
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, CompletionRequest, EmbeddingRequest, SpeechRequest, TranscriptionRequest

@@ -154,8 +154,10 @@ def _processor(checkpoint: Checkpoint, config: Any, trust: dict[str, bool]) -> A
 
 def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if settings.quantization == "int8" and device.type != "cpu":
-        raise ModelLoadError("--quantization int8 is for the CPU. On a GPU, use bnb-8bit or bnb-4bit.")
+    if settings.quantization in ("int8", "int4") and device.type != "cpu":
+        raise ModelLoadError(
+            f"--quantization {settings.quantization} is for the CPU. On a GPU, use bnb-8bit or bnb-4bit."
+        )
     if settings.attn_implementation:
         options["attn_implementation"] = settings.attn_implementation
     if settings.quantization.startswith("bnb"):

@@ -12,7 +12,7 @@ from triptych.models.hub import Checkpoint, Loading
 
 transformers.logging.disable_progress_bar()
 
-BYTES_A_WEIGHT = {"int8": 1.1, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
+BYTES_A_WEIGHT = {"int8": 1.1, "int4": 0.65, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
 
 
 def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str = "none") -> int:

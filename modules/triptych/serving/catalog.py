@@ -42,6 +42,10 @@ class Catalog:
             if self.roles["chat_model"].url:
                 raise InvalidRequestError("--chat-template cannot apply to a remote model, whose server has its own.")
             self.roles["chat_model"] = replace(self.roles["chat_model"], chat_template=settings.chat_template)
+        if settings.draft_model:
+            if self.roles["chat_model"].url or chat_model or on_zerogpu():
+                raise InvalidRequestError("--draft-model needs a chat model that is loaded here from its files.")
+            self.roles["chat_model"] = replace(self.roles["chat_model"], draft=Source.of(settings.draft_model, True))
 
     @property
     def configured(self) -> list[ModelEntry]:

@@ -131,7 +131,7 @@ class Pool:
             raise InvalidRequestError(
                 f"{sizes}. Choose a smaller model, quantize it, or raise --memory-budget-gb.", param="model"
             )
-        deadline = time.monotonic() + WAIT_FOR_ROOM
+        deadline, slot.nbytes = time.monotonic() + WAIT_FOR_ROOM, 0  # it may ask again, for more
         while True:
             with self._lock:
                 if sum(each.nbytes for each in self._slots) + nbytes <= budget:

@@ -35,7 +35,7 @@ class Identity(NamedTuple):
         if entry.url:
             return cls((entry.kind, entry.url.rstrip("/"), entry.key_variable), frozenset([source.name]))
         template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
-        manner = (entry.kind, template, *(getattr(settings, name) for name in LOAD_SETTINGS))
+        manner = (entry.kind, template, entry.draft, *(getattr(settings, name) for name in LOAD_SETTINGS))
         name = None if source.is_folder else source.name.removesuffix("@main")
         return cls(manner, frozenset([name, None if entry.in_memory else source.location()]) - {None})
 

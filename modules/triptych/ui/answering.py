@@ -7,7 +7,7 @@ import gradio as gr
 
 from triptych.generation import Generation
 from triptych.rendering.tokens import as_shown
-from triptych.requests.chat import ChatBody
+from triptych.requests.chat_body import ChatBody
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 from triptych.ui.controls import PAGE_TEMPERATURE, Body

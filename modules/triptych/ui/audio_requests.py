@@ -6,8 +6,8 @@ import gradio as gr
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
-from triptych.requests.speech import SpeechBody
-from triptych.requests.transcription import TranscriptionBody
+from triptych.requests.speech_body import SpeechBody
+from triptych.requests.transcription_body import TranscriptionBody
 from triptych.streams.stream import Stream
 from triptych.ui.live_request import LiveRequest
 

@@ -26,13 +26,13 @@ class _Open(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True)
 
 
-class _Function(_Open):
+class _StoredFunction(_Open):
     name: str
 
 
 class _Call(_Open):
     id: str | None = None
-    function: _Function
+    function: _StoredFunction
 
 
 class _Part(_Open):
@@ -40,7 +40,7 @@ class _Part(_Open):
     text: str = ""
 
 
-class _Message(_Open):
+class _StoredMessage(_Open):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
@@ -49,7 +49,7 @@ class _Message(_Open):
 
 
 def _checked(message: dict[str, Any]) -> dict[str, Any]:
-    _Message.model_validate(message)
+    _StoredMessage.model_validate(message)
     return message
 
 

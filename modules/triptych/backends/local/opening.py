@@ -1,14 +1,16 @@
 """Makes the back end for a local model. Importing this imports torch."""
 
 import logging
+from contextlib import ExitStack, closing
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
-from triptych.engine.select import RunnerOptions, select_runner
+from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
 from triptych.engine.stock.runner import StockRunner
 from triptych.models import hardware, language_model
 from triptych.models.hub import Loading
@@ -49,13 +51,14 @@ def default_budget(settings: Settings) -> float:
 
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
+    loading = BothModels(loading) if entry.draft else loading
     with hardware.building:
         borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
     loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading)
     whole = loaded.take_weights().load_whole() if borrowed or forking else None
     dtype = str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch.")
     options = RunnerOptions(
-        precision="int8" if settings.quantization == "int8" else dtype,
+        precision=settings.quantization if settings.quantization in QUANTIZED else dtype,
         cache_bytes=settings.cache_gb and settings.cache_gb * 1e9,
         kept_bytes=settings.prefix_cache_gb and settings.prefix_cache_gb * 1e9,
         context=loaded.context_length,
@@ -67,7 +70,11 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
             # A borrowed model may be trained further, so nothing made from its weights is kept.
             return Engine(StockRunner(whole, CacheBudget(kept=0)))
         hardware.limit_threads()
-        return Engine(select_runner(loaded.take_weights(), options), not settings.no_speculation)
+        with ExitStack() as on_failure:
+            runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options)))
+            drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
+            on_failure.pop_all()
+        return Engine(runner, not settings.no_speculation, drafts or None)
 
     backend = LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
     if not forking:

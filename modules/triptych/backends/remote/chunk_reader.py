@@ -11,7 +11,7 @@ from triptych.types import Finished, FinishReason, ReasoningDelta, TextDelta, To
 
 
 @dataclass
-class _ChoiceState:
+class _RelayedChoice:
     stops: StopFilter
     logprobs: list[TokenLogprob] = field(default_factory=list)
     calls: dict[int, dict[str, str]] = field(default_factory=dict)
@@ -22,7 +22,7 @@ class ChunkReader:
     def __init__(self, stream: Stream, choices: int, stops: tuple[str, ...]) -> None:
         self._stream = stream
         self._count = choices
-        self._choices: dict[int, _ChoiceState] = defaultdict(lambda: _ChoiceState(StopFilter(stops)))
+        self._choices: dict[int, _RelayedChoice] = defaultdict(lambda: _RelayedChoice(StopFilter(stops)))
         self._usage: Usage | None = None
         self._pieces = 0
         self._finished = 0

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State, SystemMemoryError
+from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.layout import StateLayout
-from triptych.engine.cpu.memory import allocate
 
 SPARE_TOKENS = 64
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from triptych.engine.cpu.allocation import allocate
+from triptych.engine.cpu.disk_copy import DiskCopy
 from triptych.engine.cpu.kernels.panels import panel_bytes, stride_of
 from triptych.engine.cpu.kernels.products import unpacker
 from triptych.engine.cpu.kernels.vectors import LANES
-from triptych.engine.cpu.memory import allocate
 from triptych.engine.cpu.packing import pack_blocks, pack_floats
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.inventory import MatrixUse
-from triptych.engine.quantizing import Recipe
+from triptych.engine.quantizing import VERSION, Recipe
 from triptych.models.tensors.blocks import Format
 from triptych.models.tensors.source import WHOLE, TensorSource
 
@@ -48,14 +49,19 @@ class PackedWeights(TensorSource):
         for (use, stored, _, rows, depth), shape in zip(layout, shapes, strict=True):
             panels, memory = memory[: math.prod(shape)].reshape(shape), memory[math.prod(shape) :]
             self.matrices[use.name] = Matrix(use, stored, rows, depth, panels)
-        for matrix in self.matrices.values():
-            self._pack(matrix, recipe)
+        on_disk = None
+        if recipe.precision == "int4" and source.files:
+            formats = [(use.name, stored) for use, stored, *_ in layout]
+            on_disk = DiskCopy(source.files, recipe.precision, f"{VERSION} {formats}")
+        if not (on_disk and on_disk.read_into(self.memory)):
+            for matrix in self.matrices.values():
+                self._pack(matrix, recipe)
+            if on_disk:
+                on_disk.write(self.memory)
 
     @property
-    def activations(self) -> torch.dtype:
-        """The coarsest type that its products round their inputs to."""
-        bits = min(matrix.format.bits for matrix in self.matrices.values())
-        return torch.float32 if bits > 8 else torch.int16 if bits == 8 else torch.int8
+    def is_quantized(self) -> bool:
+        return any(matrix.format.scales != "none" for matrix in self.matrices.values())
 
     def forget_source(self) -> None:
         """Once every plan is made: it may hold open files, or a whole model."""
@@ -101,5 +107,5 @@ class PackedWeights(TensorSource):
         first, *others = self.shapes[matrix.use.name]
         if len(others) == 2:
             return ((slice(expert, expert + 1), matrix.rows) for expert in range(first))
-        step = LANES * max(1, WEIGHTS_AT_A_TIME // (LANES * matrix.depth))
+        step = 4 * LANES * max(1, WEIGHTS_AT_A_TIME // (4 * LANES * matrix.depth))
         return ((slice(start, min(first, start + step)), min(step, first - start)) for start in range(0, first, step))

@@ -1,17 +1,17 @@
 """Writes a table of operations, and owns all the memory that it points to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.panels import AS_FLOATS, input_form
+from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_SHORTS, input_form
 from triptych.engine.cpu.kernels.products import multiplier
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import Matrix, PackedWeights
-from triptych.engine.cpu.memory import allocate
 from triptych.engine.families.description import Activation, Norm
 
 Op = dict[str, Any]
@@ -37,8 +37,9 @@ class Destination:
 
 
 class OpWriter:
-    def __init__(self, weights: PackedWeights, rows: int) -> None:
-        self.weights, self.rows = weights, rows
+    def __init__(self, weights: PackedWeights, rows: int, exacting: bool) -> None:
+        """If `exacting`, inputs that are rounded to bytes go through each product again, as what was left over."""
+        self.weights, self.rows, self._exacting = weights, rows, exacting
         self.ops: list[Op] = []
         self.selected = False  # whether the next operations are only on the rows that need logits
         self.memory: list[np.ndarray] = [weights.memory]
@@ -101,10 +102,18 @@ class OpWriter:
     def matrix(self, module: str) -> Matrix:
         return self.weights.matrices[f"{module}.weight"]
 
-    def linear(self, module: str, operand: Operand, to: Destination) -> None:
-        self.product(self.matrix(module), f"{module}.bias", operand, to)
+    def linear(self, module: str, operand: Operand, to: Destination, **fields: Any) -> None:
+        self.product(self.matrix(module), f"{module}.bias", operand, to, **fields)
 
     def product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
+        self._product(matrix, bias_name, operand, to, fields)
+        if self._exacting and (form := input_form(matrix.format)) > AS_SHORTS:
+            floats, rounded = operand.floats, operand.quantized[form]
+            rest = self.buffer("remainder", floats.shape[1], len(floats))
+            left_over = self.on_rows(records.REMAINDER, floats, rest, operand.copies, second=rounded)
+            self._product(matrix, "", left_over, replace(to, accumulate=True), fields)
+
+    def _product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, fields: Op) -> None:
         bias, source = 0, self._in_form(operand, input_form(matrix.format))
         if bias_name in self.weights.shapes:
             values = self.weights.floats(bias_name).flatten() * to.scale

@@ -31,9 +31,11 @@ from triptych.engine.families.inventory import head_of
 class Plan:
     """Before a step, the runner fills `hidden`, `angles`, `layer_inputs` and `media_features`."""
 
-    def __init__(self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, cache_dtype: type) -> None:
+    def __init__(
+        self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, cache_dtype: type, exacting: bool
+    ) -> None:
         self._decoder, self._context = decoder, context
-        self._writer = writer = OpWriter(weights, rows)
+        self._writer = writer = OpWriter(weights, rows, exacting)
         self._mixers: list[dict[str, Any]] = []  # by layer
         self._regions: dict[int, Region] = {}
         self.layout = StateLayout(cache_dtype, rows)
@@ -57,10 +59,8 @@ class Plan:
                 writer.on_rows(records.ADD, (features or [hidden])[0], hidden, scale=scale)
         normed = writer.normalized(decoder.norm, Operand(hidden if writer.selected else self._select(hidden)), "normed")
         self.logits_width = len(writer.matrix(head := head_of(weights.shapes)).panels) * LANES
-        writer.linear(
-            head, normed, Destination(np.empty((1, self.logits_width), np.float32), scale=decoder.logit_scale)
-        )
-        writer.ops[-1]["kind"] = records.LOGITS
+        logits = Destination(np.empty((1, self.logits_width), np.float32), scale=decoder.logit_scale)
+        writer.linear(head, normed, logits, kind=records.LOGITS)
 
         for index, region in self._regions.items():
             self._mixers[index] |= self.layout.place_of(region)

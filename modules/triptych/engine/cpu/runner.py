@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from triptych.engine.cache import CacheBudget
+from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.cache import PanelCache, PanelState
+from triptych.engine.cpu.kernel_threads import KernelThreads
 from triptych.engine.cpu.kernels import program, records
 from triptych.engine.cpu.kernels.products import multiplier
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import PackedWeights
-from triptych.engine.cpu.memory import allocate
 from triptych.engine.cpu.plan import Plan
-from triptych.engine.cpu.threads import KernelThreads
 from triptych.engine.families.description import Attention, Decoder, DeltaRule, Experts
 from triptych.engine.families.inventory import EMBEDDINGS
 from triptych.engine.runner import NEVER, Feed, Runner
@@ -43,15 +43,23 @@ class CpuRunner(Runner[PanelState]):
     draft_rows = TILE_ROWS  # a second tile would double what a miss costs
 
     def __init__(
-        self, decoder: Decoder, weights: PackedWeights, spans: SpanEncoder, budget: CacheBudget, context: int
+        self,
+        decoder: Decoder,
+        weights: PackedWeights,
+        spans: SpanEncoder,
+        budget: CacheBudget,
+        context: int,
+        exacting: bool = False,
     ) -> None:
+        """`exacting` is for the check at load: rounding inputs to bytes can move a small model's logits by a fifth."""
         self._decoder, self._weights, self.spans = decoder, weights, spans
+        self.vocabulary = decoder.vocabulary
         self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if decoder.parts(Experts) else CHUNK_TOKENS
         self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
         self._rows = self.chunk_tokens + self.max_sequences + decoder.longest_span
         # Unquantized answers should equal transformers' own, and a 16-bit cache would flip near-ties.
-        exact = weights.activations == torch.float32
-        self._plan = Plan(decoder, weights, self._rows, context, np.float32 if exact else np.float16)
+        exact = not weights.is_quantized
+        self._plan = Plan(decoder, weights, self._rows, context, np.float32 if exact else np.float16, exacting)
         self.cache = PanelCache(self._plan.layout, budget, context)
         self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
         self._rotations = [

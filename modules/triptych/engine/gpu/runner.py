@@ -30,7 +30,7 @@ class GraphRunner(Runner[SlotRun]):
 
     @torch.inference_mode()
     def __init__(self, network: Network, spans: SpanEncoder, budget: CacheBudget, context: int) -> None:
-        self.device, self.spans = network.device, spans
+        self.device, self.spans, self.vocabulary = network.device, spans, network.decoder.vocabulary
         self._network = network
         self._flash = attention.has_flash(self.device, network.dtype, network.attention.head_dim)
         self.cache = SlotCache(network, budget, self.max_sequences * context)

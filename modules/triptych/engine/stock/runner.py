@@ -35,7 +35,7 @@ class StockRunner(Runner[StockState]):
         self._spans = SpanEncoder(model)
         self._stretcher = RopeStretcher(model)
         self.rope_switch = self._stretcher.switch
-        self.device = model.device
+        self.device, self.vocabulary = model.device, model.config.get_text_config().vocab_size
         self.chunk_tokens = 128 if self.device.type == "cpu" else 2048
         self.max_sequences = 16 if self.device.type == "cpu" else 64
 

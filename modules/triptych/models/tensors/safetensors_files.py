@@ -24,11 +24,11 @@ class SafetensorsSource(TensorSource):
     def __init__(self, files: Iterable[Path], skeleton: PreTrainedModel) -> None:
         renamings = [each for each in get_model_conversion_mapping(skeleton) if isinstance(each, WeightRenaming)]
         expected, prefix = skeleton.state_dict(), decoder_prefix(skeleton)
-        self.shapes = {}
+        self.shapes, self.files = {}, list(files)
         self._places: dict[str, tuple[Path, str]] = {}
         self._open: dict[Path, Any] = {}
         self._mapped = 0
-        for path in files:
+        for path in self.files:
             for key in self._file(path).keys():  # noqa: SIM118
                 name, _ = rename_source_key(key, renamings, [], skeleton.base_model_prefix, expected)
                 self._places[name := name.removeprefix(prefix)] = path, key

@@ -1,6 +1,8 @@
 """What the fast runners read weights from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from transformers import PreTrainedModel
@@ -17,6 +19,7 @@ class TensorSource(ABC):
     """
 
     shapes: dict[str, tuple[int, ...]]
+    files: Sequence[Path] = ()  # that alone decide its tensors, where what is made from them may be kept on disk
 
     @abstractmethod
     def read(self, name: str, part: slice = WHOLE) -> torch.Tensor:

@@ -8,9 +8,9 @@ from pydantic import SkipValidation
 
 from triptych.requests import sampling_options as sampling
 from triptych.requests.body import Body
-from triptych.requests.completion import CompletionBody
+from triptych.requests.completion_body import CompletionBody
 from triptych.requests.constraints import Unsupported
-from triptych.requests.embedding import EmbeddingInputs
+from triptych.requests.embedding_body import EmbeddingInputs
 from triptych.settings import Limits
 from triptych.types import CompletionRequest
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Response
 from triptych.media import sound_files
 from triptych.protocols.openai import shapes
 from triptych.protocols.openai.envelope import Envelope, Json, Streamable
-from triptych.requests.chat import AnswerVoice, ChatBody
+from triptych.requests.chat_body import AnswerVoice, ChatBody
 from triptych.requests.constraints import EMPTY_IS_UNSET
 from triptych.streams.answer import Answer
 from triptych.types import AudioDelta, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCalled

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from triptych.protocols.openai import shapes
 from triptych.protocols.openai.envelope import Envelope, Json, Streamable
-from triptych.requests.completion import CompletionBody
+from triptych.requests.completion_body import CompletionBody
 from triptych.types import CompletionRequest, Event, Finished, TextDelta, TokenLogprob
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange

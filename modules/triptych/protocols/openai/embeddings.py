@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from triptych.requests.embedding import EmbeddingBody
+from triptych.requests.embedding_body import EmbeddingBody
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
 from triptych.web.openapi import Takes

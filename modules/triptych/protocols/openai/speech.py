@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from triptych.media import sound_files
 from triptych.protocols.openai import shapes
-from triptych.requests.speech import SpeechBody
+from triptych.requests.speech_body import SpeechBody
 from triptych.types import AudioDelta, Event
 from triptych.web import wire
 from triptych.web.exchange import Exchange, OpenExchange

@@ -18,7 +18,7 @@ from triptych.engine.cpu.kernels.experts import combine, group_at, route, source
 from triptych.engine.cpu.kernels.primitives import call_at, fetch_add, load_acquire, longs_at, yield_processor
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import CHANNELS_A_TASK, delta_rule, short_convolution
-from triptych.engine.cpu.kernels.rows import activate, add, copy, normalize, quantize, rescale
+from triptych.engine.cpu.kernels.rows import activate, add, copy, normalize, quantize, remainder, rescale
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 from triptych.engine.cpu.kernels.vectors import LANES
 
@@ -74,6 +74,8 @@ def _on_row(op: Record, step: Record, row: int) -> None:
         rescale(target, op.width, np.float64(op.scale))
     elif op.kind == records.COMBINE:
         combine(op, row, target)
+    elif op.kind == records.REMAINDER:
+        remainder(source, op.second + row * op.second_stride, target, op.width, op.quantized_as)
     if op.quantized:
         quantize(target, op.quantized + row * op.quantized_stride, op.width, op.quantized_as)
 

@@ -7,7 +7,9 @@ import numpy as np
 Record = Any  # one element of such a table
 
 PRODUCT, LOGITS, EXPERT_PRODUCT, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
-REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE = range(7, 14)  # these have a task for each row
+REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(
+    7, 15
+)  # these have a task for each row
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:

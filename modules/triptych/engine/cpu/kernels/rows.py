@@ -108,6 +108,14 @@ def quantize(source: int, target: int, width: int, form: int) -> None:
 
 
 @kernel
+def remainder(source: int, rounded: int, target: int, width: int, block: int) -> None:
+    """What rounding a row to bytes left over."""
+    for i in range(width):
+        step = floats_at(rounded + width)[2 * (i // block)]
+        floats_at(target)[i] = floats_at(source)[i] - step * single(bytes_at(rounded)[i])
+
+
+@kernel
 def _to_shorts(source: int, target: int, width: int) -> None:
     values, result = floats_at(source), shorts_at(target)
     peak = single(1e-20)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidateAs, model_validator
 from triptych.protocols.openai.envelope import PlainStreamOptions
 from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachmentReader, Part
 from triptych.requests.body import Body
-from triptych.requests.chat import Effort, Verbosity
+from triptych.requests.chat_body import Effort, Verbosity
 from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.json_schemas import AnswerSchema

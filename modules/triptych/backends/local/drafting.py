@@ -1,0 +1,50 @@
+"""Loads the model that --draft-model names, beside the one that it drafts for."""
+
+from dataclasses import replace
+from typing import Any
+
+from triptych.engine.draft_model import DraftModel
+from triptych.engine.runner import Runner
+from triptych.engine.select import RunnerOptions, select_runner
+from triptych.errors import ModelLoadError
+from triptych.models import language_model
+from triptych.models.hub import Loading, Source
+from triptych.settings import Settings
+
+SHARE_OF_CACHE = 0.25
+
+
+class BothModels:
+    """Asks for the room of every model that is loaded through it."""
+
+    def __init__(self, loading: Loading) -> None:
+        self._loading = loading
+        self._nbytes = 0
+
+    def report(self, state: Any, detail: str = "") -> None:
+        self._loading.report(state, detail)
+
+    def admit(self, nbytes: int) -> None:
+        self._nbytes += nbytes
+        self._loading.admit(self._nbytes)
+
+
+def open_draft_model(
+    source: Source, main: Runner, tokenizer: Any, settings: Settings, options: RunnerOptions, loading: Loading
+) -> DraftModel:
+    """Its guesses are only checked, so on the CPU it runs at int8 whatever the main model's setting."""
+    if not main.draft_rows:
+        raise ModelLoadError("--draft-model needs the fused runner, and the chat model runs on the stock one.")
+    quantization = "int8" if main.device.type == "cpu" else "none"
+    own_settings = settings.model_copy(update={"quantization": quantization})
+    loaded = language_model.load(source, own_settings, remote_code=False, loading=loading)
+    ours, theirs = loaded.tokenizer.get_vocab(), tokenizer.get_vocab()
+    if sum(theirs.get(token) == number for token, number in ours.items()) < 0.99 * len(theirs):
+        raise ModelLoadError(f"--draft-model {source.name} has another tokenizer than the chat model.")
+    budget = main.cache.budget
+    shares = {"cache_bytes": SHARE_OF_CACHE * budget.total, "kept_bytes": SHARE_OF_CACHE * budget.kept}
+    precision = "int8" if quantization == "int8" else options.precision
+    runner = select_runner(loaded.take_weights(), replace(options, precision=precision, **shares))
+    if not runner.draft_rows:
+        raise ModelLoadError(f"--draft-model {source.name} cannot run on the fused runner.")
+    return DraftModel(runner, main.vocabulary)

@@ -1,0 +1,48 @@
+"""int4 weights are made once, and made again whenever the copy on disk cannot be trusted."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.engine.families.test_checkpoints import errors_on_text, from_files
+from tests.support import tiny
+from triptych.engine.quantizing import Recipe
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Returns whether it had to quantize, and its logits' errors."""
+    model, calls, quantize = tiny.language_model("llama"), [], Recipe.quantize
+    model.save_pretrained(tmp_path / "model")
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
+    monkeypatch.setattr(Recipe, "quantize", lambda *arguments: calls.append(1) or quantize(*arguments))
+
+    def load():
+        calls.clear()
+        errors = errors_on_text(model, from_files(model, tmp_path / "model", "int4")).tolist()
+        return bool(calls), errors
+
+    return load
+
+
+@pytest.mark.parametrize("change", ["cut", "flipped", "saved again"])
+def test_a_second_start_quantizes_nothing_unless_something_changed(load, tmp_path, change):
+    (first, errors), second = load(), load()
+    assert (first, second) == (True, (False, errors))
+    [copy] = (tmp_path / "assets").rglob("*.int4")
+    data = copy.read_bytes()
+    if change == "saved again":
+        os.utime(tmp_path / "model/model.safetensors", (1, 1))
+    else:
+        copy.write_bytes(data[:-9] if change == "cut" else data[:-9] + bytes([data[-9] ^ 1]) + data[-8:])
+    copy.with_name(f"{copy.name}.partial").write_bytes(b"of a killed process")
+    assert [load(), load()] == [(True, errors), (False, errors)]
+    assert [path for path in copy.parent.iterdir() if path.stat().st_size > 10] == [copy]
+
+
+def test_with_no_room_on_disk_it_still_loads(load, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=1000))
+    assert [load()[0], load()[0]] == [True, True]
+    assert "nearly full" in caplog.text
+    assert not list((tmp_path / "assets").rglob("*.int4"))

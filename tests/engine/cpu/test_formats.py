@@ -1,0 +1,76 @@
+"""Every format of weights, with every instruction set."""
+
+import numpy as np
+import pytest
+import torch
+from llvmlite import binding, ir
+
+from tests.support import tiny
+from tests.support.driving import cpu_runner
+from triptych.engine.agreement import read
+from triptych.engine.cpu.kernels import vectors
+from triptych.engine.cpu.kernels.tiles import Tile
+from triptych.engine.families.inventory import MatrixUse
+from triptych.engine.quantizing import SEARCHED, Recipe
+from triptych.models.tensors.blocks import INT8, MXFP4
+
+FEATURES = binding.get_host_cpu_features()
+RUNNABLE = [name for name, (needs, _) in vectors.INSTRUCTION_SETS.items() if all(map(FEATURES.get, needs))]
+
+
+@torch.inference_mode()
+def test_every_instruction_set_gives_the_same_logits_whatever_the_batch(monkeypatch):
+    monkeypatch.setattr(Recipe, "_bits_for", lambda _, use: {"down": 5, "head": 6}.get(use.role, 4))
+    model, text, results = tiny.language_model("llama-biased"), np.array(tiny.words(40, 0)), []
+    for instructions in RUNNABLE:
+        monkeypatch.setattr(vectors, "best_instruction_set", lambda chosen=instructions: chosen)
+        runner = cpu_runner(model, "int4")
+        state = runner.cache.new_state()
+        results.append(torch.cat([read(runner, [(state, piece)]) for piece in np.split(text, [1, 3, 6, 10, 15])]))
+        results.append(read(runner, [(runner.cache.new_state(), text)]))
+        runner.close()
+    assert len(results) >= 4
+    assert all(torch.equal(each, results[0]) for each in results)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "triple", "features", "instruction"),
+    [
+        ("avx512vnni", "x86_64-linux-gnu", "+avx512bw,+avx512vnni,+fma,+f16c", "vpdpbusd"),
+        ("avxvnni", "x86_64-linux-gnu", "+avx2,+avxvnni,+fma,+f16c", "vpdpbusd"),
+        ("dotprod", "aarch64-linux-gnu", "+neon,+dotprod", "sdot"),
+        ("plain", "aarch64-linux-gnu", "+neon", "smull"),
+    ],
+)
+def test_kernels_compile_for_other_processors(instructions, triple, features, instruction, monkeypatch):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(triple).create_target_machine(features=features)
+    except RuntimeError:
+        pytest.skip(f"this LLVM has no {triple}")
+    monkeypatch.setattr(vectors, "on_arm", lambda: triple.startswith("aarch64"))
+    module = ir.Module()
+    for stored in (*SEARCHED.values(), MXFP4, INT8):
+        function = ir.Function(
+            module, ir.FunctionType(ir.VoidType(), [vectors.LONG] * 9 + [vectors.FLOAT]), stored.name
+        )
+        builder = ir.IRBuilder(function.append_basic_block())
+        Tile(vectors.Vectors(builder, instructions), stored, *function.args).emit(2)
+        builder.ret_void()
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    assert instruction in machine.emit_assembly(parsed)
+
+
+@pytest.mark.parametrize("bits", SEARCHED)
+def test_the_search_beats_plain_rounding(bits):
+    weights = torch.distributions.StudentT(5.0).sample((100, 256))
+    weights[0], weights[1, :32], weights[2] = 0, 0, weights[2].abs()
+    blocks = weights.unflatten(1, (-1, 32))
+    low = blocks.amin(-1, keepdim=True).clamp(max=0)
+    step = (blocks.amax(-1, keepdim=True) - low).clamp(min=1e-9) / (2**bits - 1)
+    plain = ((blocks - low) / step).round() * step + low
+    ours = Recipe("int4", None, None).quantize(weights, MatrixUse("any", "down"), SEARCHED[bits]).to_float()
+    assert (ours - weights).square().sum() < 0.93 * (plain - blocks).square().sum()
+    assert ours[0].abs().max() < 1e-12
