@@ -1,11 +1,12 @@
 """Triptych beside llama-server on the CPU, as one table.
 
-    python benchmarks/cpu.py --q8 http://127.0.0.1:8081/v1 --f16 http://127.0.0.1:8082/v1
+    python benchmarks/cpu.py --f16 http://127.0.0.1:8081/v1 --q8 http://127.0.0.1:8082/v1 --q4 http://127.0.0.1:8083/v1
 
 It starts Triptych itself, with speculation off.
 """
 
 import argparse
+import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,6 @@ import numba
 import numpy as np
 from quality import mean_kl
 from timing import MODEL, SUBJECTS, Server, essay, started, unseen_text, user
-from transformers import AutoConfig
 
 ROWS = {
     "one": "One stream, tokens/s",
@@ -23,7 +23,7 @@ ROWS = {
     "deep": "One stream after those, tokens/s",
     "next": "First token of the next turn, s",
 }
-BYTES_A_WEIGHT = {"int8": 1 + 2 / 64, "none": 2}
+PEERS = {"none": ("f16", "F16"), "int8": ("q8", "Q8_0"), "int4": ("q4", "Q4_K_M")}
 
 
 def one_round(server: Server, context: int) -> dict[str, float]:
@@ -65,42 +65,48 @@ def memory_bandwidth() -> float:
     return best
 
 
-def weights_read(model: str) -> int:
-    config = AutoConfig.from_pretrained(model)
-    attention = 2 * config.head_dim * (config.num_attention_heads + config.num_key_value_heads)
-    return config.hidden_size * (
-        config.num_hidden_layers * (attention + 3 * config.intermediate_size) + config.vocab_size
-    )
+def print_row(title: str, cells: list[tuple[str, str, str]]) -> None:
+    print(f"| {title} | {' | '.join(cell for three in cells for cell in three)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--q8", required=True, help="llama-server with Q8_0 weights")
-    parser.add_argument("--f16", required=True, help="llama-server with F16 weights")
+    for flag, weights in PEERS.values():
+        parser.add_argument(f"--{flag}", metavar="URL", help=f"llama-server with {weights} weights")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--gguf", help="the peers' files, with {} for the type, to measure their KL too")
     parser.add_argument("--context", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-quality", action="store_true")
     given = parser.parse_args()
 
-    columns, limits = {}, {}
-    for quantization, peer_url in (("int8", given.q8), ("none", given.f16)):
-        flags = ("--chat-model", given.model, "--device", "cpu", "--quantization", quantization, "--no-speculation")
-        with started(*flags) as (url, _):
-            ours, peer = Server(f"{url}/v1", given.model), Server(peer_url, given.model)
-            columns[quantization] = compare(ours, peer, given.context, given.rounds)
-        limits[quantization] = memory_bandwidth() / weights_read(given.model) / BYTES_A_WEIGHT[quantization]
+    columns, bandwidths = {}, {}
+    for quantization, (flag, _) in PEERS.items():
+        if peer_url := getattr(given, flag):
+            flags = ("--chat-model", given.model, "--device", "cpu", "--quantization", quantization, "--no-speculation")
+            with started(*flags) as (url, _):
+                ours, peer = Server(f"{url}/v1", given.model), Server(peer_url, given.model)
+                columns[quantization] = compare(ours, peer, given.context, given.rounds)
+            bandwidths[quantization] = memory_bandwidth()
 
-    print(f"| {given.model} | `int8` | Q8_0 | gain | `none` | F16 | gain |\n|---|---|---|---|---|---|---|")
+    print_row(given.model, [(f"`{name}`", PEERS[name][1], "gain") for name in columns])
+    print("|---" * (1 + 3 * len(columns)) + "|")
     for row, title in ROWS.items():
         pairs = [column[row] for column in columns.values()]
-        cells = [f"{a:.3g} | {b:.3g} | {a / b if 'tokens/s' in title else b / a:.2f}x" for a, b in pairs]
-        print(f"| {title.format(context=given.context)} | {' | '.join(cells)} |")
-    shares = [f"{columns[name]['one'][0] / limit:.0%} of {limit:.3g}" for name, limit in limits.items()]
-    print(f"| One stream, against the memory-bandwidth limit | {shares[0]} | | | {shares[1]} | | |", flush=True)
-    if not given.no_quality:
-        divergence = mean_kl(given.model)
-        print(f"| Mean KL from float32 | {divergence['int8']:.2g} | | | {divergence['none']:.2g} | | |")
+        cells = [(f"{a:.3g}", f"{b:.3g}", f"{a / b if 'tokens/s' in title else b / a:.2f}x") for a, b in pairs]
+        print_row(title.format(context=given.context), cells)
+    if given.no_quality:
+        return
+    files = {name: given.gguf.format(PEERS[name][1]) for name in columns if given.gguf and name != "none"}
+    quality = mean_kl(given.model, [*columns, *files.values()])
+    theirs = {name: (f"{quality[file][0]:.2g}", f"{os.path.getsize(file) / 1e6:,.0f}") for name, file in files.items()}
+    shares = {name: column["one"][0] * quality[name][1] / bandwidths[name] for name, column in columns.items()}
+    print_row("One stream, of the memory bandwidth", [(f"{share:.0%}", "", "") for share in shares.values()])
+    for at, title, form in (
+        (0, "Mean KL from float32", "{:.2g}".format),
+        (1, "Weights, MB", lambda n: f"{n / 1e6:,.0f}"),
+    ):
+        print_row(title, [(form(quality[name][at]), theirs.get(name, ("", ""))[at], "") for name in columns])
 
 
 if __name__ == "__main__":

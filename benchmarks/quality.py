@@ -1,37 +1,52 @@
-"""How far the CPU runner's distributions are from transformers' float32, over 2,000 tokens of prose and code."""
+"""How far the CPU runner's distributions are from transformers' float32, over prose and code.
+
+python benchmarks/quality.py MODEL int8 int4 peer-Q4_K_M.gguf
+"""
 
 import inspect
 import sys
 import textwrap
 from pydoc_data.topics import topics
+from types import SimpleNamespace
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from triptych.engine.agreement import read
+from triptych.engine.reference import Reference
 from triptych.engine.select import RunnerOptions, select_runner
-from triptych.models.tensors.stored_model import StoredModel
+from triptych.models import language_model
+from triptych.models.hub import Source
+from triptych.settings import read_settings
+
+QUIETLY = SimpleNamespace(report=lambda *_, **__: None, admit=lambda *_, **__: None)
+
+
+def load(name: str) -> language_model.LanguageModel:
+    return language_model.load(Source.of(name, trusted=True), read_settings(device="cpu"), False, QUIETLY)
 
 
 @torch.inference_mode()
-def mean_kl(model_name: str) -> dict[str, float]:
-    tokenizer = AutoTokenizer.from_pretrained(model_name)
+def mean_kl(model: str, variants: list[str], tokens: int = 2000) -> dict[str, tuple[float, int]]:
+    """For each quantization or GGUF file: its mean KL, and the bytes of its weights as served."""
+    loaded = load(model)
+    stored = loaded.take_weights()
     sources = (topics["objects"] + topics["execmodel"], inspect.getsource(textwrap.TextWrapper)[2000:])
-    texts = [np.array(tokenizer.encode(source, verbose=False)[:1000]) for source in sources]
-    reference = AutoModelForCausalLM.from_pretrained(model_name, dtype=torch.float32)
-    expected = torch.cat([reference(torch.tensor(text)[None]).logits[0] for text in texts]).double().log_softmax(-1)
-    del reference
+    texts = [np.array(loaded.tokenizer.encode(source, verbose=False)[: tokens // 2]) for source in sources]
+    reference = Reference(stored.model_class, stored.config, stored.open_tensors(), stored.device)
+    expected = torch.cat([reference.logits(input_ids=torch.tensor(text[None])) for text in texts]).log_softmax(-1)
     results = {}
-    for quantization, stored in (("int8", "int8"), ("none", "float16")):
-        runner = select_runner(
-            StoredModel.in_memory(AutoModelForCausalLM.from_pretrained(model_name)), RunnerOptions(stored)
-        )
-        ours = torch.cat([read(runner, [(runner.cache.new_state(), text)]) for text in texts]).double().log_softmax(-1)
-        results[quantization] = float((expected.exp() * (expected - ours)).sum(-1).mean())
+    for variant in variants:
+        weights = load(variant).take_weights() if variant.endswith(".gguf") else stored
+        runner = select_runner(weights, RunnerOptions(variant if variant.startswith("int") else "float16"))
+        ours = torch.cat([read(runner, [(runner.cache.new_state(), text)]) for text in texts])
+        rows = zip(expected, ours, strict=True)
+        divergences = [torch.kl_div(b.double().log_softmax(0), a.double().log_softmax(0), 2, True) for a, b in rows]
+        results[variant] = float(sum(divergences) / len(divergences)), runner._weights.memory.nbytes
         runner.close()
     return results
 
 
 if __name__ == "__main__":
-    print(mean_kl(sys.argv[1]))
+    for name, (divergence, nbytes) in mean_kl(sys.argv[1], sys.argv[2:]).items():
+        print(f"{name}: mean KL {divergence:.2g}, {nbytes / 1e6:,.0f} MB")

@@ -16,7 +16,8 @@ from triptych.threads import start_daemon
 
 VERSION = 1  # of the rounding and of the panels' layout: copies on disk from another are made again
 MOST_THREADS = 8
-FLOOR = 0.1
+LEAST_IMPORTANCE = 0.1  # of the mean: a small gain often meets a large activation
+BITS = {"key": 6, "value": 6, "down": 5, "head": 5}  # where 4 cost the most, as measured by KL
 SEARCHED = {bits: Format(f"int{bits}", bits, "bytes") for bits in (4, 5, 6)}
 
 
@@ -32,12 +33,12 @@ class Recipe:
         if self.precision == "float16" or use.role == "control":
             return FLOAT16
         depth = self._source.shapes[use.name][-2 if use.transposed else -1]
-        if self.precision == "int4" and (bits := self._bits_for(use)) in SEARCHED:
-            return SEARCHED[bits]
+        if self.precision == "int4":
+            return SEARCHED[self._bits_for(use, depth)]
         return INT8_BY_32 if depth % INT8.block else INT8
 
     def quantize(self, weights: torch.Tensor, use: MatrixUse, stored: Format) -> Blocks:
-        blocks = weights.to(torch.float32, memory_format=torch.contiguous_format).unflatten(1, (-1, stored.block))
+        blocks = weights.contiguous().float().unflatten(1, (-1, stored.block))
         if stored.bits < 8:
             return _rounded(
                 blocks, *_best_grids(blocks.flatten(1), self._importance(use, weights.shape[1]), stored), stored
@@ -45,15 +46,16 @@ class Recipe:
         scales = (blocks.abs().amax(-1, keepdim=True) / 127).half().clamp(min=2**-24)
         return Blocks(stored, (blocks / scales).round_().clamp_(-127, 127).to(torch.int8).flatten(1), scales)
 
-    def _bits_for(self, use: MatrixUse) -> int:
-        return 6 if use.role == "head" else 4
+    def _bits_for(self, use: MatrixUse, depth: int) -> int:
+        """Q4_K_M, the quality that people know, widens matrices that its blocks of 256 do not fit. So does this."""
+        return min(6, BITS.get(use.role, 4) + bool(depth % 256))
 
     def _importance(self, use: MatrixUse, depth: int) -> np.ndarray:
         """A norm's gains say how large each input tends to be, and so what an error in its column costs."""
         if not use.norm:
             return np.ones(depth, np.float32)
         squares = (use.norm.offset + self._source.floats(use.norm.weight)).square()
-        return (squares / squares.mean().clamp(min=1e-20) + FLOOR).numpy()
+        return (squares / squares.mean().clamp(min=1e-20) + LEAST_IMPORTANCE).numpy()
 
 
 def _best_grids(weights: torch.Tensor, importance: np.ndarray, stored: Format) -> tuple[torch.Tensor, torch.Tensor]:

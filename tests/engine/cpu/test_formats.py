@@ -20,7 +20,7 @@ RUNNABLE = [name for name, (needs, _) in vectors.INSTRUCTION_SETS.items() if all
 
 @torch.inference_mode()
 def test_every_instruction_set_gives_the_same_logits_whatever_the_batch(monkeypatch):
-    monkeypatch.setattr(Recipe, "_bits_for", lambda _, use: {"down": 5, "head": 6}.get(use.role, 4))
+    monkeypatch.setattr(Recipe, "_bits_for", lambda _, use, depth: {"down": 5, "head": 6}.get(use.role, 4))
     model, text, results = tiny.language_model("llama-biased"), np.array(tiny.words(40, 0)), []
     for instructions in RUNNABLE:
         monkeypatch.setattr(vectors, "best_instruction_set", lambda chosen=instructions: chosen)

@@ -40,7 +40,7 @@ def test_a_text_model(name, tmp_path):
     model.save_pretrained(tmp_path, max_shard_size="100KB")
     assert errors_on_text(model, from_files(model, tmp_path)).max() < 2e-4
     assert 1e-3 < errors_on_text(model, from_files(model, tmp_path, "int8")).median() < 0.1
-    assert 0.02 < errors_on_text(model, from_files(model, tmp_path, "int4")).median() < 0.6
+    assert 0.01 < errors_on_text(model, from_files(model, tmp_path, "int4")).median() < 0.6
 
 
 @pytest.mark.parametrize("name", tiny_vision.MODELS)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import kernel
-from triptych.engine.cpu.kernels.primitives import call_at, floats_at, half_bits, larger, shorts_at
+from triptych.engine.cpu.kernels.primitives import call_at, floats_at, half_bits, larger, shorts_at, use_widest_vectors
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import copy, exp, normalize, rescale, sigmoid, single, sum_of_squares
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -85,8 +85,9 @@ def remember(op: Record, mixer: Record, step: Record, row: Record, index: int) -
 
 
 @kernel
-def _soften(address: int, start: int, end: int, padded: int, sink: Any) -> None:
-    """Softmax over the scores from `start` to `end`, and zeros around them up to `padded`."""
+def _soften(address: int, start: int, end: int, padded: int, sink: Any) -> Any:
+    """Softmax over the scores from `start` to `end`, and zeros around them up to `padded`. Returns what to scale it by."""
+    use_widest_vectors()
     scores, visible, peak = floats_at(address), floats_at(address + 4 * start), sink
     for i in range(end - start):
         peak = larger(peak, visible[i])
@@ -94,13 +95,11 @@ def _soften(address: int, start: int, end: int, padded: int, sink: Any) -> None:
     for i in range(end - start):
         visible[i] = exp(visible[i] - peak)
         total += visible[i]
-    scale = single(1) / (total + exp(sink - peak))
-    for i in range(end - start):
-        visible[i] *= scale
     for i in range(start):
         scores[i] = 0
     for i in range(end, padded):
         scores[i] = 0
+    return single(1) / (total + exp(sink - peak))
 
 
 @kernel
@@ -128,7 +127,8 @@ def attend(
     for each in range(rows):
         start, end = _visible(mixer, table[first + each // group])
         sink = floats_at(mixer.sinks)[head * group + each % group] if mixer.sinks else NO_SINK
-        _soften(scores + each * stride, start - low, end - low, high - low, sink)
+        # The row's query has been used, so its place can hold the scale.
+        floats_at(queries)[each * dim] = _soften(scores + each * stride, start - low, end - low, high - low, sink)
     chunk = RING_GRAIN if mixer.window else VALUE_CHUNK
     for block in range(dim // LANES):
         start, target = low, scratch + 4 * LANES * block
@@ -143,6 +143,7 @@ def attend(
         token, query_head = first + each // group, head * group + each % group
         result = op.target + token * op.target_stride + 4 * dim * query_head
         copy(scratch + 4 * dim * each, result, dim)
+        rescale(result, dim, np.float64(floats_at(queries)[each * dim]))
         if op.second:
             gates = floats_at(op.second + token * op.second_stride + 4 * (mixer.query_step * query_head + dim))
             for i in range(dim):

@@ -10,6 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from triptych.engine.cpu.kernels.vectors import BYTE, FLOAT, INT, Vectors
+
 Definition = tuple[Any, Callable]
 
 
@@ -60,6 +62,39 @@ def larger(_: Any, first: Any, second: Any) -> Definition:
         return builder.call(maximum, arguments, fastmath=("nnan", "nsz"))
 
     return types.float32(types.float32, types.float32), generate
+
+
+@intrinsic
+def use_widest_vectors(_: Any) -> Definition:
+    """In the calling function. LLVM keeps to half of AVX-512's width, to spare a clock that the tiles lower anyway."""
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, _arguments: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` lacks this one
+
+    return types.void(), generate
+
+
+@intrinsic(prefer_literal=True)
+def round_to_bytes(_: Any, source: Any, target: Any, facts: Any, size: Any) -> Definition:
+    """`size` floats as int8, with their step and their sum written to `facts`."""
+    count = size.literal_value
+    floats, whole = ir.VectorType(ir.FloatType(), count), ir.VectorType(INT, count)
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
+        code = Vectors(builder, "plain")
+        values = code.load(floats, arguments[0])
+        sizes = builder.bitcast(code.call(f"llvm.fabs.v{count}f32", floats, values), whole)  # which order as floats do
+        peak = builder.bitcast(code.call(f"llvm.vector.reduce.smax.v{count}i32", INT, sizes), FLOAT)
+        step = builder.fadd(builder.fmul(peak, FLOAT(1 / 127)), FLOAT(1e-30))
+        scaled = builder.fmul(values, code.splat(builder.fdiv(FLOAT(1), step), count))
+        rounded = builder.fptosi(code.call(f"llvm.rint.v{count}f32", floats, scaled), whole)
+        narrow = builder.trunc(rounded, ir.VectorType(BYTE, count))
+        builder.store(narrow, code.pointer(narrow.type, arguments[1]), 1)
+        total = builder.sitofp(code.call(f"llvm.vector.reduce.add.v{count}i32", INT, rounded), FLOAT)
+        for place, fact in ((0, step), (4, builder.fmul(step, total))):
+            builder.store(fact, code.pointer(FLOAT, arguments[2], place), 1)
+
+    return types.void(types.int64, types.int64, types.int64, size), generate
 
 
 @intrinsic

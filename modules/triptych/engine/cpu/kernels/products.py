@@ -35,9 +35,9 @@ def multiplier(stored: Format, instructions: str) -> CFunc:
         # One tile just streams. Several take a share each of the next panel, so memory never sits idle.
         ahead = panel + (STREAM_AHEAD if tiles == 1 else panel_bytes)
         step = 16 * share // depth
-        row = 0
-        for left in range(tiles, 0, -1):
-            height = (rows - row + left - 1) // left
+        row, (least, taller) = 0, divmod(rows, tiles)
+        for tile in range(tiles):
+            height = least + (tile < taller)
             source, target = inputs + row * input_stride, outputs + row * output_stride
             _tile(
                 variant,

@@ -7,7 +7,7 @@ that turn out right are run again from the ring in the next step. So a draft can
 import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import kernel
-from triptych.engine.cpu.kernels.primitives import floats_at
+from triptych.engine.cpu.kernels.primitives import floats_at, use_widest_vectors
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import copy, normalize, rescale, sigmoid, single, sum_of_squares
 
@@ -81,6 +81,7 @@ def _activated(op: Record, mixer: Record, piece: Record, position: int, channel:
 @kernel
 def _update(state: int, token: int, rows: int, columns: int, decay: float, strength: float) -> None:
     """`token` holds a query, a key and a value, then room for the result."""
+    use_widest_vectors()
     queries, keys = floats_at(token), floats_at(token + 4 * rows)
     change, result = floats_at(token + 8 * rows), floats_at(token + 8 * rows + 4 * columns)
     kept, written = single(decay), single(strength)

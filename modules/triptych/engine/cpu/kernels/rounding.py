@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from triptych.engine.cpu.kernels.compiling import exact_kernel, for_python, kernel
-from triptych.engine.cpu.kernels.primitives import floats_at, larger
+from triptych.engine.cpu.kernels.primitives import floats_at, larger, use_widest_vectors
 from triptych.engine.cpu.kernels.rows import copy, single
 
 BLOCK, ROWS = 32, 64
@@ -35,6 +35,7 @@ def _smaller(first: Any, second: Any) -> Any:
 @kernel
 def _try_grid(block: int, importance: int, top: Any, total: Any, work: int) -> None:
     """Round to the grid, refit it to those numbers by least squares, and keep the result if it is the best yet."""
+    use_widest_vectors()
     state = floats_at(work)
     for lane in range(SUM_Q * ROWS, (SUM_QX + 1) * ROWS):
         state[lane] = 0

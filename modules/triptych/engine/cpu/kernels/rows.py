@@ -6,7 +6,15 @@ import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import exact_kernel, kernel
 from triptych.engine.cpu.kernels.panels import AS_SHORTS
-from triptych.engine.cpu.kernels.primitives import bytes_at, floats_at, larger, power_of_two, shorts_at
+from triptych.engine.cpu.kernels.primitives import (
+    bytes_at,
+    floats_at,
+    larger,
+    power_of_two,
+    round_to_bytes,
+    shorts_at,
+    use_widest_vectors,
+)
 from triptych.engine.cpu.kernels.records import Record
 
 single = np.float32
@@ -76,6 +84,7 @@ def _gated(gate: Any, up: Any, shape: Any) -> Any:
 
 @kernel
 def activate(op: Record, source: int, second: int, target: int) -> None:
+    use_widest_vectors()
     gates, ups, result = floats_at(source), floats_at(second), floats_at(target)
     shape = op.slope, op.cubic, op.limit, op.shift
     if op.interleaved:
@@ -97,14 +106,15 @@ def add(source: int, target: int, width: int) -> None:
 
 @kernel
 def quantize(source: int, target: int, width: int, form: int) -> None:
+    use_widest_vectors()
     if form == AS_SHORTS:
         _to_shorts(source, target, width)
     elif form == 32:
         for block in range(width // 32):
-            _to_bytes(source + 128 * block, target + 32 * block, target + width + 8 * block, 32)
+            round_to_bytes(source + 128 * block, target + 32 * block, target + width + 8 * block, 32)
     else:
         for block in range(width // 16):
-            _to_bytes(source + 64 * block, target + 16 * block, target + width + 8 * block, 16)
+            round_to_bytes(source + 64 * block, target + 16 * block, target + width + 8 * block, 16)
 
 
 @kernel
@@ -117,6 +127,7 @@ def remainder(source: int, rounded: int, target: int, width: int, block: int) ->
 
 @kernel
 def _to_shorts(source: int, target: int, width: int) -> None:
+    use_widest_vectors()
     values, result = floats_at(source), shorts_at(target)
     peak = single(1e-20)
     for i in range(width):
@@ -125,18 +136,3 @@ def _to_shorts(source: int, target: int, width: int) -> None:
     for i in range(width):
         result[i] = np.int32(np.rint(values[i] * scale))
     floats_at(target + 2 * width)[0] = single(1) / scale
-
-
-@kernel
-def _to_bytes(source: int, target: int, facts: int, size: int) -> None:
-    values, result = floats_at(source), bytes_at(target)
-    peak, total = single(1e-20), np.int32(0)
-    for i in range(size):
-        peak = larger(peak, abs(values[i]))
-    scale = single(127) / peak
-    for i in range(size):
-        rounded = np.int32(np.rint(values[i] * scale))
-        result[i] = rounded
-        total = np.int32(total + rounded)
-    step = peak * single(1 / 127)
-    floats_at(facts)[0], floats_at(facts)[1] = step, step * single(total)

@@ -57,9 +57,9 @@ class Vectors:
     def shuffle(self, vector: Value, lanes: Any, second: Value | None = None) -> Value:
         return self.builder.shuffle_vector(vector, second or vector, ir.VectorType(INT, len(lanes))(list(lanes)))
 
-    def splat(self, scalar: Value) -> Value:
+    def splat(self, scalar: Value, count: int = LANES) -> Value:
         single = self.builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, INT(0))
-        return self.shuffle(single, [0] * LANES)
+        return self.shuffle(single, [0] * count)
 
     def call(self, name: str, returns: ir.Type, *arguments: Value) -> Value:
         signature = ir.FunctionType(returns, [argument.type for argument in arguments])
