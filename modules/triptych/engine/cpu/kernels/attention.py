@@ -86,7 +86,7 @@ def remember(op: Record, mixer: Record, step: Record, row: Record, index: int) -
 
 @kernel
 def _soften(address: int, start: int, end: int, padded: int, sink: Any) -> Any:
-    """Softmax over the scores from `start` to `end`, and zeros around them up to `padded`. Returns what to scale it by."""
+    """Softmax from `start` to `end` but for its scale, which is returned, and zeros around that up to `padded`."""
     use_widest_vectors()
     scores, visible, peak = floats_at(address), floats_at(address + 4 * start), sink
     for i in range(end - start):
