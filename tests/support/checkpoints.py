@@ -14,7 +14,7 @@ class Waiter:
     def report(self, state, detail=""):
         self.reports.append((state, detail))
 
-    def admit(self, nbytes):
+    def admit(self, nbytes, smaller=None):
         pass
 
 

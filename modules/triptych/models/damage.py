@@ -6,6 +6,8 @@ from pathlib import Path
 
 import safetensors
 
+from triptych.models.gguf.header import GgufError, read_header
+
 LFS_POINTER = b"version https://git-lfs"
 
 
@@ -21,7 +23,12 @@ def find_damage(path: Path, listed_size: int = 0) -> str | None:
         return "is only a git-lfs pointer, which `git lfs pull` replaces with the file"
     if not any(start):
         return "is damaged: it begins with zeros"
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".gguf" or start.startswith(b"GGUF"):
+        try:
+            read_header(path)
+        except GgufError as error:
+            return str(error)
+    elif path.suffix == ".json":
         try:
             json.loads(path.read_text("utf-8-sig"))
         except ValueError as error:

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -16,9 +16,11 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.models import download, hub_cache
 from triptych.models.damage import find_damage
+from triptych.models.gguf import naming
 from triptych.models.hub_calls import explaining_failures
 
-HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?", re.ASCII)
+HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?(:\w[\w./-]{0,200})?", re.ASCII)
+HUB_HOST = re.compile(r"^(hf|huggingface)\.co/(?=[^/]+/)")  # as Ollama writes it
 DESCRIBING = (".json", ".jinja", ".txt", ".model", ".tiktoken")
 PART_FOLDER = re.compile(r"\d+_\w+|additional_chat_templates")  # the first: sentence-transformers' modules
 # What loading reads. A folder may hold anything else, such as logs, in any state.
@@ -37,49 +39,100 @@ class Loading(Protocol):
 
     def report(self, state: Any, detail: str = "") -> None: ...
 
-    def admit(self, nbytes: int) -> None:
-        """Make room for weights of this size, or raise."""
+    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
+        """Make room for weights of this size, or raise. `smaller` has their size under other choices, to advise."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A Hub `id` or `id@revision`, or a folder. Only flags and Python callers may name a folder."""
+    """A Hub `id` or `id@revision`, with a `:tag` for one of its GGUF files, or a path on this machine.
+
+    Only flags and Python callers may name a path.
+    """
 
     name: str
-    is_folder: bool = False
+    is_folder: bool = False  # or a file
 
     @classmethod
     def of(cls, name: str, trusted: bool) -> "Source":
         with suppress(OSError, ValueError, RuntimeError):
             if trusted and Path(name).expanduser().exists():
                 return cls(name, is_folder=True)
-        if not HUB_NAME.fullmatch(name) or ".." in name:
+        if trusted and name.lower().endswith(".gguf") and ":" not in name[2:]:
+            raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: there is no such file.", param="model")
+        if not HUB_NAME.fullmatch(on_hub := HUB_HOST.sub("", name)) or ".." in name:
             what, hint = ("a folder or a Hub id", "") if trusted else ("a Hub id", ", nor 'default'")
             raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: it is not {what}{hint}.", param="model")
-        return cls(name)
+        return cls(on_hub)
+
+    @property
+    def repository(self) -> str:
+        """With its revision."""
+        return self.name.partition(":")[0]
+
+    @property
+    def tag(self) -> str:
+        return "" if self.is_folder else self.name.partition(":")[2]
+
+    @property
+    def is_gguf(self) -> bool:
+        """Any file is taken for one, since Ollama's have no suffix."""
+        return os.path.isfile(os.path.expanduser(self.name)) if self.is_folder else bool(self.tag)
 
     def location(self) -> Path | None:
-        """The one folder that every spelling of this source leads to; None for a Hub model that was never listed."""
+        """The one path that every spelling of this source leads to; None for a Hub model that was never listed."""
         if self.is_folder:
             return Path(os.path.realpath(Path(self.name).expanduser()))
-        repo, _, revision = self.name.partition("@")
-        return hub_cache.snapshot_folder(repo, revision)
+        repo, _, revision = self.repository.partition("@")
+        folder = hub_cache.snapshot_folder(repo, revision)
+        return folder and folder / self.tag.upper()
 
 
-class Checkpoint:
-    """A model's files. Making one fetches only the small ones, so that the weights can still be refused."""
+class ModelFiles:
+    """The files of a folder or a repository, each fetched and checked only when it is required."""
+
+    def __init__(self, source: Source, folder: Path, sizes: dict[str, int]) -> None:
+        self.source, self.folder, self._sizes = source, folder, sizes
+        self.weight_files: list[str] = []  # relative to `folder`
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in self.weight_files)
+
+    def fetch_weights(self, loading: Loading) -> Path:
+        """The folder, once every one of `weight_files` is there and whole."""
+        self._require(self.weight_files, loading)
+        loading.report("loading")
+        return self.folder
+
+    def _require(self, names: list[str], loading: Loading | None = None) -> None:
+        damaged = {name: damage for name in names if (damage := self._damage_to(name, self.folder / name))}
+        if self.source.is_folder:
+            for name, damage in damaged.items():
+                raise self._unusable(name, damage)
+        elif damaged:
+            total = sum(self._sizes.get(name, 0) for name in damaged)
+            checks = {name: functools.partial(self._damage_to, name) for name in damaged}
+            progress = download.Progress(loading.report if loading else None, total)
+            download.fetch_files(self.source.repository, self.folder, checks, progress)
+
+    def _damage_to(self, name: str, path: Path) -> str | None:
+        return find_damage(path, self._sizes.get(name, 0))
+
+    def _unusable(self, name: str, damage: str) -> ModelLoadError:
+        return ModelLoadError(f"{self.source.name} could not be loaded: {name} {damage}.")
+
+
+class Checkpoint(ModelFiles):
+    """A model as transformers saves it. Making one fetches only small files, so that the weights can be refused."""
 
     def __init__(self, source: Source, with_code: bool = False) -> None:
-        self.source = source
-        if source.is_folder:
-            self.folder = Path(source.name).expanduser()
-            self._sizes = _sizes_in(self.folder)
-        else:
-            hub_cache.remove_orphaned_downloads()
-            self.folder, self._sizes = _list_hub_files(source)
+        if source.is_gguf:
+            raise ModelLoadError(f"{source.name} cannot be used here: only a chat model may be a single file or GGUF.")
+        folder = Path(source.name).expanduser()
+        super().__init__(source, *((folder, sizes_in(folder)) if source.is_folder else list_hub_files(source)))
         own = [name for name in self._sizes if "/" not in name or PART_FOLDER.fullmatch(name.split("/")[0])]
-        self.weight_files = self._find_weights(own)  # relative to `folder`
-        self.weight_bytes = sum(self._sizes.get(name, 0) for name in self.weight_files)
+        self.weight_files = self._find_weights(own)
         describing = [name for name in own if name.endswith(DESCRIBING + ((".py",) if with_code else ()))]
         self._require(
             [name for name in describing if name not in INDEXES and (self._is_read(name) or not source.is_folder)]
@@ -98,12 +151,6 @@ class Checkpoint:
     def is_quantized(self) -> bool:
         return "quantization_config" in (self.read_json("config.json") or {})
 
-    def fetch_weights(self, loading: Loading) -> Path:
-        """The folder, once every one of `weight_files` is there and whole."""
-        self._require(self.weight_files, loading)
-        loading.report("loading")
-        return self.folder
-
     def _find_weights(self, own: list[str]) -> list[str]:
         for stem, suffix in WEIGHT_FORMATS:
             single, index = f"{stem}.{suffix}", f"{stem}.{suffix}.index.json"
@@ -121,6 +168,10 @@ class Checkpoint:
                 raise self._unusable(index, "is missing")
             if found:
                 return found
+        if models := naming.models_among(self._sizes):
+            choices = models.values() if self.source.is_folder else models
+            names = ", ".join(f"{self.source.name}{'/' if self.source.is_folder else ':'}{each}" for each in choices)
+            raise ModelLoadError(f"{self.source.name} holds GGUF files. For a chat model, name one: {names}")
         raise ModelLoadError(f"{self.source.name} has no weights that transformers reads. Name the original model.")
 
     def _shards_in(self, index: str) -> list[str]:
@@ -129,17 +180,6 @@ class Checkpoint:
             case {"weight_map": dict(files)} if files and all(map(_is_inside, files.values())):
                 return sorted(set(files.values()))
         raise self._unusable(index, "has no weight_map that names files of its own folder")
-
-    def _require(self, names: list[str], loading: Loading | None = None) -> None:
-        damaged = {name: damage for name in names if (damage := self._damage_to(name, self.folder / name))}
-        if self.source.is_folder:
-            for name, damage in damaged.items():
-                raise self._unusable(name, damage)
-        elif damaged:
-            total = sum(self._sizes.get(name, 0) for name in damaged)
-            checks = {name: functools.partial(self._damage_to, name) for name in damaged}
-            progress = download.Progress(loading.report if loading else None, total)
-            download.fetch_files(self.source.name, self.folder, checks, progress)
 
     def _damage_to(self, name: str, path: Path) -> str | None:
         size = self._sizes.get(name, 0)
@@ -153,9 +193,6 @@ class Checkpoint:
             return True
         return bool(READ.fullmatch(base)) or name in INDEXES or not name.endswith((*DESCRIBING, ".py"))
 
-    def _unusable(self, name: str, damage: str) -> ModelLoadError:
-        return ModelLoadError(f"{self.source.name} could not be loaded: {name} {damage}.")
-
 
 def cached_models() -> Iterator[tuple[str, dict[str, Any], Path]]:
     """The id, config and folder of each model in the local cache that has weights."""
@@ -167,8 +204,20 @@ def cached_models() -> Iterator[tuple[str, dict[str, Any], Path]]:
                 yield name, json.loads((folder / "config.json").read_text("utf-8")), folder
 
 
-def _list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
+def cached_gguf_files() -> Iterator[tuple[str, Path]]:
+    """The name and first file of each GGUF model in the local cache."""
+    for repo in sorted(Path(hf.constants.HF_HUB_CACHE).glob("models--*")):
+        name = repo.name.removeprefix("models--").replace("--", "/")
+        if folder := hub_cache.snapshot_folder(name, None):
+            for tag, first in naming.models_among(sizes_in(folder)).items():
+                if all((folder / part).exists() for part in naming.parts_of(first)):
+                    yield f"{name}:{tag}", folder / first
+
+
+def list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
     """From the cache where it knows the repository, so that a cached model never waits for the network."""
+    hub_cache.remove_orphaned_downloads()
+    tag, source = source.tag, Source(source.repository)
     repo, _, revision = source.name.partition("@")
 
     def listed() -> tuple[Path, dict[str, int]]:
@@ -179,11 +228,13 @@ def _list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
     with explaining_failures(source.name):
         with suppress(CachedRepoTreeNotFoundError):
             return listed()
-        if (folder := source.location()) and _has_weights(folder):  # cached by a program that keeps no listing
+        folder = source.location()
+        # Cached by a program that keeps no listing.
+        if folder and (naming.matching(tag, sizes_in(folder)) if tag else _has_weights(folder)):
             with suppress(Exception):
                 download.fetch_listing(repo, folder.name)
                 return listed()
-            return folder, _sizes_in(folder)
+            return folder, sizes_in(folder)
         download.fetch_listing(repo, revision or None)
         return listed()
 
@@ -196,7 +247,7 @@ def _has_weights(folder: Path) -> bool:
     return any(folder.glob("*.safetensors")) or any(folder.glob("*_model*.bin"))
 
 
-def _sizes_in(folder: Path) -> dict[str, int]:
+def sizes_in(folder: Path) -> dict[str, int]:
     """A dangling link is listed too, so that it can be named."""
     files = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if not path.is_dir()]
     return {path.relative_to(folder).as_posix(): path.stat().st_size if path.exists() else 0 for path in files}

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,13 @@ from transformers.models.auto import modeling_auto
 
 from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models import hardware, weights
+from triptych.models.gguf.loading import open_gguf
 from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.tensors.blocks import MXFP4, Format
 from triptych.models.tensors.safetensors_files import SafetensorsSource
 from triptych.models.tensors.skeleton import build_skeleton
 from triptych.models.tensors.stored_model import StoredModel
+from triptych.models.weights import Outline
 from triptych.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -55,7 +59,15 @@ class LanguageModel:
         return tuple(dict.fromkeys(token for token in tokens if token is not None))
 
 
-def load(source: Source, settings: Settings, remote_code: bool, loading: Loading) -> LanguageModel:
+def load(
+    source: Source, settings: Settings, remote_code: bool, loading: Loading, admit: Callable[[Outline], None]
+) -> LanguageModel:
+    """`admit` makes room for the weights, or raises."""
+    if source.is_gguf:
+        stored, tokenizer, generation_config = open_gguf(source, settings, loading, admit)
+        return LanguageModel(
+            stored.config, generation_config, stored.device, tokenizer, None, settings.context_length, [stored]
+        )
     checkpoint = adapter = Checkpoint(source, remote_code)
     adapter_config = None if checkpoint.read_json("config.json") else checkpoint.read_json("adapter_config.json")
     if adapter_config:
@@ -79,7 +91,13 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
     device = hardware.choose_device(settings.device)
     dtype = hardware.choose_dtype(settings.dtype, device)
     options = _placement(settings, device, dtype)
-    loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
+    model_class = auto_class._model_mapping.get(type(config), None)
+    own_code = remote_code and hasattr(config, "auto_map")
+    stored_as = (getattr(config, "quantization_config", None) or {}).get("quant_method", "mxfp4")
+    if outline := None if own_code else _outline(model_class, config, settings, device, dtype):
+        admit(outline)
+    else:
+        loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
     folder = checkpoint.fetch_weights(loading)
     files = [folder / name for name in checkpoint.weight_files if "adapter_model" not in name]
 
@@ -87,9 +105,6 @@ def load(source: Source, settings: Settings, remote_code: bool, loading: Loading
         model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
         return _merged(model, adapter.fetch_weights(loading)) if adapter_config else model
 
-    model_class = auto_class._model_mapping.get(type(config), None)
-    own_code = remote_code and hasattr(config, "auto_map")
-    stored_as = (getattr(config, "quantization_config", None) or {}).get("quant_method", "mxfp4")
     by_transformers = adapter_config or "device_map" in options or own_code or stored_as != "mxfp4"
     if by_transformers or not model_class or any(file.suffix != ".safetensors" for file in files):
         stored = StoredModel.in_memory(build())
@@ -118,6 +133,28 @@ def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel
     twin = copy.deepcopy(model, shared).eval()
     tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(twin)
     return LanguageModel(twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored])
+
+
+def _outline(
+    model_class: Any, config: Any, settings: Settings, device: torch.device, dtype: torch.dtype
+) -> Outline | None:
+    """None where the weights stay as another library quantized them, or the config alone gives no model."""
+    method = (getattr(config, "quantization_config", None) or {}).get("quant_method")
+    is_widened = method == "fp8" and device.type == "cpu"
+    if hasattr(config, "quantization_config") and method != "mxfp4" and not is_widened:
+        return None
+    try:
+        skeleton = build_skeleton(model_class, config)
+    except Exception:  # loading names the fault, if it is one there too
+        return None
+
+    def format_of(name: str) -> Format | None:
+        return MXFP4 if method == "mxfp4" and ".experts." in name else None
+
+    stock_only = bool(settings.attn_implementation or settings.device_map or is_widened)
+    return Outline(
+        skeleton, device, torch.float32 if is_widened else dtype, settings.quantization, stock_only, format_of
+    )
 
 
 def _generation_config(checkpoint: Checkpoint) -> transformers.GenerationConfig:

@@ -1,5 +1,7 @@
 """Builds a transformers model from a checkpoint, after asking for the memory that it will take."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,14 +11,30 @@ import transformers
 from triptych.errors import ModelLoadError
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint, Loading
+from triptych.models.tensors.blocks import Format
 
 transformers.logging.disable_progress_bar()
 
 BYTES_A_WEIGHT = {"int8": 1.1, "int4": 0.65, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
 
 
+@dataclass(frozen=True)
+class Outline:
+    """All that a language model's size follows from."""
+
+    skeleton: transformers.PreTrainedModel
+    device: torch.device
+    dtype: torch.dtype
+    quantization: str
+    stock_only: bool
+    format_of: Callable[[str], Format | None]  # as a source's
+    quantizable: bool = True
+
+
 def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str = "none") -> int:
+    """From the size of its files, for a model that has no outline."""
     config = checkpoint.read_json("config.json") or {}
+    config = (config.get("text_config") or {}) | {name: value for name, value in config.items() if value}
     if checkpoint.is_quantized:
         return checkpoint.weight_bytes
     stored = 4 if (config.get("dtype") or config.get("torch_dtype") or "float32") == "float32" else 2

@@ -9,7 +9,9 @@ from typing import Any
 from triptych.backends.entry import ModelEntry
 from triptych.errors import ModelLoadError
 from triptych.models import generation_config
-from triptych.models.hub import Checkpoint, Source, cached_models
+from triptych.models.gguf.checkpoint import first_file
+from triptych.models.gguf.header import GgufError, Header, read_header
+from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
 from triptych.models.template_file import read_template
 from triptych.text.known_formats import shows_reasoning
 from triptych.types import Capabilities, ModelKind, Options
@@ -33,6 +35,9 @@ def usable_cached_models() -> Iterator[ModelEntry]:
             yield ModelEntry(name, "embedding", Source(name))
         elif has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture:
             yield ModelEntry(name, "language", Source(name))
+    for name, path in cached_gguf_files():
+        if (header := _header(path)) and header.continues_text:
+            yield ModelEntry(name, "language", Source(name))
 
 
 def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
@@ -44,6 +49,10 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
     if entry.in_memory:
         tokenizer = entry.in_memory[1]
         sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
+    elif entry.source.is_gguf:
+        if not (header := _header(first_file(entry.source))):
+            return None
+        sees, own = False, header.chat_template or ""
     elif (folder := _folder(entry.source, fetch)) and (config := _read(folder / "config.json")):
         sees, own = "vision_config" in config, _first_template(*(str(folder / name) for name in TEMPLATE_FILES))
     else:
@@ -56,6 +65,8 @@ def model_defaults(entry: ModelEntry) -> Options:
     """A remote server applies its model's itself."""
     if entry.in_memory:
         return generation_config.as_options(entry.in_memory[0].generation_config.to_dict())
+    if entry.source.is_gguf and not entry.url:
+        return generation_config.as_options(header.sampling) if (header := _header(first_file(entry.source))) else {}
     folder = None if entry.url else _folder(entry.source, fetch=True)
     return generation_config.as_options(_read(folder / "generation_config.json")) if folder else {}
 
@@ -65,6 +76,12 @@ def _folder(source: Source, fetch: bool) -> Path | None:
     if fetch and not (folder and (folder / "config.json").exists()):
         return Checkpoint(source).folder
     return folder
+
+
+def _header(path: Path | None) -> Header | None:
+    with suppress(OSError, GgufError):
+        return read_header(path) if path else None
+    return None
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
@@ -121,16 +122,18 @@ class Pool:
             while slot.waiters:
                 slot.waiters.pop().set()
 
-    def _make_room(self, slot: Slot, nbytes: int) -> None:
+    def _make_room(self, slot: Slot, nbytes: int, smaller: Mapping[str, int]) -> None:
         from triptych.backends.local.opening import default_budget
 
         name, setting = slot.entry.name, slot.settings.memory_budget_gb
         budget = setting * 1e9 if setting else default_budget(slot.settings)
         sizes = f"{name} needs {nbytes / 1e9:.2f} GB, and the memory budget is {budget / 1e9:.2f} GB"
         if nbytes > budget:
-            raise InvalidRequestError(
-                f"{sizes}. Choose a smaller model, quantize it, or raise --memory-budget-gb.", param="model"
-            )
+            advice = "Choose a smaller model"
+            if fitting := [(size, choice) for choice, size in smaller.items() if size <= budget]:
+                size, choice = max(fitting)
+                advice = f"Use {choice}, which needs {size / 1e9:.2f} GB"
+            raise InvalidRequestError(f"{sizes}. {advice}, or raise --memory-budget-gb.", param="model")
         deadline, slot.nbytes = time.monotonic() + WAIT_FOR_ROOM, 0  # it may ask again, for more
         while True:
             with self._lock:

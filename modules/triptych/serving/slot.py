@@ -5,7 +5,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Identity(NamedTuple):
 class Slot:
     """From the first request for a model until it is unloaded. The pool's lock guards every field."""
 
-    def __init__(self, entry: ModelEntry, settings: Settings, make_room: Callable[["Slot", int], None]) -> None:
+    def __init__(self, entry: ModelEntry, settings: Settings, make_room: Callable[..., None]) -> None:
         self.entry, self.settings = entry, settings
         self.identity = Identity.of(entry, settings)
         self.backend: Backend | None = None
@@ -66,8 +66,8 @@ class Slot:
     def report(self, state: Any, detail: str = "") -> None:
         self.state, self.detail = state, detail
 
-    def admit(self, nbytes: int) -> None:
-        self._make_room(self, nbytes)
+    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
+        self._make_room(self, nbytes, smaller or {})
 
     def watch_owners(self, on_dropped: Callable[["Slot"], None]) -> None:
         with suppress(TypeError):  # it is no tokenizer, which loading will say

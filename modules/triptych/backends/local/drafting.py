@@ -1,8 +1,11 @@
 """Loads the model that --draft-model names, beside the one that it drafts for."""
 
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from triptych.engine import sizing
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.runner import Runner
 from triptych.engine.select import RunnerOptions, select_runner
@@ -19,25 +22,30 @@ class BothModels:
 
     def __init__(self, loading: Loading) -> None:
         self._loading = loading
-        self._nbytes = 0
+        self._earlier = self._nbytes = 0
 
     def report(self, state: Any, detail: str = "") -> None:
         self._loading.report(state, detail)
 
-    def admit(self, nbytes: int) -> None:
-        self._nbytes += nbytes
-        self._loading.admit(self._nbytes)
+    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
+        self._nbytes = nbytes
+        self._loading.admit(self._earlier + nbytes, None if self._earlier else smaller)
+
+    def begin_next(self) -> None:
+        """Until then, a new size replaces the last."""
+        self._earlier += self._nbytes
 
 
 def open_draft_model(
-    source: Source, main: Runner, tokenizer: Any, settings: Settings, options: RunnerOptions, loading: Loading
+    source: Source, main: Runner, tokenizer: Any, settings: Settings, options: RunnerOptions, loading: BothModels
 ) -> DraftModel:
     """Its guesses are only checked, so on the CPU it runs at int8 whatever the main model's setting."""
     if not main.draft_rows:
         raise ModelLoadError("--draft-model needs the fused runner, and the chat model runs on the stock one.")
     quantization = "int8" if main.device.type == "cpu" else "none"
-    own_settings = settings.model_copy(update={"quantization": quantization})
-    loaded = language_model.load(source, own_settings, remote_code=False, loading=loading)
+    own_settings = settings.model_copy(update={"quantization": "none" if source.is_gguf else quantization})
+    loading.begin_next()
+    loaded = language_model.load(source, own_settings, False, loading, functools.partial(sizing.admit, loading))
     ours, theirs = loaded.tokenizer.get_vocab(), tokenizer.get_vocab()
     if sum(theirs.get(token) == number for token, number in ours.items()) < 0.99 * len(theirs):
         raise ModelLoadError(f"--draft-model {source.name} has another tokenizer than the chat model.")

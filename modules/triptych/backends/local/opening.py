@@ -1,5 +1,6 @@
 """Makes the back end for a local model. Importing this imports torch."""
 
+import functools
 import logging
 from contextlib import ExitStack, closing
 
@@ -8,6 +9,7 @@ from triptych.backends.entry import ModelEntry
 from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
+from triptych.engine import sizing
 from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
 from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
@@ -51,10 +53,11 @@ def default_budget(settings: Settings) -> float:
 
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
-    loading = BothModels(loading) if entry.draft else loading
+    loading = BothModels(loading)
     with hardware.building:
         borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
-    loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading)
+    admit = functools.partial(sizing.admit, loading)
+    loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading, admit)
     whole = loaded.take_weights().load_whole() if borrowed or forking else None
     dtype = str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch.")
     options = RunnerOptions(
