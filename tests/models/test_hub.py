@@ -84,6 +84,13 @@ def test_the_index_says_which_files_are_the_weights(hub, files):
     assert [name for name in hub.downloads() if name.endswith(".safetensors")] == [SHARDS[0], "odd.safetensors"]
 
 
+def test_a_trainers_logs_and_a_second_tokenizer_are_not_downloaded(hub, files):
+    needed = sorted(hub.repos[REPO])
+    hub.repos[REPO] |= dict.fromkeys(("trainer_state.json", "eval_results.json", "tekken.json", "a.gguf"), b"{}")
+    fetched()
+    assert hub.downloads() == needed
+
+
 def test_an_index_left_behind_by_an_earlier_save_is_passed_over(files):
     (files / SHARDS[0]).rename(files / "model.safetensors")
     (files / SHARDS[1]).unlink()

@@ -29,6 +29,7 @@ READ = re.compile(
     r"|(tokenizer|special_tokens_map|added_tokens|modules)\.json"
 )
 READ_WITHOUT_TOKENIZER_JSON = re.compile(r"vocab\.(json|txt)|merges\.txt|tekken\.json|.*\.(model|tiktoken)")
+LEFT_BY_TRAINING = re.compile(r"trainer_state\.json|\w+_results\.json")
 WEIGHT_FORMATS = (("model", "safetensors"), ("pytorch_model", "bin"))  # the better first
 INDEXES = [f"{stem}.{suffix}.index.json" for stem, suffix in WEIGHT_FORMATS]
 SHARD = re.compile(r"-\d+-of-\d+\.\w+$")
@@ -134,6 +135,7 @@ class Checkpoint(ModelFiles):
         own = [name for name in self._sizes if "/" not in name or PART_FOLDER.fullmatch(name.split("/")[0])]
         self.weight_files = self._find_weights(own)
         describing = [name for name in own if name.endswith(DESCRIBING + ((".py",) if with_code else ()))]
+        describing = [name for name in describing if with_code or not self._is_needless(name)]
         self._require(
             [name for name in describing if name not in INDEXES and (self._is_read(name) or not source.is_folder)]
         )
@@ -186,6 +188,10 @@ class Checkpoint(ModelFiles):
         if not self._is_read(name) and path.is_file() and path.stat().st_size >= size:
             return None
         return find_damage(path, size)
+
+    def _is_needless(self, name: str) -> bool:
+        """Those that run to tens of megabytes."""
+        return bool(LEFT_BY_TRAINING.fullmatch(name)) or (name == "tekken.json" and "tokenizer.json" in self._sizes)
 
     def _is_read(self, name: str) -> bool:
         base = PurePosixPath(name).name
