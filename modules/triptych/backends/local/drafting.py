@@ -49,10 +49,13 @@ def open_draft_model(
     ours, theirs = loaded.tokenizer.get_vocab(), tokenizer.get_vocab()
     if sum(theirs.get(token) == number for token, number in ours.items()) < 0.99 * len(theirs):
         raise ModelLoadError(f"--draft-model {source.name} has another tokenizer than the chat model.")
-    budget = main.cache.budget
-    shares = {"cache_bytes": SHARE_OF_CACHE * budget.total, "kept_bytes": SHARE_OF_CACHE * budget.kept}
-    precision = "int8" if quantization == "int8" else options.precision
-    runner = select_runner(loaded.take_weights(), replace(options, precision=precision, **shares))
+    own_options = replace(
+        options,
+        precision="int8" if quantization == "int8" else options.precision,
+        cache_bytes=SHARE_OF_CACHE * main.cache.budget.total,
+        kept_bytes=SHARE_OF_CACHE * main.cache.budget.kept,
+    )
+    runner = select_runner(loaded.take_weights(), own_options)
     if not runner.draft_rows:
         raise ModelLoadError(f"--draft-model {source.name} cannot run on the fused runner.")
     return DraftModel(runner, main.vocabulary)
