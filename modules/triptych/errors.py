@@ -68,6 +68,10 @@ class ModelLoadError(TriptychError):
     default_code = "model_unavailable"
 
 
+class QuantizationError(ModelLoadError):
+    """The model cannot have the quantization that was asked for, and might load without."""
+
+
 class GenerationError(TriptychError):
     """The model failed while working on this request."""
 

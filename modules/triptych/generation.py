@@ -15,12 +15,13 @@ from cachetools import LRUCache
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import ModelNotFoundError, TriptychError
+from triptych.errors import ModelNotFoundError, QuantizationError, TriptychError
 from triptych.flows.spoken_reply import speak_along
 from triptych.requests.defaults import Defaults, read_configured
 from triptych.serving import listing
 from triptych.serving.admission import Admission
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory
+from triptych.serving.model_settings import ModelSettings
 from triptych.serving.pool import pool
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
@@ -50,6 +51,7 @@ class Generation:
         self.settings = settings
         self.catalog = Catalog(settings, chat_model)
         self.admission = Admission(settings)
+        self._model_settings = ModelSettings(settings, self.catalog.roles["chat_model"])
         self._keep_loaded = keep_loaded
         self._transcripts: LRUCache[bytes, str] = LRUCache(256)  # a spoken chat sends its past turns again
         self._lock = threading.Lock()
@@ -123,7 +125,7 @@ class Generation:
         return "temperature" in self._defaults(entry, listing.model_defaults(entry)).merge({}, {})
 
     def status(self, entry: ModelEntry) -> ModelStatus:
-        return pool.status(entry, self.settings)
+        return pool.status(entry, self._model_settings.of(entry))
 
     def capabilities(self, entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
         """From the back end once the model is loaded, and from its small files before."""
@@ -194,7 +196,14 @@ class Generation:
             stays = self._keep_loaded or entry.source == self.catalog.roles["chat_model"].source
             timeout = 0 if stays else IDLE_SECONDS
         stream.heading.model = entry.name
-        return None if stream.ended else pool.lease(entry, self.settings, timeout, stream)
+        if stream.ended:
+            return None
+        try:
+            return pool.lease(entry, self._model_settings.of(entry), timeout, stream)
+        except QuantizationError:
+            if not self._model_settings.excuse(entry):
+                raise
+        return pool.lease(entry, self._model_settings.of(entry), timeout, stream)
 
     def _run(self, entry: ModelEntry, stream: Stream, start: Callable[[Backend], None]) -> None:
         if backend := self._lease(entry, stream):
@@ -220,7 +229,8 @@ class Generation:
         return self.catalog.roles["vision_model"]
 
     def _defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
-        return Defaults(of_model, self._configured.get(entry.name, {}), entry.stop, self.settings.default_seed)
+        configured = self._configured.get(entry.name, Defaults())
+        return replace(configured, of_model=of_model, stop=entry.stop, seed=self.settings.default_seed)
 
     def _with_transcripts(self, request: ChatRequest, stream: Stream) -> ChatRequest:
         def in_words(message: Message) -> Message:

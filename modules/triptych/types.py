@@ -120,6 +120,7 @@ class ChatRequest:
     voice: str | None = None  # speak the answer too
     fallback_options: Options = field(default_factory=dict)  # for where the model's config is silent
     drop_old_turns: bool = False  # to fit the context, instead of failing
+    stated: frozenset[str] = frozenset()  # the fields that its body gave, so that "off" can overrule a default
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ class CompletionRequest:
     echo: bool = False
     finish_sentence: bool = False  # pass over an end token that comes in mid-sentence
     fallback_options: Options = field(default_factory=dict)
+    stated: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,12 @@
 import pytest
 
-from triptych.requests.defaults import Defaults
+from triptych.errors import InvalidRequestError
+from triptych.protocols.openai.responses.reading import ResponseInput
+from triptych.requests.chat_body import ChatBody
+from triptych.requests.completion_body import CompletionBody
+from triptych.requests.defaults import Defaults, read_configured
+from triptych.settings import Limits
+from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 
 
@@ -36,3 +42,66 @@ def test_configured_stop_strings_hold_beside_the_requests():
 )
 def test_a_default_gives_way_to_a_choice_that_contradicts_it(model, asked, left):
     assert Defaults(model).merge(asked, {}) == left | asked
+
+
+def configured(**table):
+    return read_configured("a", "language", table, Limits())
+
+
+def filled(table, **body):
+    checked = ChatBody.read({"messages": [{"role": "user", "content": "Hi"}]} | body, Limits())
+    return configured(**table).fill(checked.request(Limits(), Stream()))
+
+
+def test_a_default_format_holds_at_every_door_unless_the_request_asks_for_text():
+    defaults, limits = configured(response_format={"type": "json_object"}), Limits()
+    for shape, schema in ((None, {"type": "object"}), ({"type": "text"}, None)):
+        requests = (
+            ChatBody.read({"messages": [{"role": "user", "content": "Hi"}], "response_format": shape}, limits).request(
+                limits, Stream()
+            ),
+            CompletionBody.read({"prompt": "Hi", "response_format": shape}, limits).request(),
+            ResponseInput.read({"input": "Hi", "text": {"format": shape}}, limits).request((), limits, Stream()),
+        )
+        assert [defaults.fill(each).schema for each in requests] == [schema] * 3
+
+
+def test_template_arguments_merge_and_give_way_to_a_requests_effort():
+    table = {"chat_template_kwargs": {"enable_thinking": False, "a": 1, "b": 1}, "reasoning_effort": "low"}
+    plain, asked = filled(table), filled(table, reasoning_effort="high", chat_template_kwargs={"b": 2})
+    assert (plain.reasoning_effort, plain.template_arguments) == ("low", table["chat_template_kwargs"])
+    assert (asked.reasoning_effort, asked.template_arguments) == ("high", {"a": 1, "b": 2})
+
+
+OURS, THEIRS = ([{"type": "function", "name": name}] for name in ("ours", "theirs"))
+
+
+@pytest.mark.parametrize(
+    ("table", "body", "expected"),
+    [
+        ({"tools": OURS, "tool_choice": "required"}, {}, (["ours"], True, True)),
+        ({"tools": OURS, "tool_choice": "required"}, {"tools": THEIRS}, (["theirs"], False, True)),
+        ({"tools": OURS}, {"tool_choice": "none"}, ([], False, True)),
+        ({"tools": OURS}, {"tools": []}, ([], False, True)),
+        ({"tool_choice": "none"}, {"tools": THEIRS}, ([], False, True)),
+        ({"tool_choice": "none"}, {"tools": THEIRS, "tool_choice": "auto"}, (["theirs"], False, True)),
+        ({"parallel_tool_calls": False}, {"tools": THEIRS}, (["theirs"], False, False)),
+        ({"parallel_tool_calls": False}, {"tools": THEIRS, "parallel_tool_calls": True}, (["theirs"], False, True)),
+    ],
+)
+def test_default_tools(table, body, expected):
+    use = filled(table, **body).tool_use
+    assert ([tool.name for tool in use.tools], use.required, use.parallel) == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"stream": True}, "only a request"),
+        ({"reasoning_effort": "some"}, "reasoning_effort"),
+        ({"model": "b"}, "model"),
+    ],
+)
+def test_what_cannot_be_a_default_is_refused(table, cause):
+    with pytest.raises(InvalidRequestError, match=f"The defaults of a.*{cause}"):
+        configured(**table)

@@ -5,6 +5,7 @@ from transformers import AutoTokenizer
 
 from tests.support import tiny
 from tests.support.apps import CHAT
+from triptych.serving import pool as pool_module
 from triptych.serving.pool import Pool
 
 
@@ -28,3 +29,11 @@ def pool(monkeypatch):
 def folder(saved, tmp_path, pool):
     """Makes copies of a tiny model."""
     return lambda name="model": str(shutil.copytree(saved, tmp_path / name))
+
+
+@pytest.fixture
+def opened(pool, monkeypatch):
+    """The name under which each load began."""
+    names, real_open = [], pool_module._open
+    monkeypatch.setattr(pool_module, "_open", lambda slot: (names.append(slot.entry.name), real_open(slot))[1])
+    return names

@@ -52,6 +52,14 @@ def test_names_that_begin_alike_are_separate_models(read):
         ("[models.a]\nkind = 'chat'", "'language'"),
         ("[models.a]\nurl = 'example.org'", "http://"),
         ("[models.a]\napi_key_env = 'NO_SUCH_VARIABLE'", "is not set"),
+        ("[models.a]\nquantization = 'int3'", "'quantization' is wrong. Input should be 'none', 'int8'"),
+        ("[models.a]\ndtype = 'half'", "'float16'"),
+        ("[models.a]\ncontext_length = 1", "'context_length' is wrong"),
+        ("[models.a]\ncontext_length = '4k'", "'context_length' is wrong"),
+        ("[models.a]\nurl = 'http://127.0.0.1/v1'\ndtype = 'float32'", "'dtype' cannot apply to a remote model"),
+        ("[models.a]\nkind = 'transcription'\nquantization = 'int8'", "'quantization' cannot apply"),
+        ("[models.a]\nkind = 'embedding'\ncontext_length = 99", "'context_length' cannot apply"),
+        ("[models.a]\nkind = 'speech'\ndtype = 'float32'", "'dtype' cannot apply"),
         ('[models.a.1]\n[models."a.1"]', "twice"),
     ],
 )
@@ -68,3 +76,5 @@ def test_another_encoding_is_named(read):
 def test_a_key_that_can_do_nothing_is_warned_of(read, caplog):
     assert read("[models.a]\nkind = 'embedding'\nchat_template = '{{ x }}'")["a"].chat_template is None
     assert "'chat_template' does nothing" in caplog.text
+    assert read("[models.a]\nquantization = 'int8'\ndtype = 'float32'")["a"].load_settings["quantization"] == "int8"
+    assert "'dtype' does nothing" in caplog.text

@@ -12,42 +12,16 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import triptych
 from tests.support.apps import CHAT, App, eventually, free_port, launched, user
+from tests.support.asking import ask, generation_for, request_for, start, state
 from tests.support.checkpoints import REPO, fetched
 from tests.support.mock_hub import COMMIT
 from triptych.backends.base import Backend
 from triptych.errors import BusyError, InvalidRequestError, ModelLoadError, ModelNotFoundError
-from triptych.generation import Generation
 from triptych.models.hub import Checkpoint
-from triptych.requests.chat_body import ChatBody
 from triptych.serving import pool as pool_module
-from triptych.settings import read_settings
 from triptych.streams.stream import Caller, Stream
-from triptych.types import TextDelta
 
 TINY_GB = 0.0128  # as served
-
-
-def generation_for(model, **settings):
-    return Generation(read_settings(chat_model=model, device="cpu", **settings))
-
-
-def request_for(generation, stream, **body):
-    checked = ChatBody.read({"messages": user("Hi"), "max_tokens": 6} | body, generation.settings)
-    return checked.request(generation.settings, stream)
-
-
-def start(generation, trusted=True, pair=None, **body):
-    stream = Stream(Caller(trusted=trusted))
-    generation.chat(request_for(generation, stream, **body), stream, pair)
-    return stream
-
-
-def ask(generation, **body):
-    return "".join(event.text for event in start(generation, **body) if isinstance(event, TextDelta))
-
-
-def state(generation, name):
-    return generation.status(generation.catalog.resolve(name, "chat_model", True)).state
 
 
 def test_a_model_loads_once_without_stalling_others_and_health_answers(folder, monkeypatch):
@@ -177,14 +151,6 @@ def test_a_failed_load_says_why_and_the_next_request_tries_again(folder, tmp_pat
         assert "could not be loaded" in app.post().json()["error"]["message"]
         weights.write_bytes(whole)
         assert (app.post().status_code, app.http.get("/health").status_code) == (200, 200)
-
-
-@pytest.fixture
-def opened(pool, monkeypatch):
-    """The name under which each load began."""
-    names, real_open = [], pool_module._open
-    monkeypatch.setattr(pool_module, "_open", lambda slot: (names.append(slot.entry.name), real_open(slot))[1])
-    return names
 
 
 def test_every_name_of_a_hub_model_is_one_model(saved, opened, hub, tmp_path):

@@ -23,7 +23,13 @@ class ModelEntry:
     draft: Source | None = None  # the smaller model that speculates for it
     stop: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # in a request's own terms
+    load_settings: dict[str, Any] = field(default_factory=dict)  # those of `Settings` that it has of its own
     in_memory: tuple[Any, Any] | None = None
+
+
+def replaces_dtype(quantization: str) -> bool:
+    """bitsandbytes still computes in the dtype; our own formats leave it nothing to say."""
+    return quantization != "none" and not quantization.startswith("bnb")
 
 
 def check_url(url: str, where: str) -> None:

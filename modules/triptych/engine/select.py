@@ -17,7 +17,7 @@ from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
 from triptych.engine.spans import SpanEncoder
 from triptych.engine.stock.runner import StockRunner
-from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
+from triptych.errors import QuantizationError, TriptychError, is_out_of_memory
 from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
 from triptych.models.tensors.skeleton import vision_part
@@ -55,7 +55,7 @@ def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
         reason = f"it failed to start ({type(error).__name__}: {error})"
     on_cpu = model.device.type == "cpu"
     if on_cpu and options.precision in QUANTIZED:
-        raise ModelLoadError(f"{options.precision} needs the fused runner, but {reason}. Use --quantization none.")
+        raise QuantizationError(f"{options.precision} needs the fused runner, but {reason}. Use --quantization none.")
     logger.info("Not using the fused runner: %s.", reason)
     gc.collect()  # whatever the attempt had packed
     whole = model.load_whole()

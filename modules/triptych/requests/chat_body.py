@@ -65,6 +65,7 @@ class ChatBody(ToolOptions, SamplingOptions):
             template_arguments=self.chat_template_kwargs or {},
             reasoning_effort=self.reasoning_effort,
             voice=self.voice,
+            stated=frozenset(self.model_fields_set),
         )
 
     @field_validator("messages")

@@ -26,7 +26,8 @@ class CompletionBody(SamplingOptions):
         return super().options() | ({} if self.logprobs is None else {"top_logprobs": self.logprobs})
 
     def request(self) -> CompletionRequest:
-        return CompletionRequest(self.prompt, self.model, self.options(), self.response_format, self.echo)
+        options, stated = self.options(), frozenset(self.model_fields_set)
+        return CompletionRequest(self.prompt, self.model, options, self.response_format, self.echo, stated=stated)
 
     @model_validator(mode="after")
     def _within_limits(self, info: ValidationInfo[Any]) -> Self:

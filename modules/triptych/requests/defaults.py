@@ -6,15 +6,33 @@ model's table in `--config`, and the request itself.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from triptych.errors import InvalidRequestError
+from triptych.requests.chat_body import Effort
+from triptych.requests.constraints import JsonObject, Unsupported
+from triptych.requests.json_schemas import AnswerSchema
 from triptych.requests.sampling_options import SamplingOptions
+from triptych.requests.tools import ToolOptions
 from triptych.settings import Limits
-from triptych.types import ChatRequest, CompletionRequest, ModelKind, Options
+from triptych.types import ChatRequest, CompletionRequest, ModelKind, Options, ToolUse
 
 TextRequest = TypeVar("TextRequest", ChatRequest, CompletionRequest)
 LENGTHS_WITH_PROMPT = {"max_length": "max_tokens", "min_length": "min_tokens"}
+THINKING_SWITCHES = ("enable_thinking", "reasoning_effort")  # template arguments that an effort sets
+_OnlyAsked = Annotated[None, Unsupported(hint="it changes the form of a reply, so only a request can ask for it")]
+
+
+class DefaultsTable(ToolOptions, SamplingOptions):
+    response_format: AnswerSchema = None
+    chat_template_kwargs: JsonObject | None = None
+    reasoning_effort: Effort | None = None
+    stream: _OnlyAsked = None
+    logprobs: _OnlyAsked = None
+    top_logprobs: _OnlyAsked = None
+    echo: _OnlyAsked = None
+    modalities: _OnlyAsked = None
+    audio: _OnlyAsked = None
 
 
 @dataclass(frozen=True)
@@ -25,10 +43,16 @@ class Defaults:
     configured: Options = field(default_factory=dict)
     stop: tuple[str, ...] = ()  # these hold beside a request's own
     seed: int | None = None
+    table: DefaultsTable | None = None  # for what it sets besides `configured`, its sampling options
 
     def fill(self, request: TextRequest) -> TextRequest:
         """The request as a back end takes it, with nothing left to merge."""
-        return replace(request, options=self.merge(request.options, request.fallback_options), fallback_options={})
+        request = replace(request, options=self.merge(request.options, request.fallback_options), fallback_options={})
+        if not (table := self.table):
+            return request
+        if request.schema is None and "response_format" not in request.stated:
+            request = replace(request, schema=table.response_format)
+        return _with_chat_defaults(request, table) if isinstance(request, ChatRequest) else request
 
     def merge(self, options: Options, fallbacks: Options) -> Options:
         chosen = {**self.configured, **options}
@@ -39,16 +63,40 @@ class Defaults:
         return _giving_way({**fallbacks, **self.of_model}, chosen) | chosen
 
 
-def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits: Limits) -> Options:
+def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits: Limits) -> Defaults:
     """The `defaults` of a model in `--config`, checked as a request's options are."""
     try:
-        options = SamplingOptions.read(table, limits).options()
-        SamplingOptions.refuse_unknown(table)
+        checked = DefaultsTable.read(table, limits)
+        DefaultsTable.refuse_unknown(table)
     except InvalidRequestError as error:
         raise InvalidRequestError(f"The defaults of {name} in --config: {error}") from None
-    if options and kind != "language":
+    if table and kind != "language":
         raise InvalidRequestError(f"{name} in --config: only a language model takes defaults.")
-    return options
+    return Defaults(configured=checked.options(), table=checked)
+
+
+def _with_chat_defaults(request: ChatRequest, table: DefaultsTable) -> ChatRequest:
+    overruled = THINKING_SWITCHES if request.reasoning_effort else ()
+    arguments = {name: value for name, value in (table.chat_template_kwargs or {}).items() if name not in overruled}
+    return replace(
+        request,
+        tool_use=_tool_use(request, table),
+        template_arguments={**arguments, **request.template_arguments},
+        reasoning_effort=request.reasoning_effort or table.reasoning_effort,
+    )
+
+
+def _tool_use(request: ChatRequest, table: DefaultsTable) -> ToolUse:
+    """A request's own tools replace the table's, and with them any choice among those."""
+    use, stated = request.tool_use, request.stated
+    if "tool_choice" in stated and not use.tools:
+        return use
+    if "tool_choice" not in stated and table.tool_choice == "none":
+        return ToolUse()
+    if not use.tools and "tools" not in stated:
+        use = table.tool_use()
+    parallel = request.tool_use.parallel if "parallel_tool_calls" in stated else table.parallel_tool_calls
+    return replace(use, parallel=parallel and not use.only)
 
 
 def _giving_way(weaker: dict[str, Any], chosen: Options) -> dict[str, Any]:

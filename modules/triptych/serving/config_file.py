@@ -11,14 +11,26 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from triptych.backends.entry import ModelEntry, check_url
+from triptych.backends.entry import ModelEntry, check_url, replaces_dtype
 from triptych.errors import InvalidRequestError
 from triptych.models.hub import Source
+from triptych.settings import Settings
 from triptych.types import ModelKind
 
 logger = logging.getLogger(__name__)
 
 Text = Annotated[str, Field(min_length=1)]
+# The settings that a table may have too, each with the kinds of local model that it applies to.
+OWN_SETTINGS = {
+    "quantization": ("language",),
+    "dtype": ("language", "transcription", "embedding"),
+    "context_length": ("language",),
+}
+
+
+def _like_flag(name: str) -> Any:
+    field = Settings.model_fields[name]
+    return Annotated[field.annotation, *field.metadata, Field(default=None)]
 
 
 class ModelTable(BaseModel):
@@ -31,6 +43,9 @@ class ModelTable(BaseModel):
     chat_template: str | None = None
     stop: list[Text] = []
     defaults: dict[str, Any] = {}
+    quantization: _like_flag("quantization")  # type: ignore[valid-type]
+    dtype: _like_flag("dtype")  # type: ignore[valid-type]
+    context_length: _like_flag("context_length")  # type: ignore[valid-type]
 
 
 def read_config(path: Path, remote_code: bool) -> dict[str, ModelEntry]:
@@ -126,4 +141,17 @@ def _entry(name: str, table: ModelTable, where: str, remote_code: bool) -> Model
         chat_template=table.chat_template if has_template else None,
         stop=tuple(table.stop),
         defaults=table.defaults,
+        load_settings=_load_settings(table, where),
     )
+
+
+def _load_settings(table: ModelTable, where: str) -> dict[str, Any]:
+    own = table.model_dump(include=set(OWN_SETTINGS), exclude_unset=True)
+    for key in own:
+        if table.url:
+            raise InvalidRequestError(f"{where}: '{key}' cannot apply to a remote model, whose server loads it.")
+        if table.kind not in OWN_SETTINGS[key]:
+            raise InvalidRequestError(f"{where}: '{key}' cannot apply to a model of the kind '{table.kind}'.")
+    if own.get("dtype", "auto") != "auto" and replaces_dtype(own.get("quantization", "none")):
+        logger.warning("%s: 'dtype' does nothing, since the weights are %s.", where, own["quantization"])
+    return own

@@ -16,7 +16,8 @@ from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.errors import BusyError, InvalidRequestError
 from triptych.models.memory import return_memory
-from triptych.serving.slot import Identity, Slot, as_load_error
+from triptych.serving.identity import Identity
+from triptych.serving.slot import Slot, as_load_error
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.threads import POLL_SECONDS, Stopped, start_daemon, stop_native_work
@@ -82,14 +83,12 @@ class Pool:
         return next((slot for slot in self._slots if slot.identity.matches(identity) and not slot.retired), None)
 
     def _start_loading(self, entry: ModelEntry, settings: Settings, in_place_of: Slot | None) -> Slot:
+        slot = Slot(entry, settings, self._make_room)
         for old in self._slots:
-            # A borrowed model that has since been moved or converted has left its old weights to the pool.
-            outdated = entry.in_memory and old.borrows(entry.in_memory) and old.entry.source != entry.source
-            if old is in_place_of or outdated:
+            if old is in_place_of or slot.identity.outdates(old.identity):
                 old.retired = True
                 self._nudges.put(None)
         self._remove([old for old in self._slots if old.retired and old.error])
-        slot = Slot(entry, settings, self._make_room)
         slot.watch_owners(self._let_go)
         start_daemon(functools.partial(self._load, slot), "triptych-loader", native=True)
         self._slots = [*self._slots, slot]

@@ -1,46 +1,22 @@
-"""One model in the pool, and which entries are that model."""
+"""One model in the pool."""
 
 import copy
 import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
 from triptych.models.hub import Source
 from triptych.models.template_file import read_template
-from triptych.settings import Settings, on_zerogpu
+from triptych.serving.identity import Identity
+from triptych.settings import Settings
 from triptych.types import ModelStatus
-
-LOAD_SETTINGS = (
-    *("device", "dtype", "quantization", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "device_map"),
-    *("attn_implementation", "no_speculation", "context_length", "cache_gb", "prefix_cache_gb"),
-)
-
-
-class Identity(NamedTuple):
-    """Entries are one model if they are loaded in the same way, and have a spelling of their source in common."""
-
-    manner: Hashable
-    spellings: frozenset[Hashable]
-
-    @classmethod
-    def of(cls, entry: ModelEntry, settings: Settings) -> "Identity":
-        source = entry.source
-        if entry.url:
-            return cls((entry.kind, entry.url.rstrip("/"), entry.key_variable), frozenset([source.name]))
-        template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
-        manner = (entry.kind, template, entry.draft, *(getattr(settings, name) for name in LOAD_SETTINGS))
-        name = None if source.is_folder else source.name.removesuffix("@main")
-        return cls(manner, frozenset([name, None if entry.in_memory else source.location()]) - {None})
-
-    def matches(self, other: "Identity") -> bool:
-        return self.manner == other.manner and not self.spellings.isdisjoint(other.spellings)
 
 
 class Slot:
@@ -73,9 +49,6 @@ class Slot:
         with suppress(TypeError):  # it is no tokenizer, which loading will say
             for owner in self.entry.in_memory or ():
                 self.owners.append(weakref.ref(owner, lambda _: on_dropped(self)))
-
-    def borrows(self, pair: tuple[Any, Any]) -> bool:
-        return [id(owner()) for owner in self.owners] == [id(each) for each in pair]
 
     def backend_for(self, entry: ModelEntry) -> Backend | None:
         """Entries that differ in their chat template share the weights and the engine."""

@@ -14,7 +14,9 @@ from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
 from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
 from triptych.engine.stock.runner import StockRunner
+from triptych.errors import ModelLoadError
 from triptych.models import hardware, language_model
+from triptych.models.borrowed_adapters import settle_adapters
 from triptych.models.hub import Loading
 from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
@@ -36,6 +38,8 @@ def open_backend(entry: ModelEntry, settings: Settings, loading: Loading) -> Bac
             from triptych.backends.local.embedding import EmbeddingBackend
             from triptych.models.embedder import Embedder
         device = hardware.choose_device("cpu" if forking else settings.device)
+        if device.type == "cpu" and entry.load_settings.get("dtype", "auto") not in ("auto", "float32"):
+            raise ModelLoadError(f"{entry.name} cannot have its 'dtype': on the CPU, embeddings are made in float32.")
         return EmbeddingBackend(Embedder(entry.source, settings, device, entry.remote_code, loading))
     else:
         from triptych.backends.local.voice import SpeechBackend
@@ -54,6 +58,10 @@ def default_budget(settings: Settings) -> float:
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
     loading = BothModels(loading)
+    if entry.in_memory:
+        settle_adapters(entry.in_memory[0])
+        if settings.quantization != "none":
+            logger.warning("%s is used as it is, without --quantization %s.", entry.name, settings.quantization)
     with hardware.building:
         borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
     admit = functools.partial(sizing.admit, loading)

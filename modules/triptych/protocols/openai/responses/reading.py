@@ -155,6 +155,7 @@ class ResponseInput(ToolOptions, SamplingOptions):
         items += [(f"input[{at}]", item) for at, item in enumerate(self.input)]
         attachments = AttachmentReader(limits, stream)
         rules = [Message("system", (self.instructions,))] if self.instructions else []
+        has_format = "format" in self.text.model_fields_set
         return ChatRequest(
             messages=(*rules, *_in_turns(item.message(attachments, path) for path, item in items)),
             model=self.model,
@@ -164,6 +165,7 @@ class ResponseInput(ToolOptions, SamplingOptions):
             template_arguments=self.chat_template_kwargs or {},
             reasoning_effort=self.reasoning.effort,
             drop_old_turns=self.truncation == "auto",
+            stated=frozenset(self.model_fields_set | ({"response_format"} if has_format else set())),
         )
 
     @model_validator(mode="after")

@@ -1,0 +1,83 @@
+"""Which entries are one model, and whether what was loaded is still what they name. Imports no torch."""
+
+import json
+import re
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from triptych.backends.entry import ModelEntry
+from triptych.settings import Settings, on_zerogpu
+
+LOAD_SETTINGS = (
+    *("device", "dtype", "quantization", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "device_map"),
+    *("attn_implementation", "no_speculation", "context_length", "cache_gb", "prefix_cache_gb"),
+)
+# What saving a model writes. A trainer keeps its logs and its optimizer in the same folder.
+SAVED = re.compile(
+    r".*\.(safetensors|gguf)|(adapter|pytorch)_model.*|(chat_template|tokenizer)\..*"
+    r"|((adapter|generation|preprocessor|processor|tokenizer)_)?config\.json"
+)
+# What peft keeps in each layer that it wraps.
+ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters", "_adapters_disabled", "merged_adapters", "scaling")
+
+
+class Identity(NamedTuple):
+    """Entries are one model if they are loaded in the same way, and have a spelling of their source in common."""
+
+    manner: Hashable
+    spellings: frozenset[Hashable]
+    version: Hashable = None  # of what can change under one name; None where nothing can, or nothing is left to read
+
+    @classmethod
+    def of(cls, entry: ModelEntry, settings: Settings) -> "Identity":
+        source = entry.source
+        if entry.url:
+            return cls((entry.kind, entry.url.rstrip("/"), entry.key_variable), frozenset([source.name]))
+        template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
+        manner = (entry.kind, template, entry.draft, *(getattr(settings, name) for name in LOAD_SETTINGS))
+        if entry.in_memory:
+            return cls(manner, frozenset([tuple(map(id, entry.in_memory))]), _version_in_memory(entry.in_memory[0]))
+        location = source.location()
+        if source.is_folder and location:
+            return cls(manner, frozenset([location]), _version_on_disk(location))
+        return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None})
+
+    def matches(self, other: "Identity") -> bool:
+        return self.manner == other.manner and self._same_source(other) and not self.outdates(other)
+
+    def outdates(self, other: "Identity") -> bool:
+        versions = {self.version, other.version}
+        return self._same_source(other) and len(versions - {None}) == 2
+
+    def _same_source(self, other: "Identity") -> bool:
+        return not self.spellings.isdisjoint(other.spellings)
+
+
+def _version_in_memory(model: Any) -> Hashable:
+    """Moving a model, giving it new layers or switching its adapters makes it another one; training it does not."""
+    layout = tuple((id(each), each.device, each.dtype) for each in model.parameters())
+    switches = [state[name] for state in map(vars, model.modules()) for name in ADAPTER_SWITCHES if name in state]
+    return hash((layout, repr(switches)))
+
+
+def _version_on_disk(location: Path) -> Hashable:
+    """An adapter's is that of its base too."""
+    if not (own := _stamps(location)):
+        return None
+    with suppress(OSError, ValueError, KeyError, TypeError, RuntimeError):  # loading names any fault
+        base = json.loads((location / "adapter_config.json").read_text("utf-8-sig"))["base_model_name_or_path"]
+        return own | _stamps(Path(base).expanduser())
+    return own
+
+
+def _stamps(location: Path) -> frozenset[Hashable]:
+    stamps = set()
+    with suppress(OSError):
+        for file in [location] if location.is_file() else location.iterdir():
+            if SAVED.fullmatch(file.name):
+                with suppress(OSError):
+                    facts = file.stat()
+                    stamps.add((file.name, facts.st_ino, facts.st_size, facts.st_mtime_ns))
+    return frozenset(stamps)
