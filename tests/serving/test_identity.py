@@ -9,15 +9,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import tiny
+from tests.support.adapters import lora
 from tests.support.apps import eventually
 from tests.support.asking import ask, generated, generation_for, start, text_of
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
 from triptych.settings import read_settings
-
-
-def lora(**options):
-    return peft.LoraConfig(init_lora_weights=False, lora_alpha=64, **options)
 
 
 @pytest.fixture

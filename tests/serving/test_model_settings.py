@@ -85,7 +85,7 @@ def test_defaults_reach_the_template_and_the_grammar(folder, configured):
     reasoning_effort = 'none'
     chat_template_kwargs = { mood = 'calm' }
     response_format = { type = 'json_schema', json_schema = { schema = { enum = [17] } } }"""
-    generation = configured(folder(), a=lines)
+    generation = configured(folder(), {"model": "a"}, a=lines)
     assert prompt_of(generation, response_format={"type": "text"}) == "Hi calm False"
     assert json.loads(ask(generation)) == 17
     assert "17" not in ask(generation, response_format={"type": "text"}, temperature=0)

@@ -113,7 +113,7 @@ def test_defaults_from_the_config_file_the_generation_config_and_the_seed(folder
         generation_for(None, config=config)
 
 
-def test_an_adapter_is_merged_onto_its_base(folder, tmp_path):
+def test_an_adapter_is_put_on_its_base(folder, tmp_path):
     base = folder()
     adapted = peft.get_peft_model(
         AutoModelForCausalLM.from_pretrained(base), peft.LoraConfig(init_lora_weights=False, lora_alpha=64)

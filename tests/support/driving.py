@@ -70,10 +70,10 @@ def new_engine(runner, chunk_tokens=16, kept_bytes=1 << 30, speculation=True, ca
     return Engine(runner, speculation)
 
 
-def submit(engine, prompt, max_tokens=12, score_prompt=False, **options):
+def submit(engine, prompt, max_tokens=12, score_prompt=False, adapter=None, **options):
     prompt = prompt if isinstance(prompt, Prompt) else Prompt(tuple(prompt))
     sampling = Sampling(max_tokens, **{"temperature": 0} | options)
-    job = Job(prompt, sampling, Recorder(), score_prompt=score_prompt)
+    job = Job(prompt, sampling, Recorder(), score_prompt=score_prompt, adapter=adapter)
     engine.submit(job)
     return job
 

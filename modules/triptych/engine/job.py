@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from triptych.engine.cache import State
+from triptych.engine.runner import Adapter
 from triptych.engine.sampling.beams import BeamSearch
 from triptych.engine.sampling.drafts import Drafter
 from triptych.engine.sampling.draw import Constraint, Draw, Pick, Rules
@@ -40,6 +41,7 @@ class Job:
         constraint: Constraint | None = None,
         score_prompt: bool = False,
         client: str = "",
+        adapter: Adapter | None = None,
     ) -> None:
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
@@ -47,6 +49,7 @@ class Job:
         self.listener = listener
         self.score_prompt = score_prompt
         self.client = client
+        self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
         self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint)]
@@ -87,12 +90,16 @@ class Sequence:
 
     @property
     def key(self) -> np.ndarray:
-        """The tokens as the prefix cache compares them: all media share one id, so a negative hash stands in."""
-        if not self.job.prompt.spans:
+        """The tokens as the prefix cache compares them: all media share one id, so a negative hash stands in.
+
+        An adapter marks every one of them, so that nothing computed without it, or with another, ever matches.
+        """
+        if not (self.job.prompt.spans or self.job.adapter):
             return self.tokens
-        key = self.tokens.copy()
+        mark = self.job.adapter.serial << 32 if self.job.adapter else 0
+        key = self.tokens ^ mark
         for span in self.job.prompt.spans:
-            key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1)
+            key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1 ^ mark)
         return key
 
     def draw(self, draft: np.ndarray | None = None) -> Draw:

@@ -1,7 +1,9 @@
 """The seam between scheduling and arithmetic."""
 
+import itertools
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic
 
@@ -9,9 +11,21 @@ import numpy as np
 import torch
 
 from triptych.engine.cache import Cache, StateT
+from triptych.engine.families.description import UnsupportedError
+from triptych.models.lora import LowRank
 from triptych.types import MediaSpan, Prompt
 
 NEVER = sys.maxsize
+
+
+class Adapter:
+    """Low-rank updates to a model's matrices, as one runner holds them."""
+
+    _serials = itertools.count(1)
+    nbytes = 0
+
+    def __init__(self) -> None:
+        self.serial = next(self._serials)  # never used again, since prefixes outlive the adapter that they came from
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,7 @@ class Feed(Generic[StateT]):
     logit_rows: int  # how many of the last tokens need logits
     prompt: Prompt
     drafted: int = 0  # how many of the last tokens may be taken back
+    adapter: Adapter | None = None
 
     @property
     def span(self) -> MediaSpan | None:
@@ -48,6 +63,10 @@ class Runner(ABC, Generic[StateT]):
 
         The caller has reserved the room and may change the logits. After an exception the states are unusable.
         """
+
+    def load_adapter(self, updates: Mapping[str, LowRank]) -> Adapter:
+        """For feeds to name. Any thread may call this."""
+        raise UnsupportedError("its base's runner takes no adapters")
 
     def close(self) -> None:
         """Stop any threads that the runner started."""

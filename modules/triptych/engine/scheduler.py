@@ -215,7 +215,7 @@ class Scheduler:
         if self.draft_model and not len(draft):  # looking up is free, so it goes first
             draft = self.draft_model.propose(sequence, limit)
         tokens = np.concatenate([sequence.tokens[-1:], draft])
-        return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft)), True)
+        return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft), job.adapter), True)
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
         job, start = sequence.job, sequence.computed
@@ -228,7 +228,8 @@ class Scheduler:
                 end = max(end, spans[0].end)
         completes = end == len(sequence.tokens)
         logit_rows = end - start if job.score_prompt and not job.prompt_read else int(completes)
-        return Work(sequence, Feed(sequence.state, sequence.tokens[start:end], logit_rows, job.prompt), completes)
+        tokens = sequence.tokens[start:end]
+        return Work(sequence, Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter), completes)
 
     def _checkpoints(self, job: Job) -> list[int]:
         """The ends of the first message, often a shared system prompt, and of the last."""

@@ -52,7 +52,7 @@ class Defaults:
             return request
         if request.schema is None and "response_format" not in request.stated:
             request = replace(request, schema=table.response_format)
-        return _with_chat_defaults(request, table) if isinstance(request, ChatRequest) else request
+        return replace(request, **_for_chat(request, table)) if isinstance(request, ChatRequest) else request
 
     def merge(self, options: Options, fallbacks: Options) -> Options:
         chosen = {**self.configured, **options}
@@ -75,15 +75,14 @@ def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits
     return Defaults(configured=checked.options(), table=checked)
 
 
-def _with_chat_defaults(request: ChatRequest, table: DefaultsTable) -> ChatRequest:
+def _for_chat(request: ChatRequest, table: DefaultsTable) -> dict[str, Any]:
     overruled = THINKING_SWITCHES if request.reasoning_effort else ()
     arguments = {name: value for name, value in (table.chat_template_kwargs or {}).items() if name not in overruled}
-    return replace(
-        request,
-        tool_use=_tool_use(request, table),
-        template_arguments={**arguments, **request.template_arguments},
-        reasoning_effort=request.reasoning_effort or table.reasoning_effort,
-    )
+    return {
+        "tool_use": _tool_use(request, table),
+        "template_arguments": {**arguments, **request.template_arguments},
+        "reasoning_effort": request.reasoning_effort or table.reasoning_effort,
+    }
 
 
 def _tool_use(request: ChatRequest, table: DefaultsTable) -> ToolUse:

@@ -16,7 +16,7 @@ LOAD_SETTINGS = (
 )
 # What saving a model writes. A trainer keeps its logs and its optimizer in the same folder.
 SAVED = re.compile(
-    r".*\.(safetensors|gguf)|(adapter|pytorch)_model.*|(chat_template|tokenizer)\..*"
+    r".*\.safetensors|(adapter|pytorch)_model.*|(chat_template|tokenizer)\..*"
     r"|((adapter|generation|preprocessor|processor|tokenizer)_)?config\.json"
 )
 # What peft keeps in each layer that it wraps.
@@ -29,6 +29,7 @@ class Identity(NamedTuple):
     manner: Hashable
     spellings: frozenset[Hashable]
     version: Hashable = None  # of what can change under one name; None where nothing can, or nothing is left to read
+    draft: Hashable = None
 
     @classmethod
     def of(cls, entry: ModelEntry, settings: Settings) -> "Identity":
@@ -36,16 +37,18 @@ class Identity(NamedTuple):
         if entry.url:
             return cls((entry.kind, entry.url.rstrip("/"), entry.key_variable), frozenset([source.name]))
         template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
-        manner = (entry.kind, template, entry.draft, *(getattr(settings, name) for name in LOAD_SETTINGS))
+        manner = (entry.kind, template, *(getattr(settings, name) for name in LOAD_SETTINGS))
         if entry.in_memory:
             return cls(manner, frozenset([tuple(map(id, entry.in_memory))]), _version_in_memory(entry.in_memory[0]))
         location = source.location()
         if source.is_folder and location:
-            return cls(manner, frozenset([location]), _version_on_disk(location))
-        return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None})
+            return cls(manner, frozenset([location]), _version_on_disk(location), entry.draft)
+        return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None}, None, entry.draft)
 
-    def matches(self, other: "Identity") -> bool:
-        return self.manner == other.manner and self._same_source(other) and not self.outdates(other)
+    def serves(self, asked: "Identity") -> bool:
+        """A draft model changes no answer, so whoever asks for none may have one."""
+        alike = self.manner == asked.manner and asked.draft in (None, self.draft)
+        return alike and self._same_source(asked) and not self.outdates(asked)
 
     def outdates(self, other: "Identity") -> bool:
         versions = {self.version, other.version}
@@ -76,7 +79,7 @@ def _stamps(location: Path) -> frozenset[Hashable]:
     stamps = set()
     with suppress(OSError):
         for file in [location] if location.is_file() else location.iterdir():
-            if SAVED.fullmatch(file.name):
+            if file == location or SAVED.fullmatch(file.name):
                 with suppress(OSError):
                     facts = file.stat()
                     stamps.add((file.name, facts.st_ino, facts.st_size, facts.st_mtime_ns))

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import BusyError, InvalidRequestError
+from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError, InvalidRequestError
 from triptych.models.memory import return_memory
 from triptych.serving.identity import Identity
 from triptych.serving.slot import Slot, as_load_error
@@ -42,9 +42,7 @@ class Pool:
         """The model's back end, held until `stream` ends; None if it ends first. A `timeout` of 0 is never."""
         identity, woken = Identity.of(entry, settings), threading.Event()
         with self._lock:
-            slot = self._find(identity)
-            if slot is None or slot.error or (slot.backend and not slot.backend.alive):
-                slot = self._start_loading(entry, settings, in_place_of=slot)
+            slot = self._slot_for(identity, entry, settings)
             slot.users += 1
             slot.timeouts[entry.source] = timeout
             if must_wait := not slot.backend:
@@ -79,11 +77,67 @@ class Pool:
         for slot in victims:
             slot.close()
 
+    def make_room(self, slot: Slot, nbytes: int, smaller: Mapping[str, int]) -> None:
+        from triptych.backends.local.opening import default_budget
+
+        name, setting = slot.entry.name, slot.settings.memory_budget_gb
+        budget = setting * 1e9 if setting else default_budget(slot.settings)
+        slot.nbytes = 0  # it may ask again, for another size
+        needed = nbytes + (slot.base.nbytes if slot.base else 0)
+        sizes = f"{name} needs {needed / 1e9:.2f} GB, and the memory budget is {budget / 1e9:.2f} GB"
+        if needed > budget:
+            advice = "Choose a smaller model"
+            if fitting := [(size, choice) for choice, size in smaller.items() if size <= budget]:
+                size, choice = max(fitting)
+                advice = f"Use {choice}, which needs {size / 1e9:.2f} GB"
+            raise InvalidRequestError(f"{sizes}. {advice}, or raise --memory-budget-gb.", param="model")
+        deadline = time.monotonic() + WAIT_FOR_ROOM
+        while True:
+            with self._lock:
+                if sum(each.nbytes for each in self._slots) + nbytes <= budget:
+                    slot.nbytes = nbytes
+                    return
+                idle = sorted((each for each in self._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
+                could_fit = sum(each.nbytes for each in self._slots if not each.idle) + nbytes <= budget
+                victims = self._remove(idle[:1] if could_fit else [])
+            if victims:
+                _close(victims)
+            elif time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            else:
+                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
+
+    def hold_base(self, slot: Slot, entry: ModelEntry) -> Backend:
+        """For an adapter's loader, which waits here until the base is loaded."""
+        identity = Identity.of(entry, slot.settings)
+        with self._lock:
+            slot.base = base = self._slot_for(identity, entry, slot.settings)
+            base.adapters = [*base.adapters, slot]
+        while base in self._slots and not (base.backend or base.error):
+            time.sleep(POLL_SECONDS)  # between such steps this thread can be stopped
+        if not (backend := base.backend):
+            raise copy.copy(base.error) or GenerationError(MODEL_SHUT_DOWN)
+        return backend
+
+    def drop_base(self, slot: Slot) -> None:
+        """It is unloaded now if nobody else has asked for it."""
+        with self._lock:
+            base, slot.nbytes = slot.base, 0
+            self._leave_base(slot)
+            victims = self._remove([base] if base and base.idle and not base.timeouts else [])
+        _close(victims)
+
     def _find(self, identity: Identity) -> Slot | None:
-        return next((slot for slot in self._slots if slot.identity.matches(identity) and not slot.retired), None)
+        return next((slot for slot in self._slots if slot.identity.serves(identity) and not slot.retired), None)
+
+    def _slot_for(self, identity: Identity, entry: ModelEntry, settings: Settings) -> Slot:
+        slot = self._find(identity)
+        if slot is None or slot.error or (slot.backend and not slot.backend.alive):
+            return self._start_loading(entry, settings, in_place_of=slot)
+        return slot
 
     def _start_loading(self, entry: ModelEntry, settings: Settings, in_place_of: Slot | None) -> Slot:
-        slot = Slot(entry, settings, self._make_room)
+        slot = Slot(entry, settings, self)
         for old in self._slots:
             if old is in_place_of or slot.identity.outdates(old.identity):
                 old.retired = True
@@ -110,51 +164,23 @@ class Pool:
         if not slot.entry.url:
             return_memory()
         with self._lock:
-            slot.backend, slot.error, slot.idle_since = backend, error, time.monotonic()
+            slot.backend, slot.error = backend, error
+            self._note_use(slot)
             if error:
+                self._leave_base(slot)
                 slot.state, slot.detail, slot.nbytes = "failed", str(error), 0
                 self._remove([each for each in self._slots if each.error][:-FAILURES_KEPT])
             if not self._reaper:
                 self._reaper = threading.Thread(target=self._reap, name="triptych-reaper", daemon=True)
                 self._reaper.start()
-            self._note_expiry(slot)
             while slot.waiters:
                 slot.waiters.pop().set()
-
-    def _make_room(self, slot: Slot, nbytes: int, smaller: Mapping[str, int]) -> None:
-        from triptych.backends.local.opening import default_budget
-
-        name, setting = slot.entry.name, slot.settings.memory_budget_gb
-        budget = setting * 1e9 if setting else default_budget(slot.settings)
-        sizes = f"{name} needs {nbytes / 1e9:.2f} GB, and the memory budget is {budget / 1e9:.2f} GB"
-        if nbytes > budget:
-            advice = "Choose a smaller model"
-            if fitting := [(size, choice) for choice, size in smaller.items() if size <= budget]:
-                size, choice = max(fitting)
-                advice = f"Use {choice}, which needs {size / 1e9:.2f} GB"
-            raise InvalidRequestError(f"{sizes}. {advice}, or raise --memory-budget-gb.", param="model")
-        deadline, slot.nbytes = time.monotonic() + WAIT_FOR_ROOM, 0  # it may ask again, for more
-        while True:
-            with self._lock:
-                if sum(each.nbytes for each in self._slots) + nbytes <= budget:
-                    slot.nbytes = nbytes
-                    return
-                idle = sorted((each for each in self._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
-                could_fit = sum(each.nbytes for each in self._slots if not each.idle) + nbytes <= budget
-                victims = self._remove(idle[:1] if could_fit else [])
-            if victims:
-                _close(victims)
-            elif time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-            else:
-                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
 
     def _release(self, slot: Slot, woken: threading.Event) -> None:
         with self._lock:
             slot.users -= 1
-            slot.idle_since = time.monotonic()
             slot.waiters.discard(woken)
-            self._note_expiry(slot)
+            self._note_use(slot)
         woken.set()
 
     def _let_go(self, slot: Slot) -> None:
@@ -163,6 +189,19 @@ class Pool:
         self._nudges.put(None)
         if slot.idle and threading.current_thread() is not self._reaper:
             slot.closed.wait(WAIT_FOR_FREEING)  # so that the owner's next line finds the memory free
+
+    def _note_use(self, slot: Slot) -> None:
+        """Using an adapter is using its base, which so stays at least as long."""
+        slot.idle_since = time.monotonic()
+        self._note_expiry(slot)
+        if slot.base:
+            slot.base.timeouts |= slot.timeouts
+            self._note_use(slot.base)
+
+    def _leave_base(self, slot: Slot) -> None:
+        if base := slot.base:
+            slot.leave_base()
+            self._note_expiry(base)
 
     def _note_expiry(self, slot: Slot) -> None:
         if slot.expiry < self._next_reaping:
@@ -183,7 +222,10 @@ class Pool:
 
     def _remove(self, slots: list[Slot]) -> list[Slot]:
         """The list is replaced, never changed, so that it can be read without the lock."""
+        slots = list(dict.fromkeys(each for slot in slots for each in (*slot.adapters, slot)))
         self._slots = [slot for slot in self._slots if slot not in slots]
+        for slot in slots:
+            self._leave_base(slot)
         return slots
 
 

@@ -1,5 +1,7 @@
 """One model in the pool."""
 
+from __future__ import annotations
+
 import copy
 import math
 import threading
@@ -7,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
@@ -18,11 +20,14 @@ from triptych.serving.identity import Identity
 from triptych.settings import Settings
 from triptych.types import ModelStatus
 
+if TYPE_CHECKING:
+    from triptych.serving.pool import Pool
+
 
 class Slot:
     """From the first request for a model until it is unloaded. The pool's lock guards every field."""
 
-    def __init__(self, entry: ModelEntry, settings: Settings, make_room: Callable[..., None]) -> None:
+    def __init__(self, entry: ModelEntry, settings: Settings, pool: Pool) -> None:
         self.entry, self.settings = entry, settings
         self.identity = Identity.of(entry, settings)
         self.backend: Backend | None = None
@@ -36,16 +41,28 @@ class Slot:
         self.retired = False  # it takes no new requests, and goes once it is idle
         self.owners: list[weakref.ref[Any]] = []  # a borrowed model and its tokenizer
         self.closed = threading.Event()
-        self._make_room = make_room
+        self.base: Slot | None = None  # of an adapter that shares one
+        self.adapters: list[Slot] = []  # those whose base it is. They go when it does
+        self._pool = pool
         self._by_template: dict[str | None, Backend] = {}
 
     def report(self, state: Any, detail: str = "") -> None:
         self.state, self.detail = state, detail
 
     def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
-        self._make_room(self, nbytes, smaller or {})
+        self._pool.make_room(self, nbytes, smaller or {})
 
-    def watch_owners(self, on_dropped: Callable[["Slot"], None]) -> None:
+    def hold_base(self, entry: ModelEntry) -> Backend:
+        return self._pool.hold_base(self, entry)
+
+    def drop_base(self) -> None:
+        self._pool.drop_base(self)
+
+    def leave_base(self) -> None:
+        if base := self.base:
+            base.adapters, self.base = [each for each in base.adapters if each is not self], None
+
+    def watch_owners(self, on_dropped: Callable[[Slot], None]) -> None:
         with suppress(TypeError):  # it is no tokenizer, which loading will say
             for owner in self.entry.in_memory or ():
                 self.owners.append(weakref.ref(owner, lambda _: on_dropped(self)))
@@ -60,11 +77,14 @@ class Slot:
         return self._by_template[template]
 
     def describe(self, name: str) -> str:
+        if (base := self.base) and not base.backend:
+            return base.describe(base.entry.name)
         return f"{self.state.capitalize()} {name}" + (f": {self.detail}" if self.detail else "")
 
     def status(self, entry: ModelEntry) -> ModelStatus:
         if not (backend := self.backend):
-            return ModelStatus(entry.name, entry.kind, self.state, self.detail)
+            awaited = base if (base := self.base) and not (base.backend or base.error) else self
+            return ModelStatus(entry.name, entry.kind, awaited.state, awaited.detail)
         if not backend.alive:
             return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
         if trouble := backend.trouble:
@@ -80,7 +100,7 @@ class Slot:
 
     @property
     def idle(self) -> bool:
-        return self.backend is not None and not self.users
+        return self.backend is not None and not self.users and all(each.idle for each in self.adapters)
 
     @property
     def expiry(self) -> float:
@@ -89,7 +109,7 @@ class Slot:
             return math.inf
         if self.retired:
             return 0
-        return self.idle_since + max(timeout or math.inf for timeout in self.timeouts.values())
+        return self.idle_since + max((timeout or math.inf for timeout in self.timeouts.values()), default=0)
 
 
 def as_load_error(fault: BaseException, name: str) -> TriptychError:

@@ -3,6 +3,8 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -12,6 +14,7 @@ from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.prompting import Prompter
 from triptych.engine.job import Job
 from triptych.engine.loop import Engine
+from triptych.engine.runner import Adapter
 from triptych.engine.sampling.draw import Constraint
 from triptych.errors import InvalidRequestError
 from triptych.models import generation_config, hardware
@@ -39,7 +42,8 @@ class LanguageBackend(Backend):
         self._vocabulary = Vocabulary(loaded.tokenizer, config.get_text_config().vocab_size, self.context_length)
         self.defaults = generation_config.as_options(loaded.generation_config.to_dict())
         self._end_tokens = loaded.end_tokens
-        self._make_engine = make_engine
+        self._loaded, self._make_engine = loaded, make_engine
+        self._adapter: Adapter | None = None
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
         self._own_template, self._pictures = loaded.chat_template, None
         if loaded.processor:
@@ -49,6 +53,20 @@ class LanguageBackend(Backend):
     def with_template(self, template: str | None) -> Backend:
         twin = copy.copy(self)
         twin.engine = self.engine
+        twin._use_template(template)
+        return twin
+
+    def with_adapter(self, adapter: Adapter, tokenizer: Any, template: str | None) -> Backend:
+        """Another model in this one's engine, which stays this one's to close. `tokenizer` is its own, or None."""
+        twin = copy.copy(self)
+        twin.engine, twin._adapter = self.engine, adapter
+        if tokenizer is not None:
+            own = replace(self._loaded, tokenizer=tokenizer)
+            twin._end_tokens, twin._own_template = own.end_tokens, own.chat_template
+            # Trainers save a copy of the base's, which would take more memory than the adapter does.
+            vocabulary = Vocabulary(tokenizer, self._vocabulary.size, self.context_length)
+            if _behaviour(vocabulary) != _behaviour(self._vocabulary):
+                twin._vocabulary = vocabulary
         twin._use_template(template)
         return twin
 
@@ -89,7 +107,8 @@ class LanguageBackend(Backend):
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
         writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, tool_use=request.tool_use)
         constraint = self._chat_constraint(request, prompt, sampling, written)
-        self._submit([Job(prompt, sampling, writer, constraint, client=stream.caller.client)], stream)
+        job = Job(prompt, sampling, writer, constraint, client=stream.caller.client, adapter=self._adapter)
+        self._submit([job], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
         prompts = []
@@ -111,7 +130,7 @@ class LanguageBackend(Backend):
             if request.finish_sentence and not grammar:
                 constraint = WholeSentence(self._vocabulary, ends)
             scored = request.echo and sampling.top_logprobs is not None
-            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.caller.client))
+            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.caller.client, self._adapter))
         self._submit(jobs, stream)
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
@@ -127,7 +146,8 @@ class LanguageBackend(Backend):
         if not self.runner:
             return 0, 0
         scheduler = self.engine.scheduler
-        return sum(len(job.sequences) for job in list(scheduler.running)), len(scheduler.waiting)
+        running = sum(len(job.sequences) for job in list(scheduler.running) if job.adapter is self._adapter)
+        return running, sum(job.adapter is self._adapter for job in scheduler.waiting)
 
     @property
     def alive(self) -> bool:
@@ -138,7 +158,7 @@ class LanguageBackend(Backend):
         return self.engine.trouble if self.runner else ""
 
     def close(self) -> None:
-        if self.runner:
+        if self.runner and not self._adapter:
             self.engine.close()
 
     def _require_prompter(self) -> Prompter:
@@ -206,6 +226,15 @@ class LanguageBackend(Backend):
         for job in jobs:
             engine.submit(job)
             stream.on_end(functools.partial(engine.cancel, job))
+
+
+def _behaviour(vocabulary: Vocabulary) -> tuple[Any, ...]:
+    """Training leaves padding and truncation set, and neither is used here."""
+    with vocabulary.lock:
+        vocabulary.backend.no_padding()
+        vocabulary.backend.no_truncation()
+        named = vocabulary.tokenizer.special_tokens_map | {"pad_token": None}
+        return type(vocabulary.tokenizer), named, vocabulary.backend.to_str()
 
 
 def _size_of_job(prompt: Prompt) -> int:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.backends.local.adapting import SharedLoading, open_adapter
 from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
@@ -24,10 +25,10 @@ from triptych.settings import Settings, on_zerogpu
 logger = logging.getLogger(__name__)
 
 
-def open_backend(entry: ModelEntry, settings: Settings, loading: Loading) -> Backend:
+def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend:
     forking, backend = on_zerogpu(), Backend()
     if entry.kind == "language":
-        backend = _open_language(entry, settings, loading, forking)
+        backend = open_adapter(entry, settings, loading) or _open_language(entry, settings, loading, forking)
     elif entry.kind == "transcription":
         with hardware.building:
             from triptych.backends.local.transcription import TranscriptionBackend

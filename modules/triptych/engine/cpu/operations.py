@@ -36,11 +36,22 @@ class Destination:
     scale: float = 1.0
 
 
+@dataclass(frozen=True)
+class Site:
+    """A linear layer's place in a step, where an adapter may add to its outputs."""
+
+    module: str
+    shape: tuple[int, int]
+    ops_before: int
+    op: Op  # its inputs as floats, and its outputs; a target of 0 is the step's logits
+
+
 class OpWriter:
     def __init__(self, weights: PackedWeights, rows: int, exacting: bool) -> None:
         """If `exacting`, inputs that are rounded to bytes go through each product again, as what was left over."""
         self.weights, self.rows, self._exacting = weights, rows, exacting
         self.ops: list[Op] = []
+        self.sites: list[Site] = []
         self.selected = False  # whether the next operations are only on the rows that need logits
         self.memory: list[np.ndarray] = [weights.memory]
         self._buffers: dict[tuple[Any, int, int], np.ndarray] = {}
@@ -63,10 +74,7 @@ class OpWriter:
     def add(
         self, kind: int, source: np.ndarray, target: np.ndarray, second: np.ndarray | None = None, **fields: Any
     ) -> Op:
-        op = {"kind": kind, "selected": self.selected, "copies": 1, "width": target.shape[1]}
-        for name, buffer in (("source", source), ("target", target), ("second", second)):
-            op |= {} if buffer is None else {name: buffer.ctypes.data, f"{name}_stride": buffer.strides[0]}
-        self.ops.append(op | fields)
+        self.ops.append({"kind": kind} | self._op(source, target, second) | fields)
         return self.ops[-1]
 
     def on_rows(self, kind: int, source: np.ndarray, target: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
@@ -103,7 +111,18 @@ class OpWriter:
         return self.weights.matrices[f"{module}.weight"]
 
     def linear(self, module: str, operand: Operand, to: Destination, **fields: Any) -> None:
-        self.product(self.matrix(module), f"{module}.bias", operand, to, **fields)
+        self.product(matrix := self.matrix(module), f"{module}.bias", operand, to, **fields)
+        sizes = {"width": matrix.depth, "panels": len(matrix.panels)}
+        op = self._op(operand.floats, to.buffer, None) | sizes | {"scale": to.scale}
+        self.sites.append(Site(module, (matrix.rows, matrix.depth), len(self.ops), op))
+
+    def logits(self, head: str, operand: Operand, scale: float) -> int:
+        """Returns their width. They go wherever each step says."""
+        width = len(self.matrix(head).panels) * LANES
+        self.linear(head, operand, Destination(np.empty((1, width), np.float32), scale=scale), kind=records.LOGITS)
+        site = self.sites[-1]
+        self.sites[-1] = replace(site, module="lm_head", op=site.op | {"target": 0})  # tied or not
+        return width
 
     def product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
         self._product(matrix, bias_name, operand, to, fields)
@@ -135,6 +154,12 @@ class OpWriter:
         if len(self.ops) > 1 and _continues(self.ops[-2], op):
             self.ops.pop()
             self.ops[-1]["panels"] += op["panels"]
+
+    def _op(self, source: np.ndarray, target: np.ndarray, second: np.ndarray | None) -> Op:
+        op: Op = {"selected": self.selected, "copies": 1, "width": target.shape[1]}
+        for name, buffer in (("source", source), ("target", target), ("second", second)):
+            op |= {} if buffer is None else {name: buffer.ctypes.data, f"{name}_stride": buffer.strides[0]}
+        return op
 
     def _in_form(self, operand: Operand, form: int) -> np.ndarray:
         if form == AS_FLOATS:

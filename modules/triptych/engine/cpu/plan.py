@@ -58,14 +58,12 @@ class Plan:
             if (scale := weights.floats(layer.scale).item() if layer.scale else 1.0) != 1 or features:
                 writer.on_rows(records.ADD, (features or [hidden])[0], hidden, scale=scale)
         normed = writer.normalized(decoder.norm, Operand(hidden if writer.selected else self._select(hidden)), "normed")
-        self.logits_width = len(writer.matrix(head := head_of(weights.shapes)).panels) * LANES
-        logits = Destination(np.empty((1, self.logits_width), np.float32), scale=decoder.logit_scale)
-        writer.linear(head, normed, logits, kind=records.LOGITS)
+        self.logits_width = writer.logits(head_of(weights.shapes), normed, decoder.logit_scale)
 
         for index, region in self._regions.items():
             self._mixers[index] |= self.layout.place_of(region)
         self.ops, self.mixers = records.table(records.OP, writer.ops), records.table(records.MIXER, self._mixers)
-        self._memory = writer.memory
+        self.sites, self._memory = writer.sites, writer.memory
         del self._writer  # and with it the source's open files
 
     def _select(self, hidden: np.ndarray) -> np.ndarray:

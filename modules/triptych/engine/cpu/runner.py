@@ -1,12 +1,14 @@
 """Describes each step to the compiled program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 
 from triptych.engine.cache import CacheBudget
+from triptych.engine.cpu.adapters import NO_ADAPTERS, AdapterPlanner, PackedAdapter
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.cache import PanelCache, PanelState
 from triptych.engine.cpu.kernel_threads import KernelThreads
@@ -20,6 +22,7 @@ from triptych.engine.families.description import Attention, Decoder, DeltaRule, 
 from triptych.engine.families.inventory import EMBEDDINGS
 from triptych.engine.runner import NEVER, Feed, Runner
 from triptych.engine.spans import SpanEncoder
+from triptych.models.lora import LowRank
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32
 
 QUERIES_TOGETHER = 4 * TILE_ROWS  # query rows that share one pass over a head's cache
@@ -71,8 +74,12 @@ class CpuRunner(Runner[PanelState]):
         self._head_dim = max((each.head_dim for each in attentions), default=0)
         self._group_tokens = max(1, QUERIES_TOGETHER // self._group)
         self._settles = bool(decoder.parts(DeltaRule))
+        self._adapters = AdapterPlanner(self._plan)
         self._scratch = allocate(0)
         self._threads = KernelThreads(torch.get_num_threads())
+
+    def load_adapter(self, updates: Mapping[str, LowRank]) -> PackedAdapter:
+        return PackedAdapter(updates, self._plan, self._weights.instructions)
 
     def close(self) -> None:
         self._threads.close()
@@ -137,12 +144,20 @@ class CpuRunner(Runner[PanelState]):
         scratch_stride = max(for_attention, 4 * plan.scratch_floats)
         if len(self._scratch) < threads.count * scratch_stride:
             self._scratch = allocate(2 * threads.count * scratch_stride)
+        ops, for_adapters = plan.ops, NO_ADAPTERS
+        if any(piece.feed.adapter for piece in pieces):
+            by_row = [
+                cast(PackedAdapter, piece.feed.adapter) for piece in pieces for _ in range(piece.start, piece.stop)
+            ]
+            adapted = self._adapters.step(by_row, logit_rows)
+            ops, for_adapters = adapted.ops, adapted.fields
         step = (
             plan.layout.dtype.itemsize, self._cache_multiply, plan.layout.ring, logits.ctypes.data,
-            selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, self._decoder.epsilon,
+            selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, *for_adapters,
+            self._decoder.epsilon,
         )  # fmt: skip
         tables = np.array([step], records.STEP), table, np.array(sequences, records.PIECE), np.array(groups, np.int64)
-        threads.run(plan.ops, plan.mixers, *tables, len(selected), program.new_counters(len(plan.ops), threads.count))
+        threads.run(ops, plan.mixers, *tables, len(selected), program.new_counters(len(ops), threads.count))
         return len(selected)
 
     def _embed(self, piece: Piece, rows: slice) -> None:

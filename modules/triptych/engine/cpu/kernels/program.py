@@ -15,6 +15,7 @@ from triptych.engine.cpu.kernels import records
 from triptych.engine.cpu.kernels.attention import attend, remember
 from triptych.engine.cpu.kernels.compiling import for_python, kernel
 from triptych.engine.cpu.kernels.experts import combine, group_at, route, source_row
+from triptych.engine.cpu.kernels.low_rank import update, update_tasks
 from triptych.engine.cpu.kernels.primitives import call_at, fetch_add, load_acquire, longs_at, yield_processor
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import CHANNELS_A_TASK, delta_rule, short_convolution
@@ -101,6 +102,8 @@ def run(
             tasks = len(pieces) * ((mixer.channels + CHANNELS_A_TASK - 1) // CHANNELS_A_TASK)
         elif kind == records.DELTA:
             tasks = len(pieces) * mixer.kv_heads
+        elif kind >= records.SHRINK:
+            tasks = update_tasks(op, step)
         else:
             tasks = 1 if kind == records.ROUTE else count if kind == records.COMBINE else count * op.copies
         claims = np.int64(counters.ctypes.data) + index * counters.strides[0]
@@ -130,8 +133,10 @@ def run(
                         counters[index, threads, 1] = route(op, count)
                     elif kind == records.REMEMBER:
                         remember(op, mixer, step, rows[task], task)
-                    else:
+                    elif kind < records.SHRINK:
                         _on_row(op, step, task)
+                    else:
+                        update(op, step, task)
                     done += 1
         if done:
             fetch_add(finished, done)

@@ -7,9 +7,9 @@ import numpy as np
 Record = Any  # one element of such a table
 
 PRODUCT, LOGITS, EXPERT_PRODUCT, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
-REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(
-    7, 15
-)  # these have a task for each row
+# These have a task for each row.
+REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(7, 15)
+SHRINK, EXPAND = range(15, 17)  # an adapter's, which come last
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:
@@ -36,6 +36,7 @@ OP = _record(
     " second second_stride"  # another input
     " segments interleaved row_gate"
     " mixer"  # an index into the mixers
+    " site"  # an index into an adapter's table
     " route routing experts",  # the index of the op that chose the experts; where it wrote them; how many there are
     "scale slope cubic limit shift",
 )
@@ -48,7 +49,8 @@ MIXER = _record(
 )
 STEP = _record(
     "cache_bytes cache_multiply ring"  # of a number in the cache; the function for it; a window layer's most tokens
-    " logits logit_rows scratch scratch_stride score_stride",
+    " logits logit_rows scratch scratch_stride score_stride"
+    " runs row_runs selected_runs shrunk shrunk_stride",  # for adapters
     "epsilon",
 )
 ROW = _record("position cache capacity span_end", "growth")

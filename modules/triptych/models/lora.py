@@ -1,0 +1,97 @@
+"""Reads a peft adapter's files as low-rank updates, where that is all that it is."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from triptych.errors import ModelLoadError
+from triptych.models.hub import Checkpoint, Loading, Source
+
+# Options that are honoured here, or that matter only in training. Any other that is set may change the arithmetic.
+UNDERSTOOD = {
+    *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "lora_dropout", "fan_in_fan_out"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "ensure_weight_tying"),
+    *("base_model_name_or_path", "revision", "task_type", "auto_mapping", "peft_version", "inference_mode"),
+    *("megatron_core", "qalora_group_size", "runtime_config", "eva_config"),
+}
+# Other ways to initialize, such as PiSSA, change the base's weights too.
+PLAIN_VALUES = {"peft_type": ("LORA",), "bias": ("none",), "init_lora_weights": (True, "gaussian", "eva", "orthogonal")}
+HALF = re.compile(r"base_model\.model\.(.+)\.lora_A\.weight")
+AROUND_THE_DECODER = re.compile(r"^((base_model|model|language_model|text_model)\.)+")
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """Adds `scale * b @ a` to a matrix."""
+
+    a: torch.Tensor  # [rank, inputs]
+    b: torch.Tensor  # [outputs, rank]
+    scale: float
+
+
+class AdapterFiles:
+    def __init__(self, checkpoint: Checkpoint, config: dict[str, Any]) -> None:
+        self.checkpoint, self._config = checkpoint, config
+
+    @classmethod
+    def find(cls, source: Source, remote_code: bool) -> "AdapterFiles | None":
+        """None for a whole model."""
+        folder = source.location()
+        if source.is_gguf or (folder and (folder / "config.json").exists()):
+            return None
+        checkpoint = Checkpoint(source, remote_code)
+        config = None if checkpoint.read_json("config.json") else checkpoint.read_json("adapter_config.json")
+        return cls(checkpoint, config) if config else None
+
+    @property
+    def base(self) -> Source:
+        if not (name := self._config.get("base_model_name_or_path")):
+            raise ModelLoadError(
+                f"adapter_config.json of {self.checkpoint.source.name} has no base_model_name_or_path."
+            )
+        revision = f"@{self._config['revision']}" if self._config.get("revision") else ""
+        return Source.of(f"{name}{revision}", trusted=self.checkpoint.source.is_folder)
+
+    @property
+    def unusual_option(self) -> str | None:
+        """One that makes it more than low-rank updates."""
+        for name, value in self._config.items():
+            if value and name not in UNDERSTOOD and value not in PLAIN_VALUES.get(name, ()):
+                return f"{name} = {value!r}"
+        return None
+
+    def read(self, loading: Loading) -> tuple[dict[str, LowRank], dict[str, torch.Tensor]]:
+        """The updates by module, and any other tensors. Both are named as in a `TensorSource`."""
+        folder = self.checkpoint.fetch_weights(loading)
+        tensors: dict[str, torch.Tensor] = {}
+        for file in (folder / name for name in self.checkpoint.weight_files if name.startswith("adapter_model.")):
+            tensors |= load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+        updates = {}
+        for found in filter(None, [HALF.fullmatch(key) for key in tensors]):
+            if (second := found[0].replace(".lora_A.", ".lora_B.")) in tensors:
+                update = self._update(found[1], tensors.pop(found[0]), tensors.pop(second))
+                updates[AROUND_THE_DECODER.sub("", found[1])] = update
+        others = {AROUND_THE_DECODER.sub("", key).replace(".base_layer.", "."): each for key, each in tensors.items()}
+        return updates, others
+
+    def _update(self, module: str, a: torch.Tensor, b: torch.Tensor) -> LowRank:
+        config = self._config
+        rank = _for_module(module, config.get("rank_pattern"), config.get("r", 8))
+        alpha = _for_module(module, config.get("alpha_pattern"), config.get("lora_alpha", 8))
+        if not len(a) == b.shape[1] == rank:
+            raise ModelLoadError(
+                f"{self.checkpoint.source.name} could not be loaded: adapter_config.json gives {module} the rank "
+                f"{rank}, but its weights have {len(a)}."
+            )
+        return LowRank(a, b, alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
+
+
+def _for_module(module: str, patterns: Mapping[str, float] | None, usual: float) -> float:
+    """The value of the first pattern that matches the last parts of a module's name."""
+    matching = (value for pattern, value in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
+    return next(matching, usual)
