@@ -58,6 +58,7 @@ def default_budget(settings: Settings) -> float:
 
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
+    draft = entry.draft  # `make_engine` must not hold the entry, which would keep a borrowed model alive
     loading = BothModels(loading)
     if entry.in_memory:
         settle_adapters(entry.in_memory[0])
@@ -84,7 +85,7 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         hardware.limit_threads()
         with ExitStack() as on_failure:
             runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options)))
-            drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
+            drafts = draft and open_draft_model(draft, runner, loaded.tokenizer, settings, options, loading)
             on_failure.pop_all()
         return Engine(runner, not settings.no_speculation, drafts or None)
 
