@@ -70,7 +70,9 @@ def _on_shared_base(files: AdapterFiles, entry: ModelEntry, settings: Settings, 
     return base.with_adapter(adapter, tokenizer, read_template(entry.chat_template))
 
 
-def _first_changed(tensors: dict[str, torch.Tensor], base: ModelEntry, settings: Settings, loading: Loading) -> str | None:
+def _first_changed(
+    tensors: dict[str, torch.Tensor], base: ModelEntry, settings: Settings, loading: Loading
+) -> str | None:
     """peft saves all of an adapted head beside its update, though it is nearly always the base's own."""
     if not tensors:
         return None

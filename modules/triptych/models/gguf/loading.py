@@ -8,7 +8,7 @@ import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-from triptych.errors import ModelLoadError
+from triptych.errors import ModelLoadError, QuantizationError
 from triptych.models import hardware
 from triptych.models.gguf import naming, quants
 from triptych.models.gguf.architectures import read_config
@@ -69,9 +69,9 @@ def _refuse_settings(source: Source, settings: Settings, device: torch.device, i
     if settings.device_map:
         raise ModelLoadError(f"--device-map cannot place {source.name}, which is GGUF. Name the original model.")
     if settings.quantization != "none" and is_quantized:
-        raise ModelLoadError(f"{source.name} is quantized already, so {flag} cannot apply. Use --quantization none.")
+        raise QuantizationError(f"{source.name} is quantized already, so {flag} cannot apply. Use --quantization none.")
     if settings.quantization.startswith("bnb") or (settings.quantization != "none" and device.type != "cpu"):
-        raise ModelLoadError(f"{flag} cannot apply to {source.name}, which is GGUF, on {device.type}.")
+        raise QuantizationError(f"{flag} cannot apply to {source.name}, which is GGUF, on {device.type}.")
 
 
 def _type_in(name: str) -> GGMLQuantizationType | None:
