@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from gguf import GGMLQuantizationType as Type
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import tiny
 from tests.support.apps import user
 from tests.support.asking import ask, generated, generation_for, prompt_of, state, status
+from tests.support.gguf_files import convert, write
 from triptych.errors import ContextLengthError, ModelLoadError
 from triptych.streams.stream import Stream
 
@@ -59,6 +61,13 @@ def test_a_second_model_that_cannot_have_the_flags_quantization_loads_without(fo
     assert [status(generation, name).runner for name in (first, stock_only)] == ["fused", "stock"]
     assert f"{stock_only} cannot have --quantization int8; loading it without" in caplog.text
     assert opened == [first, stock_only, stock_only]
+
+
+def test_a_quantized_gguf_file_may_be_the_second_model(folder, tmp_path):
+    file = str(write(tmp_path / "a.gguf", *convert(tiny.language_model("llama", vocab_size=320), Type.Q4_0)))
+    generation = generation_for(folder(), quantization="int8")
+    ask(generation, model=file)
+    assert status(generation, file).runner == "fused"
 
 
 def test_a_quantization_that_is_meant_for_a_model_is_refused_though_it_is_loaded_without(
