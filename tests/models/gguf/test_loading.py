@@ -139,7 +139,7 @@ def test_a_file_too_large_is_refused_before_it_is_fetched_with_one_that_fits(hub
         (Type.Q4_0, {"dtype": "float32"}, 32),
         (Type.F16, {}, 16),
         (Type.F16, {"quantization": "int8"}, 8),
-        (Type.BF16, {"quantization": "int4"}, 4),
+        (Type.BF16, {"quantization": "int4"}, 5),  # narrow matrices get a bit more
         (Type.Q8_0, {"dtype": "bfloat16"}, None),
         (Type.Q8_0, {"attn_implementation": "eager"}, None),
     ],
