@@ -23,7 +23,14 @@ QUIETLY = SimpleNamespace(report=lambda *_, **__: None, admit=lambda *_, **__: N
 
 
 def load(name: str) -> language_model.LanguageModel:
-    return language_model.load(Source.of(name, trusted=True), read_settings(device="cpu"), False, QUIETLY)
+    return language_model.load(
+        Source.of(name, trusted=True), read_settings(device="cpu"), False, QUIETLY, QUIETLY.admit
+    )
+
+
+def _divergence(expected: torch.Tensor, actual: torch.Tensor) -> float:
+    logs = [row.double().log_softmax(0) for row in (actual, expected)]
+    return float(torch.nn.functional.kl_div(*logs, reduction="sum", log_target=True))
 
 
 @torch.inference_mode()
@@ -40,9 +47,8 @@ def mean_kl(model: str, variants: list[str], tokens: int = 2000) -> dict[str, tu
         weights = load(variant).take_weights() if variant.endswith(".gguf") else stored
         runner = select_runner(weights, RunnerOptions(variant if variant.startswith("int") else "float16"))
         ours = torch.cat([read(runner, [(runner.cache.new_state(), text)]) for text in texts])
-        rows = zip(expected, ours, strict=True)
-        divergences = [torch.kl_div(b.double().log_softmax(0), a.double().log_softmax(0), 2, True) for a, b in rows]
-        results[variant] = float(sum(divergences) / len(divergences)), runner._weights.memory.nbytes
+        divergences = [_divergence(*rows) for rows in zip(expected, ours, strict=True)]
+        results[variant] = float(np.mean(divergences)), runner._weights.memory.nbytes
         runner.close()
     return results
 
