@@ -18,7 +18,7 @@ def test_it_reads_what_the_gguf_package_reads(path):
     }
 
 
-@pytest.mark.parametrize("cause", DAMAGE.keys() - {"link"})
+@pytest.mark.parametrize("cause", sorted(DAMAGE.keys() - {"link"}))
 def test_a_damaged_file_is_named_with_the_cause(path, cause):
     DAMAGE[cause](path)
     with pytest.raises(ModelLoadError, match=rf"tiny\.gguf .*{cause}"):
