@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from gradio_client.utils import is_http_url_like, strip_invalid_filename_charact
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
+
+_api_info: ContextVar[Any] = ContextVar("api_info", default=None)
 
 
 def event_data(event: gr.EventData) -> Any:
@@ -125,6 +128,15 @@ class _Wrapped(App):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._outermost(scope, receive, send)
+
+    @property
+    def api_info(self) -> Any:
+        """Kept for one request only: Gradio would show everyone snippets with the first visitor's address."""
+        return _api_info.get()
+
+    @api_info.setter
+    def api_info(self, info: Any) -> None:
+        _api_info.set(info)
 
 
 # Gradio has no hook for the rest, so its own functions are replaced. Other apps in the process work as before.
