@@ -63,11 +63,20 @@ class Recording:
 
 
 @dataclass(frozen=True)
+class Grammar:
+    """The texts that a model may write. A choice among texts is a regex."""
+
+    syntax: Literal["regex", "lark", "gbnf"]
+    definition: str
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     description: str
     parameters: Mapping[str, Any]
     strict: bool = False
+    input_grammar: Grammar | None = None  # binds the text of its one argument, `input`
 
 
 @dataclass(frozen=True)
@@ -121,6 +130,9 @@ class ChatRequest:
     fallback_options: Options = field(default_factory=dict)  # for where the model's config is silent
     drop_old_turns: bool = False  # to fit the context, instead of failing
     stated: frozenset[str] = frozenset()  # the fields that its body gave, so that "off" can overrule a default
+    grammar: Grammar | None = None  # in place of a schema
+    thinking_budget: int | None = None  # tokens, after which the reasoning is closed
+    documents: tuple[Mapping[str, str], ...] = ()  # to answer from, each with its `text`
 
 
 @dataclass(frozen=True)
@@ -133,6 +145,8 @@ class CompletionRequest:
     finish_sentence: bool = False  # pass over an end token that comes in mid-sentence
     fallback_options: Options = field(default_factory=dict)
     stated: frozenset[str] = frozenset()
+    grammar: Grammar | None = None
+    suffix: str | None = None  # what follows the text that the model is to fill in
 
 
 @dataclass(frozen=True)
@@ -226,9 +240,22 @@ class ReasoningDelta:
 
 
 @dataclass(frozen=True)
-class ToolCalled:
+class CallDelta:
+    """More of a call's JSON arguments. A call is one or more of these, then its `ToolCalled`, with nothing between."""
+
     index: int
     position: int  # among this choice's calls
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolCalled:
+    """The pieces of a call, joined. Where the choice then ends for its length, the arguments may be cut short."""
+
+    index: int
+    position: int
     call: ToolCall
 
 
@@ -238,6 +265,7 @@ class Finished:
 
     index: int
     reason: FinishReason
+    stop: str | None = None  # the stop string that ended it
 
 
 @dataclass(frozen=True)
@@ -280,7 +308,7 @@ class Summary:
     stats: Stats
 
 
-Event = TextDelta | ReasoningDelta | ToolCalled | Finished | Segment | AudioDelta | Embedded | Summary
+Event = TextDelta | ReasoningDelta | CallDelta | ToolCalled | Finished | Segment | AudioDelta | Embedded | Summary
 
 
 @dataclass(frozen=True)
@@ -318,3 +346,4 @@ class PromptView:
     text: str
     tokens: int
     context_length: int
+    token_ids: tuple[int, ...] = field(default=(), repr=False)

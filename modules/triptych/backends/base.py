@@ -46,6 +46,13 @@ class Backend:
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         self._cannot("show or count its prompt")
 
+    def tokenize(self, text: str, framed: bool) -> list[int]:
+        """`framed`: with the tokens that the tokenizer puts around a text."""
+        self._cannot("tokenize")
+
+    def detokenize(self, token_ids: tuple[int, ...]) -> str:
+        self._cannot("detokenize")
+
     def with_template(self, template: str | None) -> "Backend":
         """The same loaded model under another chat template; None is the model's own."""
         self._cannot("take a chat template")

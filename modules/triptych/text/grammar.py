@@ -6,8 +6,6 @@ import copy
 import json
 import re
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher
@@ -15,12 +13,10 @@ from llguidance import LLMatcher
 from triptych.errors import InvalidRequestError
 from triptych.text.known_formats import DEFAULT_FORMAT
 from triptych.text.reply_format import ReplyFormat
-from triptych.text.schema_trial import require_safe
+from triptych.text.subgrammars import Shape, answer_rule, arguments_schema, json_rule, try_out
 from triptych.text.vocabulary import Vocabulary
-from triptych.types import Tool, ToolUse
+from triptych.types import ToolUse
 
-# Left free, whitespace is where a small model gets lost for good.
-JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 # Working out text that is forced ahead takes seconds where a schema forces much, and we would not use it.
 OPTIONS = '%llguidance {"no_forcing": true}'
 # Masks are computed on the thread that every request shares. A usual one takes under a millisecond.
@@ -72,15 +68,15 @@ class GrammarWriter:
 
     def constraint(
         self,
-        schema: Mapping[str, Any] | None,
+        shape: Shape | None,
         tool_use: ToolUse,
         end_tokens: tuple[int, ...],
         may_reason: bool = False,
         reasoning: bool = False,
     ) -> GrammarConstraint:
         """`reasoning`: the prompt has opened the reasoning already."""
-        require_safe([f"start: {_as_rule(each)}" for each in (schema or {}, *map(_arguments_of, tool_use.tools))])
-        body = self._rule(self._body(schema, tool_use))
+        try_out(shape, tool_use.tools)
+        body = self._rule(self._body(shape, tool_use))
         if may_reason or reasoning:
             marks = self._format.reasoning
             after = self._literal(marks.followed_by) or r"/\n{1,2}/?"
@@ -91,15 +87,15 @@ class GrammarWriter:
             raise InvalidRequestError(f"The schema cannot be enforced: {matcher.get_error().splitlines()[0]}")
         return GrammarConstraint(matcher, self._vocabulary, end_tokens)
 
-    def _body(self, schema: Mapping[str, Any] | None, tool_use: ToolUse) -> str:
+    def _body(self, shape: Shape | None, tool_use: ToolUse) -> str:
         lead, trigger = self._literal(self._format.answer.start), self._format.calls.trigger
-        answer = ANY_TEXT if schema is None else self._json(schema, "response_format")
+        answer = ANY_TEXT if shape is None else self._rule(answer_rule(shape))
         if not tool_use.tools:
             return f"{lead} {answer}"
         calls = self._calls(tool_use)
         if tool_use.required:
             return f"{self._literal(trigger)} {calls}"
-        if schema is not None or lead:
+        if shape is not None or lead:
             return f"{lead} {answer} | {self._literal(trigger)} {calls}"
         if trigger:
             return f"{answer} | {self._until(trigger)} {calls}"
@@ -110,12 +106,7 @@ class GrammarWriter:
         marks, alternatives = self._format.calls, []
         for index, tool in enumerate(tool_use.tools):
             if tool_use.only in (None, tool.name):
-                try:
-                    arguments = self._json(_arguments_of(tool), f"tools[{index}]")
-                except InvalidRequestError:
-                    if tool.strict or tool_use.required:
-                        raise
-                    arguments = self._json({"type": "object"}, "tools")
+                arguments = self._rule(json_rule(arguments_schema(tool, f"tools[{index}]")))
                 opening = self._literal(marks.opening.replace("{name}", tool.name))
                 alternatives.append(f"{opening} {arguments} {self._literal(marks.closing)}")
         call = self._rule(" | ".join(alternatives))
@@ -124,14 +115,6 @@ class GrammarWriter:
             between = self._literal(marks.between + ("" if marks.as_array else marks.trigger))
             more = f"({between} {call}){{0,{MOST_FORCED_CALLS - 1}}}"
         return f'/ ?\\[/ {call} {more} "]"' if marks.as_array else f"{call} {more}"
-
-    def _json(self, schema: Mapping[str, Any], param: str) -> str:
-        rule = _as_rule(schema)
-        failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: {rule}")
-        if failed:
-            cause = messages[0].splitlines()[0]
-            raise InvalidRequestError(f"'{param}' has a schema that cannot be enforced: {cause}", param=param)
-        return self._rule(rule)
 
     def _until(self, marker: str) -> str:
         if marker in self._control:
@@ -146,14 +129,3 @@ class GrammarWriter:
         name = f"rule_{len(self._rules)}"
         self._rules.append(f"{name}{attributes}: {expansion}")
         return name
-
-
-def _arguments_of(tool: Tool) -> dict[str, Any]:
-    schema = {"type": "object", **tool.parameters}
-    if "properties" in schema:  # a model has no business inventing arguments
-        schema.setdefault("additionalProperties", False)
-    return schema
-
-
-def _as_rule(schema: Mapping[str, Any]) -> str:
-    return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})

@@ -33,6 +33,11 @@ class ReplySplitter:
     def stopped(self) -> bool:
         return self._stops.stopped
 
+    @property
+    def stop(self) -> str | None:
+        """The stop string that has ended the answer."""
+        return self._stops.found
+
     def feed(self, text: str) -> list[Piece]:
         return self._route(self._parser.feed(text)) if self._parser else self._text("answer", text)
 

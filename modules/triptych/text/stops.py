@@ -7,17 +7,21 @@ class StopFilter:
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
         self._held = ""
-        self.stopped = False
+        self.found: str | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self.found is not None
 
     def feed(self, text: str) -> str:
         if self.stopped:
             return ""
         text, self._held = self._held + text, ""
         # The stop that is complete first wins, as it would if the text came a character at a time.
-        found = [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]
+        found = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]
         if found:
-            self.stopped = True
-            return text[: min(found)[1]]
+            _, start, self.found = min(found)
+            return text[:start]
         cut = min((_start_of_prefix(text, stop) for stop in self._stops), default=len(text))
         self._held = text[cut:]
         return text[:cut]

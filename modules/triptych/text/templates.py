@@ -10,7 +10,7 @@ from typing import Any
 from transformers.utils.chat_template_utils import mark_control_tokens
 
 from triptych.errors import InvalidRequestError
-from triptych.text.known_formats import format_of_call, format_of_source
+from triptych.text.known_formats import format_of_call, format_of_source, shows_reasoning
 from triptych.text.tool_prompt import arguments_of, tool_schema, with_tools_as_text
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Message, Picture, Tool, ToolCall
@@ -48,6 +48,7 @@ class ChatTemplate:
         self._keeps_tools = native is not None
         self.reply_format = native or self.reply_format
         reasoning = self.reply_format.reasoning
+        self.shows_reasoning = shows_reasoning(source, [self.reply_format])
         self.may_reason = reasoning.start in source or reasoning.end in vocabulary.added
 
     def encode(self, messages: list[Message], tools: tuple[Tool, ...], arguments: Mapping[str, Any]) -> list[int]:

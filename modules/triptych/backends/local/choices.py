@@ -10,6 +10,7 @@ from triptych.text.reply_splitter import Piece, ReplySplitter
 from triptych.text.tool_calls import Call, new_call_id
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
+    CallDelta,
     Finished,
     FinishReason,
     ReasoningDelta,
@@ -108,7 +109,7 @@ class ChoiceWriter:
             self._write(index, [("answer", "")])
         if choice.calls and reason == "stop":
             reason = "tool_calls"
-        self.tally.close_choice(Finished(self.first_index + index, reason))
+        self.tally.close_choice(Finished(self.first_index + index, reason, choice.splitter.stop))
 
     def on_error(self, error: TriptychError) -> None:
         self.tally.stream.fail(error)
@@ -123,7 +124,9 @@ class ChoiceWriter:
                 # Forced to call, a small model often goes on making the same call.
                 looping = self.tool_use.required and piece[1] in choice.calls
                 if not looping:
-                    put(ToolCalled(index, len(choice.calls), ToolCall(new_call_id(), *piece[1])))
+                    call = ToolCall(new_call_id(), *piece[1])
+                    put(CallDelta(index, len(choice.calls), call.id, call.name, call.arguments))
+                    put(ToolCalled(index, len(choice.calls), call))
                     choice.calls.append(piece[1])
                 choice.done = looping or not self.tool_use.parallel
                 choice.logprobs.clear()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from triptych.backends.base import Backend
+from triptych.backends.local.chat_reply import ChatReply
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
 from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.prompting import Prompter
@@ -23,10 +24,9 @@ from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.text.grammar import GrammarWriter
-from triptych.text.known_formats import shows_reasoning
 from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
-from triptych.text.templates import ChatTemplate, continues
+from triptych.text.templates import ChatTemplate
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import Capabilities, ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
 
@@ -76,7 +76,7 @@ class LanguageBackend(Backend):
         if template := template or self._own_template:
             chat_template = ChatTemplate(self._vocabulary, template, takes_parts=sees)
             self._prompter = Prompter(self._vocabulary, chat_template, self._pictures)
-            reasoning = shows_reasoning(template, [chat_template.reply_format])
+            reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
         self.capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
 
@@ -87,26 +87,13 @@ class LanguageBackend(Backend):
         return engine
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
-        prompter, last = self._require_prompter(), request.messages[-1]
+        prompter = self._require_prompter()
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
         sampling = self._sampling(request, prompt, "messages")
-        written = prompter.already_written(request, prompt)
-        tools, raw = [tool.name for tool in request.tool_use.tools], last.role == "raw"
-        reply_format = None if raw and not tools else prompter.template.reply_format
-        fresh = not raw and not continues(last)
-
-        def new_choice() -> ChoiceState:
-            before = () if fresh else prompt.token_ids
-            return ChoiceState(
-                Detokenizer(self._vocabulary, before, reply_format.markers if reply_format else ()),
-                ReplySplitter(sampling.stop, reply_format, tools, written, strip_space),
-            )
-
-        # After "Assistant:" the model writes the space that its template would have.
-        strip_space = fresh and not self._vocabulary.decode(prompt.token_ids[-2:])[-1:].isspace()
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
-        writer = ChoiceWriter(tally, self._vocabulary, sampling, new_choice, tool_use=request.tool_use)
-        constraint = self._chat_constraint(request, prompt, sampling, written)
+        reply = ChatReply(prompter, request, prompt, sampling)
+        writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
+        constraint = reply.constraint()
         job = Job(prompt, sampling, writer, constraint, client=stream.caller.client, adapter=self._adapter)
         self._submit([job], stream)
 
@@ -118,8 +105,8 @@ class LanguageBackend(Backend):
         samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
         tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
-        if request.schema is not None:
-            grammar = GrammarWriter(self._vocabulary).constraint(request.schema, ToolUse(), ends)
+        if (shape := request.grammar or request.schema) is not None:
+            grammar = GrammarWriter(self._vocabulary).constraint(shape, ToolUse(), ends)
         jobs = []
         for index, (given, prompt, sampling) in enumerate(zip(request.prompts, prompts, samplings, strict=True)):
             new_choice = functools.partial(self._plain_choice, prompt, sampling)
@@ -137,7 +124,16 @@ class LanguageBackend(Backend):
         first = request.messages[0]  # a lone raw message needs no template
         raw = self._completion_prompt(first.text) if first.role == "raw" else None
         prompt = raw or self._fit(request, stream)[0]
-        return PromptView(self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length)
+        return PromptView(
+            self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length, prompt.token_ids
+        )
+
+    def tokenize(self, text: str, framed: bool) -> list[int]:
+        return self._vocabulary.encode(text, framed)
+
+    def detokenize(self, token_ids: tuple[int, ...]) -> str:
+        check_token_ids(token_ids, self._vocabulary, "tokens")
+        return self._vocabulary.decode(token_ids)
 
     def step(self) -> None:
         self.engine.step()
@@ -186,26 +182,6 @@ class LanguageBackend(Backend):
         if sampling.top_logprobs is not None:
             self._vocabulary.for_grammars()  # built here, so that the engine's thread never waits for it
         return sampling
-
-    def _chat_constraint(
-        self, request: ChatRequest, prompt: Prompt, sampling: Sampling, written: str
-    ) -> Constraint | None:
-        use, template = request.tool_use, self._require_prompter().template
-        if request.schema is None and not use.required and not any(tool.strict for tool in use.tools):
-            return None
-        if continues(request.messages[-1]) and not written:
-            message = "A schema or a forced tool call binds a whole answer, so the last message cannot begin one."
-            raise InvalidRequestError(message, param="messages")
-        reply_format = template.reply_format
-        # A template that has closed the reasoning itself has turned it off.
-        closed = self._vocabulary.decode(prompt.token_ids[-8:]).rstrip().endswith(reply_format.reasoning.end)
-        return GrammarWriter(self._vocabulary, reply_format).constraint(
-            request.schema,
-            use,
-            sampling.stop_token_ids,
-            template.may_reason and not closed,
-            written == reply_format.reasoning.start,
-        )
 
     def _completion_prompt(self, given: str | tuple[int, ...]) -> Prompt:
         ids = self._vocabulary.encode(given, framed=True) if isinstance(given, str) else given

@@ -7,7 +7,17 @@ from typing import Any
 from triptych.streams.stream import Stream
 from triptych.text.stops import StopFilter
 from triptych.text.tool_calls import new_call_id
-from triptych.types import Finished, FinishReason, ReasoningDelta, TextDelta, TokenLogprob, ToolCall, ToolCalled, Usage
+from triptych.types import (
+    CallDelta,
+    Finished,
+    FinishReason,
+    ReasoningDelta,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+    ToolCalled,
+    Usage,
+)
 
 
 @dataclass
@@ -80,8 +90,11 @@ class ChunkReader:
         self._write(index, choice.stops.flush(), even_if_empty=bool(choice.logprobs) and not choice.stops.stopped)
         for position, call in enumerate(choice.calls.values()):
             made = ToolCall(call["id"] or new_call_id(), call["name"], call["arguments"] or "{}")
+            self._stream.put(CallDelta(index, position, made.id, made.name, made.arguments))
             self._stream.put(ToolCalled(index, position, made))
-        self._stream.put(Finished(index, "tool_calls" if choice.calls and reason == "stop" else reason))
+        self._stream.put(
+            Finished(index, "tool_calls" if choice.calls and reason == "stop" else reason, choice.stops.found)
+        )
         choice.finished = True
         self._finished += 1
 
