@@ -108,7 +108,7 @@ class Generation:
         with self._serving(stream):
             entry, view = self._chat_entry(request, stream, None), PromptView("", 0, 0)
             if backend := self._lease(entry, stream):
-                request = self._defaults(entry, backend.defaults).fill(request)
+                request = self._filled(request, entry, backend)
                 view = backend.view_prompt(self._with_transcripts(request, stream), stream)
             stream.finish(Usage())
             return view
@@ -211,7 +211,15 @@ class Generation:
 
     def _chat(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> None:
         if backend := self._lease(entry, stream):
-            backend.chat(self._defaults(entry, backend.defaults).fill(request), stream)
+            backend.chat(self._filled(request, entry, backend), stream)
+
+    def _filled(self, request: ChatRequest, entry: ModelEntry, backend: Backend) -> ChatRequest:
+        request = self._defaults(entry, backend.defaults).fill(request)
+        if entry.url:
+            return request
+        if backend.capabilities and backend.capabilities.reasoning:
+            return replace(request, reasoning_effort=request.reasoning_effort or request.fallback_effort)
+        return replace(request, reasoning_effort=None, thinking_budget=None) if request.effort_if_able else request
 
     def _transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         entry = self.catalog.resolve(request.model, "asr_model", stream.caller.trusted)

@@ -133,6 +133,8 @@ class ChatRequest:
     grammar: Grammar | None = None  # in place of a schema
     thinking_budget: int | None = None  # tokens, after which the reasoning is closed
     documents: tuple[Mapping[str, str], ...] = ()  # to answer from, each with its `text`
+    effort_if_able: bool = False  # a model that does not reason drops the effort and the budget, instead of refusing
+    fallback_effort: str | None = None  # for a local model that reasons, where nothing else sets one
 
 
 @dataclass(frozen=True)

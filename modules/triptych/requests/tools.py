@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ValidateAs, field_validator, model_validato
 from triptych.requests.body import Body
 from triptych.requests.constraints import Array
 from triptych.requests.json_schemas import JsonSchema
-from triptych.requests.refusals import fault
+from triptych.requests.refusals import fault, refuse
 from triptych.requests.unions import ByShape, ByType, flat_or_under
 from triptych.types import Tool, ToolUse
 
@@ -71,25 +71,33 @@ class ToolOptions(Body):
     tool_choice: ToolChoice = "auto"
 
     def tool_use(self) -> ToolUse:
-        match choice := self.tool_choice:
-            case FunctionName():
-                return ToolUse(self.tools, required=True, only=choice.name, parallel=False)
-            case AllowedTools():
-                allowed = set(choice.tools)
-                tools = tuple(tool for tool in self.tools if tool.name in allowed)
-                return ToolUse(tools, required=choice.mode == "required", parallel=self.parallel_tool_calls)
-            case "none":
-                return ToolUse()
-        return ToolUse(self.tools, required=choice == "required", parallel=self.parallel_tool_calls)
+        return tool_use_of(self.tools, self.tool_choice, self.parallel_tool_calls)
 
     @model_validator(mode="after")
     def _choice_is_on_offer(self) -> Self:
-        names, use = {tool.name for tool in self.tools}, self.tool_use()
-        if len(names) < len(self.tools):
-            raise fault("has two tools of one name", "tools")
-        for name in self.tool_choice.tools if isinstance(self.tool_choice, AllowedTools) else [use.only]:
-            if name is not None and name not in names:
-                raise fault(f"names {name[:128]!r}, which is not among the tools", "tool_choice")
-        if use.required and not use.tools:
-            raise fault("requires a call, but there are no tools", "tool_choice")
+        self.tool_use()
         return self
+
+
+def tool_use_of(tools: tuple[Tool, ...], choice: str | FunctionName | AllowedTools, parallel: bool) -> ToolUse:
+    """Refuses a choice that the tools cannot meet."""
+    if len(tools) > MAX_TOOLS:
+        refuse("tools", f"come to {len(tools)}; the limit is {MAX_TOOLS}")
+    if len(names := {tool.name for tool in tools}) < len(tools):
+        refuse("tools", "has two tools of one name")
+    match choice:
+        case FunctionName():
+            named, use = {choice.name}, ToolUse(tools, required=True, only=choice.name, parallel=False)
+        case AllowedTools():
+            named = set(choice.tools)
+            allowed = tuple(tool for tool in tools if tool.name in named)
+            use = ToolUse(allowed, required=choice.mode == "required", parallel=parallel)
+        case "none":
+            return ToolUse()
+        case _:
+            named, use = set(), ToolUse(tools, required=choice == "required", parallel=parallel)
+    if unknown := named - names:
+        refuse("tool_choice", f"names {min(unknown)[:128]!r}, which is not among the tools")
+    if use.required and not use.tools:
+        refuse("tool_choice", "requires a call, but there are no tools")
+    return use

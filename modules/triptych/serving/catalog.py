@@ -16,6 +16,7 @@ from triptych.types import ModelKind
 OPENAI_NAMES = re.compile(
     r"default|(chatgpt|gpt|tts|text-embedding|text-davinci)-[\w.-]+|o\d(-[\w.-]+)?|whisper-1|(davinci|babbage)-002"
     r"|alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
+    r"|claude-[\w.@:\[\]-]+"
     r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
 )
 CPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-360M-Instruct", "transcription": "openai/whisper-base"}

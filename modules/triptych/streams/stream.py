@@ -25,6 +25,7 @@ class Heading:
     model: str = ""  # the one that answers
     context_length: int | None = None
     messages_left_out: int = 0
+    prompt_tokens: int = 0  # of a local chat
 
 
 class Stream(Channel):

@@ -53,7 +53,11 @@ class Api:
         return path in MONITORING_PATHS or any(f"{path}/".startswith(each.prefixes) for each in self._protocols)
 
     def protocol_of(self, path: str) -> WireProtocol:
-        return next((each for each in self._protocols if f"{path}/".startswith(each.prefixes)), self._protocols[0])
+        """One protocol's paths may lie among another's, so the longest prefix decides."""
+        return max(
+            self._protocols,
+            key=lambda each: max((len(own) for own in each.prefixes if f"{path}/".startswith(own)), default=0),
+        )
 
     async def _as_storage_error(self, request: HTTPConnection, error: Exception) -> Response:
         """A large upload is kept on disk while it is read."""

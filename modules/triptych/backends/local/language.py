@@ -89,6 +89,7 @@ class LanguageBackend(Backend):
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         prompter = self._require_prompter()
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
+        stream.heading.prompt_tokens = len(prompt.token_ids)
         sampling = self._sampling(request, prompt, "messages")
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
         reply = ChatReply(prompter, request, prompt, sampling)
