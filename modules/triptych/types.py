@@ -135,6 +135,7 @@ class ChatRequest:
     documents: tuple[Mapping[str, str], ...] = ()  # to answer from, each with its `text`
     effort_if_able: bool = False  # a model that does not reason drops the effort and the budget, instead of refusing
     fallback_effort: str | None = None  # for a local model that reasons, where nothing else sets one
+    shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class CompletionRequest:
     stated: frozenset[str] = frozenset()
     grammar: Grammar | None = None
     suffix: str | None = None  # what follows the text that the model is to fill in
+    shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Annotated[None, Unsupported(unless=("medium",))]
 _Legacy = Annotated[None, Unsupported(unless=([],), hint="use tools and tool_choice")]
 

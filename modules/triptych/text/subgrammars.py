@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, regex_to_lark
 
 from triptych.errors import InvalidRequestError
+from triptych.text import gbnf, loose_schemas
 from triptych.text.schema_trial import require_safe
 from triptych.types import Grammar, Tool
 
@@ -16,43 +17,77 @@ Shape = Mapping[str, Any] | Grammar  # a JSON Schema, or a grammar
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 
 
-def try_out(shape: Shape | None, tools: tuple[Tool, ...]) -> None:
-    """Comes before all else here, since llguidance can take the whole process down with it."""
-    require_safe([f"start: {_rule_of(each)}" for each in (shape or {}, *map(_closed_parameters, tools))])
+def try_out(shape: Shape | None, tools: tuple[Tool, ...], param: str = "response_format") -> None:
+    """Comes before all else here, since llguidance can take the whole process down with it. `param` gave the shape."""
+    if shape is not None:
+        _require_enforceable(shape, param)
+    for index, tool in enumerate(tools):
+        if tool.input_grammar:
+            _require_enforceable(tool.input_grammar, f"tools[{index}]")
+    schemas = [*map(_closed_parameters, tools)]
+    require_safe([*map(_alone, schemas)])
+    # Compiling ends at the first fault, so what lies behind it has not been tried yet.
+    if faulty := [schema for schema in schemas if not _compiles(schema)]:
+        require_safe([_alone(each) for schema in faulty for each in loose_schemas.pieces(schema)])
+        require_safe([_alone(loose_schemas.loosened(schema, _compiles)) for schema in faulty])
 
 
 def answer_rule(shape: Shape) -> str:
-    _require_enforceable(shape, "response_format")
-    return _rule_of(shape)
+    """For a shape that has been tried out. It may span lines."""
+    if not isinstance(shape, Grammar):
+        return json_rule(shape)
+    if shape.syntax == "regex":
+        return f"/{regex_to_lark(shape.definition, 'd')}/" if shape.definition else '""'
+    return f"%lark {{\n{_alone(shape)}\n}}"
 
 
 def arguments_schema(tool: Tool, param: str) -> dict[str, Any]:
     """As much of the tool's parameters as can be enforced, which for a strict tool must be all."""
     schema = _closed_parameters(tool)
-    try:
-        _require_enforceable(schema, param)
-    except InvalidRequestError:
-        if tool.strict:
-            raise
-        return {"type": "object"}
-    return schema
+    if not (fault := _fault(_alone(schema))):
+        return schema
+    if tool.strict:
+        raise _refusal(schema, param, fault)
+    loose = loose_schemas.loosened(schema, _compiles)
+    return loose if _compiles(loose) else loose_schemas.outline(loose, _compiles)
 
 
 def json_rule(schema: Mapping[str, Any]) -> str:
     return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})
 
 
-def _rule_of(shape: Shape) -> str:
-    if isinstance(shape, Grammar):
-        raise InvalidRequestError("Only a JSON Schema can be enforced.", param="response_format")
-    return json_rule(shape)
+def _alone(shape: Shape) -> str:
+    """As a whole grammar. A Lark grammar that compiles alone cannot close the braces that it is later put in."""
+    if isinstance(shape, Grammar) and shape.syntax != "regex":
+        return gbnf.as_lark(shape.definition) if shape.syntax == "gbnf" else shape.definition
+    return f"start: {answer_rule(shape)}"
 
 
 def _require_enforceable(shape: Shape, param: str) -> None:
-    failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: {_rule_of(shape)}")
-    if failed:
-        cause = messages[0].splitlines()[0]
-        raise InvalidRequestError(f"'{param}' has a schema that cannot be enforced: {cause}", param=param)
+    try:
+        grammar = _alone(shape)
+    except ValueError as error:
+        raise _refusal(shape, param, str(error)) from None
+    require_safe([grammar], param)
+    if fault := _fault(grammar):
+        raise _refusal(shape, param, fault)
+
+
+def _compiles(schema: Mapping[str, Any]) -> bool:
+    return not _fault(_alone(schema))
+
+
+def _fault(grammar: str) -> str:
+    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar)
+    if not failed:
+        return ""
+    first, *rest = messages[0].splitlines()
+    return " ".join([first[:300], *(line for line in rest if line.startswith("error: "))])  # a regex's cause comes last
+
+
+def _refusal(shape: Shape, param: str, fault: str) -> InvalidRequestError:
+    kind = "schema" if not isinstance(shape, Grammar) else "regex" if shape.syntax == "regex" else "grammar"
+    return InvalidRequestError(f"'{param}' has a {kind} that cannot be enforced: {fault}", param=param)
 
 
 def _closed_parameters(tool: Tool) -> dict[str, Any]:
