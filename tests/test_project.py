@@ -18,6 +18,7 @@ SAME_PART = {
     "opening.py": "backends/",
     "routes.py": "protocols/",
     "reading.py": "protocols/",
+    "writing.py": "protocols/",
 }
 
 

@@ -49,6 +49,13 @@ class UpstreamError(TriptychError):
     default_code = "upstream_error"
 
 
+class ForbiddenError(TriptychError):
+    """This caller may not ask for that."""
+
+    status = 403
+    default_code = "forbidden"
+
+
 class NotFoundError(TriptychError):
     """Something that the request names does not exist."""
 

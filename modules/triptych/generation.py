@@ -4,9 +4,11 @@ Each method blocks until the model has loaded and the request is known to be goo
 The work then goes on in the background, and `stream` carries its events. Cancelling the stream ends it at any point.
 """
 
+import copy
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -18,9 +20,10 @@ from triptych.backends.entry import ModelEntry
 from triptych.errors import ModelNotFoundError, QuantizationError, TriptychError
 from triptych.flows.spoken_reply import speak_along
 from triptych.requests.defaults import Defaults, read_configured
-from triptych.serving import listing
+from triptych.serving import listing, pulling
 from triptych.serving.admission import Admission
-from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory
+from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory, not_here
+from triptych.serving.model_facts import ModelFacts, read_files
 from triptych.serving.model_settings import ModelSettings
 from triptych.serving.pool import pool
 from triptych.settings import Settings
@@ -37,11 +40,14 @@ from triptych.types import (
     Recording,
     Segment,
     SpeechRequest,
+    Tokenized,
+    TokenizeRequest,
     TranscriptionRequest,
     Usage,
 )
 
 IDLE_SECONDS = 300.0
+BYTES_A_SPELT_TOKEN = 400  # the longest have over a hundred characters, and a reply holds several copies
 Pair = tuple[Any, Any]  # a transformers model and its tokenizer
 
 
@@ -105,13 +111,57 @@ class Generation:
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         """What `chat` would give the model."""
+        with self._answering_at_once(stream):
+            entry = self._chat_entry(request, stream, None)
+            backend = self._lease(entry, stream)
+            return self._view(request, entry, backend, stream) if backend else PromptView("", 0, 0)
+
+    def tokenize(self, request: TokenizeRequest | ChatRequest, stream: Stream, spelt: bool = False) -> Tokenized:
+        """A text, or what `chat` would give the model."""
+        with self._answering_at_once(stream):
+            if isinstance(request, ChatRequest):
+                entry = self._chat_entry(request, stream, None)
+            else:
+                entry = self.language_entry(request.model, stream)
+            if not (backend := self._lease(entry, stream)):
+                return Tokenized((), (), None)
+            if isinstance(request, ChatRequest):
+                ids: Sequence[int] = self._view(request, entry, backend, stream).token_ids
+            else:
+                ids = backend.tokenize(request)
+            stream.footprint.hold(BYTES_A_SPELT_TOKEN * len(ids) if spelt else 0)
+            return Tokenized(ids, backend.spell(ids) if spelt else (), backend.context_length)
+
+    def detokenize(self, name: str, token_ids: Sequence[int], stream: Stream) -> str:
+        with self._answering_at_once(stream):
+            stream.footprint.hold(BYTES_A_SPELT_TOKEN * len(token_ids))
+            backend = self._lease(self.language_entry(name, stream), stream)
+            return backend.detokenize(token_ids) if backend else ""
+
+    def load(self, name: str, stream: Stream, role: str | None = None) -> ModelStatus:
+        """Without a `role`, a model of any kind."""
+        with self._answering_at_once(stream):
+            trusted = stream.caller.trusted
+            entry = self.catalog.resolve(name, role, trusted) if role else self.catalog.identify(name, trusted, True)
+            self._lease(entry, stream)
+            return self.described(entry)
+
+    def dismiss(self, name: str, stream: Stream) -> ModelStatus:
+        """Unload one model: now, or once the requests that it has are answered."""
+        with self._answering_at_once(stream):
+            entry = self._present(name, stream)
+            pool.dismiss(entry, self._model_settings.of(entry))
+            return self.described(entry)
+
+    def pull(self, name: str, stream: Stream) -> None:
+        """Download a model without loading it."""
         with self._serving(stream):
-            entry, view = self._chat_entry(request, stream, None), PromptView("", 0, 0)
-            if backend := self._lease(entry, stream):
-                request = self._filled(request, entry, backend)
-                view = backend.view_prompt(self._with_transcripts(request, stream), stream)
-            stream.finish(Usage())
-            return view
+            entry = self.catalog.identify(name, stream.caller.trusted, fetch=True)
+            pulling.start_pull(entry, self._model_settings.of(entry), stream)
+
+    def inspect(self, name: str, stream: Stream) -> ModelFacts:
+        with self._answering_at_once(stream):
+            return self.facts(self._present(name, stream), fetch=True)
 
     def language_entry(self, name: str, stream: Stream, model: Pair | None = None) -> ModelEntry:
         if model:
@@ -136,11 +186,20 @@ class Generation:
             return replace(found, accepts=found.accepts - {"pictures"})
         return found
 
-    def models(self, with_cached: bool = True) -> list[ModelStatus]:
-        """The configured models, then the others that are loaded or cached and that a visitor may ask for.
+    def described(self, entry: ModelEntry, fetch: bool = False) -> ModelStatus:
+        return replace(self.status(entry), capabilities=self.capabilities(entry, fetch))
 
-        Without `with_cached`, no model's files are read.
-        """
+    def facts(self, entry: ModelEntry, fetch: bool = False) -> ModelFacts:
+        status, settings = self.described(entry, fetch), self._model_settings.of(entry)
+        defaults = self._defaults(entry, listing.model_defaults(entry) if fetch else {}).merge({}, {})
+        return ModelFacts(status, read_files(entry), pool.residence(entry, settings), defaults, settings)
+
+    def models(self, with_cached: bool = True) -> list[ModelStatus]:
+        """Without `with_cached`, no model's files are read."""
+        return [(self.described if with_cached else self.status)(entry) for entry in self.entries(with_cached)]
+
+    def entries(self, with_cached: bool = True) -> list[ModelEntry]:
+        """The configured models, then the others that are loaded or cached and that a visitor may ask for."""
         entries: dict[str, ModelEntry] = {}
         for entry in self.catalog.configured:
             entries.setdefault(entry.name, entry)
@@ -151,9 +210,7 @@ class Generation:
             forced = self.settings.force_model and entry.kind == "language"
             if self.catalog.allows(entry.name) and not (forced or self.settings.remote_url):
                 entries.setdefault(entry.name, entry)
-        if not with_cached:
-            return [self.status(entry) for entry in entries.values()]
-        return [replace(self.status(entry), capabilities=self.capabilities(entry)) for entry in entries.values()]
+        return list(entries.values())
 
     def chat_models(self, seeing: bool = False) -> list[str]:
         """Names for a picker, the default first."""
@@ -190,6 +247,24 @@ class Generation:
             stream.fail(error) if isinstance(error, Exception) else stream.cancel()
             raise
 
+    @contextmanager
+    def _answering_at_once(self, stream: Stream) -> Iterator[None]:
+        """For a request whose answer is returned, and has no events."""
+        with self._serving(stream):
+            yield
+            if stream.error:
+                raise copy.copy(stream.error)
+            stream.finish(Usage())
+
+    def _present(self, name: str, stream: Stream) -> ModelEntry:
+        """A model that is configured, loaded or downloaded. The Hub is not asked."""
+        entry = self.catalog.identify(name, stream.caller.trusted)
+        stream.heading.model = entry.name
+        known = entry.url or entry in self.catalog.configured or self.status(entry).state == "ready"
+        if not (known or read_files(entry).nbytes):
+            raise not_here(name)
+        return entry
+
     def _lease(self, entry: ModelEntry, stream: Stream) -> Backend | None:
         timeout = self.settings.model_timeout
         if timeout is None:
@@ -198,12 +273,15 @@ class Generation:
         stream.heading.model = entry.name
         if stream.ended:
             return None
+        began = time.perf_counter()
         try:
-            return pool.lease(entry, self._model_settings.of(entry), timeout, stream)
+            backend = pool.lease(entry, self._model_settings.of(entry), timeout, stream)
         except QuantizationError:
             if not self._model_settings.excuse(entry):
                 raise
-        return pool.lease(entry, self._model_settings.of(entry), timeout, stream)
+            backend = pool.lease(entry, self._model_settings.of(entry), timeout, stream)
+        stream.heading.load_seconds += time.perf_counter() - began
+        return backend
 
     def _run(self, entry: ModelEntry, stream: Stream, start: Callable[[Backend], None]) -> None:
         if backend := self._lease(entry, stream):
@@ -212,6 +290,9 @@ class Generation:
     def _chat(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> None:
         if backend := self._lease(entry, stream):
             backend.chat(self._filled(request, entry, backend), stream)
+
+    def _view(self, request: ChatRequest, entry: ModelEntry, backend: Backend, stream: Stream) -> PromptView:
+        return backend.view_prompt(self._with_transcripts(self._filled(request, entry, backend), stream), stream)
 
     def _filled(self, request: ChatRequest, entry: ModelEntry, backend: Backend) -> ChatRequest:
         request = self._defaults(entry, backend.defaults).fill(request)

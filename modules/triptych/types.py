@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -30,6 +30,7 @@ class Sampling:
     top_k: int = 0
     min_p: float = 0.0
     repetition_penalty: float = 1.0
+    repetition_window: int = 0  # how many of the last tokens that penalty looks at; 0 for all
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     no_repeat_ngram_size: int = 0
@@ -177,6 +178,15 @@ class EmbeddingRequest:
     inputs: tuple[str | tuple[int, ...], ...]
     model: str = "default"
     dimensions: int | None = None
+    truncate: bool = False  # a text that is too long, instead of failing
+
+
+@dataclass(frozen=True)
+class TokenizeRequest:
+    text: str
+    model: str = "default"
+    framed: bool = False  # with the tokens that the tokenizer puts around a text
+    plain: bool = False  # control tokens in the text stay text
 
 
 @dataclass(frozen=True)
@@ -305,6 +315,15 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Downloaded:
+    """How far the weights of one repository have come, in bytes."""
+
+    source: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
 class Summary:
     """The last event of a stream."""
 
@@ -312,7 +331,8 @@ class Summary:
     stats: Stats
 
 
-Event = TextDelta | ReasoningDelta | CallDelta | ToolCalled | Finished | Segment | AudioDelta | Embedded | Summary
+ChoiceEvent = TextDelta | ReasoningDelta | CallDelta | ToolCalled | Finished
+Event = ChoiceEvent | Segment | AudioDelta | Embedded | Downloaded | Summary
 
 
 @dataclass(frozen=True)
@@ -341,6 +361,13 @@ class ModelStatus:
     running: int = 0  # sequences in the batch
     waiting: int = 0  # requests in the queue
     capabilities: Capabilities | None = None  # None where they are not known yet
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    token_ids: Sequence[int]
+    pieces: Sequence[bytes]  # of each token, if they were asked for
+    context_length: int | None
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from tests.support.apps import ENDLESS, eventually, user
 
 
 @contextmanager
-def unread_request(app, **body):
+def unread_request(app, path="/v1/chat/completions", **body):
     """A request whose answer nobody reads, and whose connection closes at the end of the block."""
     data = json.dumps({"messages": user("Count."), **ENDLESS, **body}).encode()
     with socket.create_connection(("127.0.0.1", int(app.url.rpartition(":")[2]))) as connection:
         connection.sendall(
-            b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(data), data)
+            b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (path.encode(), len(data), data)
         )
         yield
 

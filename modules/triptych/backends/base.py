@@ -1,5 +1,6 @@
 """The interface between the generation module and whatever answers."""
 
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from triptych.types import (
     Options,
     PromptView,
     SpeechRequest,
+    TokenizeRequest,
     TranscriptionRequest,
 )
 
@@ -46,12 +48,15 @@ class Backend:
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         self._cannot("show or count its prompt")
 
-    def tokenize(self, text: str, framed: bool) -> list[int]:
-        """`framed`: with the tokens that the tokenizer puts around a text."""
+    def tokenize(self, request: TokenizeRequest) -> list[int]:
         self._cannot("tokenize")
 
-    def detokenize(self, token_ids: tuple[int, ...]) -> str:
+    def detokenize(self, token_ids: Sequence[int]) -> str:
         self._cannot("detokenize")
+
+    def spell(self, token_ids: Sequence[int]) -> list[bytes]:
+        """Each token by itself, which may be part of a character."""
+        self._cannot("spell its tokens")
 
     def with_template(self, template: str | None) -> "Backend":
         """The same loaded model under another chat template; None is the model's own."""

@@ -19,13 +19,16 @@ logger = logging.getLogger(__name__)
 
 FILES_AT_ONCE = 8
 Check = Callable[[Path], str | None]  # what is wrong with a file, if anything
+Count = Callable[[int], None]  # told of each piece's bytes; it may raise, to end the download
 
 
 class Progress:
     """Counts the bytes of any number of files."""
 
-    def __init__(self, report: Callable[[Any, str], None] | None = None, total: int = 0) -> None:
-        self._report, self._total = report, total
+    def __init__(
+        self, report: Callable[[Any, str], None] | None = None, total: int = 0, count: Count | None = None
+    ) -> None:
+        self._report, self._total, self._count = report, total, count
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -35,6 +38,8 @@ class Progress:
             total = f" of {size / 1e6:,.0f}" if (size := self._total or file_size) else ""
             if self._report:
                 self._report("downloading", f"{self._bytes / 1e6:,.0f}{total} MB")
+            if self._count:
+                self._count(nbytes)
 
     def bar_class(self) -> type[tqdm]:
         progress = self

@@ -106,7 +106,11 @@ class ModelFiles:
         loading.report("loading")
         return self.folder
 
-    def _require(self, names: list[str], loading: Loading | None = None) -> None:
+    def download_weights(self, count: download.Count) -> None:
+        """With no load to follow. `count` is told only of the bytes that were not there yet."""
+        self._require(self.weight_files, count=count)
+
+    def _require(self, names: list[str], loading: Loading | None = None, count: download.Count | None = None) -> None:
         damaged = {name: damage for name in names if (damage := self._damage_to(name, self.folder / name))}
         if self.source.is_folder:
             for name, damage in damaged.items():
@@ -114,7 +118,7 @@ class ModelFiles:
         elif damaged:
             total = sum(self._sizes.get(name, 0) for name in damaged)
             checks = {name: functools.partial(self._damage_to, name) for name in damaged}
-            progress = download.Progress(loading.report if loading else None, total)
+            progress = download.Progress(loading.report if loading else None, total, count)
             download.fetch_files(self.source.repository, self.folder, checks, progress)
 
     def _damage_to(self, name: str, path: Path) -> str | None:

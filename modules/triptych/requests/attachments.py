@@ -14,7 +14,7 @@ DETAILS: Mapping[AskedDetail, Detail] = {"auto": "auto", "low": "low", "high": "
 
 
 class AttachedPicture(NamedTuple):
-    field: str  # of its part, for errors to name
+    field: str  # of its part, for errors to name; empty where the part is only the picture
     source: Any  # a URL, or something other than text that only a Python caller can pass
     detail: AskedDetail = "auto"
 
@@ -43,7 +43,7 @@ class AttachmentReader:
         if isinstance(parts, str):
             return (parts,)
         return tuple(
-            part if isinstance(part, str) else self._open(part, f"{path}[{at}].{part.field}")
+            part if isinstance(part, str) else self._open(part, f"{path}[{at}].{part.field}".removesuffix("."))
             for at, part in enumerate(parts)
         )
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from triptych.backends.entry import ModelEntry, check_url
 from triptych.errors import InvalidRequestError, ModelNotFoundError
-from triptych.models.hub import Source
+from triptych.models.hub import HUB_HOST, Source
+from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
 from triptych.threads import outcome, start_daemon
@@ -19,6 +20,7 @@ OPENAI_NAMES = re.compile(
     r"|claude-[\w.@:\[\]-]+"
     r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
 )
+LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
 CPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-360M-Instruct", "transcription": "openai/whisper-base"}
 GPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "transcription": "openai/whisper-small"}
 ROLES: dict[str, ModelKind] = {
@@ -57,11 +59,12 @@ class Catalog:
 
     def resolve(self, name: str, role: str, trusted: bool) -> ModelEntry:
         kind, settings, default = ROLES[role], self._settings, self.roles[role]
-        same_name = [entry for entry in self.configured if entry.name == name and name != "default"]
+        same_name = self._configured_as(name)
         if found := next((entry for entry in same_name if entry.kind == kind), None):
             return found
         if same_name and not default.url:
             raise InvalidRequestError(f"{name} is a {same_name[0].kind} model, not a {kind} one.", param="model")
+        name = name.removesuffix(LATEST)
         if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
             return default
         if not trusted and not self.allows(name):
@@ -70,6 +73,19 @@ class Catalog:
                 f"The model {name[:200]!r} is not served here. Use one of: {offered}.", param="model"
             )
         return self._entry(name, kind, trusted)
+
+    def identify(self, name: str, trusted: bool, fetch: bool = False) -> ModelEntry:
+        """For a request that is about a model of any kind. With `fetch`, the Hub may be asked which kind it is."""
+        settings, plain = self._settings, name.removesuffix(LATEST)
+        for entry in self._configured_as(name) or self._configured_as(self.meaning_of(plain) or ""):
+            return self.roles["chat_model"] if settings.force_model and entry.kind == "language" else entry
+        if settings.force_model and not (trusted or self.allows(plain)):
+            return self.roles["chat_model"]
+        entry = self.resolve(name, "chat_model", trusted)
+        kind = None if entry.url else listing.kind_of(entry.source, fetch and not settings.force_model)
+        if kind and kind != "language":
+            return replace(entry, kind=kind)
+        return self.roles["chat_model"] if settings.force_model else entry
 
     def meaning_of(self, alias: str) -> str | None:
         """The configured model that one of OpenAI's names stands for."""
@@ -80,7 +96,13 @@ class Catalog:
     def allows(self, name: str) -> bool:
         """Whether a visitor may ask for a model that is not configured."""
         patterns = self._settings.allow_models
-        return not self._settings.public or any(fnmatchcase(name, pattern) for pattern in patterns)
+        spellings = (name, _plainly(name))
+        return not self._settings.public or any(fnmatchcase(each, one) for each in spellings for one in patterns)
+
+    def _configured_as(self, name: str) -> list[ModelEntry]:
+        """The very name comes before its other spellings."""
+        alike = [entry for entry in self.configured if _plainly(entry.name) == _plainly(name) != "default"]
+        return sorted(alike, key=lambda entry: entry.name != name)
 
     def _for_role(self, role: str, kind: ModelKind) -> ModelEntry:
         settings = self._settings
@@ -101,6 +123,10 @@ class Catalog:
         return ModelEntry(name, kind, source, remote_code=trusted and self._settings.trust_remote_code)
 
 
+def not_here(name: str) -> ModelNotFoundError:
+    return ModelNotFoundError(f"The model {name[:200]!r} is not configured, loaded or cached here.", param="model")
+
+
 def in_memory(pair: Any) -> ModelEntry:
     if not (isinstance(pair, tuple) and len(pair) == 2 and hasattr(pair[0], "parameters")):
         raise InvalidRequestError("'model' must be a name, a folder or a pair (model, tokenizer).", param="model")
@@ -108,6 +134,11 @@ def in_memory(pair: Any) -> ModelEntry:
     layout = hash((id(pair[1]), *((id(each), each.device, each.dtype) for each in pair[0].parameters())))
     name = f"{getattr(pair[0], 'name_or_path', '') or 'model'} (in memory)"
     return ModelEntry(name, "language", Source(f"memory:{layout}"), in_memory=pair)
+
+
+def _plainly(name: str) -> str:
+    """Without what Ollama's clients put before and after it."""
+    return HUB_HOST.sub("", name).removesuffix(LATEST)
 
 
 def _by_device(settings: Settings) -> dict[str, str]:

@@ -27,17 +27,17 @@ TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config
 def usable_cached_models() -> Iterator[ModelEntry]:
     """Those in the local Hub cache that could be served."""
     for name, config, folder in cached_models():
-        architecture = " ".join(config.get("architectures") or ())
-        has_eyes = "vision_config" in config and "ForConditionalGeneration" in architecture
-        if config.get("model_type") == "whisper":
-            yield ModelEntry(name, "transcription", Source(name))
-        elif (folder / "modules.json").exists():
-            yield ModelEntry(name, "embedding", Source(name))
-        elif has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture:
-            yield ModelEntry(name, "language", Source(name))
+        if kind := _kind_in(folder, config):
+            yield ModelEntry(name, kind, Source(name))
     for name, path in cached_gguf_files():
-        if (header := _header(path)) and header.continues_text:
+        if (header := header_of(path)) and header.continues_text:
             yield ModelEntry(name, "language", Source(name))
+
+
+def kind_of(source: Source, fetch: bool) -> ModelKind | None:
+    """None where its config does not tell, or it has none, as an adapter and a GGUF file have not."""
+    folder = None if source.is_gguf else _folder(source, fetch)
+    return _kind_in(folder, read_object(folder / "config.json")) if folder else None
 
 
 def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
@@ -50,14 +50,14 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
         tokenizer = entry.in_memory[1]
         sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
     elif entry.source.is_gguf:
-        if not (header := _header(first_file(entry.source))):
+        if not (header := header_of(first_file(entry.source))):
             return None
         sees, own = False, header.chat_template or ""
-    elif (folder := _folder(entry.source, fetch)) and (config := _read(folder / "config.json")):
-        sees, own = "vision_config" in config, _first_template(*(str(folder / name) for name in TEMPLATE_FILES))
+    elif (folder := _folder(entry.source, fetch)) and (config := read_object(folder / "config.json")):
+        sees, own = "vision_config" in config, first_template(*(str(folder / name) for name in TEMPLATE_FILES))
     else:
         return None
-    template = _first_template(entry.chat_template) or own
+    template = first_template(entry.chat_template) or own
     return Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=shows_reasoning(template))
 
 
@@ -66,9 +66,19 @@ def model_defaults(entry: ModelEntry) -> Options:
     if entry.in_memory:
         return generation_config.as_options(entry.in_memory[0].generation_config.to_dict())
     if entry.source.is_gguf and not entry.url:
-        return generation_config.as_options(header.sampling) if (header := _header(first_file(entry.source))) else {}
+        return generation_config.as_options(header.sampling) if (header := header_of(first_file(entry.source))) else {}
     folder = None if entry.url else _folder(entry.source, fetch=True)
-    return generation_config.as_options(_read(folder / "generation_config.json")) if folder else {}
+    return generation_config.as_options(read_object(folder / "generation_config.json")) if folder else {}
+
+
+def _kind_in(folder: Path, config: dict[str, Any]) -> ModelKind | None:
+    architecture = " ".join(config.get("architectures") or ())
+    has_eyes = "vision_config" in config and "ForConditionalGeneration" in architecture
+    if config.get("model_type") == "whisper":
+        return "transcription"
+    if (folder / "modules.json").exists():
+        return "embedding"
+    return "language" if has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture else None
 
 
 def _folder(source: Source, fetch: bool) -> Path | None:
@@ -78,13 +88,13 @@ def _folder(source: Source, fetch: bool) -> Path | None:
     return folder
 
 
-def _header(path: Path | None) -> Header | None:
+def header_of(path: Path | None) -> Header | None:
     with suppress(OSError, GgufError):
         return read_header(path) if path else None
     return None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     """A file that is missing or damaged tells nothing here. Loading names the fault."""
     with suppress(OSError, ValueError):
         if isinstance(document := json.loads(path.read_text("utf-8-sig")), dict):
@@ -92,7 +102,7 @@ def _read(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _first_template(*settings: str | None) -> str:
+def first_template(*settings: str | None) -> str:
     for setting in settings:
         with suppress(ModelLoadError):
             return read_template(setting) or ""

@@ -11,11 +11,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError, InvalidRequestError
+from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError
 from triptych.models.memory import return_memory
+from triptych.serving.budget import in_words, memory_budget, require_fit
 from triptych.serving.identity import Identity
 from triptych.serving.slot import Slot, as_load_error
 from triptych.settings import Settings
@@ -28,6 +30,14 @@ logger = logging.getLogger(__name__)
 WAIT_FOR_ROOM = 30.0  # seconds that a load waits for busy models to fall idle
 WAIT_FOR_FREEING = 2.0  # seconds that dropping a borrowed model waits for the pool to let go of its weights
 FAILURES_KEPT = 16  # they stay to be reported, but a stream of wrong names must not pile up
+
+
+class Residence(NamedTuple):
+    """What a loaded model takes, and for how long."""
+
+    nbytes: int
+    on_gpu: bool
+    seconds_left: float  # if nobody uses it; infinite for one that stays
 
 
 class Pool:
@@ -44,7 +54,7 @@ class Pool:
         with self._lock:
             slot = self._slot_for(identity, entry, settings)
             slot.users += 1
-            slot.timeouts[entry.source] = timeout
+            slot.note_request(entry.source, timeout, stream.keep_alive)
             if must_wait := not slot.backend:
                 slot.waiters.add(woken)
         stream.on_end(functools.partial(self._release, slot, woken))
@@ -61,6 +71,17 @@ class Pool:
         slot = self._find(Identity.of(entry, settings))
         return slot.status(entry) if slot else ModelStatus(entry.name, entry.kind, "unloaded")
 
+    def residence(self, entry: ModelEntry, settings: Settings) -> Residence | None:
+        """None unless its weights are in this process."""
+        with self._lock:
+            slot = self._find(Identity.of(entry, settings))
+            if entry.url or not (slot and slot.backend):
+                return None
+            nbytes, seconds_left = slot.nbytes, slot.expiry - time.monotonic() if slot.idle else slot.timeout
+        from triptych.models.hardware import choose_device
+
+        return Residence(nbytes, choose_device(settings.device).type != "cpu", seconds_left)
+
     def entries(self) -> list[ModelEntry]:
         """Those that can be asked for by name."""
         return [slot.entry for slot in self._slots if not (slot.error or slot.owners)]
@@ -68,6 +89,16 @@ class Pool:
     def unload(self) -> None:
         with self._lock:
             victims = self._remove([slot for slot in self._slots if slot.idle])
+        _close(victims)
+
+    def dismiss(self, entry: ModelEntry, settings: Settings) -> None:
+        """Unload one model now, or else once its requests have ended. A base that only it has used goes too."""
+        identity = Identity.of(entry, settings)
+        with self._lock:
+            if slot := self._find(identity):
+                slot.keep_for(0)
+                self._note_use(slot)
+            victims = self._remove_expired()
         _close(victims)
 
     def shut_down(self) -> None:
@@ -78,19 +109,10 @@ class Pool:
             slot.close()
 
     def make_room(self, slot: Slot, nbytes: int, smaller: Mapping[str, int]) -> None:
-        from triptych.backends.local.opening import default_budget
-
-        name, setting = slot.entry.name, slot.settings.memory_budget_gb
-        budget = setting * 1e9 if setting else default_budget(slot.settings)
+        budget = memory_budget(slot.settings)
         slot.nbytes = 0  # it may ask again, for another size
         needed = nbytes + (slot.base.nbytes if slot.base else 0)
-        sizes = f"{name} needs {needed / 1e9:.2f} GB, and the memory budget is {budget / 1e9:.2f} GB"
-        if needed > budget:
-            advice = "Choose a smaller model"
-            if fitting := [(size, choice) for choice, size in smaller.items() if size <= budget]:
-                size, choice = max(fitting)
-                advice = f"Use {choice}, which needs {size / 1e9:.2f} GB"
-            raise InvalidRequestError(f"{sizes}. {advice}, or raise --memory-budget-gb.", param="model")
+        require_fit(slot.entry.name, needed, budget, smaller)
         deadline = time.monotonic() + WAIT_FOR_ROOM
         while True:
             with self._lock:
@@ -105,6 +127,7 @@ class Pool:
             elif time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
             else:
+                sizes = in_words(slot.entry.name, needed, budget)
                 raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
 
     def hold_base(self, slot: Slot, entry: ModelEntry) -> Backend:
@@ -211,7 +234,7 @@ class Pool:
     def _reap(self) -> None:
         while True:
             with self._lock:
-                victims = self._remove([slot for slot in self._slots if slot.expiry <= time.monotonic()])
+                victims = self._remove_expired()
                 self._next_reaping = due = min((slot.expiry for slot in self._slots), default=math.inf)
             returned = _close(victims)
             while not returned:  # the collection that found a borrowed model dropped was waiting for this thread
@@ -219,6 +242,9 @@ class Pool:
                 returned = return_memory()
             with suppress(Empty):
                 self._nudges.get(timeout=min(max(due - time.monotonic(), 0), 3600))
+
+    def _remove_expired(self) -> list[Slot]:
+        return self._remove([slot for slot in self._slots if slot.expiry <= time.monotonic()])
 
     def _remove(self, slots: list[Slot]) -> list[Slot]:
         """The list is replaced, never changed, so that it can be read without the lock."""

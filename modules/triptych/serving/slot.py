@@ -38,6 +38,7 @@ class Slot:
         self.waiters: set[threading.Event] = set()
         self.idle_since = time.monotonic()
         self.timeouts: dict[Source, float] = {}  # the last that was asked for, under each spelling
+        self.keep_alive: float | None = None  # overrules them, until the model is unloaded
         self.retired = False  # it takes no new requests, and goes once it is idle
         self.owners: list[weakref.ref[Any]] = []  # a borrowed model and its tokenizer
         self.closed = threading.Event()
@@ -76,6 +77,17 @@ class Slot:
             self._by_template[template] = self.backend.with_template(read_template(template))
         return self._by_template[template]
 
+    def note_request(self, source: Source, timeout: float, keep_alive: float | None) -> None:
+        """A request that finds the model about to be unloaded has it as if it had been loaded anew."""
+        self.timeouts[source] = timeout or math.inf
+        if keep_alive is not None or self.keep_alive == 0:
+            self.keep_alive = keep_alive
+        if self.keep_alive is not None:
+            self.keep_for(self.keep_alive)
+
+    def keep_for(self, seconds: float) -> None:
+        self.keep_alive, self.timeouts = seconds, dict.fromkeys(self.timeouts, seconds)
+
     def describe(self, name: str) -> str:
         if (base := self.base) and not base.backend:
             return base.describe(base.entry.name)
@@ -105,11 +117,11 @@ class Slot:
     @property
     def expiry(self) -> float:
         """When it is to be unloaded, if nobody uses it before."""
-        if not self.idle:
-            return math.inf
-        if self.retired:
-            return 0
-        return self.idle_since + max((timeout or math.inf for timeout in self.timeouts.values()), default=0)
+        return self.idle_since + self.timeout if self.idle else math.inf
+
+    @property
+    def timeout(self) -> float:
+        return 0 if self.retired else max(self.timeouts.values(), default=0)
 
 
 def as_load_error(fault: BaseException, name: str) -> TriptychError:

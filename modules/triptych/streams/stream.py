@@ -25,6 +25,7 @@ class Heading:
     model: str = ""  # the one that answers
     context_length: int | None = None
     messages_left_out: int = 0
+    load_seconds: float = 0.0  # spent getting hold of the model
     prompt_tokens: int = 0  # of a local chat
 
 
@@ -38,6 +39,7 @@ class Stream(Channel):
         self.footprint = Footprint()
         self.stopwatch = Stopwatch()
         self.progress: Callable[[], str] = str  # what the request is waiting for, in words
+        self.keep_alive: float | None = None  # idle seconds that its models are to stay, in place of their time-out
 
     def put(self, event: Event) -> None:
         try:
@@ -57,7 +59,7 @@ class Stream(Channel):
     def child(self) -> Stream:
         """A stream for part of this one's work, which ends no later and reports its progress here."""
         child = Stream(self.caller)
-        child.footprint.claim = self.footprint.claim
+        child.footprint.claim, child.keep_alive = self.footprint.claim, self.keep_alive
         self.progress = lambda: child.progress()
         self.on_end(child.cancel)
         return child

@@ -37,9 +37,9 @@ class Vocabulary:
         with self.lock:
             return self.tokenizer.encode(text, add_special_tokens=framed)
 
-    def encode_plainly(self, text: str) -> list[int]:
+    def encode_plainly(self, text: str, framed: bool = False) -> list[int]:
         with self.lock:
-            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            return self.tokenizer.encode(text, add_special_tokens=framed, split_special_tokens=True)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return self.backend.decode(list(token_ids), skip_special_tokens=False)

@@ -36,7 +36,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._api(scope, receive, send)
-        scope = root_path.with_prefix(scope, self._settings.prefix)
+        scope = root_path.with_prefix(scope, self._settings.prefix, self._api.routes)
         headers, route = Headers(scope=scope), root_path.route_of(scope)
         given_id = headers.get("x-request-id", "")
         added = {

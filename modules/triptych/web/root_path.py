@@ -1,7 +1,7 @@
 """Serving under a prefix. A proxy may strip it or keep it, so a request gets one spelling before it is judged."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from urllib.parse import quote
 
 from starlette.datastructures import URL, Headers
@@ -13,22 +13,26 @@ from triptych.settings import Settings
 from triptych.web.origins import is_own_page
 
 
-def refuse_ambiguous(prefix: str, routes: Iterable[str]) -> None:
-    """Under /v1, nobody could tell whether /v1/models had lost its prefix."""
-    if prefix and (first := prefix.split("/")[1]) in {route.split("/")[1] for route in routes}:
+def refuse_ambiguous(prefix: str, routes: Collection[str]) -> None:
+    """Under /v1, nobody could tell whether /v1/models had lost its prefix.
+
+    /api is too common a prefix to refuse, and what is left of Ollama's routes without it is no route.
+    """
+    taken = {route.split("/")[1] for route in routes if not route.startswith("/api/") or route == prefix}
+    if prefix and (first := prefix.split("/")[1]) in taken:
         raise InvalidRequestError(
             f"--root-path cannot begin with /{first}, as some of the app's own routes do. Choose another, such as /ai."
         )
 
 
-def with_prefix(scope: Scope, prefix: str) -> Scope:
+def with_prefix(scope: Scope, prefix: str, routes: Collection[str]) -> Scope:
     """As ASGI has it: `path` begins with `root_path`. The server may have a prefix of its own, as Ray's can."""
     path, servers = scope["path"], scope.get("root_path", "").rstrip("/")
     root = prefix or servers
     if not root:
         return scope
     kept = next(each for each in (root, servers, "") if not each or f"{path}/".startswith(f"{each}/"))
-    path = root + path.removeprefix(kept)
+    path = root + (path if path in routes else path.removeprefix(kept))
     return {**scope, "root_path": root, "path": path, "raw_path": quote(path).encode()}
 
 

@@ -24,16 +24,16 @@ class EmbeddingBackend(TurnTakingBackend):
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
         if (request.dimensions or 0) > self._embedder.dimensions:
             raise InvalidRequestError(f"'dimensions' is at most {self._embedder.dimensions} here.", param="dimensions")
-        inputs = [self._token_ids(index, each) for index, each in enumerate(request.inputs)]
+        inputs = [self._token_ids(index, each, request.truncate) for index, each in enumerate(request.inputs)]
         self.submit(self._work(inputs, request.dimensions, stream), stream)
 
-    def _token_ids(self, index: int, text: str | tuple[int, ...]) -> list[int]:
+    def _token_ids(self, index: int, text: str | tuple[int, ...], truncate: bool) -> list[int]:
         if isinstance(text, str):
+            longest = MOST_CHARACTERS_A_TOKEN * self.context_length
+            cut = {"truncation": True, "max_length": self.context_length} if truncate else {}
             with self._encoding:
-                ids = self._embedder.tokenizer.encode(
-                    text[: MOST_CHARACTERS_A_TOKEN * self.context_length], verbose=False
-                )
-            too_long = len(text) > MOST_CHARACTERS_A_TOKEN * self.context_length
+                ids = self._embedder.tokenizer.encode(text[:longest], verbose=False, **cut)
+            too_long = len(text) > longest and not truncate
         else:
             ids, too_long = list(text), False
         if too_long or len(ids) > self.context_length:

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,16 @@ from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
 from triptych.text.templates import ChatTemplate
 from triptych.text.vocabulary import Detokenizer, Vocabulary
-from triptych.types import Capabilities, ChatRequest, CompletionRequest, Prompt, PromptView, Sampling, ToolUse
+from triptych.types import (
+    Capabilities,
+    ChatRequest,
+    CompletionRequest,
+    Prompt,
+    PromptView,
+    Sampling,
+    TokenizeRequest,
+    ToolUse,
+)
 
 BYTES_A_JOB, BYTES_A_TOKEN = 4000, 50
 SHARE_FOR_PICTURES = 1 / 6  # of the machine's memory
@@ -129,12 +138,17 @@ class LanguageBackend(Backend):
             self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length, prompt.token_ids
         )
 
-    def tokenize(self, text: str, framed: bool) -> list[int]:
-        return self._vocabulary.encode(text, framed)
+    def tokenize(self, request: TokenizeRequest) -> list[int]:
+        self._vocabulary.check_size(len(request.text))
+        encode = self._vocabulary.encode_plainly if request.plain else self._vocabulary.encode
+        return encode(request.text, request.framed)
 
-    def detokenize(self, token_ids: tuple[int, ...]) -> str:
+    def detokenize(self, token_ids: Sequence[int]) -> str:
         check_token_ids(token_ids, self._vocabulary, "tokens")
         return self._vocabulary.decode(token_ids)
+
+    def spell(self, token_ids: Sequence[int]) -> list[bytes]:
+        return [self._vocabulary.token_bytes(token) for token in token_ids]
 
     def step(self) -> None:
         self.engine.step()

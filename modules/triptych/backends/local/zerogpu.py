@@ -8,14 +8,22 @@ import functools
 import gc
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.errors import BusyError, GenerationError, TriptychError, as_triptych_error
 from triptych.streams.stream import Stream
-from triptych.types import ChatRequest, CompletionRequest, Event, PromptView, Summary, TranscriptionRequest
+from triptych.types import (
+    ChatRequest,
+    CompletionRequest,
+    Event,
+    PromptView,
+    Summary,
+    TokenizeRequest,
+    TranscriptionRequest,
+)
 
 SECONDS_A_CALL = 60
 LONGEST_SILENCE = 0.25  # seconds. A worker can be stopped only where it yields, and beams have no events until the end
@@ -66,6 +74,15 @@ class ForkingBackend(Backend):
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         return self._backend.view_prompt(request, stream)
+
+    def tokenize(self, request: TokenizeRequest) -> list[int]:
+        return self._backend.tokenize(request)
+
+    def detokenize(self, token_ids: Sequence[int]) -> str:
+        return self._backend.detokenize(token_ids)
+
+    def spell(self, token_ids: Sequence[int]) -> list[bytes]:
+        return self._backend.spell(token_ids)
 
     def _start(self, method: str, request: Any, stream: Stream) -> None:
         rehearsal = Stream()

@@ -17,7 +17,7 @@ def adjust(row: Row, draw: Draw, place: Callable[[np.ndarray], Row]) -> None:
     generated = tokens[draw.rules.prompt_length :]
 
     if sampling.repetition_penalty != 1:
-        seen = place(np.unique(tokens))
+        seen = place(np.unique(tokens[-sampling.repetition_window :]))
         values = row[seen]
         row[seen] = values.clip(max=0) * sampling.repetition_penalty + values.clip(min=0) / sampling.repetition_penalty
     if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):

@@ -1,18 +1,28 @@
-"""/v1/models."""
+"""/v1/models, and loading and unloading them."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from triptych.errors import ModelNotFoundError
-from triptych.types import ModelStatus
+from triptych.requests.body import Body
+from triptych.requests.inputs import Name
+from triptych.serving.catalog import LATEST, not_here
+from triptych.streams.stream import Stream
+from triptych.types import Capabilities, ModelStatus
 from triptych.web import wire
-from triptych.web.exchange import OpenExchange
+from triptych.web.exchange import Exchange, OpenExchange
+from triptych.web.openapi import Takes
+from triptych.web.privilege import require_operator
 
 STARTED = int(time.time())
 
 router = APIRouter()
+
+
+class ModelChoice(Body):
+    model: Name
 
 
 @router.get("/v1/models")
@@ -22,13 +32,29 @@ async def list_models(exchange: OpenExchange) -> Response:
     return wire.json_response({"object": "list", "data": [_describe(model) for model in models]})
 
 
+@router.post("/v1/models/load", openapi_extra=Takes(ModelChoice))
+async def load_model(exchange: OpenExchange) -> Response:
+    return await _operate(exchange, exchange.generation.load)
+
+
+@router.post("/v1/models/unload", openapi_extra=Takes(ModelChoice))
+async def unload_model(exchange: OpenExchange) -> Response:
+    return await _operate(exchange, exchange.generation.dismiss)
+
+
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(name: str, exchange: OpenExchange) -> Response:
     models = await exchange.run(exchange.generation.models)
-    meant = exchange.generation.catalog.meaning_of(name)
-    if not (found := next((model for wanted in (name, meant) for model in models if model.id == wanted), None)):
-        raise ModelNotFoundError(f"The model {name[:200]!r} is not configured, loaded or cached here.", param="model")
+    spellings = (name, name.removesuffix(LATEST), exchange.generation.catalog.meaning_of(name))
+    if not (found := next((model for wanted in spellings for model in models if model.id == wanted), None)):
+        raise not_here(name)
     return wire.json_response(_describe(found))
+
+
+async def _operate(exchange: Exchange, operation: Callable[[str, Stream], ModelStatus]) -> Response:
+    require_operator(exchange.request, exchange.settings)
+    body = await exchange.read(ModelChoice)
+    return wire.json_response(_describe(await exchange.run(lambda: operation(body.model, exchange.stream))))
 
 
 def _describe(model: ModelStatus) -> dict[str, Any]:
@@ -40,4 +66,9 @@ def _describe(model: ModelStatus) -> dict[str, Any]:
         "owned_by": "triptych",
         **ours,
         "detail": model.detail,
+        "capabilities": model.capabilities and _capabilities(model.capabilities),
     }
+
+
+def _capabilities(known: Capabilities) -> dict[str, Any]:
+    return vars(known) | {"accepts": sorted(known.accepts), "emits": sorted(known.emits)}

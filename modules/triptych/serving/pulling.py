@@ -1,0 +1,76 @@
+"""Downloads a model without loading it."""
+
+import functools
+import time
+
+from triptych.backends.entry import ModelEntry
+from triptych.errors import InvalidRequestError
+from triptych.models.gguf.checkpoint import GgufCheckpoint
+from triptych.models.hub import Checkpoint, ModelFiles
+from triptych.serving.budget import memory_budget, require_fit
+from triptych.settings import Settings
+from triptych.streams.stream import Stream
+from triptych.threads import start_daemon
+from triptych.types import Downloaded, Usage
+
+SECONDS_BETWEEN_REPORTS = 0.1
+
+
+def start_pull(entry: ModelEntry, settings: Settings, stream: Stream) -> None:
+    """Raises for a model that could not be served. The weights then come in the background, until `stream` ends."""
+    if entry.kind == "speech":
+        raise InvalidRequestError(f"{entry.name} is a voice, which is fetched when it first speaks.", param="model")
+    stream.heading.model = entry.name
+    parts = [] if entry.url or entry.in_memory or entry.source.is_folder else _parts_that_fit(entry, settings)
+    start_daemon(functools.partial(_pull, parts, stream), "triptych-pull")
+
+
+def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
+    """The model, and the base of an adapter. As at a load, nobody can fill the disk with what could never run."""
+    from triptych.models import hardware
+
+    with hardware.building:  # transformers' lazy imports race with a loader's
+        from triptych.models.lora import AdapterFiles
+        from triptych.models.weights import served_bytes
+
+        budget = memory_budget(settings)
+    adapter = AdapterFiles.find(entry.source, entry.remote_code)
+    parts: list[ModelFiles] = [
+        GgufCheckpoint(source) if source.is_gguf else Checkpoint(source, entry.remote_code)
+        for source in (entry.source, *([adapter.base] if adapter else []))
+    ]
+    dtype = hardware.choose_dtype(settings.dtype, hardware.choose_device(settings.device))
+    sizes = (
+        served_bytes(each, dtype, settings.quantization) if isinstance(each, Checkpoint) else each.weight_bytes
+        for each in parts
+    )
+    require_fit(entry.name, sum(sizes), budget, {})
+    return parts
+
+
+def _pull(parts: list[ModelFiles], stream: Stream) -> None:
+    try:
+        for files in parts:
+            _download(files, stream)
+        stream.finish(Usage())
+    except Exception as error:
+        stream.fail(error)
+
+
+def _download(files: ModelFiles, stream: Stream) -> None:
+    name, total = files.source.name, files.weight_bytes
+    done = sum(path.stat().st_size for each in files.weight_files if (path := files.folder / each).exists())
+    reported = 0.0
+
+    def count(nbytes: int) -> None:
+        nonlocal done, reported
+        if stream.ended:
+            raise InvalidRequestError("The download was cancelled.")
+        done += nbytes
+        if time.monotonic() - reported >= SECONDS_BETWEEN_REPORTS:
+            reported = time.monotonic()
+            stream.put(Downloaded(name, min(done, total), total))
+
+    count(0)
+    files.download_weights(count)
+    stream.put(Downloaded(name, total, total))
