@@ -1,5 +1,6 @@
 """With real peers on loopback: Ray Serve, FastChat and llama-server. docs/development.md says how to get them."""
 
+import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import openai
 import psutil
 import pytest
 
+from tests.protocols.openai.test_tools import WEATHER
 from tests.support.apps import CHAT, ENDLESS, App, eventually, free_port, launched, user
 from triptych.protocols.fastchat import heartbeat
 
@@ -42,6 +44,18 @@ def test_a_real_llama_server_streams():
         assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1])
         assert chunks[-1].usage.prompt_tokens > 20
         assert app.chat("What is the capital of France?", stop=" Par").choices[0].message.content.endswith("is")
+
+
+def test_a_real_llama_server_is_held_to_shapes_and_streams_arguments():
+    command = (from_environment("LLAMA_SERVER"), "-m", from_environment("LLAMA_GGUF"), "-c", "512")
+    with process(*command, port=free_port()) as url, launched(remote_url=f"{url}/v1", tabs="chat") as app:
+        for asked in ({"guided_choice": ['"é|"']}, {"guided_json": {"const": "é|"}}, {"grammar": r'root ::= "\"é|\""'}):
+            assert app.chat(extra_body=asked).choices[0].message.content.strip() == '"é|"'
+            assert app.post("/v1/completions", prompt="Say:", **asked).json()["choices"][0]["text"].strip() == '"é|"'
+        chunks = app.chat("The weather in Oslo?", tools=[WEATHER], tool_choice="required", max_tokens=60, stream=True)
+        pieces = [call.function.arguments for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+        assert (len(pieces) > 2, json.loads("".join(pieces))) == (True, {"city": "Oslo"})
+        assert app.post(messages=user("a " * 600)).json()["error"]["code"] == "context_length_exceeded"
 
 
 def test_fastchats_own_controller_and_front_end(tmp_path, monkeypatch):

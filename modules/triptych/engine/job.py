@@ -30,6 +30,17 @@ class Listener(Protocol):
     def on_error(self, error: TriptychError) -> None: ...
 
 
+class Dictation(Protocol):
+    """Takes some tokens out of the model's hands. It never changes, so unlike a `Constraint` it allows drafts."""
+
+    @property
+    def dictated(self) -> int | None:
+        """The next token, if the model has no choice."""
+
+    def after(self, token: int) -> Dictation | None:
+        """None once there is nothing more to dictate."""
+
+
 class Job:
     """One prompt and its choices. After `submit`, only the engine's thread touches it."""
 
@@ -42,6 +53,7 @@ class Job:
         score_prompt: bool = False,
         client: str = "",
         adapter: Adapter | None = None,
+        dictation: Dictation | None = None,
     ) -> None:
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
@@ -52,7 +64,7 @@ class Job:
         self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
-        self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint)]
+        self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint, dictation)]
         self.prompt_read = False
         self.prompt_scores: list[Pick] = []
         self.cached_tokens = 0
@@ -72,6 +84,7 @@ class Sequence:
     index: int
     tokens: np.ndarray  # the prompt, then what was generated
     constraint: Constraint | None = None
+    dictation: Dictation | None = None
     state: State | None = None  # None until scheduled, and again once preempted
     drafter: Drafter = field(default_factory=Drafter)
 
@@ -105,13 +118,18 @@ class Sequence:
     def draw(self, draft: np.ndarray | None = None) -> Draw:
         """For the next token, or for the one after `draft`."""
         tokens = self.tokens if draft is None else np.concatenate([self.tokens, draft])
-        return Draw(self.job.rules, tokens, self.index, self.constraint)
+        dictation = self.dictation
+        for token in tokens[len(self.tokens) :].tolist():
+            dictation = dictation and dictation.after(token)
+        return Draw(self.job.rules, tokens, self.index, self.constraint, dictation.dictated if dictation else None)
 
     def append(self, token: int) -> None:
         self.tokens = np.append(self.tokens, token)
         if self.constraint:
             self.constraint.advance(token)
+        self.dictation = self.dictation and self.dictation.after(token)
 
     def branch(self, index: int) -> Sequence:
         """A twin with no state yet: the scheduler will find this one's as its longest prefix."""
-        return Sequence(self.job, index, self.tokens, self.constraint.copy() if self.constraint else None)
+        constraint = self.constraint.copy() if self.constraint else None
+        return Sequence(self.job, index, self.tokens, constraint, self.dictation)

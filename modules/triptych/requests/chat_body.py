@@ -1,32 +1,59 @@
 """A request for the next turn of a chat."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
+from triptych.requests.answer_shapes import ShapeOptions
 from triptych.requests.attachments import AttachmentReader
 from triptych.requests.body import Body
-from triptych.requests.constraints import EMPTY_IS_UNSET, ONE_PARAM, Array, JsonObject, Refused, Unsupported
+from triptych.requests.constraints import EMPTY_IS_UNSET, ONE_PARAM, Array, JsonObject, Range, Refused, Unsupported
 from triptych.requests.inputs import Name, Voice
-from triptych.requests.json_schemas import AnswerSchema
 from triptych.requests.messages import ChatMessage
-from triptych.requests.refusals import fault
-from triptych.requests.sampling_options import SamplingOptions, TopLogprobs
+from triptych.requests.other_servers import CommonExtras, refuse_misplaced
+from triptych.requests.refusals import UNSUPPORTED, fault, missing
+from triptych.requests.sampling_options import TopLogprobs
 from triptych.requests.tools import ToolOptions
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 
+BUDGET_NAMES = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Annotated[None, Unsupported(unless=("medium",))]
 _Legacy = Annotated[None, Unsupported(unless=([],), hint="use tools and tool_choice")]
+_Budget = Annotated[int, Range(-1)]  # -1 is no limit
+
+
+def _of_texts(document: Mapping[str, Any]) -> Mapping[str, str]:
+    """Templates differ in what else they read, such as `title` or `doc_id`."""
+    if document.get("text") is None:
+        raise missing("text")
+    for name, value in document.items():
+        if value is not None and not isinstance(value, str | int | float):
+            raise fault("must be a string", str(name)[:100])
+    return {name: str(value) for name, value in document.items() if value is not None}
+
+
+class ThinkingOptions(Body):
+    reasoning_effort: Effort | None = None
+    thinking_token_budget: _Budget | None = None
+    reasoning_budget_tokens: _Budget | None = None
+    thinking_budget_tokens: _Budget | None = None
+
+    @property
+    def thinking_budget(self) -> int | None:
+        """The least, if it is given under several names."""
+        budgets = (getattr(self, name) for name in BUDGET_NAMES)
+        return min((budget for budget in budgets if budget is not None and budget >= 0), default=None)
 
 
 class AnswerVoice(Body):
     voice: Voice = "default"
 
 
-class ChatBody(ToolOptions, SamplingOptions):
+class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
     functions: _Legacy = None
     function_call: _Legacy = None
     prediction: Refused = None
@@ -38,10 +65,17 @@ class ChatBody(ToolOptions, SamplingOptions):
     modalities: Annotated[tuple[Literal["text", "audio"], ...], Array(), ONE_PARAM] = ()
     audio: Annotated[AnswerVoice | None, EMPTY_IS_UNSET] = None
     model: Name = "default"
-    response_format: AnswerSchema = None
     chat_template_kwargs: JsonObject | None = None
-    reasoning_effort: Effort | None = None
+    documents: Annotated[tuple[Annotated[JsonObject, AfterValidator(_of_texts)], ...], Array("max_messages")] = ()
+    add_special_tokens: Annotated[None, Unsupported(unless=(False,), hint="the chat template adds them")] = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
     messages: Annotated[tuple[ChatMessage, ...], Array("max_messages")]
+
+    @classmethod
+    def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
+        refuse_misplaced(given, "/v1/completions", echo=(False,), suffix=("",), best_of=(1, given.get("n")))
+        return super().prepare(given)
 
     @property
     def voice(self) -> str | None:
@@ -61,11 +95,13 @@ class ChatBody(ToolOptions, SamplingOptions):
             model=self.model,
             options=self.options(),
             tool_use=self.tool_use(),
-            schema=self.response_format,
             template_arguments=self.chat_template_kwargs or {},
             reasoning_effort=self.reasoning_effort,
             voice=self.voice,
             stated=frozenset(self.model_fields_set),
+            thinking_budget=self.thinking_budget,
+            documents=self.documents,
+            **self.shape(),
         )
 
     @field_validator("messages")
@@ -87,4 +123,14 @@ class ChatBody(ToolOptions, SamplingOptions):
             raise fault('needs modalities to be ["text", "audio"]', "audio")
         if self.voice and self.samples > 1:
             raise fault("must be 1 for a spoken answer", "n")
+        return self
+
+    @model_validator(mode="after")
+    def _goes_on_as_asked(self) -> Self:
+        last = self.messages[-1]
+        continued = last.role == "raw" or (last.role == "assistant" and not last.tool_calls)
+        problem = "cannot be honoured: a last assistant message is always continued, and any other is answered"
+        for name, contrary in (("continue_final_message", not continued), ("add_generation_prompt", continued)):
+            if getattr(self, name) is contrary and (last.parts or not continued):
+                raise fault(problem, name, UNSUPPORTED)
         return self

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, TypeVar
 
 from triptych.errors import InvalidRequestError
-from triptych.requests.chat_body import Effort
+from triptych.requests.answer_shapes import ShapeOptions
+from triptych.requests.chat_body import BUDGET_NAMES, ThinkingOptions
 from triptych.requests.constraints import JsonObject, Unsupported
-from triptych.requests.json_schemas import AnswerSchema
-from triptych.requests.sampling_options import SamplingOptions
+from triptych.requests.other_servers import CommonExtras
 from triptych.requests.tools import ToolOptions
 from triptych.settings import Limits
 from triptych.types import ChatRequest, CompletionRequest, ModelKind, Options, ToolUse
@@ -23,10 +23,8 @@ THINKING_SWITCHES = ("enable_thinking", "reasoning_effort")  # template argument
 _OnlyAsked = Annotated[None, Unsupported(hint="it changes the form of a reply, so only a request can ask for it")]
 
 
-class DefaultsTable(ToolOptions, SamplingOptions):
-    response_format: AnswerSchema = None
+class DefaultsTable(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
     chat_template_kwargs: JsonObject | None = None
-    reasoning_effort: Effort | None = None
     stream: _OnlyAsked = None
     logprobs: _OnlyAsked = None
     top_logprobs: _OnlyAsked = None
@@ -50,8 +48,8 @@ class Defaults:
         request = replace(request, options=self.merge(request.options, request.fallback_options), fallback_options={})
         if not (table := self.table):
             return request
-        if request.schema is None and "response_format" not in request.stated:
-            request = replace(request, schema=table.response_format)
+        if request.schema is None and not request.grammar and request.stated.isdisjoint(ShapeOptions.model_fields):
+            request = replace(request, **table.shape())
         return replace(request, **_for_chat(request, table)) if isinstance(request, ChatRequest) else request
 
     def merge(self, options: Options, fallbacks: Options) -> Options:
@@ -78,7 +76,9 @@ def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits
 def _for_chat(request: ChatRequest, table: DefaultsTable) -> dict[str, Any]:
     overruled = THINKING_SWITCHES if request.reasoning_effort else ()
     arguments = {name: value for name, value in (table.chat_template_kwargs or {}).items() if name not in overruled}
+    has_budget = request.thinking_budget is not None or not request.stated.isdisjoint(BUDGET_NAMES)
     return {
+        "thinking_budget": (request if has_budget else table).thinking_budget,
         "tool_use": _tool_use(request, table),
         "template_arguments": {**arguments, **request.template_arguments},
         "reasoning_effort": request.reasoning_effort or table.reasoning_effort,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import methodcaller
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, PlainValidator, ValidateAs, model_validator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidateAs, model_validator
 
 from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachedRecording, AttachmentReader, Part
 from triptych.requests.body import Body
@@ -115,6 +115,7 @@ class ChatMessage(Body):
     ] = ()
     name: str | None = None
     reasoning_content: str | None = None
+    reasoning: Annotated[str | None, BeforeValidator(lambda given: given if isinstance(given, str) else None)] = None
     tool_call_id: str | None = None
 
     @classmethod
@@ -150,7 +151,7 @@ class ChatMessage(Body):
             role="system" if self.role == "developer" else self.role,
             parts=attachments.open(self.parts, f"{path}.content"),
             name=self.name,
-            reasoning=self.reasoning_content,
+            reasoning=self.reasoning_content or self.reasoning,
             tool_calls=self.tool_calls,
             tool_call_id=self.tool_call_id,
         )

@@ -21,8 +21,10 @@ TWO_CALLS = (
 def test_two_calls_streamed(app, script):
     script(TWO_CALLS)
     chunks = [chunk.choices[0] for chunk in app.chat(tools=[WEATHER, CLOCK], stream=True, max_tokens=99)]
-    calls = [call for chunk in chunks for call in chunk.delta.tool_calls or ()]
-    assert [(c.index, c.function.name, c.function.arguments) for c in calls] == [
+    pieces = [call for chunk in chunks for call in chunk.delta.tool_calls or ()]
+    calls = [piece for piece in pieces if piece.id or piece.function.name]
+    arguments = ["".join(piece.function.arguments for piece in pieces if piece.index == c.index) for c in calls]
+    assert [(c.index, c.function.name, text) for c, text in zip(calls, arguments, strict=True)] == [
         (0, "weather", '{"city": "Oslo"}'),
         (1, "clock", "{}"),
     ]

@@ -32,6 +32,8 @@ def as_sampling(
             param=param,
         )
     values["max_tokens"] = min(room, values.get("max_tokens", room))
+    if values.pop("ignore_eos", False):
+        values["min_tokens"] = values["max_tokens"]
     return Sampling(**values)
 
 

@@ -24,9 +24,12 @@ from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.text.grammar import GrammarWriter
+from triptych.text.infill import Infill, has_infill
 from triptych.text.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
+from triptych.text.subgrammars import try_out
 from triptych.text.templates import ChatTemplate
+from triptych.text.thinking_budget import ThinkingBudget
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
     Capabilities,
@@ -87,7 +90,8 @@ class LanguageBackend(Backend):
             self._prompter = Prompter(self._vocabulary, chat_template, self._pictures)
             reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
-        self.capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
+        capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
+        self.capabilities = replace(capabilities, infill=has_infill(self._vocabulary.added))
 
     @functools.cached_property
     def engine(self) -> Engine:
@@ -103,19 +107,24 @@ class LanguageBackend(Backend):
         tally = Tally(stream, sampling.n, len(prompt.token_ids))
         reply = ChatReply(prompter, request, prompt, sampling)
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
-        constraint = reply.constraint()
-        job = Job(prompt, sampling, writer, constraint, client=stream.caller.client, adapter=self._adapter)
+        try_out(request.grammar or request.schema, (), request.shape_param)
+        constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
+        job = Job(prompt, sampling, writer, constraint, False, stream.caller.client, self._adapter, budget)
         self._submit([job], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
-        prompts = []
+        prompts, infill = [], self._require_infill() if request.suffix else None
+        if infill:
+            ends = (*request.options.get("stop_token_ids", ()), *infill.end_tokens)
+            request = replace(request, options={**request.options, "stop_token_ids": ends})
         for given in request.prompts:
-            prompts.append(self._completion_prompt(given))
+            prompts.append(self._completion_prompt(infill.prompt(given, request.suffix or "") if infill else given))
             stream.footprint.hold(_size_of_job(prompts[-1]))
         samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
         tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
         if (shape := request.grammar or request.schema) is not None:
+            try_out(shape, (), request.shape_param)
             grammar = GrammarWriter(self._vocabulary).constraint(shape, ToolUse(), ends)
         jobs = []
         for index, (given, prompt, sampling) in enumerate(zip(request.prompts, prompts, samplings, strict=True)):
@@ -177,6 +186,21 @@ class LanguageBackend(Backend):
             message = "This model has no chat template. Use /v1/completions, or give it one with --chat-template."
             raise InvalidRequestError(message, param="model")
         return self._prompter
+
+    def _require_infill(self) -> Infill:
+        if not (infill := Infill.of(self._vocabulary)):
+            message = "'suffix' needs a model that fills in text, and this one's vocabulary has no tokens for that."
+            raise InvalidRequestError(message, param="suffix", code="unsupported_parameter")
+        return infill
+
+    def _thinking_budget(self, request: ChatRequest, reply: ChatReply) -> ThinkingBudget | None:
+        if request.thinking_budget is None:
+            return None
+        form = self._require_prompter().template.reply_format
+        then = "" if request.tool_use.tools else form.answer.start  # or the model could reason again instead
+        return ThinkingBudget.of(
+            request.thinking_budget, self._vocabulary, form.reasoning, reply.opens_in_reasoning, then
+        )
 
     def _fit(self, request: ChatRequest, stream: Stream) -> tuple[Prompt, int]:
         """A small picture can become 50 MB of tensors, so a request waits with only its files until there is room."""

@@ -1,38 +1,28 @@
 """An upstream's streamed chunks as our events, with stop strings held back and trimmed as for a local model."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from triptych.backends.remote.call_relay import CallRelay
 from triptych.streams.stream import Stream
 from triptych.text.stops import StopFilter
-from triptych.text.tool_calls import new_call_id
-from triptych.types import (
-    CallDelta,
-    Finished,
-    FinishReason,
-    ReasoningDelta,
-    TextDelta,
-    TokenLogprob,
-    ToolCall,
-    ToolCalled,
-    Usage,
-)
+from triptych.types import Finished, FinishReason, ReasoningDelta, TextDelta, TokenLogprob, Usage
 
 
 @dataclass
 class _RelayedChoice:
     stops: StopFilter
+    calls: CallRelay
     logprobs: list[TokenLogprob] = field(default_factory=list)
-    calls: dict[int, dict[str, str]] = field(default_factory=dict)
     finished: bool = False
 
 
 class ChunkReader:
-    def __init__(self, stream: Stream, choices: int, stops: tuple[str, ...]) -> None:
+    def __init__(self, stream: Stream, choices: int, stops: tuple[str, ...], parallel: bool = True) -> None:
         self._stream = stream
         self._count = choices
-        self._choices: dict[int, _RelayedChoice] = defaultdict(lambda: _RelayedChoice(StopFilter(stops)))
+        self._stops, self._parallel = stops, parallel
+        self._choices: dict[int, _RelayedChoice] = {}
         self._usage: Usage | None = None
         self._pieces = 0
         self._finished = 0
@@ -49,6 +39,9 @@ class ChunkReader:
         for entry in chunk.get("choices") or ():
             index, delta = entry.get("index") or 0, entry.get("delta") or {}
             text = delta.get("content") or entry.get("text") or ""
+            if index not in self._choices:
+                calls = CallRelay(index, self._stream.put, self._parallel)
+                self._choices[index] = _RelayedChoice(StopFilter(self._stops), calls)
             if not self._choices[index].finished:
                 self._read_choice(index, entry, delta, text)
             elif _has_output(delta, text) and not entry.get("finish_reason") and self._finished == self._count:
@@ -66,35 +59,28 @@ class ChunkReader:
             self._stream.stopwatch.note_token()
             self._pieces += 1
         if reasoning:
-            self._stream.put(ReasoningDelta(index, reasoning))
+            choice.calls.put(ReasoningDelta(index, reasoning))
         choice.logprobs += _logprobs(entry.get("logprobs") or {})
         self._write(index, choice.stops.feed(text))
         for piece in delta.get("tool_calls") or ():
-            call = choice.calls.setdefault(piece.get("index") or 0, {"id": "", "name": "", "arguments": ""})
-            function = piece.get("function") or {}
-            call["id"], call["name"] = piece.get("id") or call["id"], function.get("name") or call["name"]
-            call["arguments"] += function.get("arguments") or ""
-        if choice.stops.stopped or entry.get("finish_reason"):
-            self._finish(
-                index, "length" if entry.get("finish_reason") == "length" and not choice.stops.stopped else "stop"
-            )
+            choice.calls.read(piece)
+        if choice.stops.stopped:
+            self._finish(index, "stop", choice.stops.found)
+        elif reason := entry.get("finish_reason"):
+            stop = entry.get("stop_reason") or entry.get("matched_stop")  # as vLLM and SGLang name the string
+            self._finish(index, "length" if reason == "length" else "stop", stop if stop in self._stops else None)
 
     def _write(self, index: int, text: str, even_if_empty: bool = False) -> None:
         choice = self._choices[index]
         if text or even_if_empty:
-            self._stream.put(TextDelta(index, text, tuple(choice.logprobs)))
+            choice.calls.put(TextDelta(index, text, tuple(choice.logprobs)))
             choice.logprobs.clear()
 
-    def _finish(self, index: int, reason: FinishReason) -> None:
+    def _finish(self, index: int, reason: FinishReason, stop: str | None) -> None:
         choice = self._choices[index]
         self._write(index, choice.stops.flush(), even_if_empty=bool(choice.logprobs) and not choice.stops.stopped)
-        for position, call in enumerate(choice.calls.values()):
-            made = ToolCall(call["id"] or new_call_id(), call["name"], call["arguments"] or "{}")
-            self._stream.put(CallDelta(index, position, made.id, made.name, made.arguments))
-            self._stream.put(ToolCalled(index, position, made))
-        self._stream.put(
-            Finished(index, "tool_calls" if choice.calls and reason == "stop" else reason, choice.stops.found)
-        )
+        choice.calls.finish()
+        self._stream.put(Finished(index, "tool_calls" if choice.calls.count and reason == "stop" else reason, stop))
         choice.finished = True
         self._finished += 1
 

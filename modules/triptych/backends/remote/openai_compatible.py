@@ -1,6 +1,7 @@
 """A model on an OpenAI-compatible server."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 from triptych.backends.base import Backend
 from triptych.backends.remote import payloads
 from triptych.backends.remote.chunk_reader import ChunkReader
+from triptych.backends.remote.peers import Peer
 from triptych.backends.remote.transport import Transport
-from triptych.errors import ContextLengthError
+from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.streams.stream import Stream
 from triptych.text.turns import Turns
 from triptych.types import (
@@ -30,12 +32,13 @@ from triptych.types import (
 
 # Some servers go by a file's extension.
 SIGNATURES = ((b"RIFF", "wav"), (b"fLaC", "flac"), (b"OggS", "ogg"), (b"\x1aE\xdf\xa3", "webm"), (b"ftyp", "m4a"))
+ABOUT_REASONING = re.compile("reasoning|think", re.IGNORECASE)
 
 
 class OpenAIBackend(Backend):
     runner = "remote"
 
-    def __init__(self, transport: Transport, model: str, peer: str, prefix: str = "") -> None:
+    def __init__(self, transport: Transport, model: str, peer: Peer, prefix: str = "") -> None:
         self._transport = transport
         self._model = model
         self._peer = peer
@@ -69,7 +72,7 @@ class OpenAIBackend(Backend):
         }
         form |= {"language": request.language, "prompt": request.prompt}
         form["timestamp_granularities[]"] = ["segment", "word"] if request.word_times else None
-        if options and self._peer != "triptych":
+        if options and "generation_config" not in self._peer.extras:
             raise payloads.unsupported("a generation_config")
         form["generation_config"] = json.dumps(payloads.generation_config(options)) if options else None
         name = "audio." + next((extension for sign, extension in SIGNATURES if sign in data[:8]), "mp3")
@@ -111,13 +114,29 @@ class OpenAIBackend(Backend):
         self._transport.close()
 
     def _chat(self, request: ChatRequest, stream: Stream) -> None:
-        body = payloads.chat_body(request, self._peer)
-        self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
+        """Asks again with less where a local model would have made do, which only the upstream's refusal can tell."""
+        body = self._chat_body(request)
+        try:
+            return self._generate("chat/completions", body, request, request.options.get("n", 1), stream)
+        except ContextLengthError:
+            if request.drop_old_turns or not (self._peer.refuses_long_limits and "max_tokens" in body):
+                raise
+            options = {name: value for name, value in request.options.items() if name != "max_tokens"}
+            request = replace(request, options=options)  # the context ends the answer sooner than the limit would
+        except InvalidRequestError as error:
+            if not (request.effort_if_able and request.reasoning_effort and ABOUT_REASONING.search(str(error))):
+                raise
+            request = replace(request, reasoning_effort=None, thinking_budget=None)
+        return self._chat(request, stream)
+
+    def _chat_body(self, request: ChatRequest) -> dict[str, Any]:
+        return payloads.chat_body(request, self._peer)
 
     def _generate(
         self, path: str, body: dict[str, Any], request: ChatRequest | CompletionRequest, choices: int, stream: Stream
     ) -> None:
-        reader = ChunkReader(stream, choices, request.options.get("stop", ()))
+        parallel = isinstance(request, ChatRequest) and request.tool_use.parallel
+        reader = ChunkReader(stream, choices, request.options.get("stop", ()), parallel)
         stream.heading.context_length = self.context_length
 
         async def read(response: httpx2.Response) -> None:

@@ -1,11 +1,13 @@
 """Makes the back end for a remote model, after asking its server what it is."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.openai_compatible import OpenAIBackend
+from triptych.backends.remote.peers import PEERS, Peer
 from triptych.backends.remote.tgi import TgiBackend
 from triptych.backends.remote.transport import Transport
 from triptych.errors import TriptychError
@@ -13,22 +15,41 @@ from triptych.errors import TriptychError
 
 def open_remote(entry: ModelEntry) -> Backend:
     url, name = (entry.url or "").rstrip("/"), entry.source.name
-    transport = Transport(url, os.getenv(entry.key_variable, "").strip() or None)
-    backend: Backend
+    key = os.getenv(entry.key_variable, "").strip() or None
+    transport = Transport(url, key)
     if not url.endswith("/v1"):
-        info = _ask(transport, "info")
-        backend = TgiBackend(transport, info.get("model_id", "tgi") if name == "default" else name, "tgi", "v1/")
-        backend.context_length = info.get("max_total_tokens")
-        return backend
+        return _tgi(transport, name, _ask(transport, "info"))
     listed = _ask(transport, "models").get("data") or [{}]
     if name == "default" and entry.kind == "language" and listed[0].get("owned_by") != "triptych":
         name = listed[0].get("id", name)
     own: dict[str, Any] = next(
         (each for each in listed if each.get("id") == name), listed[0] if name == "default" else {}
     )
-    backend = OpenAIBackend(transport, name, listed[0].get("owned_by", ""))
+    peer = PEERS.get(str(listed[0].get("owned_by")))
+    if not peer and entry.kind == "language":  # Ollama and TGI give a model's publisher as its owner
+        root = url.removesuffix("v1")
+        if _peek(transport, f"{root}api/version").keys() == {"version"}:
+            peer = PEERS["ollama"]
+        elif (info := _peek(transport, f"{root}info")).get("router") == "text-generation-router":
+            transport.close()
+            return _tgi(Transport(root, key), name, info)
+    backend = OpenAIBackend(transport, name, peer or Peer())
     backend.context_length = own.get("max_model_len") or own.get("context_length")
     return backend
+
+
+def _tgi(transport: Transport, name: str, info: dict[str, Any]) -> Backend:
+    backend = TgiBackend(transport, info.get("model_id", "tgi") if name == "default" else name, PEERS["tgi"], "v1/")
+    backend.context_length = info.get("max_total_tokens")
+    return backend
+
+
+def _peek(transport: Transport, url: str) -> dict[str, Any]:
+    """Outside /v1, a server may answer with anything at all."""
+    with suppress(TriptychError):
+        if isinstance(answer := transport.fetch_json(url), dict):
+            return answer
+    return {}
 
 
 def _ask(transport: Transport, path: str) -> dict[str, Any]:

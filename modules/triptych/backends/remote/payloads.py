@@ -1,105 +1,136 @@
 """Requests in OpenAI's wire format, for sending on."""
 
+import json
+import re
 from typing import Any
 
+from triptych.backends.remote.peers import Json, Peer
 from triptych.errors import InvalidRequestError
 from triptych.media import images
 from triptych.text.tool_prompt import tool_schema
-from triptych.types import ChatRequest, CompletionRequest, Message, Options, Picture
+from triptych.types import ChatRequest, CompletionRequest, Grammar, Message, Options, Picture, Sampling, ToolUse
 
-OPENAI_OPTIONS = (
-    "temperature",
-    "top_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "logit_bias",
-    "seed",
-    "n",
-    "max_tokens",
-)
-# vLLM, SGLang and llama.cpp all take these.
-COMMON_EXTRAS = ("top_k", "min_p", "repetition_penalty")
-TRIPTYCH_EXTRAS = ("min_tokens", "stop_token_ids", "early_stop_threshold")
-MOST_STOPS_UPSTREAM = 4  # OpenAI's limit; the others are only applied here
+PLAIN_TEXT = r"(?:\\[^\w]|[^\\.+*?()|\[\]{}^$])*"  # in a regex
 
 
-def chat_body(request: ChatRequest, peer: str) -> dict[str, Any]:
-    """`peer` is the upstream's `owned_by`, which tells what it would silently ignore."""
-    body = _common_body(request, peer) | {"messages": [_message(each) for each in request.messages]}
-    last, use = request.messages[-1], request.tool_use
-    if last.role == "raw" and peer != "triptych":
-        raise unsupported("a 'raw' message")
-    if last.role == "assistant" and last.text and peer not in ("triptych", "llamacpp"):
-        if peer not in ("vllm", "sglang", "tgi"):
-            raise unsupported("continuing an assistant message")
-        body |= {"continue_final_message": True, "add_generation_prompt": False}
+def chat_body(request: ChatRequest, peer: Peer) -> Json:
+    body = _common_body(request, peer) | {"messages": [_message(each, peer) for each in request.messages]}
+    last = request.messages[-1]
+    if last.role == "raw" and "raw" not in peer.extras:
+        raise unsupported("a 'raw' message", "messages")
+    if last.role == "assistant" and last.text:
+        if peer.continuing is None:
+            raise unsupported("continuing an assistant message", "messages")
+        body |= peer.continuing
     if (top := request.options.get("top_logprobs")) is not None:
         body |= {"logprobs": True, "top_logprobs": top}
-    if use.tools:
-        body["tools"] = [tool_schema(tool) for tool in use.tools if use.only in (None, tool.name)]
-        for tool in body["tools"]:
-            if any(each.strict and each.name == tool["function"]["name"] for each in use.tools):
-                tool["function"]["strict"] = True
-        body["tool_choice"] = "required" if use.required else "auto"  # which every server reads, unlike a name
-        body |= {} if use.parallel else {"parallel_tool_calls": False}
-    optional = {"chat_template_kwargs": dict(request.template_arguments), "reasoning_effort": request.reasoning_effort}
-    return body | {name: value for name, value in optional.items() if value}
+    if request.tool_use.tools:
+        body |= _tools(request.tool_use, peer)
+    if request.thinking_budget is not None:
+        if peer.budget_field:
+            body[peer.budget_field] = request.thinking_budget
+        elif not request.effort_if_able:
+            raise unsupported("a budget for thinking")
+    effort = request.reasoning_effort if "reasoning_effort" in peer.extras or not request.effort_if_able else None
+    arguments, documents = dict(request.template_arguments), [*map(dict, request.documents)]
+    return body | _extras(peer, chat_template_kwargs=arguments, reasoning_effort=effort, documents=documents)
 
 
-def completion_body(request: CompletionRequest, peer: str) -> dict[str, Any]:
+def completion_body(request: CompletionRequest, peer: Peer) -> Json:
     if request.finish_sentence:
         raise unsupported("judge_sent_end")
-    body = _common_body(request, peer) | {
-        "prompt": request.prompts[0] if len(request.prompts) == 1 else request.prompts
-    }
-    if request.echo:
-        body["echo"] = True
-        body.pop("stop", None)  # the echo is not filtered here, so the upstream must apply them all
-        body |= {"stop": request.options["stop"]} if request.options.get("stop") else {}
+    if request.schema is not None and not peer.completes_to_schema:
+        raise unsupported("a schema for a completion", request.shape_param)
+    body = _common_body(request, peer) | _extras(peer, echo=request.echo, suffix=request.suffix)
+    body["prompt"] = request.prompts[0] if len(request.prompts) == 1 else request.prompts
+    if request.echo and (stops := request.options.get("stop")):
+        body["stop"] = stops  # the echo is not filtered here, so the upstream must apply them all
     if (top := request.options.get("top_logprobs")) is not None:
         body["logprobs"] = top
     return body
 
 
-def generation_config(options: Options) -> dict[str, Any]:
+def generation_config(options: Options) -> Json:
     return {"max_new_tokens" if name == "max_tokens" else name: value for name, value in options.items()}
 
 
-def unsupported(what: str) -> InvalidRequestError:
-    return InvalidRequestError(f"The remote server cannot honour {what}.", code="unsupported_parameter")
+def unsupported(what: str, param: str | None = None) -> InvalidRequestError:
+    return InvalidRequestError(f"The remote server cannot honour {what}.", param=param, code="unsupported_parameter")
 
 
-def _common_body(request: ChatRequest | CompletionRequest, peer: str) -> dict[str, Any]:
+def refuse_unless_idle(options: Options) -> None:
+    """For options that cannot be sent. One that is set to what it would be anyway asks for nothing."""
+    idle = {**vars(Sampling(max_tokens=0)), "ignore_eos": False, "do_sample": options.get("do_sample")}
+    if asked := sorted(name for name, value in options.items() if name not in idle or value != idle[name]):
+        raise unsupported(", ".join(asked), asked[0])
+
+
+def shape_fields(request: ChatRequest | CompletionRequest, peer: Peer) -> Json:
+    if not (grammar := request.grammar):
+        return {} if request.schema is None else peer.schema(request.schema)
+    if not (fields := peer.grammar(grammar) or peer.grammar(_choice_as_gbnf(grammar))):
+        raise unsupported(f"'{request.shape_param}', since it reads no {grammar.syntax}", request.shape_param)
+    return fields
+
+
+def _common_body(request: ChatRequest | CompletionRequest, peer: Peer) -> Json:
     options = dict(request.options)
-    body: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
-    direct = (*OPENAI_OPTIONS, *(COMMON_EXTRAS if peer != "tgi" else ()))
-    direct += {"triptych": TRIPTYCH_EXTRAS, "vllm": TRIPTYCH_EXTRAS[:2], "sglang": TRIPTYCH_EXTRAS[:2]}.get(peer, ())
-    body |= {name: options.pop(name) for name in direct if name in options}
-    if peer == "llamacpp" and "repetition_penalty" in body:
-        body["repeat_penalty"] = body["repetition_penalty"]
+    body: Json = {"stream": True, "stream_options": {"include_usage": True}}
+    names = {**{name: name for name in peer.options}, **peer.renamed}
+    body |= {theirs: options.pop(ours) for ours, theirs in names.items() if ours in options}
+    if body.get("repeat_last_n") == 0:
+        del body["repeat_last_n"]  # which there turns the penalty off, and here means every token
     if stops := options.pop("stop", ()):
-        body["stop"] = stops if peer == "triptych" else stops[:MOST_STOPS_UPSTREAM]
+        body["stop"] = stops[: peer.most_stops]
     options.pop("top_logprobs", None)
-    if peer == "triptych":
-        body |= {"generation_config": generation_config(options)} if options else {}
-    elif rest := options.keys() - {"do_sample"}:
-        raise unsupported(", ".join(sorted(rest)))
-    if request.schema is not None:
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
-    return body
+    if "generation_config" not in peer.extras:
+        refuse_unless_idle(options)
+    elif options:
+        body["generation_config"] = generation_config(options)
+    return body | shape_fields(request, peer)
 
 
-def _message(message: Message) -> dict[str, Any]:
-    result: dict[str, Any] = {"role": message.role, "content": message.text}
+def _extras(peer: Peer, **fields: Any) -> Json:
+    asked = {name: value for name, value in fields.items() if value}
+    for name in asked.keys() - peer.extras:
+        raise unsupported(name, name)
+    return asked
+
+
+def _tools(use: ToolUse, peer: Peer) -> Json:
+    if use.required and "tool_choice" not in peer.extras:
+        raise unsupported("a tool_choice that forces a call", "tool_choice")
+    offered = []
+    for tool in use.tools:
+        if use.only in (None, tool.name):
+            if tool.input_grammar:
+                raise unsupported(f"the grammar of the tool {tool.name}", "tools")
+            offered.append(tool_schema(tool))
+            offered[-1]["function"] |= {"strict": True} if tool.strict else {}
+    choice = "required" if use.required else "auto"  # which more servers read than a name
+    return {"tools": offered, "tool_choice": choice} | ({} if use.parallel else {"parallel_tool_calls": False})
+
+
+def _choice_as_gbnf(grammar: Grammar) -> Grammar:
+    """Any grammar but a choice among plain texts comes back as it is."""
+    if grammar.syntax != "regex" or not re.fullmatch(rf"{PLAIN_TEXT}(?:\|{PLAIN_TEXT})*", grammar.definition):
+        return grammar
+    texts = (re.sub(r"\\(\W)", r"\1", each) for each in re.findall(rf"({PLAIN_TEXT})\|", grammar.definition + "|"))
+    return Grammar("gbnf", "root ::= " + " | ".join(json.dumps(text, ensure_ascii=False) for text in texts))
+
+
+def _message(message: Message, peer: Peer) -> Json:
+    result: Json = {"role": message.role, "content": message.text}
     if message.pictures:
         result["content"] = [
             _picture(p) if isinstance(p, Picture) else {"type": "text", "text": p} for p in message.parts
         ]
     calls = [call.as_openai() for call in message.tool_calls]
     optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+    optional |= dict.fromkeys(peer.reasoning_fields, message.reasoning)
     return result | {name: value for name, value in optional.items() if value}
 
 
-def _picture(picture: Picture) -> dict[str, Any]:
+def _picture(picture: Picture) -> Json:
     """Upright and on white already, since other servers differ on both."""
     return {"type": "image_url", "image_url": {"url": images.portable_url(picture), "detail": picture.detail}}

@@ -6,10 +6,12 @@ import httpx2
 
 from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.openai_compatible import OpenAIBackend
-from triptych.backends.remote.payloads import MOST_STOPS_UPSTREAM, unsupported
+from triptych.backends.remote.payloads import refuse_unless_idle, shape_fields, unsupported
+from triptych.backends.remote.peers import PEERS
 from triptych.streams.stream import Stream
-from triptych.types import CompletionRequest, TextDelta
+from triptych.types import ChatRequest, CompletionRequest, TextDelta
 
+TGI = PEERS["tgi"]
 SAME_NAMES = ("top_k", "repetition_penalty", "frequency_penalty")
 
 
@@ -18,6 +20,8 @@ class TgiBackend(OpenAIBackend):
         prompt, *others = request.prompts
         if others or not isinstance(prompt, str):
             raise unsupported("several prompts, or token ids")
+        if request.suffix:
+            raise unsupported("suffix", "suffix")
         scored = request.options.get("top_logprobs") is not None
         if request.finish_sentence or (request.echo and scored):
             raise unsupported("judge_sent_end, or logprobs of a prompt")
@@ -35,6 +39,14 @@ class TgiBackend(OpenAIBackend):
         # The root route streams too, and is the only one that Hugging Face's hosted endpoints all have.
         self._transport.start("", stream, read, json=body)
 
+    def _chat_body(self, request: ChatRequest) -> dict[str, Any]:
+        """It takes only a top_p between 0 and 1, and a seed with no sign."""
+        body = super()._chat_body(request)
+        if not 0 < (top_p := body.get("top_p", 0.5)) < 1:
+            del body["top_p"]
+            body |= {} if top_p else {"temperature": 0}
+        return body | ({"seed": body["seed"] % 2**64} if "seed" in body else {})
+
 
 def _parameters(request: CompletionRequest) -> dict[str, Any]:
     options = dict(request.options)
@@ -43,17 +55,16 @@ def _parameters(request: CompletionRequest) -> dict[str, Any]:
         "details": True,
         "do_sample": temperature > 0 and top_p > 0,
         "max_new_tokens": options.pop("max_tokens", None),
-        "stop": list(options.pop("stop", ())[:MOST_STOPS_UPSTREAM]),
+        "stop": list(options.pop("stop", ())[: TGI.most_stops]),
         "top_n_tokens": options.pop("top_logprobs", None) or None,
         "seed": options.pop("seed") % 2**64 if "seed" in options else None,
-        "grammar": None if request.schema is None else {"type": "json", "value": request.schema},
+        "grammar": shape_fields(request, TGI).get("response_format"),
     }
     if parameters["do_sample"]:  # it refuses a temperature of 0 and a top_p of 1
         parameters |= {"temperature": temperature, "top_p": top_p if top_p < 1 else None}
     else:
         parameters["top_k"] = None  # which would turn sampling back on
-    if rest := [name for name, value in options.items() if value and (name, value) != ("n", 1) and name != "do_sample"]:
-        raise unsupported(", ".join(sorted(rest)))
+    refuse_unless_idle(options)
     return {name: value for name, value in parameters.items() if value is not None}
 
 

@@ -6,6 +6,7 @@ upstream's errors without their codes.
 
 import asyncio
 import json
+import re
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import CancelledError, Future
@@ -30,6 +31,14 @@ ERRORS: dict[int, type[errors.TriptychError]] = {
     503: errors.ModelLoadError,
 }
 TGI_ERRORS = {"validation": 422, "overloaded": 429}
+# Few servers have a code for a prompt that is too long.
+OVERFLOW = re.compile(
+    r"maximum (context|model|allowed( input)?) length|context length is only"  # vLLM, SGLang
+    r"|model's context length|\(context length \d|exceeds? (the )?(available )?context"  # also Ollama, llama.cpp
+    r"|`inputs` (tokens \+|must have less than)"  # TGI
+    r"|prompt.{0,40} is too long",
+    re.IGNORECASE,
+)
 
 
 class Transport:
@@ -129,7 +138,8 @@ class Transport:
         detail = detail if isinstance(detail, dict) else {"message": detail}
         code, param = detail.get("code"), detail.get("param")
         kind = ERRORS.get(code if isinstance(code, int) and status == 500 else status, errors.UpstreamError)
-        if code == "context_length_exceeded" or detail.get("type") == "exceed_context_size_error":
+        by_code = code == "context_length_exceeded" or detail.get("type") == "exceed_context_size_error"
+        if by_code or (kind is not errors.BusyError and OVERFLOW.search(str(detail.get("message"))[:1000])):
             kind, code = errors.ContextLengthError, None
         message = self._without_key(f"The remote server says: {detail.get('message') or status}")[:1000]
         named = {name: self._without_key(v) for name, v in (("param", param), ("code", code)) if isinstance(v, str)}

@@ -51,6 +51,7 @@ class Draw:
     tokens: np.ndarray  # what precedes the token to draw, earlier drafted tokens included
     choice: int = 0
     constraint: Constraint | None = None
+    dictated: int | None = None  # the token, whatever the logits, unless the constraint forbids it
 
     @property
     def sampling(self) -> Sampling:

@@ -30,6 +30,10 @@ def adjust(row: Row, draw: Draw, place: Callable[[np.ndarray], Row]) -> None:
 
     banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
     allowed = draw.constraint.allowed() if draw.constraint else None
+    if draw.dictated is not None and (allowed is None or allowed[draw.dictated]):
+        row[:] = -np.inf
+        row[draw.dictated] = 0
+        return
     # A grammar that is complete can only end, however short it came out.
     if len(generated) < sampling.min_tokens and (
         allowed is None or np.delete(allowed, [*sampling.stop_token_ids]).any()

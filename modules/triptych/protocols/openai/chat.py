@@ -3,6 +3,7 @@
 import base64
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
@@ -13,7 +14,7 @@ from triptych.protocols.openai.envelope import Envelope, Json, Streamable
 from triptych.requests.chat_body import AnswerVoice, ChatBody
 from triptych.requests.constraints import EMPTY_IS_UNSET
 from triptych.streams.answer import Answer
-from triptych.types import AudioDelta, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCalled
+from triptych.types import AudioDelta, CallDelta, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCall
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
 from triptych.web.openapi import Takes
@@ -28,6 +29,7 @@ class AnswerAudio(AnswerVoice):
 
 class CreateChatCompletion(ChatBody, Streamable):
     audio: Annotated[AnswerAudio | None, EMPTY_IS_UNSET] = None
+    include_reasoning: bool = True
 
     @property
     def sound_format(self) -> str:
@@ -57,6 +59,7 @@ class Deltas:
         self._body = body
         self._encoder = sound_files.Encoder(body.sound_format) if body.voice else None
         self._begun: set[int] = set()
+        self._calls: set[tuple[int, int]] = set()
 
     def of(self, event: Event) -> list[Json]:
         index = getattr(event, "index", 0)
@@ -69,10 +72,10 @@ class Deltas:
                 deltas.append(
                     {"content": event.text} | ({"audio": {"transcript": event.text}} if self._encoder else {})
                 )
-            case ReasoningDelta():
+            case ReasoningDelta() if self._body.include_reasoning:
                 deltas.append({"reasoning_content": event.text})
-            case ToolCalled():
-                deltas.append({"tool_calls": [{"index": event.position, **event.call.as_openai()}]})
+            case CallDelta():
+                deltas.append({"tool_calls": [{"index": event.position, **self._more_of_call(event)}]})
             case AudioDelta() if self._encoder and (sound := self._encoder.add(event.pcm)):
                 deltas.append({"audio": {"data": _base64(sound)}})
             case Finished():
@@ -81,16 +84,25 @@ class Deltas:
         choices = [{"index": index, "delta": delta, "logprobs": None, "finish_reason": None} for delta in deltas]
         if isinstance(event, Finished):
             choices[-1]["finish_reason"] = event.reason
+            choices[-1] |= {"stop_reason": event.stop} if event.stop else {}
         elif isinstance(event, TextDelta):
             choices[-1]["logprobs"] = _logprobs(event.logprobs, self._body)
         return choices
 
+    def _more_of_call(self, event: CallDelta) -> Json:
+        """Clients join every string that they are sent, so the id and the name come only once."""
+        if (event.index, event.position) in self._calls:
+            return {"function": {"arguments": event.arguments}}
+        self._calls.add((event.index, event.position))
+        return ToolCall(event.id, event.name, event.arguments).as_openai()
 
-def _whole_choices(answer: Answer, body: ChatBody) -> list[Json]:
+
+def _whole_choices(answer: Answer, body: CreateChatCompletion) -> list[Json]:
     return [
         {
             "index": index,
-            "message": choice.message | {"refusal": None},
+            "message": (choice if body.include_reasoning else replace(choice, reasoning="")).message
+            | {"refusal": None},
             "logprobs": _logprobs(choice.logprobs, body),
             "finish_reason": choice.finish_reason,
         }
