@@ -10,7 +10,15 @@ import openai
 import psutil
 import pytest
 
-from tests.protocols.openai import test_audio, test_chat, test_completions, test_pictures, test_responses, test_tools
+from tests.protocols.openai import (
+    test_audio,
+    test_chat,
+    test_completions,
+    test_pictures,
+    test_responses,
+    test_shapes,
+    test_tools,
+)
 from tests.support.apps import CHAT, events_of, eventually, launched, spawned, user
 from tests.support.servers import serving
 from tests.web import test_ending
@@ -20,6 +28,7 @@ SAME_BEHAVIOUR = {
     test_chat: "a_character_split text_with_no_spaces stop_strings stop_token_ids reasoning_comes usage_chunk "
     "a_seed_repeats samples_stream a_last_assistant a_chat_longer json_schema logprobs_are beams_equal an_answer_with",
     test_tools: "two_calls no_parallel a_forced_call calls_and_results",
+    test_shapes: "an_answer_has",
     test_responses: "the_whole_event a_tool_round",
     test_completions: "lists_of_prompts embeddings_are",
     test_pictures: "one_prompt",

@@ -52,7 +52,13 @@ def test_a_real_llama_server_is_held_to_shapes_and_streams_arguments():
         for asked in ({"guided_choice": ['"é|"']}, {"guided_json": {"const": "é|"}}, {"grammar": r'root ::= "\"é|\""'}):
             assert app.chat(extra_body=asked).choices[0].message.content.strip() == '"é|"'
             assert app.post("/v1/completions", prompt="Say:", **asked).json()["choices"][0]["text"].strip() == '"é|"'
-        chunks = app.chat("The weather in Oslo?", tools=[WEATHER], tool_choice="required", max_tokens=60, stream=True)
+        chunks = app.chat(
+            "What is the weather like in Oslo right now?",
+            tools=[WEATHER],
+            tool_choice="required",
+            max_tokens=60,
+            stream=True,
+        )
         pieces = [call.function.arguments for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
         assert (len(pieces) > 2, json.loads("".join(pieces))) == (True, {"city": "Oslo"})
         assert app.post(messages=user("a " * 600)).json()["error"]["code"] == "context_length_exceeded"

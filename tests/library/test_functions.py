@@ -31,6 +31,13 @@ def test_a_reply_streams_and_is_whole_afterwards(app):
     assert follow.usage.cached_tokens >= reply.usage.total_tokens - 1
 
 
+def test_shapes_and_forced_calls():
+    assert triptych.chat("Is ice cold?", guided_choice=["Yes.", "No."], thinking_token_budget=0).text in ("Yes.", "No.")
+    assert triptych.complete("One:", guided_json={"enum": [[1]]}).parsed == [1]
+    reply = triptych.chat("Hi", tools=[{"name": "wave"}], tool_choice={"name": "wave"}, max_tokens=40)
+    assert (list(reply), [(call.name, call.arguments) for call in reply.tool_calls]) == ([], [("wave", "{}")])
+
+
 def test_async_for():
     async def gather():
         return "".join([text async for text in triptych.chat("Hi", seed=1, max_tokens=6)])

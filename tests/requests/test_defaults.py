@@ -73,6 +73,21 @@ def test_template_arguments_merge_and_give_way_to_a_requests_effort():
     assert (asked.reasoning_effort, asked.template_arguments) == ("high", {"a": 1, "b": 2})
 
 
+def test_a_requests_shape_and_budget_take_the_place_of_the_tables():
+    table = {"response_format": {"type": "json_object"}, "thinking_token_budget": 50}
+    plain, asked = filled(table), filled(table, guided_regex="a", reasoning_budget_tokens=-1)
+    assert (plain.schema, plain.thinking_budget) == ({"type": "object"}, 50)
+    assert (asked.schema, asked.grammar.definition, asked.thinking_budget) == (None, "a", None)
+    assert filled({"guided_choice": ["b"]}).grammar.definition == "b"
+    assert filled({"guided_choice": ["b"]}, response_format={"type": "text"}).grammar is None
+
+
+def test_llama_cpps_names_for_the_repetition_penalty():
+    options = filled({}, repeat_penalty=1.2, repeat_last_n=8).options
+    assert (options["repetition_penalty"], options["repetition_window"]) == (1.2, 8)
+    assert filled({}, repeat_penalty=1.2, repeat_last_n=0).options["repetition_penalty"] == 1
+
+
 OURS, THEIRS = ([{"type": "function", "name": name}] for name in ("ours", "theirs"))
 
 

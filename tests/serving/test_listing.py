@@ -5,7 +5,7 @@ from pathlib import Path
 
 import peft
 import pytest
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.apps import ASR, CHAT, VISION
 from tests.support.files import plain
@@ -47,6 +47,17 @@ def test_the_files_and_the_back_end_agree(folder, template, tools, reasoning):
     assert listed(generation)[model] == expected
     generation.warm_up("chat_model")
     assert generation.status(generation.catalog.roles["chat_model"]).capabilities == expected
+
+
+def test_infill_is_known_from_the_files_and_from_the_back_end(folder):
+    model = folder()
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]})
+    tokenizer.save_pretrained(model)
+    generation = generation_for(model)
+    assert listed(generation)[model].infill
+    generation.warm_up("chat_model")
+    assert generation.status(generation.catalog.roles["chat_model"]).capabilities.infill
 
 
 def test_a_given_template_counts_in_place_of_the_models(folder):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from triptych.requests.constraints import Range, Unsupported
 from triptych.requests.refusals import UNKNOWN, fault
-from triptych.requests.sampling_options import RepetitionPenalty, SamplingOptions
+from triptych.requests.sampling_options import MAX_TOKEN_ID, RepetitionPenalty, SamplingOptions
 
 _OFF, _ON, _ZERO, _ONE = (Unsupported(unless=(value,)) for value in (False, True, 0, 1))
 _EMPTY = Unsupported(unless=("", [], {}))
@@ -50,6 +50,7 @@ def refuse_misplaced(given: Mapping[str, Any], route: str, **harmless: tuple[Any
 class CommonExtras(SamplingOptions):
     ignore_eos: bool | None = None
     repeat_penalty: RepetitionPenalty | None = None
+    repeat_last_n: Annotated[int, Range(-1, MAX_TOKEN_ID)] = -1  # which is every token
     n_predict: Annotated[int, Range(-1)] = -1  # which is no limit
 
     @classmethod
@@ -63,4 +64,6 @@ class CommonExtras(SamplingOptions):
         named = {"ignore_eos": self.ignore_eos, "repetition_penalty": self.repeat_penalty}
         named["max_tokens"] = self.n_predict if self.n_predict >= 0 else None
         extras = {name: value for name, value in named.items() if value is not None}
+        if self.repeat_last_n >= 0:
+            extras |= {"repetition_window": self.repeat_last_n} if self.repeat_last_n else {"repetition_penalty": 1.0}
         return extras | super().options()

@@ -1,8 +1,9 @@
 """What can be told of models from their small files, without loading any. Nothing is kept, since files change."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.header import GgufError, Header, read_header
 from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
 from triptych.models.template_file import read_template
+from triptych.text.infill import has_infill
 from triptych.text.known_formats import shows_reasoning
 from triptych.types import Capabilities, ModelKind, Options
 
@@ -49,16 +51,19 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
     if entry.in_memory:
         tokenizer = entry.in_memory[1]
         sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
+        added = getattr(tokenizer, "tokenizer", tokenizer).get_added_vocab()
     elif entry.source.is_gguf:
-        if not (header := header_of(first_file(entry.source))):
+        if not (header := header_of(first_file(entry.source), with_tokens=True)):
             return None
-        sees, own = False, header.chat_template or ""
+        sees, own, added = False, header.chat_template or "", header.added_tokens
     elif (folder := _folder(entry.source, fetch)) and (config := read_object(folder / "config.json")):
         sees, own = "vision_config" in config, first_template(*(str(folder / name) for name in TEMPLATE_FILES))
+        added = _added_tokens(read_object(folder / "tokenizer_config.json"))
     else:
         return None
     template = first_template(entry.chat_template) or own
-    return Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=shows_reasoning(template))
+    found = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=shows_reasoning(template))
+    return replace(found, infill=has_infill(added))
 
 
 def model_defaults(entry: ModelEntry) -> Options:
@@ -81,6 +86,14 @@ def _kind_in(folder: Path, config: dict[str, Any]) -> ModelKind | None:
     return "language" if has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture else None
 
 
+def _added_tokens(tokenizer_config: dict[str, Any]) -> list[str]:
+    """tokenizer.json has them all, but is too large to read for a listing."""
+    keys = ("added_tokens_decoder", "extra_special_tokens", "additional_special_tokens")
+    groups = [each.values() if isinstance(each, dict) else each for each in map(tokenizer_config.get, keys)]
+    tokens = [token for group in groups if isinstance(group, Iterable) for token in group]
+    return [str(token.get("content") if isinstance(token, dict) else token) for token in tokens]
+
+
 def _folder(source: Source, fetch: bool) -> Path | None:
     folder = source.location()
     if fetch and not (folder and (folder / "config.json").exists()):
@@ -88,9 +101,9 @@ def _folder(source: Source, fetch: bool) -> Path | None:
     return folder
 
 
-def header_of(path: Path | None) -> Header | None:
+def header_of(path: Path | None, with_tokens: bool = False) -> Header | None:
     with suppress(OSError, GgufError):
-        return read_header(path) if path else None
+        return read_header(path, with_tokens) if path else None
     return None
 
 

@@ -78,8 +78,6 @@ def _common_body(request: ChatRequest | CompletionRequest, peer: Peer) -> Json:
     body: Json = {"stream": True, "stream_options": {"include_usage": True}}
     names = {**{name: name for name in peer.options}, **peer.renamed}
     body |= {theirs: options.pop(ours) for ours, theirs in names.items() if ours in options}
-    if body.get("repeat_last_n") == 0:
-        del body["repeat_last_n"]  # which there turns the penalty off, and here means every token
     if stops := options.pop("stop", ()):
         body["stop"] = stops[: peer.most_stops]
     options.pop("top_logprobs", None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType, TokenType
 
 VERSIONS = (2, 3)
 
@@ -61,6 +61,13 @@ class Header:
     @property
     def chat_template(self) -> str | None:
         return self.metadata.get("tokenizer.chat_template")
+
+    @property
+    def added_tokens(self) -> list[str]:
+        """Of a header that was read with its tokens."""
+        tokens, kinds = (self.metadata.get(f"tokenizer.ggml.{key}") or () for key in ("tokens", "token_type"))
+        added = (TokenType.CONTROL, TokenType.USER_DEFINED)
+        return [token for token, kind in zip(tokens, kinds, strict=False) if kind in added]
 
     @property
     def sampling(self) -> dict[str, Any]:

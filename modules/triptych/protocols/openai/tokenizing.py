@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from triptych.requests.body import Body
 from triptych.requests.chat_body import ChatBody
-from triptych.requests.constraints import Array, Refused, Unsupported
+from triptych.requests.constraints import Array, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import fault, missing
 from triptych.requests.sampling_options import TokenId
@@ -52,18 +52,6 @@ class TokenizeText(Spelling):
 class TokenizeChat(ChatBody, Spelling):
     prompt: Annotated[None, Unsupported(hint="give either a prompt or messages")] = None
     content: Annotated[None, Unsupported(hint="give either a content or messages")] = None
-    chat_template: Refused = None
-    add_special_tokens: Annotated[None, Unsupported(unless=(False,), hint="the template adds its own")] = None
-    add_generation_prompt: bool | None = None
-    continue_final_message: bool | None = None
-
-    @model_validator(mode="after")
-    def _ends_as_a_chat_does(self) -> Self:
-        continued = self.messages[-1].role in ("assistant", "raw")
-        hint = "as in a chat, a last message of the assistant's is continued, and any other is answered"
-        Unsupported((continued,), hint).check(self.continue_final_message, "continue_final_message")
-        Unsupported((not continued,), hint).check(self.add_generation_prompt, "add_generation_prompt")
-        return self
 
 
 class Detokenize(Body):
