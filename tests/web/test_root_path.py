@@ -62,11 +62,12 @@ def test_the_pages_address_gets_its_slash(inside):
     assert inside.http.get("/ai?__theme=dark").headers["location"] == "/ai/?__theme=dark"
 
 
-@pytest.mark.parametrize("prefix", ["/a/b", "/chat", "/v", "/models"])
+@pytest.mark.parametrize("prefix", ["/a/b", "/chat", "/v", "/models", "/api"])
 def test_other_prefixes(prefix):
     with launched(root_path=prefix, tabs="chat") as app:
         for start in ("", prefix):
             assert app.http.get(f"{start}/v1/models").json()["data"]
+            assert app.http.get(f"{start}/api/version").json()["version"]
             assert app.http.get(f"{start}/config").json()["root"] == app.url + prefix
             assert "gradio_config" in app.http.get(f"{start}/").text
 

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import ollama
 import openai
 import pytest
 
@@ -60,6 +61,14 @@ def after_keep_alives(app, arrival, path, keep_alive, **request):
 )
 def test_comments_come_until_the_answer_does(app, arrival, path, sent, ending):
     assert ending in after_keep_alives(app, arrival, f"/v1/{path}", b": keep-alive\n\n", **sent)
+
+
+def test_ollamas_lines_begin_with_spaces_which_its_package_reads_past(app, arrival):
+    threading.Timer(0.3, arrival.set).start()
+    assert list(ollama.Client(app.url).chat(CHAT, user("Hi"), options={"num_predict": 2}, stream=True))[-1].done
+    arrival.clear()
+    late = after_keep_alives(app, arrival, "/api/chat", b" ", json={"messages": user(TOO_LONG)})
+    assert "maximum context length" in json.loads(late)["error"]
 
 
 def test_a_fastchat_worker_sends_empty_frames(app, arrival):

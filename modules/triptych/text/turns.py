@@ -16,7 +16,7 @@ LEAST_KEPT = 0.55  # of the room for turns. The rest is how far a cut can move i
 FIRST_LOOK, LOOK_FURTHER = 16, 4  # in turns from the end; and how many times as far each next look goes
 MARKS_BEHIND = 4  # with no way to count, a mark serves until the chat has grown by so many times its height
 # Rough sizes, in characters.
-A_MESSAGE, A_PICTURE, MOST_A_TOKEN = 16, 500, 8
+A_MESSAGE, A_PICTURE, FEW_A_TOKEN, MOST_A_TOKEN = 16, 500, 2, 8
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ class Turns:
 
     def _look_back(self, count: Callable[[tuple[Message, ...]], float], limit: int) -> int | None:
         """A turn from which on the chat is too long; None if all of it fits."""
-        distance = FIRST_LOOK
+        # One that plainly fits is counted only once.
+        distance = max(FIRST_LOOK, self._last) if self._positions[-1] <= FEW_A_TOKEN * limit else FIRST_LOOK
         while True:
             turn = max(0, self._last - distance)
             if count(self._from(turn).messages) > limit:

@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 import ollama
 import pytest
 
+from tests.support import tiny
 from tests.support.apps import CHAT, VISION, eventually, launched, user
+from tests.support.gguf_files import convert, write
 
 ONE = {"num_predict": 1}
 STRANGER = {"X-Forwarded-For": "192.0.2.1"}
@@ -110,6 +112,19 @@ def test_a_pull_reports_bytes_and_loads_nothing(tiny_app, saved, hub):
     assert client.pull("open/tiny").status == "success"
     assert client.generate("open/tiny", "Hi", options=ONE, keep_alive=0).done
     assert hub.calls == []
+
+
+def test_a_gguf_file_is_pulled_by_its_tag(tiny_app, hub, tmp_path):
+    client, model = ollama.Client(tiny_app.url), tiny.language_model("llama", vocab_size=512)
+    (folder := tmp_path / "repo").mkdir()
+    for name in ("tiny-F32.gguf", "tiny-Q8_0.gguf"):
+        write(folder / name, *convert(model))
+    hub.publish("open/files", folder)
+    assert client.pull("hf.co/open/files:F32").status == "success"
+    [listed] = [each for each in client.list().models if each.model.startswith("open/files")]
+    assert (listed.model, hub.downloads()) == ("open/files:F32", ["tiny-F32.gguf"])
+    assert (listed.details.format, listed.details.quantization_level) == ("gguf", "F32")
+    assert client.show(listed.model).modelinfo["general.parameter_count"] == model.num_parameters()
 
 
 @pytest.mark.parametrize(
