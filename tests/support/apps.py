@@ -1,5 +1,6 @@
 """Started apps, in this process or in another."""
 
+import functools
 import json
 import os
 import socket
@@ -56,6 +57,13 @@ class App:
         self.url, self.server, self.process = url, server, process
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, _strict_response_validation=True)
         self.http = httpx2.Client(base_url=url, timeout=120)
+
+    @functools.cached_property
+    def anthropic(self):
+        from anthropic import Anthropic
+
+        options = {"max_retries": 0, "timeout": 120, "_strict_response_validation": True}
+        return Anthropic(base_url=self.url, api_key=self.client.api_key, **options)
 
     @property
     def generation(self):

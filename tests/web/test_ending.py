@@ -22,7 +22,9 @@ def unread_request(app, path="/v1/chat/completions", **body):
 
 
 @pytest.mark.parametrize(
-    "body", [{"stream": True}, {}, {"generation_config": {"num_beams": 2}}], ids=["streaming", "whole", "beams"]
+    "body",
+    [{"stream": True}, {}, {"generation_config": {"num_beams": 2}}, {"path": "/v1/messages", "stream": True}],
+    ids=["streaming", "whole", "beams", "anthropic"],
 )
 def test_the_client_leaves(app, script, body):
     script("word " * 3000, delay=0.1)

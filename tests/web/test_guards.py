@@ -50,6 +50,18 @@ def test_the_key_covers_everything_but_health(keyed):
         gradio_client.Client(keyed.url, auth=("anyone", "wrong"), verbose=False)
 
 
+def test_the_key_and_the_guards_refusals_for_anthropics_clients(keyed):
+    def ask(**headers):
+        response = keyed.http.post("/v1/messages", json={"messages": user("Hi"), "max_tokens": 1}, headers=headers)
+        return response.status_code, response.json()["type"], response.json().get("error", {}).get("type")
+
+    assert keyed.anthropic.messages.count_tokens(model="default", messages=user("Hi"))._request_id
+    assert ask(authorization=f"Bearer {KEY}", **{"x-api-key": "wrong"}) == (200, "message", None)
+    assert ask(authorization="Bearer the-hubs-token", **{"x-api-key": KEY}) == (200, "message", None)
+    assert ask() == ask(**{"x-api-key": "wrong"}) == (401, "error", "authentication_error")
+    assert ask(origin="https://stranger.test", **{"x-api-key": KEY}) == (403, "error", "permission_error")
+
+
 def test_only_invited_sites_may_call(app, keyed):
     for path in ("/v1/chat/completions", "/gradio_api/queue/join"):
         assert app.http.post(path, content="{}", headers={"Origin": "https://stranger.test"}).status_code == 403

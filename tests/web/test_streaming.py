@@ -4,6 +4,7 @@ import json
 import threading
 
 import ollama
+import anthropic
 import openai
 import pytest
 
@@ -76,6 +77,14 @@ def test_a_fastchat_worker_sends_empty_frames(app, arrival):
     frames = after_keep_alives(app, arrival, "/worker_generate_stream", b"\0", json=body).split(b"\0")
     last = [json.loads(frame) for frame in frames if frame][-1]
     assert (last["error_code"], last["usage"]["completion_tokens"]) == (0, 2)
+
+
+def test_anthropics_streams_send_pings(app, arrival):
+    body, ping = {"messages": user("Hi"), "max_tokens": 2, "stream": True}, b'event: ping\ndata: {"type":"ping"}\n\n'
+    overflowing = app.anthropic.messages.create(model="default", **body | {"messages": user(TOO_LONG)})
+    assert b"message_stop" in after_keep_alives(app, arrival, "/v1/messages", ping, json=body)
+    with pytest.raises(anthropic.APIStatusError, match="prompt is too long"):
+        list(overflowing)
 
 
 def test_the_openai_package_reads_a_late_answer_and_its_model(app, arrival):

@@ -15,10 +15,12 @@ def is_key(given: str, settings: Settings) -> bool:
 
 
 def is_authorized(headers: Headers, settings: Settings) -> bool:
+    """Either header will do: a client or a proxy may fill the other with a key of its own."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    return not settings.api_key or (scheme.lower() == "bearer" and is_key(token.strip(), settings))
+    given = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    return not settings.api_key or any(is_key(each.strip(), settings) for each in given)
 
 
 def challenge(protocol: WireProtocol) -> Response:
-    message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY'."
+    message = "The API key is wrong or missing. Send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'."
     return protocol.refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})

@@ -15,6 +15,7 @@ from triptych.requests.json_limits import count_values, parse_counted
 from triptych.serving.admission import JSON_COPIES
 from triptych.settings import Limits
 from triptych.shares import Claim
+from triptych.web import compression
 
 PARSED_OFF_THE_LOOP = 100_000  # bytes
 BYTES_A_VALUE = 80
@@ -33,7 +34,8 @@ def client_address(scope: Scope) -> str:
 
 
 async def chunks(request: Request, limit_mb: float, memory: Claim, copies: int = 1) -> AsyncIterator[bytes]:
-    counted = received = 0
+    """Unpacked, if the body is compressed. The limit holds both before and after."""
+    counted = 0
 
     def check(size: int) -> None:
         nonlocal counted
@@ -42,10 +44,15 @@ async def chunks(request: Request, limit_mb: float, memory: Claim, copies: int =
         memory.add(copies * max(0, size - counted))
         counted = max(counted, size)
 
-    declared = request.headers.get("content-length", "")
+    async def checked(source: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in source:
+            check(size := size + len(chunk))
+            yield chunk
+
+    declared, encoding = request.headers.get("content-length", ""), request.headers.get("content-encoding", "")
     check(int(declared) if declared.isdecimal() else 0)
-    async for chunk in request.stream():
-        check(received := received + len(chunk))
+    async for chunk in checked(compression.unpacked(checked(request.stream()), encoding)):
         yield chunk
 
 

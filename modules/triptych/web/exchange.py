@@ -124,11 +124,14 @@ class Exchange:
 
     async def whole(self) -> Answer:
         answer = Answer()
+        await self.fold(answer.add)
+        return answer
+
+    async def fold(self, add: Callable[[Event], object]) -> None:
         async for event in self.stream:
-            answer.add(event)
+            add(event)
         if self.stream.cancelled:
             raise ClientDisconnect
-        return answer
 
     async def events(
         self, translate: Callable[[Event], bytes], failure: Callable[[TriptychError], bytes]

@@ -39,8 +39,10 @@ class Guard:
         scope = root_path.with_prefix(scope, self._settings.prefix, self._api.routes)
         headers, route = Headers(scope=scope), root_path.route_of(scope)
         given_id = headers.get("x-request-id", "")
+        request_id = given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")
         added = {
-            "x-request-id": given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_"),
+            "x-request-id": request_id,
+            "request-id": request_id,  # where Anthropic's clients look
             "x-content-type-options": "nosniff",
             **self._origins.cors_headers(headers),
         }

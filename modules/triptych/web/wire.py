@@ -4,6 +4,7 @@ import json
 import secrets
 from typing import Any
 
+from pydantic_core import from_json
 from starlette.responses import Response
 
 from triptych.errors import BusyError, TriptychError
@@ -16,6 +17,15 @@ def new_id(prefix: str) -> str:
 def encode(value: Any) -> bytes:
     """As ASCII: some clients break lines at Unicode's separators too."""
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def object_so_far(arguments: str) -> dict[str, Any]:
+    """A call's arguments, which may be unfinished. Empty if they are not the start of a JSON object."""
+    try:
+        value = from_json(arguments, allow_inf_nan=False, allow_partial="trailing-strings")
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
