@@ -35,15 +35,25 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.settings import Limits
     from triptych.speech.sentences import SentenceCutter
     from triptych.streams.stream import Stream
-    from triptych.text import known_formats
-    from triptych.text.reply_splitter import ReplySplitter
-    from triptych.text.tool_prompt import with_tools_as_text
+    from triptych.text.formats.call_writing import write_calls
+    from triptych.text.formats.reply_format import CallFormat, LiteralArguments, ReplyFormat, TaggedArguments
+    from triptych.text.formats.stated import CALLS_BY_SIGN, DEFAULT_FORMAT, HARMONY, NAMED_JSON, THINK
+    from triptych.text.reading.reply_splitter import ReplySplitter, joined
+    from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
+    from triptych.types import Tool
     from triptych.ui import actions
     from triptych.ui.conversation import read_conversation
     from triptych.ui.conversation_html import thread_html
 
 LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
-FORMATS = tuple(known_formats.SIGNS_IN_CALL)
+CALL_FORMATS = (
+    *CALLS_BY_SIGN.values(),
+    CallFormat(NAMED_JSON, "}", between=None),
+    CallFormat("<c>{name}", "</c>", LiteralArguments("{}", "", ":", ",", "<q>", escapes=False)),
+    CallFormat("<c {name}>", "\n</c>", TaggedArguments("\n<p ", (("string", ">\n"),), "\n</p>")),
+)
+FORMATS = (DEFAULT_FORMAT, HARMONY, *(ReplyFormat(THINK, calls) for calls in CALL_FORMATS))
+TOOL = Tool("f", "", {"properties": {"a": {"type": "string"}, "b": {"type": "array"}, "c": {"type": "integer"}}})
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
 MESSAGES = [
     {"role": "system", "content": "Rules"},
@@ -111,7 +121,8 @@ def request_bodies(data: bytes) -> None:
     with suppress(TriptychError):
         CreateResponse.read(body | {"prompt": None}, LIMITS).request([], LIMITS, Stream())
     request = CreateChatCompletion.read(body, LIMITS).request(LIMITS, Stream())
-    with_tools_as_text(list(request.messages), request.tool_use.tools)
+    messages = with_system_as_user(with_one_call_a_turn(list(request.messages)), keep_first=True)
+    alternating(with_tools_as_text(messages, FORMATS[len(data) % len(FORMATS)].calls, "{}"))
     json.dumps(chat_body(request, "triptych"))
 
 
@@ -126,16 +137,16 @@ def conversations(data: bytes) -> None:
 
 
 def replies(data: bytes) -> None:
-    """However a reply is cut into pieces, it splits the same way."""
+    """However a reply is cut into pieces, it splits the same way, and every call's arguments are an object."""
     reply_format, size, text = FORMATS[data[0] % len(FORMATS)], 1 + data[1] % 5, data[2:].decode(errors="ignore")
 
     def split(pieces: list[str]) -> list[Any]:
-        splitter = ReplySplitter(("END",), reply_format, ["f"])
-        found: list[Any] = [*(each for piece in pieces for each in splitter.feed(piece)), *splitter.finish()]
-        calls = [(call[0], json.loads(call[1])) for kind, call in found if kind == "call"]
-        return [calls, "".join(each for kind, each in found if kind == "answer").split()]
+        splitter = ReplySplitter(("END",), reply_format, [TOOL])
+        return joined([*(each for piece in pieces for each in splitter.feed(piece)), *splitter.finish()])
 
-    assert split([text]) == split([text[at : at + size] for at in range(0, len(text), size)])
+    whole = split([text])
+    assert whole == split([text[at : at + size] for at in range(0, len(text), size)])
+    assert all(isinstance(json.loads(each), dict) for kind, each in whole if kind == "arguments")
 
 
 def texts(data: bytes) -> None:
@@ -164,12 +175,11 @@ def seeds(target: str) -> list[bytes]:
         made = [sound_files.whole_file(bytes(2000), name) for name in ("wav", *sound_files.CODECS)]
         return [QUESTION.read_bytes()[:2000], *made]
     if target == "replies":
-        return [
-            bytes([at, 0])
-            + f"{d.reasoning_start}a{d.reasoning_end}b {d.trigger}{d.ending and '['}{d.opening.replace('{name}', 'f')}"
-            f'{{"a": 1}}{d.closing}{d.ending} c END'.encode()
-            for at, d in enumerate(FORMATS)
-        ]
+        calls = [("id", "f", {"a": "x\n'", "b": [{"k": None}, 1.5], "c": 1, "d": True})] * 2
+        replies = (
+            f"{each.reasoning.start}a{each.reasoning.end}{write_calls(each.calls, calls)} END" for each in FORMATS
+        )
+        return [bytes([at, 0]) + reply.encode() for at, reply in enumerate(replies)]
     return [b"# A. [b](http://c) ![d](e) $\\frac{1}{x}$ \\(y\\)\n```c\nint a;\n```\n|a|\n|-|\n<b>;base64,YQ=="]
 
 

@@ -15,7 +15,7 @@ from triptych.models.gguf.header import GgufError, Header, read_header
 from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
 from triptych.models.template_file import read_template
 from triptych.text.infill import has_infill
-from triptych.text.known_formats import shows_reasoning
+from triptych.text.probing.findings import shows_reasoning
 from triptych.types import Capabilities, ModelKind, Options
 
 CAPABILITIES_OF_KIND: dict[ModelKind, Capabilities] = {

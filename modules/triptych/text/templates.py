@@ -1,145 +1,202 @@
 """A model's chat template, and what it takes to get any OpenAI conversation through it whole."""
 
 import hashlib
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from transformers.utils.chat_template_utils import mark_control_tokens
+from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
 
 from triptych.errors import InvalidRequestError
-from triptych.text.known_formats import format_of_call, format_of_source, shows_reasoning
-from triptych.text.tool_prompt import arguments_of, tool_schema, with_tools_as_text
+from triptych.text import reshaping, tool_prompt
+from triptych.text.formats.shipped import read_response_template
+from triptych.text.probing.findings import examine
+from triptych.text.probing.samples import IDS, Turn, render
+from triptych.text.tool_calls import arguments_of
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Message, Picture, Tool, ToolCall
 
-# These would reach `apply_chat_template` itself, not the template.
+# These would reach transformers' own code, not the template.
 RESERVED_ARGUMENTS = {
     *("self", "conversation", "conversations", "messages", "tools", "chat_template", "tokenize", "tokenizer_kwargs"),
     *("add_generation_prompt", "continue_final_message", "sanitize_control_tokens", "padding", "truncation"),
     *("max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
 }
-SAMPLE_CALL_ID = "sample123"  # of the one shape that even templates which check ids accept
 
 
 class ChatTemplate:
-    """Finds out what the template keeps by rendering samples, since many drop things without a word."""
-
     def __init__(self, vocabulary: Vocabulary, source: str, takes_parts: bool = False) -> None:
-        self._vocabulary = vocabulary
-        self._source = source
-        self._takes_parts = takes_parts
-        written = [token for token in vocabulary.added if token in source and not token.isspace()]
-        control = sorted({*vocabulary.special.values(), *written}, key=len, reverse=True)
-        self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
-        self.reply_format = format_of_source(source)  # until a sample call tells better
+        self._vocabulary, self._source = vocabulary, source
+        shipped = read_response_template(getattr(vocabulary.tokenizer, "response_template", None))
+        self._found = found = examine(source, shipped, vocabulary.added)
+        self._habits, self.reply_format = found.habits, found.reply_format
+        self._takes_parts = found.habits.takes_parts if takes_parts else frozenset()
+        self.reads_reasoning = found.habits.spelling.reasoning_field is not None
+        self.shows_reasoning = found.reasons
+        self.may_reason = found.reasons or self.reply_format.reasoning.end in vocabulary.added
+        self.markers = vocabulary.added_in(self.reply_format.markup)
 
-        self.reads_reasoning = "reasoning_content" in source
-        question = Message("user", ("sample question",))
-        self._keeps_system = "sample rule" in self._sample([Message("system", ("sample rule",)), question])
-        call = Message("assistant", tool_calls=(ToolCall(SAMPLE_CALL_ID, "sample_tool", '{"key": "sample value"}'),))
-        result = Message("tool", ("sample result",), tool_call_id=SAMPLE_CALL_ID)
-        tool = Tool("sample_tool", "sample purpose", {"type": "object", "properties": {}})
-        rendered = self._sample([question, call, result], (tool,))
-        complete = all(f"sample {word}" in rendered for word in ("purpose", "value", "result"))
-        native = format_of_call(rendered, tool.name) if complete else None
-        self._keeps_tools = native is not None
-        self.reply_format = native or self.reply_format
-        reasoning = self.reply_format.reasoning
-        self.shows_reasoning = shows_reasoning(source, [self.reply_format])
-        self.may_reason = reasoning.start in source or reasoning.end in vocabulary.added
+        listed = getattr(vocabulary.tokenizer, "chat_control_tokens", None) or ()
+        control = {*vocabulary.special.values(), *vocabulary.added_in(source), *self.markers, *listed}
+        self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
 
-    def encode(self, messages: list[Message], tools: tuple[Tool, ...], arguments: Mapping[str, Any]) -> list[int]:
+    def encode(
+        self,
+        messages: list[Message],
+        tools: tuple[Tool, ...],
+        arguments: Mapping[str, Any],
+        *,
+        effort: str | None = None,
+        documents: Sequence[Mapping[str, str]] = (),
+        schema: Mapping[str, Any] | None = None,
+    ) -> list[int]:
         """The prompt, with one placeholder for each picture. Control tokens typed in messages stay text."""
         if reserved := RESERVED_ARGUMENTS & arguments.keys():
             raise InvalidRequestError(
                 f"'chat_template_kwargs' cannot set {min(reserved)}.", param="chat_template_kwargs"
             )
-        last = messages[-1]
-        raw = last.role == "raw"
-        continued = continues(last)
-        if raw or (last.role == "assistant" and not last.text and not last.tool_calls):
+        last, thought = messages[-1], self.begun_reasoning(messages[-1])
+        raw, continued = last.role == "raw", continues(last) and thought is None
+        if raw or (last.role == "assistant" and not continued and not last.tool_calls):
             messages = messages[:-1]
-        if not self._keeps_tools:
-            messages, tools = with_tools_as_text(messages, tools), ()
-        if not self._keeps_system:
-            messages = _joined([replace(each, role="user") if each.role == "system" else each for each in messages])
-        if not messages:
+        options = self._as_text({**self._effort_arguments(effort), **arguments})
+        options |= {"add_generation_prompt": not raw and not continued, "continue_final_message": continued}
+        messages = list(map(self._message_as_text, messages))
+        if documents and self._habits.takes_documents:
+            options["documents"] = self._as_text([{"doc_id": str(n), **each} for n, each in enumerate(documents, 1)])
+        elif documents:
+            told = tool_prompt.describe_documents(self._as_text(list(map(dict, documents))))
+            messages = reshaping.with_instructions(messages, told, make_system=False)
+        if tools and schema is not None:  # with no tools, the grammar leaves the model no other way
+            told = tool_prompt.describe_schema(self._as_text(dict(schema)))
+            messages = reshaping.with_instructions(messages, told, make_system=False)
+        if not messages and not tools:
             return self._vocabulary.encode(last.text, framed=True)
 
-        options = {"add_generation_prompt": not raw and not continued, "continue_final_message": continued, **arguments}
+        text = self._rendered(messages, self._as_text(list(map(tool_prompt.tool_schema, tools))), options)
+        marks = self.reply_format.reasoning
+        if thought is not None:
+            text = self._opened(text) + self._as_text(thought)
+        elif effort == "none" and self._always_reasons and options["add_generation_prompt"] and not self.closes(text):
+            text = self._opened(text) + marks.end
+        text = text.encode(errors="backslashreplace").decode()  # arguments may have escaped half a character
         try:
-            ids = self._apply(messages, tools, options)
-        except Exception:
-            try:  # many templates insist that roles alternate
-                later_rules = [replace(each, role="user") if each.role == "system" else each for each in messages[1:]]
-                ids = self._apply(_joined([messages[0], *later_rules]), tools, options)
-            except Exception as error:
-                cause = str(error).partition("\n")[0][:300]
-                raise InvalidRequestError(f"The model's chat template refused: {cause}", param="messages") from None
+            with self._vocabulary.lock:
+                ids = encode_marked_chat(self._vocabulary.tokenizer, text)
+        except ValueError as error:
+            raise InvalidRequestError(str(error), param="messages") from None
         return ids + self._vocabulary.encode(last.text) if raw else ids
 
-    def effort_arguments(self, effort: str | None) -> dict[str, Any]:
-        if effort and "reasoning_effort" in self._source:
-            return {"reasoning_effort": effort}
-        if effort and "enable_thinking" in self._source:
-            return {"enable_thinking": effort != "none"}
-        if effort and (effort != "none" or self.may_reason):
+    def begun_reasoning(self, last: Message) -> str | None:
+        """What the last message has of a reasoning that it opens and leaves to the model to finish."""
+        marks, text = self.reply_format.reasoning, last.text.lstrip()
+        begun = continues(last) and text.startswith(marks.start) and marks.end not in text
+        return text.removeprefix(marks.start) if begun else None
+
+    def closes(self, prompt: str) -> bool:
+        """Whether a prompt that ends so has closed the reasoning, which turns it off."""
+        marks = self.reply_format.reasoning
+        return marks.only_first and prompt.rstrip().endswith(marks.end)
+
+    @property
+    def _always_reasons(self) -> bool:
+        return self.shows_reasoning and not self._found.efforts.off and not self._found.efforts.levels
+
+    def _opened(self, prompt: str) -> str:
+        """The prompt, ending in the start of the reasoning, whether it had left that out, opened it or closed it."""
+        marks = self.reply_format.reasoning
+        if self.closes(prompt):
+            prompt = prompt.rstrip().removesuffix(marks.end)
+        opened = prompt.rstrip().endswith(marks.start)
+        return prompt.rstrip() if opened else prompt + marks.start
+
+    def _effort_arguments(self, effort: str | None) -> dict[str, Any]:
+        efforts = self._found.efforts
+        if effort and effort != "none" and not (self.may_reason or efforts.off or efforts.levels):
             raise InvalidRequestError("'reasoning_effort' is not supported by this model.", param="reasoning_effort")
-        return {}
+        return efforts.arguments(effort) if effort else {}
 
-    def _apply(self, messages: list[Message], tools: tuple[Tool, ...], options: dict[str, Any]) -> list[int]:
-        names = {call.id: call.name for message in messages for call in message.tool_calls}
-        with self._vocabulary.lock:
-            return self._vocabulary.tokenizer.apply_chat_template(
-                self._with_safe_keys([self._as_dict(message, names) for message in messages]),
-                tools=self._with_safe_keys([tool_schema(tool) for tool in tools]) or None,
-                chat_template=self._source,
-                sanitize_control_tokens=True,
-                return_dict=False,
-                **self._with_safe_keys(options),
-            )
+    def _rendered(self, messages: list[Message], tools: list[dict[str, Any]], options: dict[str, Any]) -> str:
+        """Each try gives up more. Many templates insist that roles alternate, and some cannot list every schema."""
+        options = {**self._vocabulary.tokenizer.special_tokens_map, **options}
+        none: list[Any] | None = [] if self._habits.needs_tool_list else None
+        lists, cause = self._found.lists_tools, ""
+        for listed, alternate in [(lists, False), (lists, True), *([(False, True)] if lists and tools else [])]:
+            turns = self._as_turns(self._reshaped(messages, [] if listed else tools, alternate))
+            try:
+                return render(self._source, turns, tools=(listed and tools) or none, **options)
+            except Exception as error:
+                cause = str(error).partition("\n")[0][:300]
+        raise InvalidRequestError(f"The model's chat template refused: {cause}", param="messages")
 
-    def _with_safe_keys(self, value: Any) -> Any:
-        """transformers keeps control tokens in values as text, but not those in keys, such as an argument's name."""
-        if isinstance(value, dict):
-            return {mark_control_tokens(key, self._control): self._with_safe_keys(each) for key, each in value.items()}
-        return [self._with_safe_keys(each) for each in value] if isinstance(value, list | tuple) else value
+    def _reshaped(self, messages: list[Message], unlisted: list[dict[str, Any]], alternate: bool) -> list[Message]:
+        found, habits, calls = self._found, self._habits, self.reply_format.calls
+        own_results = found.writes_calls or (found.lists_tools and habits.keeps_results)
+        if unlisted:
+            told = tool_prompt.describe_tools(unlisted, calls, tagged_results=not own_results)
+            messages = reshaping.with_instructions(messages, told, make_system=True)
+        if own_results and not habits.shows_pictures_in_results:
+            messages = reshaping.with_pictures_after_results(messages)
+        keeps_first = habits.keeps_system and (
+            habits.keeps_system_throughout or messages[-1].role in ("user", "system")
+        )
+        if alternate or not keeps_first or not habits.keeps_later_system:
+            messages = reshaping.with_system_as_user(messages, keeps_first)
+        if not found.writes_calls:
+            messages = reshaping.with_tools_as_text(messages, calls, None if own_results else tool_prompt.RESULT)
+        elif not found.writes_several_calls:
+            messages = reshaping.with_one_call_a_turn(messages)
+        return reshaping.alternating(messages) if alternate else messages
 
-    def _sample(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> str:
-        try:
-            return self._vocabulary.decode(self._apply(messages, tools, {"add_generation_prompt": True}))
-        except Exception:
-            return ""
-
-    def _as_dict(self, message: Message, tool_names: dict[str, str]) -> dict[str, Any]:
-        result: dict[str, Any] = {"role": message.role, "content": message.text}
-        if self._takes_parts:
-            result["content"] = _as_parts(message)
-        if name := message.name or tool_names.get(message.tool_call_id or ""):
-            result["name"] = name
-        if message.reasoning and self.reads_reasoning:
-            result["reasoning_content"] = message.reasoning
-        if message.role == "tool":
-            result["tool_call_id"] = self._call_id(message.tool_call_id or "")
-        if message.tool_calls:
-            result["tool_calls"] = [
-                {
-                    "id": self._call_id(c.id),
-                    "type": "function",
-                    "function": {"name": c.name, "arguments": arguments_of(c)},
-                }
-                for c in message.tool_calls
-            ]
-        return result
+    def _as_turns(self, messages: list[Message]) -> list[Turn]:
+        turns, spelling, made = [], self._habits.spelling, 0
+        called: dict[str, tuple[str, str]] = {}  # for each id, what the template gets for it, and the tool
+        for message in messages:
+            text, reasoning = message.text, message.reasoning
+            if message.tool_calls and text and reasoning and not self._habits.keeps_text_with_reasoning:
+                message, reasoning = replace(message, parts=()), f"{reasoning}\n\n{text}"
+            content = _as_parts(message) if message.role in self._takes_parts or message.pictures else message.text
+            turn: Turn = {"role": message.role, "content": content}
+            if message.role == "assistant":
+                calls = []
+                for call in message.tool_calls:
+                    called[call.id] = spelling.call_id(self._call_id(call.id), call.name, made), call.name
+                    calls.append((*called[call.id], arguments_of(call)))
+                    made += 1
+                turn = spelling.turn(content, reasoning, calls)
+            elif message.role == "tool":
+                given = message.tool_call_id or ""
+                turn["tool_call_id"], name = called.get(given, (self._call_id(given), ""))
+                turn |= {"name": name} if name else {}
+            turns.append(turn | {"name": message.name} if message.name else turn)
+        return turns
 
     def _call_id(self, call_id: str) -> str:
-        length = self.reply_format.calls.id_length
-        if length and not re.fullmatch(f"[A-Za-z0-9]{{{length}}}", call_id):
+        length = len(IDS[0])
+        if self._habits.checks_ids and not re.fullmatch(f"[A-Za-z0-9]{{{length}}}", call_id):
             return hashlib.sha256(call_id.encode()).hexdigest()[:length]
         return call_id
+
+    def _message_as_text(self, message: Message) -> Message:
+        calls = (
+            ToolCall(self._as_text(call.id), self._as_text(call.name), json.dumps(self._as_text(arguments_of(call))))
+            for call in message.tool_calls
+        )
+        fields = {key: getattr(message, key) for key in ("name", "reasoning", "tool_call_id")}
+        return replace(
+            message, parts=tuple(self._as_text(message.parts)), tool_calls=(*calls,), **self._as_text(fields)
+        )
+
+    def _as_text(self, value: Any) -> Any:
+        """Marks the control tokens in what a caller gave, keys too, so that only the template's and ours count."""
+        if isinstance(value, dict):
+            return {self._as_text(key): self._as_text(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._as_text, value))
+        return mark_control_tokens(value, self._control)
 
 
 def continues(last: Message) -> bool:
@@ -152,13 +209,3 @@ def _as_parts(message: Message) -> list[dict[str, str]]:
         texts = list(map(str, run))
         parts += [{"type": "image"}] * len(texts) if are_pictures else [{"type": "text", "text": "\n".join(texts)}]
     return parts
-
-
-def _joined(messages: list[Message]) -> list[Message]:
-    """Neighbours of one role as one message."""
-    joined: list[Message] = []
-    for message in messages:
-        if joined and joined[-1].role == message.role != "tool" and not joined[-1].tool_calls:
-            message = replace(message, parts=(*joined.pop().parts, "", *message.parts))
-        joined.append(message)
-    return joined

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from triptych.text.reply_format import ReasoningFormat
+from triptych.text.formats.reply_format import ReasoningFormat
 from triptych.text.vocabulary import REPLACEMENT, Vocabulary
 
 MOST_OVERDRAFT = 4  # tokens, to finish a character or the model's own closing marker

@@ -1,20 +1,22 @@
-"""Writes tools, calls and results into ordinary messages, for templates that would drop them."""
+"""Our own words in a prompt, for what a template has no place for: tools, documents and the answer's schema."""
 
 import json
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from triptych.types import Message, Tool, ToolCall
+from triptych.text.formats.call_writing import write_calls
+from triptych.text.formats.reply_format import CallFormat
+from triptych.types import Tool
 
-INSTRUCTIONS = """You can call functions. These are the ones you have:
+TOOLS = """You can call functions. These are the ones you have:
 <tools>{tools}</tools>
 
 When a function helps with the request, reply with only the call, in exactly this form:
-<tool_call>
-{{"name": "function_name", "arguments": {{"argument": "value"}}}}
-</tool_call>
-Its result will come back inside <tool_response> tags; then answer the user in plain words. \
-If no function fits, just answer."""
+{example}
+Its result will come back{tagged}; then answer the user in plain words. If no function fits, just answer."""
+RESULT = "<tool_response>\n{}\n</tool_response>"
+SCHEMA = "Once you need no more function calls, give your final answer as only JSON that fits this schema:\n{}"
+DOCUMENTS = "Answer from these documents:\n<documents>\n{}\n</documents>"
 
 
 def tool_schema(tool: Tool) -> dict[str, Any]:
@@ -22,31 +24,18 @@ def tool_schema(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": described}
 
 
-def arguments_of(call: ToolCall) -> Any:
-    try:
-        return json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return call.arguments
+def describe_tools(tools: list[dict[str, Any]], calls: CallFormat, tagged_results: bool) -> str:
+    return TOOLS.format(
+        tools=json.dumps(tools, ensure_ascii=False),
+        example=write_calls(calls, [("a1b2c3d4e", "function_name", {"argument": "value"})]),
+        tagged=" inside <tool_response> tags" if tagged_results else "",
+    )
 
 
-def with_tools_as_text(messages: list[Message], tools: tuple[Tool, ...]) -> list[Message]:
-    written: list[Message] = []
-    for previous, message in zip([None, *messages], messages, strict=False):
-        if message.role == "tool":
-            earlier = written.pop().parts if previous and previous.role == "tool" else ()
-            result = f"<tool_response>\n{message.text}\n</tool_response>"
-            message = Message("user", (*earlier, result, *message.pictures))
-        elif message.tool_calls:
-            parts = (*(part for part in message.parts if part), *map(_call_as_text, message.tool_calls))
-            message = replace(message, parts=parts, tool_calls=())
-        written.append(message)
-    if not tools:
-        return written
-    listed = json.dumps([tool_schema(tool) for tool in tools], ensure_ascii=False)
-    system = written.pop(0).parts if written and written[0].role == "system" else ()
-    return [Message("system", (*system, INSTRUCTIONS.format(tools=listed))), *written]
+def describe_schema(schema: Mapping[str, Any]) -> str:
+    return SCHEMA.format(json.dumps(schema, ensure_ascii=False))
 
 
-def _call_as_text(call: ToolCall) -> str:
-    body = json.dumps({"name": call.name, "arguments": arguments_of(call)}, ensure_ascii=False)
-    return f"<tool_call>\n{body}\n</tool_call>"
+def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
+    blocks = ("\n".join(f"{key}: {value}" for key, value in document.items()) for document in documents)
+    return DOCUMENTS.format("\n\n".join(blocks))

@@ -44,6 +44,9 @@ class Vocabulary:
     def decode(self, token_ids: Sequence[int]) -> str:
         return self.backend.decode(list(token_ids), skip_special_tokens=False)
 
+    def added_in(self, text: str) -> frozenset[str]:
+        return frozenset(token for token in self.added if token in text and not token.isspace())
+
     def check_size(self, characters: int) -> None:
         if characters > MOST_CHARACTERS_A_TOKEN * self.context_length:
             raise ContextLengthError(

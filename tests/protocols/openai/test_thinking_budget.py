@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.apps import CHAT, launched
 from tests.support.scripting import Script
-from triptych.text.reply_format import ReasoningFormat
+from triptych.text.formats.reply_format import ReasoningFormat
 from triptych.text.thinking_budget import ThinkingBudget
 
 TEMPLATE = (

@@ -3,47 +3,55 @@
 from triptych.backends.local.choices import ChoiceState
 from triptych.backends.local.prompting import Prompter
 from triptych.errors import InvalidRequestError
-from triptych.text.grammar import GrammarConstraint, GrammarWriter
-from triptych.text.reply_splitter import ReplySplitter
+from triptych.text.forcing.grammar import GrammarConstraint, GrammarWriter
+from triptych.text.reading.reply_splitter import Begun, ReplySplitter
 from triptych.text.templates import continues
 from triptych.text.vocabulary import Detokenizer
 from triptych.types import ChatRequest, Prompt, Sampling
+
+ENDING_TOKENS = 48  # of a prompt: enough to hold any marker, spelled out
 
 
 class ChatReply:
     def __init__(self, prompter: Prompter, request: ChatRequest, prompt: Prompt, sampling: Sampling) -> None:
         self._vocabulary, self._template = prompter.vocabulary, prompter.template
         self._request, self._prompt, self._sampling = request, prompt, sampling
-        self._written = prompter.already_written(request, prompt)
-        last = request.messages[-1]
+        last, reply_format = request.messages[-1], self._template.reply_format
+        self._ending = self._vocabulary.decode(prompt.token_ids[-ENDING_TOKENS:])
         self._fresh = last.role != "raw" and not continues(last)
-        # After "Assistant:" the model writes the space that its template would have.
-        self._strip_space = self._fresh and not self._vocabulary.decode(prompt.token_ids[-2:])[-1:].isspace()
+        thought = self._template.begun_reasoning(last)
+        self._amid_reasoning = bool(thought and thought.strip())
+        self._begun: Begun = None
+        if thought is not None or (
+            not continues(last) and self._ending.rstrip().endswith(reply_format.reasoning.start)
+        ):
+            self._begun = "reasoning"
+        elif continues(last) and not last.text.rstrip().endswith(reply_format.reasoning.end):
+            self._begun = "answer"
 
     @property
     def opens_in_reasoning(self) -> bool:
-        return self._written == self._template.reply_format.reasoning.start
+        return self._begun == "reasoning"
 
     def new_choice(self) -> ChoiceState:
-        tools, raw = [tool.name for tool in self._request.tool_use.tools], self._request.messages[-1].role == "raw"
+        tools, raw = self._request.tool_use.tools, self._request.messages[-1].role == "raw"
         reply_format = None if raw and not tools else self._template.reply_format
         before = () if self._fresh else self._prompt.token_ids
+        # After "Assistant:" the model writes the space that its template would have.
+        strip_space = self._fresh and not self._ending[-1:].isspace()
         return ChoiceState(
-            Detokenizer(self._vocabulary, before, reply_format.markers if reply_format else ()),
-            ReplySplitter(self._sampling.stop, reply_format, tools, self._written, self._strip_space),
+            Detokenizer(self._vocabulary, before, self._template.markers if reply_format else ()),
+            ReplySplitter(self._sampling.stop, reply_format, tools, self._begun, strip_space, self._amid_reasoning),
         )
 
     def constraint(self) -> GrammarConstraint | None:
         use, shape = self._request.tool_use, self._request.grammar or self._request.schema
-        if shape is None and not use.required and not any(tool.strict for tool in use.tools):
+        if shape is None and not use.required and not any(tool.strict or tool.input_grammar for tool in use.tools):
             return None
-        if continues(self._request.messages[-1]) and not self._written:
+        if self._begun == "answer":
             message = "A schema or a forced tool call binds a whole answer, so the last message cannot begin one."
             raise InvalidRequestError(message, param="messages")
-        reply_format = self._template.reply_format
-        # A template that has closed the reasoning itself has turned it off.
-        closed = self._vocabulary.decode(self._prompt.token_ids[-8:]).rstrip().endswith(reply_format.reasoning.end)
-        may_reason = self._template.may_reason and not closed
-        return GrammarWriter(self._vocabulary, reply_format).constraint(
+        may_reason = self._template.may_reason and not self._template.closes(self._ending)
+        return GrammarWriter(self._vocabulary, self._template.reply_format).constraint(
             shape, use, self._sampling.stop_token_ids, may_reason, self.opens_in_reasoning
         )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from triptych.engine.sampling.draw import Pick
 from triptych.errors import TriptychError
 from triptych.streams.stream import Stream
-from triptych.text.reply_splitter import Piece, ReplySplitter
-from triptych.text.tool_calls import Call, new_call_id
+from triptych.text.reading.call_reader import Piece
+from triptych.text.reading.reply_splitter import ReplySplitter, joined
+from triptych.text.tool_calls import new_call_id
 from triptych.text.vocabulary import Detokenizer, Vocabulary
 from triptych.types import (
     CallDelta,
@@ -47,11 +48,20 @@ class Tally:
 
 
 @dataclass
+class OpenCall:
+    name: str
+    arguments: str = ""
+    sent: int | None = None  # characters of them, once the call has been announced
+    id: str = field(default_factory=new_call_id)
+
+
+@dataclass
 class ChoiceState:
     detokenizer: Detokenizer
     splitter: ReplySplitter
     logprobs: list[TokenLogprob] = field(default_factory=list)  # of tokens whose text is still held back
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    call: OpenCall | None = None
     held: list[Piece] = field(default_factory=list)  # of a beam, which is sent in one piece
     done: bool = False  # has made all the calls that it may
 
@@ -101,8 +111,8 @@ class ChoiceWriter:
     def on_finish(self, index: int, reason: FinishReason) -> None:
         choice = self._choices[index]
         if not choice.done:
-            rest = [*choice.held, *choice.splitter.feed(choice.detokenizer.flush()), *choice.splitter.finish()]
-            self._write(index, _joined(rest))
+            rest = [*choice.held, *choice.splitter.feed(choice.detokenizer.flush())]
+            self._write(index, joined([*rest, *choice.splitter.finish(cut_short=reason != "stop")]))
         if choice.splitter.stopped:
             reason = "stop"
         elif choice.logprobs and not choice.calls:  # tokens that came to no text, such as half a character
@@ -117,36 +127,39 @@ class ChoiceWriter:
     def _write(self, index: int, pieces: list[Piece]) -> None:
         choice, put = self._choices[index], self.tally.stream.put
         index += self.first_index
-        for piece in pieces:
+        for kind, text in pieces:
             if choice.done:
                 break
-            if piece[0] == "call":
-                # Forced to call, a small model often goes on making the same call.
-                looping = self.tool_use.required and piece[1] in choice.calls
-                if not looping:
-                    call = ToolCall(new_call_id(), *piece[1])
-                    put(CallDelta(index, len(choice.calls), call.id, call.name, call.arguments))
-                    put(ToolCalled(index, len(choice.calls), call))
-                    choice.calls.append(piece[1])
-                choice.done = looping or not self.tool_use.parallel
-                choice.logprobs.clear()
-            elif piece[0] == "reasoning":
-                put(ReasoningDelta(index, piece[1]))
-            else:
-                put(TextDelta(index, piece[1], tuple(choice.logprobs)))
-                choice.logprobs.clear()
+            if kind == "reasoning":
+                put(ReasoningDelta(index, text))
+                continue
+            if kind == "answer":
+                put(TextDelta(index, text, tuple(choice.logprobs)))
+            elif kind == "call":
+                choice.call = OpenCall(text)
+            elif choice.call:
+                choice.call.arguments += text
+            choice.logprobs.clear()
+            self._send_call(index, choice, ended=kind == "called")
+
+    def _send_call(self, index: int, choice: ChoiceState, ended: bool) -> None:
+        if not (call := choice.call):
+            return
+        # Forced to call, a small model often goes on making the same call. So one waits until it differs.
+        looping = self.tool_use.required and any(
+            earlier.name == call.name and earlier.arguments.startswith(call.arguments) for earlier in choice.calls
+        )
+        if not looping and call.sent != len(call.arguments):
+            self.tally.stream.put(CallDelta(index, len(choice.calls), call.id, call.name, call.arguments[call.sent :]))
+            call.sent = len(call.arguments)
+        if ended:
+            choice.call, choice.done = None, looping or not self.tool_use.parallel
+            if not looping:
+                choice.calls.append(ToolCall(call.id, call.name, call.arguments))
+                self.tally.stream.put(ToolCalled(index, len(choice.calls) - 1, choice.calls[-1]))
 
     def _describe(self, pick: Pick) -> TokenLogprob:
         data = self.vocabulary.token_bytes(pick.token)
         top = tuple(self._describe(Pick(token, logprob)) for token, logprob in pick.top)
         logprob = None if pick.logprob is None else max(LEAST_LOGPROB, pick.logprob)
         return TokenLogprob(data.decode(errors="backslashreplace"), data, logprob, top)
-
-
-def _joined(pieces: list[Piece]) -> list[Piece]:
-    joined: list[Piece] = []
-    for piece in pieces:
-        if joined and piece[0] != "call" and joined[-1][0] == piece[0]:
-            piece = (piece[0], f"{joined.pop()[1]}{piece[1]}")
-        joined.append(piece)
-    return joined

@@ -23,9 +23,9 @@ from triptych.models.language_model import LanguageModel
 from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
-from triptych.text.grammar import GrammarWriter
+from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.infill import Infill, has_infill
-from triptych.text.reply_splitter import ReplySplitter
+from triptych.text.reading.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
 from triptych.text.subgrammars import try_out
 from triptych.text.templates import ChatTemplate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.vision import PicturePreparer
-from triptych.text.templates import ChatTemplate, continues
+from triptych.text.templates import ChatTemplate
 from triptych.text.turns import Turns
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import ChatRequest, Message, Prompt
@@ -37,17 +37,6 @@ class Prompter:
         prompt = latest[1] if latest and latest[0] == cut.messages else self._prompt(request, cut.messages)
         return prompt, cut.left_out
 
-    def already_written(self, request: ChatRequest, prompt: Prompt) -> str:
-        """The marker of the part of the reply that the prompt has begun, if it has."""
-        reply_format, last = self.template.reply_format, request.messages[-1]
-        if continues(last) and reply_format.answer.start:
-            return reply_format.answer.start
-        reasoning = reply_format.reasoning
-        begun = last.text.lstrip() if continues(last) else ""
-        unfinished = begun.startswith(reasoning.start) and reasoning.end not in begun
-        opened = self.vocabulary.decode(prompt.token_ids[-12:]).rstrip().endswith(reasoning.start)
-        return reasoning.start if unfinished or opened else ""
-
     def _characters(self, message: Message) -> int:
         """Of all that the template may write."""
         calls = [text for call in message.tool_calls for text in (call.id, call.name, call.arguments)]
@@ -56,14 +45,21 @@ class Prompter:
 
     def _prompt(self, request: ChatRequest, messages: tuple[Message, ...]) -> Prompt:
         vocabulary = self.vocabulary
-        extras = len(str(request.tool_use.tools)) + len(str(request.template_arguments))
+        tools = request.tool_use.tools
+        extras = len(str((tools, request.template_arguments, request.documents, tools and request.schema)))
         vocabulary.check_size(extras + sum(map(self._characters, messages)))
         pictures = [picture for each in messages for picture in each.pictures]
         if pictures and not self.pictures:
             message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."
             raise InvalidRequestError(message, param="model")
-        arguments = {**self.template.effort_arguments(request.reasoning_effort), **request.template_arguments}
-        ids = self.template.encode(list(messages), request.tool_use.tools, arguments)
+        ids = self.template.encode(
+            list(messages),
+            tools,
+            request.template_arguments,
+            effort=request.reasoning_effort,
+            documents=request.documents,
+            schema=request.schema,
+        )
         if not ids:
             raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
         if not self.pictures:

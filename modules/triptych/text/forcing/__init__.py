@@ -1,0 +1,1 @@
+"""The one grammar builder, which holds a reply to its format."""

@@ -1,0 +1,1 @@
+"""What a chat template does, found by rendering sample chats and reading the differences."""

@@ -1,0 +1,1 @@
+"""The one streaming parser, which reads a reply by its format."""
