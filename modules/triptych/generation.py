@@ -300,7 +300,10 @@ class Generation:
             return request
         if backend.capabilities and backend.capabilities.reasoning:
             return replace(request, reasoning_effort=request.reasoning_effort or request.fallback_effort)
-        return replace(request, reasoning_effort=None, thinking_budget=None) if request.effort_if_able else request
+        # An effort that was meant for one of OpenAI's models is only a wish to the model that stands in for it.
+        stands_in = request.model not in ("default", entry.name) and self.catalog.meaning_of(request.model)
+        is_wish = request.effort_if_able or stands_in
+        return replace(request, reasoning_effort=None, thinking_budget=None) if is_wish else request
 
     def _transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         entry = self.catalog.resolve(request.model, "asr_model", stream.caller.trusted)

@@ -3,8 +3,8 @@
 import json
 import threading
 
-import ollama
 import anthropic
+import ollama
 import openai
 import pytest
 

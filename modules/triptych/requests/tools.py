@@ -18,18 +18,20 @@ TOOL_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
+def _plain(name: str) -> str:
+    if not TOOL_NAME.fullmatch(name):
+        raise fault("may have only letters, digits and _ . : - and at most 128 of them")
+    return name
+
+
+PlainName = Annotated[str, AfterValidator(_plain)]
+
+
 class Function(Body):
-    name: str
+    name: PlainName
     parameters: JsonSchema | None = None
     description: str = ""
     strict: bool = False
-
-    @field_validator("name")
-    @classmethod
-    def _plain(cls, name: str) -> str:
-        if not TOOL_NAME.fullmatch(name):
-            raise fault("may have only letters, digits and _ . : - and at most 128 of them")
-        return name
 
     @field_validator("parameters")
     @classmethod

@@ -114,7 +114,7 @@ def test_input_tokens(app):
 
 
 @pytest.mark.parametrize(
-    "body", [{"background": True}, {"conversation": "c"}, {"tools": [{"type": "web_search"}]}, {"include": ["x"]}]
+    "body", [{"background": True}, {"conversation": "c"}, {"tools": [{"type": "webb"}]}, {"include": ["x"]}]
 )
 def test_refusals(app, body):
     assert app.post("/v1/responses", input="Hi", **body).json()["error"]["param"].startswith(next(iter(body)))

@@ -1,101 +1,45 @@
 """A Responses request as a chat request."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidateAs, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from triptych.protocols.openai.envelope import PlainStreamOptions
-from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachmentReader, Part
+from triptych.protocols.openai.responses.items import AddedTools, Item, in_turns, listed
+from triptych.protocols.openai.responses.toolbox import Definitions, Selection, Toolbox
+from triptych.requests.attachments import AttachmentReader
 from triptych.requests.body import Body
-from triptych.requests.chat_body import Effort, Verbosity
+from triptych.requests.chat_body import Effort
 from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.json_schemas import AnswerSchema
-from triptych.requests.messages import RefusalPart, TextPart, check_count, content_of
+from triptych.requests.messages import check_count
 from triptych.requests.refusals import MISSING, fault, refuse
 from triptych.requests.sampling_options import Count, Positive, SamplingOptions, TopLogprobs
-from triptych.requests.tools import ToolOptions
-from triptych.requests.unions import ByType
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
-from triptych.types import ChatRequest, Message, ToolCall
+from triptych.types import ChatRequest, Message
 
-
-class InputImage(Body):
-    file_id: Annotated[None, Unsupported(hint="there is no file store; send a data URL")] = None
-    image_url: str
-    detail: AskedDetail = "auto"
-
-    def part(self) -> Part:
-        return AttachedPicture("image_url", self.image_url, self.detail)
-
-
-Content = Annotated[
-    str | tuple[Part, ...],
-    content_of(input_text=TextPart, output_text=TextPart, text=TextPart, refusal=RefusalPart, input_image=InputImage),
-]
-Thoughts = Annotated[tuple[Annotated[str, ValidateAs(TextPart, lambda part: part.text)], ...], Array()]
-
-
-class MessageItem(Body):
-    role: Literal["user", "assistant", "system", "developer"]
-    content: Content
-
-    def message(self, attachments: AttachmentReader, path: str) -> Message:
-        role = "system" if self.role == "developer" else self.role
-        return Message(role, attachments.open(self.content, f"{path}.content"))
-
-
-class CallItem(Body):
-    call_id: str
-    name: str
-    arguments: str = ""
-
-    def message(self, attachments: AttachmentReader, path: str) -> Message:
-        return Message("assistant", tool_calls=(ToolCall(self.call_id, self.name, self.arguments or "{}"),))
-
-
-class CallOutputItem(Body):
-    output: Content
-    call_id: str
-
-    def message(self, attachments: AttachmentReader, path: str) -> Message:
-        return Message("tool", attachments.open(self.output, f"{path}.output"), tool_call_id=self.call_id)
-
-
-class ReasoningItem(Body):
-    content: Thoughts = ()
-    summary: Thoughts = ()
-
-    @classmethod
-    def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return given | {"summary": ()} if given.get("content") else given
-
-    def message(self, attachments: AttachmentReader, path: str) -> Message:
-        return Message("assistant", reasoning="\n".join(self.content or self.summary))
-
-
-def listed(given: Any) -> Any:
-    """An `input`, as items."""
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
-
-Item = Annotated[
-    MessageItem | CallItem | CallOutputItem | ReasoningItem,
-    ByType(
-        "message",
-        message=MessageItem,
-        function_call=CallItem,
-        function_call_output=CallOutputItem,
-        reasoning=ReasoningItem,
-    ),
-]
 _NotHere = Annotated[None, Unsupported(unless=([],))]
 _Summary = Annotated[None, Unsupported(unless=("auto",), hint="the whole reasoning is returned")]
-# Reasoning is returned in the clear, so there is nothing to encrypt, and images are never dropped.
-Included = Literal["message.output_text.logprobs", "reasoning.encrypted_content", "message.input_image.image_url"]
+# Reasoning is returned in the clear, so there is nothing to encrypt. Images are never dropped, and no hosted tool runs.
+Included = Literal[
+    "message.output_text.logprobs",
+    "reasoning.encrypted_content",
+    "message.input_image.image_url",
+    "web_search_call.action.sources",
+    "web_search_call.results",
+    "file_search_call.results",
+    "code_interpreter_call.outputs",
+    "computer_call_output.output.image_url",
+]
+LENGTH_WISHES = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
+
+
+def _known_verbosity(given: Any) -> str:
+    Unsupported(unless=("medium", *LENGTH_WISHES)).check(given)
+    return given
 
 
 class EarlierItems(Body):
@@ -104,18 +48,27 @@ class EarlierItems(Body):
     items: Annotated[tuple[Item, ...], Array()]
 
 
+class Conversation(NamedTuple):
+    items: list[tuple[str, Any]]  # each with the field that gave it
+    toolbox: Toolbox
+
+
 class TextOptions(Body):
-    verbosity: Verbosity = None
+    verbosity: Annotated[str | None, BeforeValidator(_known_verbosity)] = None
     format: AnswerSchema = None
 
 
 class ReasoningOptions(Body):
     summary: _Summary = None
     generate_summary: _Summary = None
+    mode: Annotated[None, Unsupported(unless=("standard",))] = None
     effort: Effort | None = None
 
 
-class ResponseInput(ToolOptions, SamplingOptions):
+class ResponseInput(SamplingOptions):
+    tools: Definitions = ()
+    parallel_tool_calls: bool = True
+    tool_choice: Selection = "auto"
     previous_response_id: str | None = None
     conversation: _NotHere = None
     prompt: _NotHere = None
@@ -126,7 +79,7 @@ class ResponseInput(ToolOptions, SamplingOptions):
     image: _NotHere = None
     background: Annotated[None, Unsupported(unless=(False,))] = None
     stream_options: PlainStreamOptions | None = None
-    max_tool_calls: Count | None = None  # it limits built-in tools, of which there are none
+    max_tool_calls: Count | None = None  # it limits hosted tools, of which none runs
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
     max_output_tokens: Positive | None = None
@@ -146,21 +99,29 @@ class ResponseInput(ToolOptions, SamplingOptions):
             options["top_logprobs"] = self.top_logprobs
         return options
 
-    def request(self, earlier: Sequence[Any], limits: Limits, stream: Stream) -> ChatRequest:
-        """May block, to fetch pictures."""
+    def conversation_after(self, earlier: Sequence[Any], limits: Limits) -> Conversation:
         if not (earlier or self.input):
             refuse("input", "is required", MISSING)
         check_count(len(earlier) + len(self.input), "input", limits)
         items = [("previous_response_id", item) for item in EarlierItems.read({"items": earlier}, limits).items]
         items += [(f"input[{at}]", item) for at, item in enumerate(self.input)]
+        added = (tool for _, item in items if isinstance(item, AddedTools) for tool in item.tools)
+        return Conversation(items, Toolbox(self.tools, added))
+
+    def request(self, conversation: Conversation, limits: Limits, stream: Stream) -> ChatRequest:
+        """May block, to fetch pictures."""
+        tool_use = conversation.toolbox.tool_use(self.tool_choice, self.parallel_tool_calls)
         attachments = AttachmentReader(limits, stream)
-        rules = [Message("system", (self.instructions,))] if self.instructions else []
+        told = tuple(filter(None, (self.instructions, LENGTH_WISHES.get(self.text.verbosity or ""))))
+        rules = [Message("system", told)] if told else []
+        if not (turns := in_turns(item.message(attachments, path) for path, item in conversation.items)):
+            refuse("input", "must hold at least one message")
         has_format = "format" in self.text.model_fields_set
         return ChatRequest(
-            messages=(*rules, *_in_turns(item.message(attachments, path) for path, item in items)),
+            messages=(*rules, *turns),
             model=self.model,
             options=self.options(),
-            tool_use=self.tool_use(),
+            tool_use=tool_use,
             schema=self.text.format,
             template_arguments=self.chat_template_kwargs or {},
             reasoning_effort=self.reasoning.effort,
@@ -178,21 +139,3 @@ class ResponseInput(ToolOptions, SamplingOptions):
 class CreateResponse(ResponseInput):
     stream: bool = False
     store: bool = True
-
-
-def _in_turns(messages: Iterable[Message]) -> list[Message]:
-    """An assistant's turn is several items here, and one message to a chat template."""
-    turns: list[Message] = []
-    for message in messages:
-        last = turns[-1] if turns else None
-        if (
-            last
-            and last.role == message.role == "assistant"
-            and not message.reasoning
-            and not (last.text and message.text)
-        ):
-            message = replace(
-                turns.pop(), parts=last.parts + message.parts, tool_calls=last.tool_calls + message.tool_calls
-            )
-        turns.append(message)
-    return turns

@@ -1,13 +1,14 @@
 """The routes under /v1/responses."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Response
 
 from triptych.errors import InvalidRequestError, NotFoundError
-from triptych.protocols.openai.responses.reading import CreateResponse, ResponseInput, listed
-from triptych.protocols.openai.responses.writing import ResponseWriter
+from triptych.protocols.openai.responses.items import ItemReference, listed
+from triptych.protocols.openai.responses.reading import CreateResponse, ResponseInput
+from triptych.protocols.openai.responses.writing import ResponseWriter, response_of
 from triptych.requests.refusals import UNSUPPORTED, refuse
 from triptych.serving.stored_responses import MAX_AGE_SECONDS, Store
 from triptych.web import wire
@@ -20,18 +21,21 @@ GONE = (
     "in memory, and only for the address that made them"
 )
 
+Input = TypeVar("Input", bound=ResponseInput)
+
 router = APIRouter()
 
 
 @router.post("/v1/responses", openapi_extra=Takes(CreateResponse))
 async def create_response(exchange: OpenExchange) -> Response:
     values, stream = await exchange.json(), exchange.stream
-    body = await exchange.check(CreateResponse, values)
+    body = await _checked(exchange, CreateResponse, values)
     earlier = await _earlier_items(exchange, body)
+    conversation = await exchange.run(lambda: body.conversation_after(earlier, exchange.settings))
     await exchange.start(
-        lambda: exchange.generation.chat(body.request(earlier, exchange.settings, stream), stream), body.stream
+        lambda: exchange.generation.chat(body.request(conversation, exchange.settings, stream), stream), body.stream
     )
-    writer = ResponseWriter(values, stream, body.stream)
+    writer = ResponseWriter(values, conversation.toolbox, stream, body.stream)
 
     def keep() -> None:
         record = wire.encode({"response": writer.response, "items": earlier + (listed(values.get("input")) or [])})
@@ -56,10 +60,11 @@ async def create_response(exchange: OpenExchange) -> Response:
 
 @router.post("/v1/responses/input_tokens", openapi_extra=Takes(ResponseInput))
 async def count_input_tokens(exchange: OpenExchange) -> Response:
-    body, stream = await exchange.read(ResponseInput), exchange.stream
+    body, stream = await _checked(exchange, ResponseInput, await exchange.json()), exchange.stream
     earlier = await _earlier_items(exchange, body)
+    conversation = await exchange.run(lambda: body.conversation_after(earlier, exchange.settings))
     view = await exchange.run(
-        lambda: exchange.generation.view_prompt(body.request(earlier, exchange.settings, stream), stream)
+        lambda: exchange.generation.view_prompt(body.request(conversation, exchange.settings, stream), stream)
     )
     counts = {"input_tokens": view.tokens, "context_length": view.context_length}
     return wire.json_response({"object": "response.input_tokens", **counts})
@@ -79,6 +84,20 @@ async def delete_response(response_id: str, exchange: OpenExchange) -> Response:
     if not await exchange.run(lambda: _store(exchange).delete(exchange.stream.caller.client, response_id)):
         raise NotFoundError(f"The response {response_id[:80]!r} {GONE}.", code="response_not_found")
     return wire.json_response({"id": response_id, "object": "response.deleted", "deleted": True})
+
+
+async def _checked(exchange: Exchange, model: type[Input], values: dict[str, Any]) -> Input:
+    """In `values` too, each item that is referred to takes the place of its reference, so it is stored with them."""
+    body = await exchange.check(model, values)
+    if not (wanted := {at: item.id for at, item in enumerate(body.input) if isinstance(item, ItemReference)}):
+        return body
+    records = await exchange.run(lambda: [_load(exchange, each) for each in set(map(response_of, wanted.values()))])
+    stored = {item["id"]: item for record in records if record for item in record["response"]["output"]}
+    for at, item_id in wanted.items():
+        if item_id not in stored:
+            raise NotFoundError(f"The item {item_id[:80]!r} {GONE}.", param=f"input[{at}].id", code="item_not_found")
+        values["input"][at] = stored[item_id]
+    return await exchange.check(model, values)
 
 
 async def _earlier_items(exchange: Exchange, body: ResponseInput) -> list[Any]:
