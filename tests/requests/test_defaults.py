@@ -56,12 +56,13 @@ def filled(table, **body):
 def test_a_default_format_holds_at_every_door_unless_the_request_asks_for_text():
     defaults, limits = configured(response_format={"type": "json_object"}), Limits()
     for shape, schema in ((None, {"type": "object"}), ({"type": "text"}, None)):
+        response = ResponseInput.read({"input": "Hi", "text": {"format": shape}}, limits)
         requests = (
             ChatBody.read({"messages": [{"role": "user", "content": "Hi"}], "response_format": shape}, limits).request(
                 limits, Stream()
             ),
             CompletionBody.read({"prompt": "Hi", "response_format": shape}, limits).request(),
-            ResponseInput.read({"input": "Hi", "text": {"format": shape}}, limits).request((), limits, Stream()),
+            response.request(response.conversation_after((), limits), limits, Stream()),
         )
         assert [defaults.fill(each).schema for each in requests] == [schema] * 3
 

@@ -51,6 +51,15 @@ def with_one_call_a_turn(messages: list[Message]) -> list[Message]:
     return reshaped
 
 
+def with_results_together(messages: list[Message]) -> list[Message]:
+    """A system message that came among results goes after them, since they must follow their calls."""
+    runs = (run for _, run in groupby(messages, lambda message: message.role in ("system", "tool")))
+    return [
+        *next(runs, ()),
+        *(message for run in runs for message in sorted(run, key=lambda each: each.role != "tool")),
+    ]
+
+
 def with_pictures_after_results(messages: list[Message]) -> list[Message]:
     reshaped: list[Message] = []
     for turn, results in _with_results(messages):
@@ -66,10 +75,7 @@ def with_system_as_user(messages: list[Message], keep_first: bool) -> list[Messa
     kept, rest = (joined(messages[:first]), messages[first:]) if keep_first else ([], messages)
     if not any(message.role == "system" for message in rest):
         return kept + rest
-    for _, run in groupby(rest, lambda message: message.role in ("system", "tool")):
-        ordered = sorted(run, key=lambda message: message.role != "tool")  # results must follow their calls
-        kept += [replace(message, role="user") if message.role == "system" else message for message in ordered]
-    return joined(kept)
+    return joined(kept + [replace(message, role="user") if message.role == "system" else message for message in rest])
 
 
 def alternating(messages: list[Message]) -> list[Message]:

@@ -13,9 +13,6 @@ from triptych.types import Grammar, Tool
 
 Shape = Mapping[str, Any] | Grammar  # a JSON Schema, or a grammar
 
-# Left free, whitespace is where a small model gets lost for good.
-JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
-
 
 def try_out(shape: Shape | None, tools: tuple[Tool, ...], param: str = "response_format") -> None:
     """Comes before all else here, since llguidance can take the whole process down with it. `param` gave the shape."""
@@ -52,8 +49,10 @@ def arguments_schema(tool: Tool, param: str) -> dict[str, Any]:
     return loose if _compiles(loose) else loose_schemas.outline(loose, _compiles)
 
 
-def json_rule(schema: Mapping[str, Any]) -> str:
-    return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})
+def json_rule(schema: Mapping[str, Any], comma: str = ", ", colon: str = ": ") -> str:
+    """Left free, whitespace is where a small model gets lost for good."""
+    style = {"whitespace_flexible": False, "item_separator": comma, "key_separator": colon, "coerce_one_of": True}
+    return "%json " + json.dumps({**schema, "x-guidance": style})
 
 
 def _alone(shape: Shape) -> str:

@@ -138,11 +138,13 @@ class ChatTemplate:
         if unlisted:
             told = tool_prompt.describe_tools(unlisted, calls, tagged_results=not own_results)
             messages = reshaping.with_instructions(messages, told, make_system=True)
+        messages = reshaping.with_results_together(messages)
         if own_results and not habits.shows_pictures_in_results:
             messages = reshaping.with_pictures_after_results(messages)
         keeps_first = habits.keeps_system and (
             habits.keeps_system_throughout or messages[-1].role in ("user", "system")
         )
+        keeps_first &= habits.keeps_lone_system or any(message.role != "system" for message in messages)
         if alternate or not keeps_first or not habits.keeps_later_system:
             messages = reshaping.with_system_as_user(messages, keeps_first)
         if not found.writes_calls:

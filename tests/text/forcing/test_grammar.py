@@ -25,6 +25,7 @@ SMALL = {"type": "object", "properties": {"x": {"enum": [1, 2]}}, "required": ["
 PATCH = r"""start: "*** Begin" LF line+ "*** End" LF?
 line: "+" /(.*)/ LF  // a "comment"
 %import common.LF"""
+NESTED = '?start: "(" (WORD | start)+ ")" -> group\nWORD: /"[a-z]"/'
 SYNTAXES = ["json", "tags", "python", "unmarked-python", "own-quotes"]
 
 
@@ -73,9 +74,10 @@ def test_a_schema_binds_the_answer_and_not_the_reasoning(name):
     [
         (Grammar("lark", PATCH), '*** Begin\n+print("a\tb")\n+\n*** End\n', "*** Begin\nprint\n*** End"),
         (Grammar("lark", PATCH), "*** Begin\n+a\n*** End", "*** Begin\n+a\nb\n*** End"),
+        (Grammar("lark", NESTED), '("a"("b"))', '("a"'),
         (Grammar("regex", r'say "[^"]+"\s\d'), 'say "hi\nthere" 1', 'say "hi" there'),
     ],
-    ids=["lark", "short-lark", "regex"],
+    ids=["lark", "short-lark", "recursive-lark", "regex"],
 )
 def test_an_input_grammar_binds_the_text_and_not_its_escapes(name, grammar, good, bad, control):
     parameters = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}

@@ -28,7 +28,7 @@ class ArgumentRules:
 
     def of(self, style: LiteralArguments | TaggedArguments) -> str:
         if isinstance(style, LiteralArguments) and style.is_json and not self._tool.input_grammar:
-            return self._rules.rule(json_rule(self._root))
+            return self._rules.rule(json_rule(self._root, style.comma, style.assign))
         try:
             choices = [self._arguments(style, schema) for schema in self._alternatives(self._root)]
         except RecursionError:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from graphlib import CycleError, TopologicalSorter
 
 import regex
 
@@ -19,6 +20,12 @@ LARK_PIECE = re.compile(
     rf"(?P<comment>(?://|#).*)|(?P<low>{STRING})\s*\.\.\s*(?P<high>{STRING})|(?P<string>{STRING})"
     r"|/(?P<regex>(?:\\.|[^/\\])+)/(?P<flags>[imslux]*)|%import\s+common(?P<imports>.*)"
     r"|(?P<unsupported>%(?:json|regex|lark)|~(?!\s*\d))"
+)
+NAME_OR_OTHER = re.compile(
+    rf"{STRING}i?|/(?:\\.|[^/\\])+/[imslux]*|%import.*|(?P<alias>->\s*\w+)"
+    r"|(?P<only_for_rules>%\w+|<|^[ \t]*\w+\[|::)"
+    r"|^[ \t]*[?!]*(?P<defined>[\w-]+)(?:\.-?\d+)?[ \t]*:|(?P<used>[A-Za-z_][\w-]*)",
+    re.MULTILINE,
 )
 COMMON = {  # those of Lark's common terminals that can hold such a character
     "LF": r"\n",
@@ -38,8 +45,35 @@ def within_json(grammar: Grammar) -> Grammar:
     """Raises ValueError for one that cannot be rewritten."""
     if grammar.syntax == "gbnf":
         raise ValueError("it must be a regex or Lark")
-    text = grammar.definition
-    return Grammar(grammar.syntax, _regex(text) if grammar.syntax == "regex" else LARK_PIECE.sub(_lark_piece, text))
+    if grammar.syntax == "regex":
+        return Grammar("regex", _regex(grammar.definition))
+    return Grammar("lark", _as_one_terminal(LARK_PIECE.sub(_lark_piece, grammar.definition)))
+
+
+def _as_one_terminal(lark: str) -> str:
+    """If no rule is recursive. The lexer never backs up, so /.*/ would take the backslash of a newline after it."""
+    pieces = list(NAME_OR_OTHER.finditer(lark))
+    uses: dict[str, set[str]] = {}
+    used: set[str] = set()
+    for piece in pieces:
+        if piece["defined"]:
+            used = uses.setdefault(piece["defined"], set())
+        elif piece["used"]:
+            used.add(piece["used"])
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError:
+        return lark
+    if "start" not in uses or any(piece["only_for_rules"] for piece in pieces):
+        return lark
+    terminals = {name: f"FOR_RULE_{at}" for at, name in enumerate(uses) if name.lstrip("_")[:1].islower()}
+
+    def renamed(piece: re.Match[str]) -> str:
+        if name := piece["defined"]:
+            return f"{terminals.get(name, name)}:"
+        return "" if piece["alias"] else terminals.get(piece["used"], piece[0])
+
+    return f"start: {terminals['start']}\n{NAME_OR_OTHER.sub(renamed, lark)}"
 
 
 def _regex(pattern: str, flags: str = "") -> str:

@@ -71,6 +71,7 @@ class Habits:
     keeps_system: bool
     keeps_system_throughout: bool  # also where the last message is not the user's
     keeps_later_system: bool  # in its place
+    keeps_lone_system: bool  # with no message after it, and the tools too
     keeps_text_with_reasoning: bool  # both, beside calls
     checks_ids: bool
     takes_documents: bool
@@ -113,6 +114,8 @@ def find_habits(sampler: Sampler, spelling: Spelling) -> Habits:
     long_id = json.loads(json.dumps([call, result]).replace(IDS[0], f"call_{IDS[0]}"))
     both = prompt(ASKED, spelling.calling(ARGUMENT, reasoning=THOUGHT, text=ANSWER), result, tools=TOOLS)
 
+    lists_tools, alone = PURPOSE in prompt(ASKED, tools=TOOLS), prompt(ASKED | {"role": "system"}, tools=TOOLS)
+
     def with_parts(role: str, *more: Turn) -> str:
         turns = [ASKED, call, result] if role == "tool" else [rule, ASKED, answer, ASKED]
         parted = [
@@ -124,12 +127,13 @@ def find_habits(sampler: Sampler, spelling: Spelling) -> Habits:
     takes_parts = {role for role, text in parts.items() if "zqpart" in text and not _shows_parts(text)}
     return Habits(
         spelling,
-        lists_tools=PURPOSE in prompt(ASKED, tools=TOOLS),
+        lists_tools=lists_tools,
         needs_tool_list="tools" in sampler.options,
         keeps_results=RESULT in loop,
         keeps_system=RULE in prompt(rule, ASKED),
         keeps_system_throughout=RULE in sampler.chat(rule, ASKED, answer),
         keeps_later_system=RULE in later and "zqlater" in later.partition(ANSWER)[2],
+        keeps_lone_system=bool(alone) and (PURPOSE in alone) == lists_tools,
         keeps_text_with_reasoning=bool(both) or not loop,
         checks_ids=bool(loop) and not prompt(ASKED, *long_id, tools=TOOLS),
         takes_documents="zqtext" in prompt(ASKED, documents=[{"doc_id": "1", "title": "zqtitle", "text": "zqtext"}]),

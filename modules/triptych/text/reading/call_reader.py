@@ -86,7 +86,8 @@ class CallReader:
         yield from LiteralReader(cursor, written.append, LiteralArguments(), self._after).value(UNKNOWN)
         cursor.tape = None
         try:
-            calls = list(self._calls_in(json.loads("".join(written))))
+            closed = "".join(tape).rstrip().endswith(("}", "]"))  # the reader would close anything
+            calls = list(self._calls_in(json.loads("".join(written)))) if closed else []
         except (ValueError, RecursionError):
             calls = []
         for name, arguments in calls:
