@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "ibm-granite/granite-4.0-350m"
 SUBJECTS = ("tides", "clocks", "wool", "deserts", "canals", "owls", "salt", "maps", "violins")
 FILLER = "a small boat left port at dawn with wood and tea for towns along our cold coast".split()  # noqa: SIM905
 
@@ -49,9 +49,9 @@ class Server:
         ):
             usage = chunk.usage
             for choice in chunk.choices:
-                if choice.delta.content:
+                if piece := choice.delta.content or getattr(choice.delta, "reasoning_content", None):
                     arrivals.append(time.perf_counter() - began)
-                    pieces.append(choice.delta.content)
+                    pieces.append(piece)
         return Timed("".join(pieces), usage.completion_tokens, arrivals[0], time.perf_counter() - began)
 
 
