@@ -149,8 +149,9 @@ def test_a_full_context_is_told_from_a_short_budget(app, script):
 
 def test_a_fault_in_mid_stream_is_an_error_event(app, script):
     script("one two three four", fail_at=3)
-    with pytest.raises(anthropic.APIStatusError, match=r"api_error.*scripted fault"):
+    with pytest.raises(anthropic.APIStatusError, match="scripted fault") as raised:
         streamed(app)
+    assert raised.value.body["error"]["type"] == "api_error"
     with pytest.raises(anthropic.InternalServerError):
         create(app)
 
