@@ -77,6 +77,7 @@ def test_a_tool_loop_in_the_models_own_format(model):
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     described = {"name": "get_temperature", "description": get_temperature.__doc__, "parameters": city}
     options = {"tools": [{"type": "function", "function": described}], "max_tokens": 400}
+    options["reasoning_effort"] = "none"  # when SmolLM3 reasons about a result, it tends to call again
     with launched(chat_model=model, quantization="int8" if model == GRANITE else "int4", tabs="chat") as app:
         asked = app.chat(QUESTION, **options).choices[0].message
         [call] = asked.tool_calls
