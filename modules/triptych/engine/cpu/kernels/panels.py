@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, LANES, QUADS, SHORT, Value, Vectors
+from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, LANES, QUADS, SHORTS, Value, Vectors
 from triptych.models.tensors.blocks import Format
 
 # How a product wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
@@ -52,14 +52,13 @@ class BlockReader:
     def pairs(self, index: Value) -> Value:
         return self.code.load(ir.VectorType(BYTE, 2 * LANES), self.code.offset(self.address, index, 2 * LANES))
 
-    def quads(self) -> list[Value]:
+    def quad(self, index: int) -> Value:
+        """One of a stride's eight."""
         code, extra = self.code, self.stored.bits - 4
-        stored = [code.load(QUADS, self.address, 4 * LANES * index) for index in range(self.stored.bits)]
-        quads = [self._bits(stored[index // 2], 4 * (index % 2), 4, 0) for index in range(8)]
+        numbers = self._bits(index // 2, 4 * (index % 2), 4, 0)
         if extra:
-            high = [self._bits(stored[4 + index * extra // 8], index * extra % 8, extra, 4) for index in range(8)]
-            quads = [code.builder.or_(*pair) for pair in zip(quads, high, strict=True)]
-        return [code.look_up(self.stored.table, each) for each in quads] if self.stored.table else quads
+            numbers = code.builder.or_(numbers, self._bits(4 + index * extra // 8, index * extra % 8, extra, 4))
+        return code.look_up(self.stored.table, numbers) if self.stored.table else numbers
 
     def scale_and_minimum(self, block: int = 0) -> tuple[Value, Value | None]:
         """A weight is scale * number - minimum."""
@@ -77,9 +76,9 @@ class BlockReader:
             return half(2 * block), half(2 * block + 1)
         return (scale := half(block)), builder.fmul(scale, FLOATS(float(stored.zero))) if stored.zero else None
 
-    def _bits(self, vector: Value, first: int, count: int, to: int) -> Value:
+    def _bits(self, vector: int, first: int, count: int, to: int) -> Value:
         """Shifted as 16-bit words, since x86 cannot shift bytes; the mask drops what crosses over."""
-        builder, words = self.code.builder, ir.VectorType(SHORT, 2 * LANES)
+        builder, words = self.code.builder, self.code.load(SHORTS, self.address, 4 * LANES * vector)
         shift = builder.lshr if first > to else builder.shl
-        moved = builder.bitcast(shift(builder.bitcast(vector, words), words(abs(first - to))), QUADS)
+        moved = builder.bitcast(shift(words, SHORTS(abs(first - to))), QUADS)
         return builder.and_(moved, QUADS((1 << count) - 1 << to))

@@ -83,6 +83,7 @@ def _tile(_: Any, variant: Any, height: Any, places: Any, scale: Any) -> Definit
             Tile(Vectors(builder, instructions), stored, *[*values, arguments[3]]),
             builder.append_basic_block(),
         )
+        tile.code.align_stack()
         switch = builder.switch(arguments[1], done)
         for rows in range(1, TILE_ROWS + 1):
             switch.add_case(LONG(rows), case := builder.append_basic_block())

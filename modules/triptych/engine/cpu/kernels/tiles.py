@@ -4,6 +4,7 @@ A tile is one panel times up to `TILE_ROWS` rows of activations: 12 of AVX2's 16
 summed in the same order whatever the tile's height, so a row's result does not depend on what it is batched with.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -19,7 +20,7 @@ from triptych.engine.cpu.kernels.vectors import (
     LANES,
     LONG,
     QUADS,
-    SHORT,
+    SHORTS,
     Value,
     Vectors,
 )
@@ -27,6 +28,7 @@ from triptych.models.tensors.blocks import Format
 
 TILE_ROWS = 6
 CACHE_LINE = 64
+PAIRS_A_TURN = 4
 
 
 @dataclass
@@ -78,15 +80,15 @@ class Tile:
     def _add_bytes(self, reader: BlockReader, first: Value, rows: list[tuple[Value, Value]]) -> None:
         code, builder = self.code, self.code.builder
         sums = [cgutils.alloca_once_value(builder, INTS(None)) for _ in rows]
-        # One pair at a time: unrolled, the sums no longer fit in AVX2's registers.
-        with cgutils.for_range(builder, LONG(stride_of(self.stored) // 2)) as pairs:
-            depth = code.offset(first, pairs.index, 2)
-            self._prefetch(depth, CACHE_LINE)
-            weights = reader.pairs(pairs.index)
-            for (row, _), partial in zip(rows, sums, strict=True):
-                pair = code.splat(code.load(INT, code.offset(row, depth, 2)))
-                products = code.dot_pairs(weights, builder.bitcast(pair, ir.VectorType(SHORT, 2 * LANES)))
-                builder.store(builder.add(builder.load(partial), products), partial)
+        with cgutils.for_range(builder, LONG(stride_of(self.stored) // (2 * PAIRS_A_TURN))) as turn:
+            depth = code.offset(first, turn.index, 2 * PAIRS_A_TURN)
+            self._prefetch(depth, 2 * LANES * PAIRS_A_TURN)
+            for step in range(PAIRS_A_TURN):
+                weights = reader.pairs(code.offset(LONG(step), turn.index, PAIRS_A_TURN))
+                for (row, _), partial in zip(rows, sums, strict=True):
+                    pair = code.splat(code.load(INT, code.offset(row, depth, 2), 4 * step))
+                    products = code.dot_pairs(weights, builder.bitcast(pair, SHORTS))
+                    builder.store(code.pinned(builder.add(builder.load(partial), products)), partial)
         scales, _ = reader.scale_and_minimum()
         for (_, total), partial in zip(rows, sums, strict=True):
             self._add(total, builder.sitofp(builder.load(partial), FLOATS), scales)
@@ -94,18 +96,21 @@ class Tile:
     def _add_nibbles(self, reader: BlockReader, first: Value, rows: list[tuple[Value, Value]]) -> None:
         code, builder, size = self.code, self.code.builder, self.stored.block
         self._prefetch(first, stride_bytes(self.stored))
-        quads, largest = reader.quads(), max(self.stored.table, default=2**self.stored.bits - 1)
+        largest = max(self.stored.table, default=2**self.stored.bits - 1)
+
+        def inputs(quad: int) -> Iterator[Value]:
+            for row, _ in rows:
+                yield builder.bitcast(code.splat(code.load(INT, builder.add(row, first), 4 * quad)), QUADS)
+
         for block in range(32 // size):
+            quads = range(block * size // 4, (block + 1) * size // 4)
+            sums = code.dot_quads(((reader.quad(quad), inputs(quad)) for quad in quads), largest)
             scales, minimums = reader.scale_and_minimum(block)
-            lowered = builder.fneg(minimums)
-            start = builder.add(first, LONG(block * size))
-            for row, total in rows:
-                at = builder.add(row, start)
-                values = [builder.bitcast(code.splat(code.load(INT, at, 4 * each)), QUADS) for each in range(size // 4)]
-                sums = code.dot_quads(list(zip(quads[block * size // 4 :], values, strict=False)), largest)
-                facts = code.offset(builder.add(row, self.depth), builder.udiv(start, LONG(size)), 8)
+            lowered, index = builder.fneg(minimums), builder.add(builder.udiv(first, LONG(size)), LONG(block))
+            for (row, total), dots in zip(rows, sums, strict=True):
+                facts = code.offset(builder.add(row, self.depth), index, 8)
                 input_scale, input_sum = (code.splat(code.load(FLOAT, facts, place)) for place in (0, 4))
-                self._add(total, builder.sitofp(sums, FLOATS), builder.fmul(scales, input_scale))
+                self._add(total, builder.sitofp(dots, FLOATS), builder.fmul(scales, input_scale))
                 self._add(total, lowered, input_sum)
 
     def _add(self, total: Value, first: Value, second: Value) -> None:
@@ -127,7 +132,10 @@ def emit_unpacking(code: Vectors, stored: Format, panel: Value, depth: Value, ta
         if stored.bits > 8:
             rows = [reader.floats(step) for step in range(stride_of(stored))]
         else:
-            groups = reader.quads() if stored.bits < 8 else [reader.pairs(LONG(at)) for at in range(stored.block // 2)]
+            if stored.bits < 8:
+                groups = [reader.quad(at) for at in range(8)]
+            else:
+                groups = [reader.pairs(LONG(at)) for at in range(stored.block // 2)]
             size = groups[0].type.count // LANES
             numbers = [code.shuffle(group, range(at, size * LANES, size)) for group in groups for at in range(size)]
             scales = [reader.scale_and_minimum(block) for block in range(len(numbers) // stored.block)]

@@ -1,6 +1,8 @@
 """Writes LLVM IR over vectors of 16 lanes, with the integer dot products that each processor has."""
 
-import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ Value = Any
 BYTE, SHORT, INT, LONG = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 FLOAT = ir.FloatType()
 FLOATS, HALVES, INTS = (ir.VectorType(lane, LANES) for lane in (FLOAT, ir.HalfType(), INT))
+SHORTS = ir.VectorType(SHORT, 2 * LANES)  # two for each lane
 QUADS = ir.VectorType(BYTE, 4 * LANES)  # four consecutive bytes for each lane
 
 # Best first: the features that each needs, and the bits in its registers.
@@ -74,33 +77,62 @@ class Vectors:
         products = self.builder.mul(self.builder.sext(first, wide), self.builder.sext(second, wide))
         return self.builder.add(*(self.shuffle(products, range(half, 2 * LANES, 2)) for half in (0, 1)))
 
-    def dot_quads(self, pairs: list[tuple[Value, Value]], largest: int) -> Value:
-        """The sum over (weights from 0 to `largest`, signed activations) of each lane's four products."""
-        builder, bits, total = self.builder, INSTRUCTION_SETS[self.instructions][1], INTS(None)
+    def dot_quads(self, steps: Iterable[tuple[Value, Iterable[Value]]], largest: int) -> list[Value]:
+        """Each row's sum of its lanes' four products. A step is weights up to `largest`, and each row's signed bytes.
+
+        Steps are taken one by one, so that a generator's loads are written just where they are needed.
+        """
+        builder, bits = self.builder, INSTRUCTION_SETS[self.instructions][1]
+        totals: defaultdict[int, Value] = defaultdict(lambda: INTS(None))
         if self.instructions in ("avx512vnni", "avxvnni", "dotprod"):
             name = "llvm.aarch64.neon.sdot.v4i32.v16i8" if bits == 128 else f"llvm.x86.avx512.vpdpbusd.{bits}"
-            return functools.reduce(lambda total, pair: self._by_registers(name, INTS, total, *pair), pairs, total)
+            for weights, rows in steps:
+                for row, values in enumerate(rows):
+                    totals[row] = self.pinned(self._by_registers(name, INTS, totals[row], weights, values))
+            return list(totals.values())
         together = 32767 // (2 * 127 * largest)  # before a sum of 16 bits could overflow
-        shorts = ir.VectorType(SHORT, 2 * LANES)
-        for start in range(0, len(pairs), together):
-            sums = functools.reduce(builder.add, (self._pair_bytes(*pair) for pair in pairs[start : start + together]))
-            if self.instructions == "plain":
-                total = builder.add(total, self.dot_pairs(sums, shorts(1)))
-            else:
-                name = "llvm.x86.avx512.pmaddw.d.512" if bits == 512 else "llvm.x86.avx2.pmadd.wd"
-                total = builder.add(total, self._by_registers(name, INTS, sums, shorts(1)))
-        return total
+        for _, group in itertools.groupby(enumerate(steps), lambda step: step[0] // together):
+            sums: defaultdict[int, Value] = defaultdict(lambda: SHORTS(None))
+            for _, (weights, rows) in group:
+                for row, values in enumerate(rows):
+                    sums[row] = self.pinned(builder.add(sums[row], self._pair_bytes(weights, values)))
+            for row, pairs in sums.items():
+                totals[row] = builder.add(totals[row], self._sum_of_pairs(pairs))
+        return list(totals.values())
+
+    def pinned(self, vector: Value) -> Value:
+        """The same vector, computed by here. Left free, LLVM reorders a tile until 16 registers cannot hold it."""
+        if INSTRUCTION_SETS[self.instructions][1] != 256:
+            return vector
+        size = vector.type.count // 2
+        halves = [self.shuffle(vector, range(start, start + size)) for start in (0, size)]
+        low, high = (
+            self.builder.asm(ir.FunctionType(half.type, [half.type]), "", "=x,0", [half], True) for half in halves
+        )
+        return self.shuffle(low, range(2 * size), high)
+
+    def align_stack(self) -> None:
+        """Or registers would be spilled across cache lines."""
+        slot = cgutils.alloca_once(self.builder, BYTE)
+        slot.align = 64
+        self.builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], True)
 
     def look_up(self, table: tuple[int, ...], nibbles: Value) -> Value:
         names = {512: "llvm.x86.avx512.pshuf.b.512", 256: "llvm.x86.avx2.pshuf.b", 128: "llvm.x86.ssse3.pshuf.b.128"}
         name = "llvm.aarch64.neon.tbl1.v16i8" if on_arm() else names[INSTRUCTION_SETS[self.instructions][1]]
         return self._by_registers(name, QUADS, QUADS(list(table) * 4), nibbles)
 
+    def _sum_of_pairs(self, shorts: Value) -> Value:
+        if self.instructions == "plain":
+            return self.dot_pairs(shorts, SHORTS(1))
+        name = "llvm.x86.avx512.pmaddw.d.512" if self.instructions == "avx512" else "llvm.x86.avx2.pmadd.wd"
+        return self._by_registers(name, INTS, shorts, SHORTS(1))
+
     def _pair_bytes(self, weights: Value, values: Value) -> Value:
-        builder, shorts = self.builder, ir.VectorType(SHORT, 2 * LANES)
+        builder = self.builder
         if self.instructions != "plain":
             name = "llvm.x86.avx512.pmaddubs.w.512" if self.instructions == "avx512" else "llvm.x86.avx2.pmadd.ub.sw"
-            return self._by_registers(name, shorts, weights, values)
+            return self._by_registers(name, SHORTS, weights, values)
         wide = ir.VectorType(SHORT, 4 * LANES)
         products = builder.mul(builder.sext(weights, wide), builder.sext(values, wide))
         return builder.add(*(self.shuffle(products, range(half, 4 * LANES, 2)) for half in (0, 1)))
