@@ -11,7 +11,7 @@ from tests.support.apps import ASR, CHAT, spawned
 from tests.support.checkpoints import REPO
 
 INTERRUPTING = """
-import os, signal, sys, threading, time, traceback
+import signal, sys, threading, time, traceback
 import triptych
 
 def interrupt_inside(path):
@@ -21,7 +21,7 @@ def interrupt_inside(path):
         for frame, _ in traceback.walk_stack(innermost)
     ):
         time.sleep(0.005)
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)  # on this thread, as the system may choose
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=interrupt_inside, args=sys.argv[1:], daemon=True).start()
@@ -47,7 +47,7 @@ def interrupted(program, inside, **env):
 )
 def test_ctrl_c_in_a_load_is_a_plain_keyboard_interrupt(tmp_path, call, inside):
     result = interrupted(call, inside, NUMBA_CACHE_DIR=str(tmp_path))
-    assert (result.returncode, result.stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt"), result.stderr
 
 
 def test_the_call_after_a_ctrl_c_works():
@@ -66,10 +66,13 @@ def stalling(hub):
 def test_ctrl_c_in_a_download_ends_the_process_and_leaves_nothing(stalling):
     program = f"{INTERRUPTING}triptych.chat('Hi', model={REPO!r})"
     with subprocess.Popen([sys.executable, "-c", program, "no file"], stderr=subprocess.DEVNULL) as process:
-        assert stalling.stalled.wait(180)
-        assert list(stalling.cache.rglob("*.incomplete"))
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == -signal.SIGINT
+        try:
+            assert stalling.stalled.wait(180)
+            assert list(stalling.cache.rglob("*.incomplete"))
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT
+        finally:
+            process.kill()
     assert not list(stalling.cache.rglob("*.incomplete"))
 
 

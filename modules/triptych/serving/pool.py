@@ -22,7 +22,7 @@ from triptych.serving.identity import Identity
 from triptych.serving.slot import Slot, as_load_error
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
-from triptych.threads import POLL_SECONDS, Stopped, start_daemon, stop_native_work
+from triptych.threads import POLL_SECONDS, start_daemon, stop_native_work, stopping, wait_awake
 from triptych.types import ModelStatus
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Pool:
         stream.on_end(functools.partial(self._release, slot, woken))
         if must_wait:
             stream.progress = functools.partial(slot.describe, entry.name)
-            woken.wait()
+            wait_awake(woken.wait)
             stream.progress = str
             stream.stopwatch.restart()
         if slot.error:
@@ -175,9 +175,9 @@ class Pool:
         backend, error = None, None
         try:
             backend = _open(slot)
-        except Stopped:
-            raise
         except BaseException as fault:
+            if stopping.is_set():
+                raise
             logger.debug("Loading failed.", exc_info=True)
             error = as_load_error(fault, slot.entry.name)
             logger.warning("%s", error)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 
 from triptych.errors import TriptychError, as_triptych_error
+from triptych.threads import wait_awake
 from triptych.types import Event, Summary
 
 
@@ -54,7 +55,10 @@ class Channel:
     def wait(self, seen: int, timeout: float | None = None) -> None:
         """Until more than `seen` events have been put, or the end. Readers that share the events each count."""
         with self._changed:
-            self._changed.wait_for(lambda: self._has_news(seen), timeout)
+            if timeout is None:
+                wait_awake(lambda step: self._changed.wait_for(lambda: self._has_news(seen), step))
+            else:
+                self._changed.wait_for(lambda: self._has_news(seen), timeout)
 
     async def wait_async(self, seen: int, timeout: float | None = None) -> None:
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
