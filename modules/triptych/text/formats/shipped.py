@@ -62,7 +62,9 @@ def _calls(field: Mapping[str, Any], start: str, end: str) -> CallFormat:
     if content == "python-call-list":
         return CallFormat("{name}", "", PYTHON, start=f"{start}[", between=", ", end=f"]{end}")
     if content == "xml-inline":
-        key_start, value_start, value_end = re.split(r"\{(?:key|value)\}", _example(options["tag_pattern"]), maxsplit=2)
+        # Where space may pad a value, models put it on a line of its own.
+        pattern = re.sub(r"\\s\*(\(\?P<value>.*?\))\\s\*", r"\\n\1\\n", options["tag_pattern"])
+        key_start, value_start, value_end = re.split(r"\{(?:key|value)\}", _example(pattern), maxsplit=2)
         tags = TaggedArguments(key_start, (("string", value_start),), value_end)
         return CallFormat(_named(start, function), end, tags, between=between)
     if content != "json":
