@@ -16,7 +16,8 @@ from triptych.generation import Generation
 from triptych.library import functions
 from triptych.shares import Allowance
 from triptych.speech import piper_voice
-from triptych.text import grammar, schema_trial
+from triptych.text import schema_trial
+from triptych.text.forcing import grammar
 from triptych.web import deadlines
 from triptych.web.body_limits import client_address
 

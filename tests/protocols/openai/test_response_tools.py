@@ -74,7 +74,7 @@ def test_a_real_model_is_held_to_a_custom_tools_grammar(app, form, pattern):
 
 
 def test_a_namespace_keeps_its_tools_apart(app, script):
-    script(calling("crm__weather", city="Oslo") + calling("weather", city="Rome"))
+    script(calling("crm__weather", city="Oslo") + "\n" + calling("weather", city="Rome"))
     first = create(app, tools=[*TOOLS, CRM])
     assert [(call.namespace, call.name) for call in first.output] == [("crm", "weather"), (None, "weather")]
     assert script.prompt.count("Our customers.") == 1

@@ -98,7 +98,7 @@ def read_header(path: Path, with_tokens: bool = False) -> Header:
             raise GgufError("is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                header, size = _Cursor(data, with_tokens).header(path), len(data)
+                header, size = _HeaderReader(data, with_tokens).header(path), len(data)
             except (struct.error, OverflowError):
                 raise GgufError(f"is cut short or damaged: its header runs past its {len(data):,} bytes") from None
             except (ValueError, KeyError, TypeError, ZeroDivisionError, RecursionError):
@@ -116,7 +116,7 @@ def read_parts(paths: Sequence[Path]) -> Header:
     return Header(first.metadata, {name: each for part in (first, *others) for name, each in part.tensors.items()})
 
 
-class _Cursor:
+class _HeaderReader:
     def __init__(self, data: mmap.mmap, with_tokens: bool) -> None:
         self._data, self._at, self._with_tokens = data, 4, with_tokens
 

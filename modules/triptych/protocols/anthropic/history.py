@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from triptych.protocols.anthropic.blocks import Block, Blocks, CallResult, Thought, as_blocks
+from triptych.protocols.anthropic.content import Block, Blocks, CallResult, Thought, as_blocks
 from triptych.protocols.anthropic.definitions import ToolChange
 from triptych.requests.attachments import AttachedPicture, AttachmentReader
 from triptych.requests.body import Body

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from triptych.protocols.anthropic.blocks import Texts, as_blocks
+from triptych.protocols.anthropic.content import Texts, as_blocks
 from triptych.protocols.anthropic.definitions import ToolDefinition, ToolSelection
 from triptych.protocols.anthropic.history import EffortConfig, History, MessageParam, system_messages
 from triptych.requests.attachments import AttachmentReader

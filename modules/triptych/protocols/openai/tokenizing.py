@@ -19,12 +19,12 @@ from triptych.web.openapi import Takes
 router = APIRouter()
 
 
-class Spelling(Body):
+class TokenOptions(Body):
     return_token_strs: bool = False
     with_pieces: bool = False
 
 
-class TokenizeText(Spelling):
+class TokenizeText(TokenOptions):
     """A `prompt` or a `content`. In their place may be `messages`, with whatever else a chat takes."""
 
     model: Name = "default"
@@ -49,7 +49,7 @@ class TokenizeText(Spelling):
         return self
 
 
-class TokenizeChat(ChatBody, Spelling):
+class TokenizeChat(ChatBody, TokenOptions):
     prompt: Annotated[None, Unsupported(hint="give either a prompt or messages")] = None
     content: Annotated[None, Unsupported(hint="give either a content or messages")] = None
 
@@ -83,7 +83,7 @@ async def detokenize(exchange: OpenExchange) -> Response:
     return wire.json_response({"prompt": text, "content": text})
 
 
-def _described(found: Tokenized, body: Spelling) -> dict[str, Any]:
+def _described(found: Tokenized, body: TokenOptions) -> dict[str, Any]:
     tokens: list[Any] = list(found.token_ids)
     if body.with_pieces:
         tokens = [{"id": token, "piece": _piece(piece)} for token, piece in zip(tokens, found.pieces, strict=True)]

@@ -48,7 +48,7 @@ class EarlierItems(Body):
     items: Annotated[tuple[Item, ...], Array()]
 
 
-class Conversation(NamedTuple):
+class Context(NamedTuple):
     items: list[tuple[str, Any]]  # each with the field that gave it
     toolbox: Toolbox
 
@@ -99,16 +99,16 @@ class ResponseInput(SamplingOptions):
             options["top_logprobs"] = self.top_logprobs
         return options
 
-    def conversation_after(self, earlier: Sequence[Any], limits: Limits) -> Conversation:
+    def conversation_after(self, earlier: Sequence[Any], limits: Limits) -> Context:
         if not (earlier or self.input):
             refuse("input", "is required", MISSING)
         check_count(len(earlier) + len(self.input), "input", limits)
         items = [("previous_response_id", item) for item in EarlierItems.read({"items": earlier}, limits).items]
         items += [(f"input[{at}]", item) for at, item in enumerate(self.input)]
         added = (tool for _, item in items if isinstance(item, AddedTools) for tool in item.tools)
-        return Conversation(items, Toolbox(self.tools, added))
+        return Context(items, Toolbox(self.tools, added))
 
-    def request(self, conversation: Conversation, limits: Limits, stream: Stream) -> ChatRequest:
+    def request(self, conversation: Context, limits: Limits, stream: Stream) -> ChatRequest:
         """May block, to fetch pictures."""
         tool_use = conversation.toolbox.tool_use(self.tool_choice, self.parallel_tool_calls)
         attachments = AttachmentReader(limits, stream)
