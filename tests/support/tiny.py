@@ -38,6 +38,7 @@ PLAIN = {  # which the GPU's runner has too
     "mistral": ("mistral", {"sliding_window": None, "num_key_value_heads": 4, "head_dim": 48}),
     "qwen2": ("qwen2", {"tie_word_embeddings": True, "num_key_value_heads": 1}),
     "qwen3": ("qwen3", {"head_dim": 32}),
+    "smollm3": ("smollm3", {"no_rope_layers": [1, 0], "tie_word_embeddings": True}),
 }
 SLIDING_AND_FULL = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 DELTA_NET = {
@@ -80,7 +81,6 @@ DESCRIBED = {
     **PLAIN,
     **ODD_CACHES,
     "qwen2-sliding": ("qwen2", SLIDING_AND_FULL | {"use_sliding_window": True}),
-    "smollm3": ("smollm3", {"no_rope_layers": [1, 0], "tie_word_embeddings": True}),
     "granite": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
     "granite4": (
         "granitemoehybrid",

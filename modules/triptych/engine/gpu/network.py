@@ -42,6 +42,7 @@ class LayerWeights:
     qkv: Product
     query_norm: torch.Tensor | None
     key_norm: torch.Tensor | None
+    rotates: bool
     output: Product
     mlp_norm: Any
     gate_up: Product
@@ -77,6 +78,7 @@ class Network:
                 qkv=product(*attention.qkv),
                 query_norm=gains(attention.query_norm),
                 key_norm=gains(attention.key_norm),
+                rotates=attention.rope is not None,
                 output=product(attention.output),
                 mlp_norm=gains(layer.feed_forward.norm),
                 gate_up=product(*dense.gate_up),
@@ -107,8 +109,9 @@ class Network:
             if layer.query_norm is not None and layer.key_norm is not None:
                 queries.copy_(self._norm(queries, layer.query_norm))
                 keys.copy_(self._norm(keys, layer.key_norm))
-            swapped = both.unflatten(2, (2, -1)).flip(2).flatten(2)
-            both.mul_(cos).addcmul_(swapped, sin)
+            if layer.rotates:
+                swapped = both.unflatten(2, (2, -1)).flip(2).flatten(2)
+                both.mul_(cos).addcmul_(swapped, sin)
             cache.index_copy_(0, slots, heads[:, shape.heads :].unflatten(1, (2, -1)))
             layer.output.add_to(hidden, attend(queries, cache).flatten(1))
             gate, up = layer.gate_up(self._norm(hidden, layer.mlp_norm)).chunk(2, dim=1)
@@ -127,13 +130,12 @@ def _require_plain(decoder: Decoder, context: int) -> tuple[Attention, Rope]:
     attentions, denses = decoder.parts(Attention), decoder.parts(Dense)
     if len(attentions) == len(denses) == len(decoder.layers) and (rope := attentions[0].rope):
         first, rope = attentions[0], Rope(rope.frequencies, rope.scale)
-        shape = (first.heads, first.kv_heads, first.head_dim, first.head_dim**-0.5, rope)
+        shape = (first.heads, first.kv_heads, first.head_dim, first.head_dim**-0.5)
         layers = []
         for layer, attention, dense in zip(decoder.layers, attentions, denses, strict=True):
             idle_window = attention.window if (attention.window or 0) >= context else None
-            mixer = Attention(
-                attention.qkv, attention.output, *shape, idle_window, attention.query_norm, attention.key_norm
-            )
+            norms = attention.query_norm, attention.key_norm
+            mixer = Attention(attention.qkv, attention.output, *shape, attention.rope and rope, idle_window, *norms)
             feed_forward = Dense(dense.gate_up, dense.down, Activation("silu"))
             layers.append(Layer(Block(layer.mixer.norm, mixer), Block(layer.feed_forward.norm, feed_forward)))
         plain = Decoder(tuple(layers), decoder.norm, decoder.hidden, decoder.vocabulary, decoder.epsilon)
