@@ -49,7 +49,9 @@ if __name__ == "__main__":
     ]
     for expected, questions in CASES.items():
         replies = [
-            triptych.chat(question, model=sys.argv[1], tools=tools, temperature=0, max_tokens=60)
+            triptych.chat(
+                question, model=sys.argv[1], tools=tools, temperature=0, max_tokens=60, reasoning_effort="none"
+            )
             for question in questions
         ]
         picked = [reply.tool_calls[0].name if reply.tool_calls else None for reply in replies]

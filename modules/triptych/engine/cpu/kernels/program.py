@@ -24,6 +24,7 @@ from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 from triptych.engine.cpu.kernels.vectors import LANES
 
 SPINS_BEFORE_YIELDING = 20_000
+BYTES_A_CLAIM = 80_000  # of weights, when rows are few: each claim is an atomic, which stalls the stream of reads
 
 
 def new_counters(ops: int, threads: int) -> np.ndarray:
@@ -93,7 +94,7 @@ def run(
         kind, mixer = op.kind, mixers[op.mixer]
         count, grain = selected if op.selected else len(rows), 1
         if kind <= records.EXPERT_PRODUCT:
-            tasks, grain = op.panels * min(1, count), 2 if count < 4 else 1
+            tasks, grain = op.panels * min(1, count), max(2, BYTES_A_CLAIM // op.panel_bytes) if count < 4 else 1
             if kind == records.EXPERT_PRODUCT:
                 tasks *= counters[op.route, threads, 1]
         elif kind == records.ATTEND:
