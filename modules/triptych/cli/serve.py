@@ -1,5 +1,6 @@
 """`triptych`: serves the page and the API until it is interrupted."""
 
+import gc
 import os
 import signal
 import sys
@@ -36,8 +37,11 @@ def main() -> NoReturn:
     try:
         settings = parse_settings()
         _require_temporary_folder()
+        gc.disable()  # imports make many lasting objects, and collections would walk them again and again
         from triptych.server import Server, wait_for_signal
 
+        gc.freeze()
+        gc.enable()
         _allow_more_open_files()
         with Server(settings):
             wait_for_signal()

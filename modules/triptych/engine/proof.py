@@ -5,11 +5,14 @@ for both sides, and spreads a few tokens' positions over the whole context.
 """
 
 import copy
+import hashlib
 import inspect
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from transformers import PreTrainedConfig
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
@@ -30,6 +33,12 @@ def narrowed(config: PreTrainedConfig, context: int) -> PreTrainedConfig:
     if (getattr(config.get_text_config(), "sliding_window", None) or context) < context:
         config.get_text_config().sliding_window = NARROW_WINDOW
     return config
+
+
+def proof_digest(config: PreTrainedConfig, *conditions: object) -> bytes:
+    """Of all but the weights that decides a proof's outcome, this engine's code included."""
+    facts = repr((config.to_json_string(use_diff=False), transformers.__version__, conditions)).encode()
+    return hashlib.sha256(facts + b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).digest()
 
 
 @torch.inference_mode()

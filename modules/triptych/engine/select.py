@@ -12,7 +12,7 @@ from triptych.engine.cache import CacheBudget
 from triptych.engine.families.description import Decoder, UnsupportedError
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
-from triptych.engine.proof import narrowed, prove
+from triptych.engine.proof import narrowed, proof_digest, prove
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
 from triptych.engine.spans import SpanEncoder
@@ -91,9 +91,13 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
     )
     context = options.context or 0
     config = narrowed(model.config, context)
-    with closing(CpuRunner(describe(config), weights, SpanEncoder(), CacheBudget(), context, exacting=True)) as trial:
-        reference = Reference(model.model_class, config, weights, model.device)
-        prove(trial, describe(config), reference, TOLERANCE[torch.int16 if weights.is_quantized else torch.float32])
+    proof, narrow = proof_digest(config, context, instructions), describe(config)
+    if not (weights.on_disk and weights.on_disk.passed_proof == proof):
+        with closing(CpuRunner(narrow, weights, SpanEncoder(), CacheBudget(), context, exacting=True)) as trial:
+            reference = Reference(model.model_class, config, weights, model.device)
+            prove(trial, narrow, reference, TOLERANCE[torch.int16 if weights.is_quantized else torch.float32])
+        if weights.on_disk:
+            weights.on_disk.note_proof(proof)
     if eyes := vision_part(model, source):
         prepare_for_cpu(eyes, pack=options.precision != "float32")
     runner = CpuRunner(decoder, weights, SpanEncoder(eyes), options.budget(model.device), context)

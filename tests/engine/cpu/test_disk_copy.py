@@ -7,7 +7,11 @@ import pytest
 
 from tests.engine.families.test_checkpoints import errors_on_text, from_files
 from tests.support import tiny
+from triptych.engine import select
+from triptych.engine.cpu import disk_copy
+from triptych.engine.families.description import UnsupportedError
 from triptych.engine.quantizing import Recipe
+from triptych.errors import QuantizationError
 
 
 @pytest.fixture
@@ -15,6 +19,7 @@ def load(tmp_path, monkeypatch):
     """Returns whether it had to quantize, and its logits' errors."""
     model, calls, quantize = tiny.language_model("llama"), [], Recipe.quantize
     model.save_pretrained(tmp_path / "model")
+    monkeypatch.setattr(disk_copy, "PART_BYTES", 10_000)
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
     monkeypatch.setattr(Recipe, "quantize", lambda *arguments: calls.append(1) or quantize(*arguments))
 
@@ -39,6 +44,19 @@ def test_a_second_start_quantizes_nothing_unless_something_changed(load, tmp_pat
     copy.with_name(f"{copy.name}.partial").write_bytes(b"of a killed process")
     assert [load(), load()] == [(True, errors), (False, errors)]
     assert [path for path in copy.parent.iterdir() if path.stat().st_size > 10] == [copy]
+
+
+def test_a_proof_is_skipped_only_where_the_same_one_has_passed(load, monkeypatch):
+    def fail(*_):
+        raise UnsupportedError("it was tried again")
+
+    load()
+    monkeypatch.setattr(select, "prove", fail)
+    load()
+    monkeypatch.setattr("triptych.engine.proof.transformers.__version__", "5.99.0")
+    for _ in range(2):
+        with pytest.raises(QuantizationError, match="tried again"):
+            load()
 
 
 def test_with_no_room_on_disk_it_still_loads(load, tmp_path, monkeypatch, caplog):

@@ -5,7 +5,8 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,23 +17,40 @@ from huggingface_hub import constants
 logger = logging.getLogger(__name__)
 
 SPARE_DISK_BYTES = 10**9
+PART_BYTES, READERS = 1 << 25, 4
+DIGEST_BYTES = 32
+HEADER_BYTES = 2 * DIGEST_BYTES + 4
 
 
 class DiskCopy:
-    """One file for each model: a digest of all that decides its contents, their checksum, then the panels."""
+    """One file for each model: a digest of what decides its contents, the proof they passed, a checksum, the panels."""
 
     def __init__(self, files: Sequence[Path], precision: str, layout: str) -> None:
         states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         place = hashlib.sha256(str(files[0].parent.resolve()).encode()).hexdigest()[:32]
         self.path = Path(constants.HF_ASSETS_CACHE).expanduser() / "triptych" / f"{place}.{precision}"
         self._digest = hashlib.sha256(f"{states} {layout}".encode()).digest()
+        self.passed_proof = b""
 
     def read_into(self, memory: np.ndarray) -> bool:
-        with suppress(OSError), self.path.open("rb") as file:
-            if file.read(len(self._digest)) == self._digest:
-                checksum = file.read(4)
-                return file.readinto(memory.data) == len(memory) and checksum == _checksum(memory)
+        def read_part(start: int) -> int:
+            with self.path.open("rb") as file:
+                file.seek(HEADER_BYTES + start)
+                part = memory[start : start + PART_BYTES]
+                return zlib.crc32(part[: file.readinto(part.data)].data)
+
+        with suppress(OSError), self.path.open("rb") as file, ThreadPoolExecutor(READERS) as readers:
+            digest, proof, checksum = file.read(DIGEST_BYTES), file.read(DIGEST_BYTES), file.read(4)
+            if digest == self._digest and checksum == _checksum(readers.map(read_part, _starts(memory))):
+                self.passed_proof = proof
+                return True
         return False
+
+    def note_proof(self, proof: bytes) -> None:
+        with suppress(OSError), self.path.open("r+b") as file:
+            if file.read(DIGEST_BYTES) == self._digest:
+                file.seek(DIGEST_BYTES)
+                file.write(proof)
 
     def write(self, memory: np.ndarray) -> None:
         """The partial file has one name, so a killed process leaves nothing that the next start does not replace."""
@@ -46,7 +64,8 @@ class DiskCopy:
                     if shutil.disk_usage(self.path.parent).free < len(memory) + SPARE_DISK_BYTES:
                         raise OSError("the disk is nearly full")
                     with partial.open("wb") as file:
-                        file.write(self._digest + _checksum(memory))
+                        sums = (zlib.crc32(memory[start : start + PART_BYTES].data) for start in _starts(memory))
+                        file.write(self._digest + bytes(DIGEST_BYTES) + _checksum(sums))
                         file.write(memory.data)
                     os.replace(partial, self.path)
                 finally:
@@ -55,5 +74,9 @@ class DiskCopy:
             logger.warning("The quantized weights are not kept in %s (%s).", self.path.parent, error)
 
 
-def _checksum(memory: np.ndarray) -> bytes:
-    return zlib.crc32(memory.data).to_bytes(4)
+def _starts(memory: np.ndarray) -> range:
+    return range(0, len(memory), PART_BYTES)
+
+
+def _checksum(sums_of_parts: Iterable[int]) -> bytes:
+    return zlib.crc32(b"".join(each.to_bytes(4) for each in sums_of_parts)).to_bytes(4)

@@ -58,6 +58,7 @@ class PackedWeights(TensorSource):
                 self._pack(matrix, recipe)
             if on_disk:
                 on_disk.write(self.memory)
+        self.on_disk = on_disk
 
     @property
     def is_quantized(self) -> bool:
