@@ -1,5 +1,6 @@
 """A model's own forward pass in float32, with its large weights read from a source only as each is used."""
 
+import logging
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from triptych.models.tensors.skeleton import build_skeleton, fill
 from triptych.models.tensors.source import TensorSource, decoder_prefix
 
 WEIGHTS_AT_A_TIME = 1 << 20
+_kernel_advice = logging.getLogger("transformers.integrations.hub_kernels")
 
 
 class Reference(TorchFunctionMode):
@@ -36,8 +38,12 @@ class Reference(TorchFunctionMode):
             return self.model.get_input_embeddings()(torch.tensor(tokens, device=self.device))
 
     def logits(self, **inputs: Any) -> torch.Tensor:
-        with self:
-            return self.model(**inputs, use_cache=False).logits[0]
+        _kernel_advice.addFilter(_is_error)  # it warns of slow fallbacks, which will not serve
+        try:
+            with self:
+                return self.model(**inputs, use_cache=False).logits[0]
+        finally:
+            _kernel_advice.removeFilter(_is_error)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is nn.functional.linear and (name := self._streamed.get(id(args[1]))):
@@ -57,3 +63,7 @@ class Reference(TorchFunctionMode):
     def _read(self, name: str, start: int, count: int = 1) -> torch.Tensor:
         stop = min(start + count, self._source.shapes[name][0])
         return self._source.read(name, slice(start, stop)).to(self.device, torch.float32)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
