@@ -1,6 +1,6 @@
 """How many first questions a model gets right, greedy and with thinking off. The cases are model-labelled.
 
-python benchmarks/merit.py MODEL [QUANTIZATION]
+python benchmarks/merit.py MODEL
 """
 
 import re
@@ -69,11 +69,10 @@ CASES = {
 
 def is_right(*turns: str, pattern: str) -> bool:
     messages = [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
-    reply = triptych.chat(messages, temperature=0, max_tokens=64, reasoning_effort="none")
+    reply = triptych.chat(messages, model=sys.argv[1], temperature=0, max_tokens=64, reasoning_effort="none")
     return bool(re.search(pattern, reply.text.strip(), re.IGNORECASE | re.DOTALL))
 
 
 if __name__ == "__main__":
-    triptych.configure(chat_model=sys.argv[1], quantization=sys.argv[2] if sys.argv[2:] else "none")
     for kind, cases in CASES.items():
         print(f"{kind}: {sum(is_right(*case[:-1], pattern=case[-1]) for case in cases)} of {len(cases)}", flush=True)

@@ -21,8 +21,8 @@ OPENAI_NAMES = re.compile(
     r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
 )
 LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
-CPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-360M-Instruct", "transcription": "openai/whisper-base"}
-GPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "transcription": "openai/whisper-small"}
+CPU_DEFAULTS = {"language": "ibm-granite/granite-4.0-350m", "transcription": "openai/whisper-base"}
+GPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM3-3B", "transcription": "openai/whisper-small"}
 ROLES: dict[str, ModelKind] = {
     "chat_model": "language",
     "vision_model": "language",

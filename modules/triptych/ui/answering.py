@@ -20,7 +20,9 @@ ALTERNATIVES = 5
 def page_request(generation: Generation, body: Body, stream: Stream) -> ChatRequest:
     generation.admission.admit(stream)  # before any picture is fetched
     request = ChatBody.read(body, generation.settings).request(generation.settings, stream)
-    return replace(request, fallback_options={"temperature": PAGE_TEMPERATURE}, drop_old_turns=True)
+    effort = None if request.voice is None else "none"  # to a listener, thinking is silence
+    fallbacks = {"temperature": PAGE_TEMPERATURE}
+    return replace(request, fallback_options=fallbacks, fallback_effort=effort, drop_old_turns=True)
 
 
 class Contender:
