@@ -61,8 +61,13 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
     assert "morning" in subprocess.check_output(shlex.split(curl), text=True)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8").lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 def test_the_docs_links_lead_somewhere():
     for page in DOCS:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists()
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+            assert not anchor or anchor in anchors_of(page.parent / target), (page.name, target, anchor)
