@@ -22,6 +22,7 @@ with atheris.instrument_imports(include=["triptych"]):
     from inputs import QUESTION, picture_part, png
 
     from triptych.backends.remote.payloads import chat_body
+    from triptych.backends.remote.peers import PEERS
     from triptych.errors import TriptychError
     from triptych.media import audio, fetch, images, sound_files
     from triptych.protocols.fastchat.reading import WorkerGeneration
@@ -119,11 +120,12 @@ def request_bodies(data: bytes) -> None:
     with suppress(TriptychError):
         WorkerGeneration.read(body | {"prompt": "a"}, LIMITS).request((), LIMITS)
     with suppress(TriptychError):
-        CreateResponse.read(body | {"prompt": None}, LIMITS).request([], LIMITS, Stream())
+        response = CreateResponse.read(body | {"prompt": None}, LIMITS)
+        response.request(response.conversation_after([], LIMITS), LIMITS, Stream())
     request = CreateChatCompletion.read(body, LIMITS).request(LIMITS, Stream())
     messages = with_system_as_user(with_one_call_a_turn(list(request.messages)), keep_first=True)
     alternating(with_tools_as_text(messages, FORMATS[len(data) % len(FORMATS)].calls, "{}"))
-    json.dumps(chat_body(request, "triptych"))
+    json.dumps(chat_body(request, PEERS["triptych"]))
 
 
 def conversations(data: bytes) -> None:
