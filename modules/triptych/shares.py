@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from triptych.errors import BusyError, TooLargeError
+from triptych.threads import wait_awake
 
 Value = TypeVar("Value")
 
@@ -72,7 +73,7 @@ class Claim:
                 raise BusyError("Too many requests are in progress. Try again in a moment.")
             served = threading.Event()
             allowance._waiting.setdefault(self._client, OrderedDict())[self] = amount, served
-        served.wait()
+        wait_awake(served.wait)
 
     def resize(self, amount: int) -> None:
         """Count what has been spent already, whether or not there was room."""

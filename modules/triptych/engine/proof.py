@@ -20,6 +20,7 @@ from triptych.engine.agreement import probe_tokens, relative_errors
 from triptych.engine.families.description import Decoder, UnsupportedError
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Feed
+from triptych.engine.source_digest import digest_of_code
 from triptych.engine.spans import SpanEncoder
 from triptych.types import MediaSpan, Prompt
 
@@ -37,8 +38,8 @@ def narrowed(config: PreTrainedConfig, context: int) -> PreTrainedConfig:
 
 def proof_digest(config: PreTrainedConfig, *conditions: object) -> bytes:
     """Of all but the weights that decides a proof's outcome, this engine's code included."""
-    facts = repr((config.to_json_string(use_diff=False), transformers.__version__, conditions)).encode()
-    return hashlib.sha256(facts + b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).digest()
+    versions = transformers.__version__, digest_of_code(Path(__file__).parent)
+    return hashlib.sha256(repr((config.to_json_string(use_diff=False), versions, conditions)).encode()).digest()
 
 
 @torch.inference_mode()

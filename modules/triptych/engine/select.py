@@ -91,7 +91,7 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
     )
     context = options.context or 0
     config = narrowed(model.config, context)
-    proof, narrow = proof_digest(config, context, instructions), describe(config)
+    proof, narrow = proof_digest(config, context, instructions) if weights.on_disk else b"", describe(config)
     if not (weights.on_disk and weights.on_disk.passed_proof == proof):
         with closing(CpuRunner(narrow, weights, SpanEncoder(), CacheBudget(), context, exacting=True)) as trial:
             reference = Reference(model.model_class, config, weights, model.device)

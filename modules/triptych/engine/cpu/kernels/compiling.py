@@ -1,7 +1,5 @@
 """Compiles kernels, and keeps them on disk where that works. A full disk or a damaged file costs only time."""
 
-import functools
-import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +9,8 @@ from typing import Any
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+
+from triptych.engine.source_digest import digest_of_code
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +37,7 @@ class _ForgivingCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """numba's own key covers one file, not the others that are compiled into it."""
-        return *super()._index_key(signature, codegen), _sources_digest()
-
-
-@functools.cache
-def _sources_digest() -> str:
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+        return *super()._index_key(signature, codegen), digest_of_code(Path(__file__).parent)
 
 
 def _with_cache(compilable: Any, function: Callable) -> Any:
