@@ -5,6 +5,6 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent / "modules"))
-    from triptych.cli.serve import main
+    from triptych.cli.commands import main
 
     main()

@@ -23,7 +23,7 @@ SAME_PART = {
 
 
 def test_the_exports():
-    functions = {"achat", "chat", "complete", "embed", "launch", "speak", "transcribe", "unload"}
+    functions = {"achat", "batch", "rerank", "chat", "complete", "embed", "launch", "speak", "transcribe", "unload"}
     errors = {
         f"{name}Error"
         for name in (

@@ -15,7 +15,7 @@ from triptych.errors import (
 )
 
 if TYPE_CHECKING:
-    from triptych.library.functions import achat, chat, complete, embed, speak, transcribe, unload
+    from triptych.library.functions import achat, batch, chat, complete, embed, rerank, speak, transcribe, unload
     from triptych.library.reply import Reply
     from triptych.library.sound import Speech, Transcript
     from triptych.server import launch
@@ -34,10 +34,12 @@ __all__ = [
     "TriptychError",
     "UpstreamError",
     "achat",
+    "batch",
     "chat",
     "complete",
     "embed",
     "launch",
+    "rerank",
     "speak",
     "transcribe",
     "unload",

@@ -1,3 +1,3 @@
-from triptych.cli.serve import main
+from triptych.cli.commands import main
 
 main()

@@ -5,20 +5,21 @@ The work then goes on in the background, and `stream` carries its events. Cancel
 """
 
 import copy
-import hashlib
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
-
-from cachetools import LRUCache
+from functools import partial
+from typing import Any, TypeVar
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.backends.remote.peers import BASIC
 from triptych.errors import ModelNotFoundError, QuantizationError, TriptychError
+from triptych.flows.documents.placing import Placement
+from triptych.flows.documents.shelf import Shelf
 from triptych.flows.spoken_reply import speak_along
+from triptych.flows.unpacking import Unpacker
 from triptych.requests.defaults import Defaults, read_configured
 from triptych.serving import listing, pulling
 from triptych.serving.admission import Admission
@@ -33,12 +34,11 @@ from triptych.types import (
     ChatRequest,
     CompletionRequest,
     EmbeddingRequest,
-    Message,
     ModelStatus,
     Options,
+    Picture,
     PromptView,
-    Recording,
-    Segment,
+    RerankRequest,
     SpeechRequest,
     Tokenized,
     TokenizeRequest,
@@ -48,6 +48,7 @@ from triptych.types import (
 
 IDLE_SECONDS = 300.0
 BYTES_A_SPELT_TOKEN = 400  # the longest have over a hundred characters, and a reply holds several copies
+Result = TypeVar("Result")
 Pair = tuple[Any, Any]  # a transformers model and its tokenizer
 
 
@@ -59,8 +60,8 @@ class Generation:
         self.admission = Admission(settings)
         self._model_settings = ModelSettings(settings, self.catalog.roles["chat_model"])
         self._keep_loaded = keep_loaded
-        self._transcripts: LRUCache[bytes, str] = LRUCache(256)  # a spoken chat sends its past turns again
-        self._lock = threading.Lock()
+        self._unpacker = Unpacker(self._transcribe, settings.max_images)
+        self._shelf = Shelf(settings, self._look, self._embed_passages)
         self._configured = {
             entry.name: read_configured(entry.name, entry.kind, entry.defaults, settings)
             for entry in self.catalog.configured
@@ -68,15 +69,13 @@ class Generation:
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
-            entry = self._chat_entry(request, stream, model)
-            request = self._with_transcripts(request, stream)
             if request.voice is None:
-                return self._chat(entry, request, stream)
+                return self._chat(request, stream, model)
             voice = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
             speaker = self._lease(voice, stream)
             text = stream.child()
             text.heading = stream.heading
-            self._chat(entry, request, text)
+            self._chat(request, text, model)
 
             def speak(sentence: str) -> Stream:
                 sound = stream.child()
@@ -109,26 +108,26 @@ class Generation:
             entry = self.catalog.resolve(request.model, "embedding_model", stream.caller.trusted)
             self._run(entry, stream, lambda backend: backend.embed(request, stream))
 
+    def rerank(self, request: RerankRequest, stream: Stream) -> None:
+        with self._serving(stream):
+            entry = self.catalog.resolve(request.model, "rerank_model", stream.caller.trusted)
+            self._run(entry, stream, lambda backend: backend.rerank(request, stream))
+
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         """What `chat` would give the model."""
         with self._answering_at_once(stream):
-            entry = self._chat_entry(request, stream, None)
-            backend = self._lease(entry, stream)
-            return self._view(request, entry, backend, stream) if backend else PromptView("", 0, 0)
+            return self._view(request, stream)[1]
 
     def tokenize(self, request: TokenizeRequest | ChatRequest, stream: Stream, spelt: bool = False) -> Tokenized:
         """A text, or what `chat` would give the model."""
         with self._answering_at_once(stream):
             if isinstance(request, ChatRequest):
-                entry = self._chat_entry(request, stream, None)
-            else:
-                entry = self.language_entry(request.model, stream)
-            if not (backend := self._lease(entry, stream)):
-                return Tokenized((), (), None)
-            if isinstance(request, ChatRequest):
-                ids: Sequence[int] = self._view(request, entry, backend, stream).token_ids
-            else:
+                backend, view = self._view(request, stream)
+                ids: Sequence[int] = view.token_ids
+            elif backend := self._lease(self.language_entry(request.model, stream), stream):
                 ids = backend.tokenize(request)
+            if not backend:
+                return Tokenized((), (), None)
             stream.footprint.hold(BYTES_A_SPELT_TOKEN * len(ids) if spelt else 0)
             return Tokenized(ids, backend.spell(ids) if spelt else (), backend.context_length)
 
@@ -183,7 +182,7 @@ class Generation:
         roles = self.catalog.roles
         # A server does not say whether its model sees. Naming another model for pictures says that it does not.
         if found and entry.url and entry == roles["chat_model"] != roles["vision_model"]:
-            return replace(found, accepts=found.accepts - {"pictures"})
+            return replace(found, accepts=found.accepts - {"pictures", "video"})
         return found
 
     def described(self, entry: ModelEntry, fetch: bool = False) -> ModelStatus:
@@ -287,14 +286,41 @@ class Generation:
         if backend := self._lease(entry, stream):
             start(backend)
 
-    def _chat(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> None:
-        if backend := self._lease(entry, stream):
-            backend.chat(self._filled(request, entry, backend), stream)
+    def _chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
+        self._with_attachments(request, stream, model, lambda backend, final: backend.chat(final, stream))
 
-    def _view(self, request: ChatRequest, entry: ModelEntry, backend: Backend, stream: Stream) -> PromptView:
-        return backend.view_prompt(self._with_transcripts(self._filled(request, entry, backend), stream), stream)
+    def _view(self, request: ChatRequest, stream: Stream) -> tuple[Backend | None, PromptView]:
+        def view(backend: Backend, final: ChatRequest) -> tuple[Backend, PromptView]:
+            return backend, backend.view_prompt(final, stream)
+
+        return self._with_attachments(request, stream, None, view) or (None, PromptView("", 0, 0))
+
+    def _with_attachments(
+        self, request: ChatRequest, stream: Stream, model: Pair | None, use: Callable[[Backend, ChatRequest], Result]
+    ) -> Result | None:
+        """`use` gets the request as a back end takes it, in words and pictures. None if the stream ends first."""
+        entry = self.language_entry(request.model, stream, model)
+        documents = Placement(self._shelf, self._unpacker.unpack(request, stream), stream)
+        if documents.request.parts_of(Picture):
+            entry = self._seeing(entry, stream)
+        if not (backend := self._lease(entry, stream)):
+            return None
+        return documents.ask(self._filled(documents.request, entry, backend), backend, partial(use, backend))
+
+    def _look(self, request: ChatRequest, stream: Stream) -> None:
+        """For a scanned page, with none of the defaults that are meant for the model's answers."""
+        entry = self.catalog.roles["vision_model"]
+        options = {name: value for name, value in request.options.items() if not entry.url or name in BASIC}
+        self._run(entry, stream, lambda backend: backend.chat(replace(request, options=options), stream))
+
+    def _embed_passages(self, request: EmbeddingRequest, stream: Stream) -> None:
+        entry = self.catalog.roles["embedding_model"]
+        request = replace(request, input_type=None) if entry.url else request  # which few servers take
+        self._run(entry, stream, lambda backend: backend.embed(request, stream))
 
     def _filled(self, request: ChatRequest, entry: ModelEntry, backend: Backend) -> ChatRequest:
+        if request.labels:  # no default has a say in which is the likeliest, and thinking would only cost time
+            return replace(request, reasoning_effort="none", effort_if_able=True)
         request = self._defaults(entry, backend.defaults).fill(request)
         if entry.url:
             return request
@@ -309,11 +335,8 @@ class Generation:
         entry = self.catalog.resolve(request.model, "asr_model", stream.caller.trusted)
         self._run(entry, stream, lambda backend: backend.transcribe(request, stream))
 
-    def _chat_entry(self, request: ChatRequest, stream: Stream, model: Pair | None) -> ModelEntry:
+    def _seeing(self, entry: ModelEntry, stream: Stream) -> ModelEntry:
         """Pictures for a model that cannot see go to the vision model, whose name the reply then carries."""
-        entry = self.language_entry(request.model, stream, model)
-        if not any(message.pictures for message in request.messages):
-            return entry
         if not _is_blind(self.capabilities(entry, fetch=True)):
             self._lease(entry, stream)  # files can promise more than loads, and an adapter's say nothing
             if not _is_blind(self.capabilities(entry)):
@@ -323,26 +346,6 @@ class Generation:
     def _defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
         configured = self._configured.get(entry.name, Defaults())
         return replace(configured, of_model=of_model, stop=entry.stop, seed=self.settings.default_seed)
-
-    def _with_transcripts(self, request: ChatRequest, stream: Stream) -> ChatRequest:
-        def in_words(message: Message) -> Message:
-            parts = (self._transcript(part, stream) if isinstance(part, Recording) else part for part in message.parts)
-            return replace(message, parts=tuple(parts))
-
-        return replace(request, messages=tuple(map(in_words, request.messages)))
-
-    def _transcript(self, recording: Recording, stream: Stream) -> str:
-        key = hashlib.sha256(recording.data).digest()
-        with self._lock:
-            text = self._transcripts.get(key)
-        if text is None:
-            heard = stream.child()
-            self._transcribe(TranscriptionRequest(recording), heard)
-            text = "".join(event.text for event in heard if isinstance(event, Segment)).strip()
-            if heard.summary:
-                with self._lock:
-                    self._transcripts[key] = text
-        return text
 
 
 def _is_blind(capabilities: Capabilities | None) -> bool:

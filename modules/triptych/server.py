@@ -17,17 +17,19 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError
+from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
 from triptych.library import functions
 from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
+from triptych.running import noted_as_running
 from triptych.settings import Settings, on_zerogpu, read_settings
 from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
 from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
 from triptych.web.app import Api
-from triptych.web.auth import is_key
+from triptych.web.auth import is_authorized, is_key
 from triptych.web.guard import Guard
 from triptych.web.page_guard import FEWEST_EVENTS, PageGuard
 
@@ -57,6 +59,8 @@ class Server:
 
     def _start(self, settings: Settings, chat_model: Pair | None) -> None:
         self._generation = generation = Generation(settings, chat_model)
+        if settings.mcp_config:
+            mcp_servers(settings.mcp_config)
         self._files = files = Files(generation)
         atexit.register(files.close)
         self._closing.callback(atexit.unregister, files.close)
@@ -71,9 +75,14 @@ class Server:
             generation.warm_up("chat_model", "vision_model", "asr_model")
         url, self.share_url = self._listen(settings, visits)
         self.url: str = url.rstrip("/")
+        self._closing.enter_context(noted_as_running(self.url))
         print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
+        if settings.mcp_server:
+            gradio_private.tune_mcp(self._page, files.save_inline)
+            print(f"MCP:  {self.share_url or self.url}/gradio_api/mcp/", flush=True)
         if settings.public and not settings.api_key:
-            logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
+            tools = ", and run the tools of --mcp-config" * bool(settings.mcp_config)
+            logger.warning("Others can reach this app, and it has no key: anyone may use it%s. Set --api-key.", tools)
         threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
         if settings.fastchat_controller:
             closed = threading.Event()
@@ -89,6 +98,7 @@ class Server:
                 self._page,
                 self._files.folder,
                 lambda gradio: _SharedPort(self._generation, visits, gradio),
+                lambda headers: bool(settings.mcp_server and settings.api_key) and is_authorized(headers, settings),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
                 root_path=settings.prefix,
@@ -99,7 +109,7 @@ class Server:
                 prevent_thread_lock=True,
                 quiet=True,
                 ssr_mode=False,  # with it, a Node server would answer for /v1
-                mcp_server=False,
+                mcp_server=settings.mcp_server,
                 enable_monitoring=False,
                 height=720,
                 # Enough that events wait in our queue, which is fair, and not in Gradio's.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -12,8 +13,8 @@ if TYPE_CHECKING:
 Role = Literal["system", "user", "assistant", "tool", "raw"]
 Detail = Literal["auto", "low", "high"]
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
-ModelKind = Literal["language", "transcription", "embedding", "speech"]
-Medium = Literal["text", "pictures", "video", "sound", "vectors"]
+ModelKind = Literal["language", "transcription", "embedding", "reranking", "speech"]
+Medium = Literal["text", "pictures", "video", "sound", "vectors", "scores"]
 
 # The options that a caller set, checked, and named as the fields of `Sampling`.
 Options = Mapping[str, Any]
@@ -40,6 +41,7 @@ class Sampling:
     stop: tuple[str, ...] = ()
     stop_token_ids: tuple[int, ...] = ()
     top_logprobs: int | None = None  # None: no logprobs at all
+    scored_tokens: tuple[int, ...] = ()  # whose logprobs are given, in place of the likeliest
     n: int = 1
     early_stop_threshold: float = 1.0
     num_beams: int = 1
@@ -64,11 +66,51 @@ class Recording:
 
 
 @dataclass(frozen=True)
+class Video:
+    """A video file that is known to be readable and within the limits."""
+
+    data: bytes = field(repr=False)
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Document:
+    """A file whose kind is known. It is read only when a model needs it."""
+
+    data: bytes = field(repr=False)
+    name: str
+    format: Literal["pdf", "word", "html", "table", "text"]
+    note: str = ""  # what the sender says of it
+
+
+MessagePart = str | Picture | Recording | Video | Document  # a back end gets only the first two
+OnePart = TypeVar("OnePart")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What a model was shown of a document that did not fit."""
+
+    file: str
+    text: str
+    page: int | None = None
+    line: int | None = None  # where it begins, in a file of plain text
+
+    @property
+    def place(self) -> str:
+        return f"page {self.page}" if self.page else f"line {self.line}" if self.line else ""
+
+
+@dataclass(frozen=True)
 class Grammar:
     """The texts that a model may write. A choice among texts is a regex."""
 
     syntax: Literal["regex", "lark", "gbnf"]
     definition: str
+
+    @classmethod
+    def one_of(cls, texts: Sequence[str]) -> Grammar:
+        return cls("regex", "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text) for text in texts))
 
 
 @dataclass(frozen=True)
@@ -93,7 +135,7 @@ class ToolCall:
 @dataclass(frozen=True)
 class Message:
     role: Role
-    parts: tuple[str | Picture | Recording, ...] = ()
+    parts: tuple[MessagePart, ...] = ()
     name: str | None = None
     reasoning: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
@@ -137,6 +179,10 @@ class ChatRequest:
     effort_if_able: bool = False  # a model that does not reason drops the effort and the budget, instead of refusing
     fallback_effort: str | None = None  # for a local model that reasons, where nothing else sets one
     shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
+    labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
+
+    def parts_of(self, kind: type[OnePart]) -> list[OnePart]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, kind)]
 
 
 @dataclass(frozen=True)
@@ -179,6 +225,16 @@ class EmbeddingRequest:
     model: str = "default"
     dimensions: int | None = None
     truncate: bool = False  # a text that is too long, instead of failing
+    input_type: Literal["query", "document"] | None = None  # which of the model's prompts goes before each text
+
+
+@dataclass(frozen=True)
+class RerankRequest:
+    query: str
+    documents: tuple[str, ...]
+    model: str = "default"
+    truncate: bool = True
+    document_tokens: int | None = None  # the most that count of each
 
 
 @dataclass(frozen=True)
@@ -207,6 +263,12 @@ class MediaSpan:
 class Prompt:
     token_ids: tuple[int, ...]
     spans: tuple[MediaSpan, ...] = ()
+    source: tuple[int, ...] = ()  # what an encoder reads, in a model that has one
+
+    @property
+    def length(self) -> int:
+        """As its caller counts it."""
+        return len(self.source or self.token_ids)
 
 
 @dataclass(frozen=True)
@@ -274,6 +336,30 @@ class ToolCalled:
 
 
 @dataclass(frozen=True)
+class Labelled:
+    index: int
+    probabilities: Mapping[str, float]  # of each label, the likeliest first
+
+
+@dataclass(frozen=True)
+class Step:
+    """A tool call that was run."""
+
+    name: str
+    arguments: str  # JSON
+    result: str  # as the model got it
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """The answer so far was a call for tools, and begins anew after their results."""
+
+    steps: tuple[Step, ...]
+    messages: tuple[dict[str, Any], ...]  # the calls and their results, in OpenAI's form
+
+
+@dataclass(frozen=True)
 class Finished:
     """The last event of one choice."""
 
@@ -315,6 +401,11 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Reranked:
+    scores: tuple[float, ...]  # in the documents' order
+
+
+@dataclass(frozen=True)
 class Downloaded:
     """How far the weights of one repository have come, in bytes."""
 
@@ -331,8 +422,8 @@ class Summary:
     stats: Stats
 
 
-ChoiceEvent = TextDelta | ReasoningDelta | CallDelta | ToolCalled | Finished
-Event = ChoiceEvent | Segment | AudioDelta | Embedded | Downloaded | Summary
+ChoiceEvent = TextDelta | ReasoningDelta | CallDelta | ToolCalled | Labelled | Finished
+Event = ChoiceEvent | Stepped | Segment | AudioDelta | Embedded | Reranked | Downloaded | Summary
 
 
 @dataclass(frozen=True)
@@ -347,7 +438,9 @@ class Capabilities:
 
     @classmethod
     def of_language_model(cls, *, sees: bool, tools: bool, reasoning: bool) -> Capabilities:
-        return cls(frozenset(["text", "pictures"] if sees else ["text"]), frozenset(["text"]), tools, reasoning)
+        return cls(
+            frozenset(["text", "pictures", "video"] if sees else ["text"]), frozenset(["text"]), tools, reasoning
+        )
 
 
 @dataclass(frozen=True)

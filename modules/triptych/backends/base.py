@@ -13,6 +13,7 @@ from triptych.types import (
     EmbeddingRequest,
     Options,
     PromptView,
+    RerankRequest,
     SpeechRequest,
     TokenizeRequest,
     TranscriptionRequest,
@@ -44,6 +45,9 @@ class Backend:
 
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
         self._cannot("embed text")
+
+    def rerank(self, request: RerankRequest, stream: Stream) -> None:
+        self._cannot("rerank")
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
         self._cannot("show or count its prompt")

@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
 from triptych.cli.flags import parse_settings
 from triptych.errors import InvalidRequestError, TriptychError
-from triptych.models.hub_cache import remove_own_downloads
 
 OPEN_FILES = 65536
 
@@ -32,10 +32,10 @@ def _require_temporary_folder() -> None:
         raise InvalidRequestError(f"{error.strerror}: each is full or read-only. Name another in TMPDIR.") from None
 
 
-def main() -> NoReturn:
+def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     try:
-        settings = parse_settings()
+        settings = parse_settings(arguments, commands)
         _require_temporary_folder()
         gc.disable()  # imports make many lasting objects, and collections would walk them again and again
         from triptych.server import Server, wait_for_signal
@@ -49,6 +49,10 @@ def main() -> NoReturn:
         sys.exit(f"triptych: {error}")
     except KeyboardInterrupt:
         pass
+    from triptych.flows.tools.mcp_tools import close_mcp_servers
+    from triptych.models.hub_cache import remove_own_downloads
+
+    close_mcp_servers()
     remove_own_downloads()
     sys.stdout.flush()
     os._exit(0)  # every stream has been ended; a download or a long step need not be waited for

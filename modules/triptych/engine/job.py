@@ -68,6 +68,7 @@ class Job:
         self.prompt_read = False
         self.prompt_scores: list[Pick] = []
         self.cached_tokens = 0
+        self.shared_opening: int | None = None  # the tokens that its prompt has in common with others', once looked at
         self.finished_choices = 0
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own

@@ -11,7 +11,7 @@ import numpy as np
 from triptych.engine.cache import CacheFullError
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job, Sequence
-from triptych.engine.prefix_cache import Prefix, PrefixCache, outside_spans
+from triptych.engine.prefix_cache import Prefix, PrefixCache, outside_spans, shared_length
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.waiting import WaitingLine
 
@@ -75,6 +75,9 @@ class Scheduler:
                 break
             with _planning(sequence.job):
                 self._adopt_prefix(sequence, sequences)
+                if self._follows(sequence, work):
+                    continue
+                self._note_shared_opening(sequence, reading)
                 work.append(self._prefill(sequence, budget))
             budget -= self._runner.chunk_tokens if work[-1].feed.span else len(work[-1].feed.tokens)
 
@@ -204,6 +207,25 @@ class Scheduler:
         if not job.prompt_read:
             job.cached_tokens = min(usable, job.cached_tokens + sequence.computed - before)
 
+    def _follows(self, sequence: Sequence, work: list[Work]) -> bool:
+        """Whether another is about to read the same tokens, which this one can then adopt."""
+        start, job = sequence.computed, sequence.job
+        if job.score_prompt or job.prompt_read:
+            return False
+        opening = sequence.key[: start + WORTH_ADOPTING + 1]
+        leaders = (each.sequence for each in work if each.sequence.computed == start and not each.feed.drafted)
+        return sequence.pending > WORTH_ADOPTING + 1 and any(
+            shared_length(leader.key, opening) == len(opening) for leader in leaders
+        )
+
+    def _note_shared_opening(self, sequence: Sequence, others: list[Sequence]) -> None:
+        """A state that cannot be cut back is of use to the other rows of a batch only if it is copied just there."""
+        job = sequence.job
+        if not self._cache.rewinds and job.shared_opening is None and len(others) > 1:
+            lengths = [shared_length(other.key, sequence.key) for other in others if other is not sequence]
+            length = outside_spans(sequence.key, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
+            job.shared_opening = length if length > sequence.computed + WORTH_ADOPTING // 4 else 0
+
     def _decode(self, sequence: Sequence, draft_limit: int) -> Work:
         job = sequence.job
         limit = min(draft_limit, job.sampling.max_tokens - sequence.generated - 1)
@@ -232,11 +254,12 @@ class Scheduler:
         return Work(sequence, Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter), completes)
 
     def _checkpoints(self, job: Job) -> list[int]:
-        """The ends of the first message, often a shared system prompt, and of the last."""
+        """The ends of the first message, often a system prompt, of the last, and of an opening that others share."""
         if self._cache.rewinds or job.prompt_read:
             return []
         ends = np.flatnonzero(np.isin(job.prompt.token_ids[:-1], job.sampling.stop_token_ids)) + 1
-        return [int(ends[0]), int(ends[-1])] if len(ends) else [job.prompt_length - 1]
+        shared = [job.shared_opening] if job.shared_opening else []
+        return [int(ends[0]), int(ends[-1]), *shared] if len(ends) else [job.prompt_length - 1, *shared]
 
 
 @contextmanager

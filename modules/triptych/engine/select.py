@@ -4,6 +4,7 @@ import gc
 import logging
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -16,6 +17,7 @@ from triptych.engine.proof import narrowed, proof_digest, prove
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
 from triptych.engine.spans import SpanEncoder
+from triptych.engine.stock.encoder_decoder import EncoderDecoderRunner
 from triptych.engine.stock.runner import StockRunner
 from triptych.errors import QuantizationError, TriptychError, is_out_of_memory
 from triptych.models import hardware
@@ -61,12 +63,18 @@ def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     whole = model.load_whole()
     if on_cpu and options.precision != "bfloat16" and not getattr(whole, "is_quantized", False):
         prepare_for_cpu(whole, pack=options.precision == "float16")
-    return StockRunner(whole, options.budget(whole.device))
+    return stock_runner(whole, options.budget(whole.device))
+
+
+def stock_runner(model: Any, budget: CacheBudget) -> Runner:
+    return (EncoderDecoderRunner if model.config.is_encoder_decoder else StockRunner)(model, budget)
 
 
 def _fused_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     if options.stock_for or model.obstacle:
         raise UnsupportedError(model.obstacle or f"{options.stock_for} is set")
+    if model.config.is_encoder_decoder:
+        raise UnsupportedError("the model has an encoder")
     if not model.model_class.__module__.startswith("transformers.models."):
         raise UnsupportedError("the model brings its own code")
     decoder, source = describe(model.config), model.open_tensors()

@@ -1,7 +1,10 @@
 """The functions of `import triptych`."""
 
+import asyncio
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,14 @@ import numpy as np
 from triptych.generation import Generation
 from triptych.library import keywords
 from triptych.library.background import off_the_loop
+from triptych.library.chat_call import ChatCall
 from triptych.library.keywords import Model
 from triptych.library.progress import waiting_stream
+from triptych.library.replies import Replies, run_batch
 from triptych.library.reply import Reply
 from triptych.library.sound import Speech, Transcript
 from triptych.settings import Settings, read_settings
-from triptych.streams.answer import Answer
+from triptych.streams.answer import whole
 from triptych.streams.stream import Stream
 
 _shared: Generation | None = None
@@ -22,23 +27,65 @@ _settings: Settings | None = None  # those of the last launch
 _creating = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Ranked:
+    index: int
+    score: float
+    document: Any
+
+
 def chat(
-    messages: str | Sequence[Any], *, model: Model = None, system: str | None = None, images: Any = None, **options: Any
+    messages: str | Sequence[Any],
+    *,
+    model: Model = None,
+    system: str | None = None,
+    images: Any = None,
+    files: Any = None,
+    choices: Any = None,
+    **options: Any,
 ) -> Reply:
-    """Answer a question or a list of OpenAI messages. `images` go with the last user message."""
+    """Answer a question or a list of OpenAI messages. `images` and `files` go with the last user message.
+
+    With `choices`, the answer is the likeliest of them. Functions among `tools` are run, for up to `max_steps` rounds.
+    """
+    options |= {"system": system, "images": images, "files": files, "choices": choices}
     with waiting_stream() as stream:
-        return _start_chat(stream, messages, model, system, images, options)
+        return _start_chat(stream, messages, model, options)
 
 
 async def achat(
-    messages: str | Sequence[Any], *, model: Model = None, system: str | None = None, images: Any = None, **options: Any
+    messages: str | Sequence[Any],
+    *,
+    model: Model = None,
+    system: str | None = None,
+    images: Any = None,
+    files: Any = None,
+    choices: Any = None,
+    **options: Any,
 ) -> Reply:
     """`chat` for an event loop, which it never blocks. Read the reply with `async for`, or `await` it whole."""
+    options |= {"system": system, "images": images, "files": files, "choices": choices}
+    loop = asyncio.get_running_loop()
     with waiting_stream() as stream:
         return await off_the_loop(
             admit=lambda: shared_generation().admission.admit(stream),
-            start=lambda: _start_chat(stream, messages, model, system, images, options),
+            start=lambda: _start_chat(stream, messages, model, options, loop),
         )
+
+
+def batch(
+    prompts: Iterable[Any],
+    *,
+    model: Model = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Replies:
+    """Answer each prompt or conversation as `chat` would, in order. A row that fails has an `error`.
+
+    With a `checkpoint` file, a run that was killed goes on where it stopped.
+    """
+    return run_batch(prompts, ChatCall(shared_generation(), model, options), checkpoint, progress)
 
 
 def complete(prompt: str | Sequence[Any], *, model: Model = None, **options: Any) -> Reply:
@@ -63,7 +110,7 @@ def transcribe(
     )
     with waiting_stream() as stream:
         generation.transcribe(request, stream)
-        answer = _whole(stream)
+        answer = whole(stream)
     language = answer.segments[0].language if answer.segments else None
     return Transcript(answer.transcript, language, round(request.recording.seconds, 3), answer.segments)
 
@@ -74,22 +121,45 @@ def speak(text: str, *, voice: str | None = None, speed: float = 1.0) -> Speech:
     request = keywords.speech_request(generation.settings, text, voice, speed)
     with waiting_stream() as stream:
         generation.speak(request, stream)
-        return Speech(bytes(_whole(stream).pcm))
+        return Speech(bytes(whole(stream).pcm))
 
 
-def embed(texts: str | Sequence[str], *, model: Model = None, dimensions: int | None = None) -> np.ndarray:
-    """A vector for a text, or a row for each of a list."""
+def embed(
+    texts: str | Sequence[str],
+    *,
+    model: Model = None,
+    dimensions: int | None = None,
+    input_type: str | None = None,
+    truncate: bool = False,
+) -> np.ndarray:
+    """A vector for a text, or a row for each of a list. `input_type`, "query" or "document", picks its prompt."""
     generation = shared_generation()
-    request = keywords.embedding_request(generation.settings, texts, model, dimensions)
+    options = {"dimensions": dimensions, "input_type": input_type, "truncate": truncate}
+    request = keywords.embedding_request(generation.settings, texts, model, **options)
     with waiting_stream() as stream:
         generation.embed(request, stream)
-        vectors = _whole(stream).vectors
+        vectors = whole(stream).vectors
     return vectors[0] if isinstance(texts, str) else vectors
 
 
-def unload() -> None:
-    """Free every model that is not answering right now. Each loads again when it is next needed."""
-    Generation.unload()
+def rerank(
+    query: str, documents: Sequence[Any], *, model: Model = None, top_n: int | None = None, truncate: bool = True
+) -> list[Ranked]:
+    """The documents, the most relevant first, each with its `index` and `score`."""
+    generation = shared_generation()
+    body = keywords.rerank_body(generation.settings, query, documents, model, top_n=top_n, truncate=truncate)
+    with waiting_stream() as stream:
+        generation.rerank(body.request(), stream)
+        scores = whole(stream).scores
+    return [Ranked(index, scores[index], body.documents[index]) for index in body.best(scores)]
+
+
+def unload(model: str | os.PathLike[str] | None = None) -> None:
+    """Free one model, or every model that is not answering right now. Each loads again when it is next needed."""
+    if model is None:
+        return Generation.unload()
+    with waiting_stream() as stream:
+        shared_generation().dismiss(os.fspath(model), stream)
 
 
 def shared_generation() -> Generation:
@@ -114,15 +184,9 @@ def unshare_generation(generation: Generation) -> None:
             _shared = None
 
 
-def _start_chat(stream: Stream, messages: Any, model: Model, system: str | None, images: Any, options: dict) -> Reply:
-    generation, shape = shared_generation(), keywords.take_shape(options)
-    request = keywords.chat_request(generation.settings, stream, messages, model, system, images, options)
-    generation.chat(request, stream, keywords.pair_of(model))
-    return Reply(stream, request.options.get("n", 1), shape)
-
-
-def _whole(stream: Stream) -> Answer:
-    answer = Answer()
-    for event in stream:
-        answer.add(event)
-    return answer
+def _start_chat(
+    stream: Stream, messages: Any, model: Model, options: dict, loop: asyncio.AbstractEventLoop | None = None
+) -> Reply:
+    call = ChatCall(shared_generation(), model, options, loop)
+    call.start(messages, stream)
+    return Reply(stream, call.samples, call.shape, call.labels)

@@ -1,18 +1,16 @@
 """A Python call's arguments as a checked request. Options have the names, and the checks, of the HTTP API."""
 
 import os
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from triptych.errors import InvalidRequestError
 from triptych.generation import Pair
-from triptych.media import images as pictures
 from triptych.requests.body import BOOKKEEPING, Body
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
 from triptych.requests.embedding_body import EmbeddingBody
 from triptych.requests.json_limits import check_tree
 from triptych.requests.refusals import refuse
+from triptych.requests.rerank_body import RerankBody
 from triptych.requests.speech_body import SpeechBody
 from triptych.requests.transcription_body import TranscriptionBody
 from triptych.settings import Settings
@@ -31,18 +29,12 @@ class _CompletionKeywords(CompletionBody):
     stream: bool = False
 
 
-def chat_request(
-    settings: Settings, stream: Stream, messages: Any, model: Model, system: str | None, images: Any, options: dict
-) -> ChatRequest:
-    listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-    if isinstance(listed, list | tuple):
-        listed = [*([{"role": "system", "content": system}] if system else []), *listed]
-        listed = _with_images(listed, images, options.pop("detail", None), settings.max_image_pixels)
-    return _read(_ChatKeywords, settings, _name_of(model), messages=listed, **options).request(settings, stream)
+def chat_request(settings: Settings, stream: Stream, model: Model, body: dict[str, Any]) -> ChatRequest:
+    return _read(_ChatKeywords, settings, name_of(model), **body).request(settings, stream)
 
 
 def completion_request(settings: Settings, prompt: Any, model: Model, options: dict) -> CompletionRequest:
-    return _read(_CompletionKeywords, settings, _name_of(model), prompt=prompt, **options).request()
+    return _read(_CompletionKeywords, settings, name_of(model), prompt=prompt, **options).request()
 
 
 def transcription_request(
@@ -55,18 +47,27 @@ def speech_request(settings: Settings, text: str, voice: str | None, speed: floa
     return _read(SpeechBody, settings, None, input=text, voice=voice, speed=speed).request()
 
 
-def embedding_request(
-    settings: Settings, texts: str | Sequence[str], model: Model, dimensions: int | None
-) -> EmbeddingRequest:
-    return _read(EmbeddingBody, settings, model, input=texts, dimensions=dimensions).request()
+def embedding_request(settings: Settings, texts: Any, model: Model, **options: Any) -> EmbeddingRequest:
+    return _read(EmbeddingBody, settings, model, input=_as_list(texts), **options).request()
+
+
+def rerank_body(settings: Settings, query: str, documents: Any, model: Model, **options: Any) -> RerankBody:
+    return _read(RerankBody, settings, model, query=query, documents=_as_list(documents), **options)
+
+
+def _as_list(given: Any) -> Any:
+    """Of a Series or an array."""
+    return given.tolist() if hasattr(given, "tolist") else given
 
 
 def pair_of(model: Model) -> Pair | None:
     return model if isinstance(model, tuple) else None
 
 
-def _name_of(model: Model) -> Model:
-    return None if isinstance(model, tuple) else model
+def name_of(model: Model) -> str | None:
+    if isinstance(model, tuple):
+        return None
+    return os.fspath(model) if isinstance(model, os.PathLike) else model
 
 
 def _read(kind: type[Checked], settings: Settings, model: Model, /, **values: Any) -> Checked:
@@ -76,7 +77,9 @@ def _read(kind: type[Checked], settings: Settings, model: Model, /, **values: An
     body = kind.read({**values, "model": name}, settings)
     for setting in values.keys() & Settings.model_fields.keys() - {"voice"}:
         refuse(setting, f"is a setting: pass it to launch(), or set TRIPTYCH_{setting.upper()} before the first call")
-    kind.refuse_unknown(values, (*BOOKKEEPING, *(("images", "system") if "messages" in values else ())))
+    kind.refuse_unknown(
+        values, (*BOOKKEEPING, *(("images", "files", "system", "max_steps") if "messages" in values else ()))
+    )
     return body
 
 
@@ -95,21 +98,3 @@ def _closed(schema: dict[str, Any]) -> dict[str, Any]:
         if "properties" in model:
             model.setdefault("additionalProperties", False)
     return schema
-
-
-def _with_images(messages: list[Any], images: Any, detail: str | None, max_pixels: int) -> list[Any]:
-    if images is None:
-        if detail:
-            raise InvalidRequestError("'detail' applies to 'images', and there are none.", param="detail")
-        return messages
-    users = [at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") == "user"]
-    if not users:
-        raise InvalidRequestError("'images' need a user message to go with.", param="images")
-    parts = []
-    for image in images if isinstance(images, list | tuple) else [images]:
-        is_url = isinstance(image, str) and image.startswith(("http://", "https://", "data:"))
-        source = image if is_url else pictures.as_picture(image, max_pixels).data
-        parts.append({"type": "image_url", "image_url": {"url": source, "detail": detail}})
-    content = messages[users[-1]].get("content") or []
-    parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return [{**each, "content": parts} if at == users[-1] else each for at, each in enumerate(messages)]

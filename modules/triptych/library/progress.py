@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from triptych.streams.stream import Caller, Stream
+from triptych.rendering.terminal import printable
+from triptych.streams.stream import PYTHON, Stream
 
 PAUSE_SECONDS = 1.0
 
@@ -20,7 +21,7 @@ _width = 0
 def waiting_stream() -> Iterator[Stream]:
     """A Python caller's stream, which ends if the call raises or is interrupted."""
     global _shower
-    stream = Stream(Caller("python", trusted=True))
+    stream = Stream(PYTHON)
     with _lock:
         _waiting[stream] = time.monotonic()
         if not (_shower and _shower.is_alive()):
@@ -46,7 +47,7 @@ def _show() -> None:
                 _shower = None
                 return
             slow = (stream for stream, since in _waiting.items() if time.monotonic() - since >= PAUSE_SECONDS)
-            _draw(next(filter(None, (stream.progress() for stream in slow)), ""))
+            _draw(printable(next(filter(None, (stream.progress() for stream in slow)), "")))
 
 
 def _draw(line: str) -> None:

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from html import escape
 from typing import Any
@@ -12,9 +12,10 @@ from typing import Any
 from triptych.errors import GenerationError, TriptychError
 from triptych.library.sound import Speech
 from triptych.rendering import markdown, tokens
+from triptych.rendering.citing import sources
 from triptych.streams.answer import Answer, Choice
 from triptych.streams.stream import Stream
-from triptych.types import FinishReason, Stats, TextDelta, TokenLogprob, ToolCall, Usage
+from triptych.types import FinishReason, Passage, Stats, Step, TextDelta, TokenLogprob, ToolCall, Usage
 
 REDRAW_SECONDS = 0.1
 
@@ -26,15 +27,24 @@ class Reply:
     and on `cancel()` or dropping the object.
     """
 
-    def __init__(self, stream: Stream, choices: int = 1, shape: Any = None) -> None:
+    def __init__(
+        self, stream: Stream, choices: int = 1, shape: Any = None, labels: Mapping[str, Any] | None = None
+    ) -> None:
         self._stream = stream
         self._count = choices
-        self._shape = shape
+        self._shape, self._labels = shape, labels or {}
+        self._failure: TriptychError | None = None
         self._answer = Answer()
         self._pieces: list[str] = []
         self._readers = 0
         self._lock = threading.RLock()
         weakref.finalize(self, stream.cancel)
+
+    def _settle(self, answer: Answer, error: TriptychError | None) -> "Reply":
+        """As a row of a batch, which has ended, and holds its error instead of raising it."""
+        self._answer, self._failure = answer, error
+        self._pieces = [answer.choices[0].text] if answer.choices[0].text else []
+        return self
 
     def __iter__(self) -> Iterator[str]:
         given = 0
@@ -107,12 +117,54 @@ class Reply:
 
     @property
     def parsed(self) -> Any:
-        """An instance of the pydantic class given as `response_format`; otherwise the answer's JSON."""
+        """An instance of the pydantic class given as `response_format`, or the label; otherwise the answer's JSON."""
+        if self._failure:
+            raise self._failure
+        if self._labels:
+            return self.label
         if self.finish_reason != "stop":
             raise GenerationError(f"The answer is not whole: it ended as {self.finish_reason!r}.")
         if self._shape:
             return self._shape.model_validate_json(self.text)
         return json.loads(self.text)
+
+    @property
+    def label(self) -> Any:
+        """The likeliest of `choices`, as it was given: a text, a Literal's value or an Enum's member."""
+        return self._labels.get(self.text)
+
+    @property
+    def probability(self) -> float | None:
+        """Of `label`, among the choices."""
+        return self.choices[0].probabilities.get(self.text)
+
+    @property
+    def probabilities(self) -> dict[Any, float]:
+        """Of each of the choices, the likeliest first."""
+        return {self._labels[text]: share for text, share in self.choices[0].probabilities.items()}
+
+    @property
+    def steps(self) -> list[Step]:
+        """The tool calls that were run on the way to the answer."""
+        return self._whole().steps
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """Those calls, their results and the answer, ready to extend the chat."""
+        return [*self._whole().earlier, self.message]
+
+    @property
+    def passages(self) -> list[Passage]:
+        """What the model was shown of the documents that did not fit whole."""
+        self._whole()
+        return list(self._stream.heading.passages)
+
+    @property
+    def error(self) -> TriptychError | None:
+        """Why there is no answer. The other attributes raise it, but for a row of a batch, where they are empty."""
+        with suppress(TriptychError):
+            self._whole()
+        return self._failure or self._stream.error
 
     @property
     def speech(self) -> Speech | None:
@@ -131,7 +183,7 @@ class Reply:
         return self.text
 
     def __repr__(self) -> str:
-        return f"Reply({self.text!r})"
+        return f"Reply(error={str(self._failure)!r})" if self._failure else f"Reply({self.text!r})"
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -150,7 +202,17 @@ class Reply:
         plain = {"text/plain": "\n\n".join(choice.text for choice in choices)}
         if any(choice.logprobs for choice in choices):
             return plain | {"text/html": "<hr>".join(tokens.to_html(tokens.as_shown(c.logprobs)) for c in choices)}
-        return plain | {"text/markdown": "\n\n---\n\n".join(map(_as_markdown, choices))}
+        steps = [
+            f"<code>{escape(f'{step.name}({step.arguments}) → {step.result[:200]}')}</code>"
+            for step in self._answer.steps
+        ]
+        notes = [
+            f"<small>{escape(str(note))}</small>"
+            for note in (sources(self._stream.heading.passages), self._failure)
+            if note
+        ]
+        body = "\n\n---\n\n".join(map(_as_markdown, choices))
+        return plain | {"text/markdown": "\n\n".join([*map(_html_block, steps), body, *map(_html_block, notes)])}
 
     def _whole(self) -> Answer:
         with self._reading():

@@ -36,7 +36,7 @@ def as_recording(source: Any, max_seconds: float) -> Recording:
     data, seconds = bytes(source), 0.0
     with _opened(data) as track:
         # A header may lie about the length, and a browser's recording has none.
-        for packet in _packets(track):
+        for packet in packets(track):
             seconds += float(packet.duration * packet.time_base) if packet.duration else _decoded_seconds(packet)
             if seconds > max_seconds:
                 raise TooLargeError(f"The recording is longer than the limit of {max_seconds:g} seconds.")
@@ -46,12 +46,18 @@ def as_recording(source: Any, max_seconds: float) -> Recording:
     return recording
 
 
+def has_sound(data: bytes) -> bool:
+    with suppress(InvalidRequestError), _opened(data) as track:
+        return any(map(decode, islice(packets(track), FRAMES_A_BLOCK)))
+    return False
+
+
 def blocks(recording: Recording) -> Iterator[np.ndarray]:
     """Float samples at `SAMPLE_RATE`."""
     remaining = 1.1 * recording.seconds + 10
     # Not FFmpeg's resampler, whose threads linger until the next garbage collection.
     with _opened(recording.data) as track:
-        frames = (frame for packet in _packets(track) for frame in _decode(packet))
+        frames = (frame for packet in packets(track) for frame in decode(packet))
         for rate, run in groupby(frames, lambda frame: frame.sample_rate):  # joined files can change rate
             if not LOWEST_RATE <= rate <= HIGHEST_RATE:
                 raise InvalidRequestError(f"The recording's sample rate, {rate} Hz, is not that of sound.")
@@ -93,12 +99,12 @@ def _opened(data: bytes) -> Iterator[av.AudioStream]:
         ) from None
 
 
-def _packets(track: av.AudioStream) -> Iterator[av.Packet]:
+def packets(track: av.stream.Stream) -> Iterator[av.Packet]:
     with suppress(av.InvalidDataError, av.EOFError):  # a recording that was cut off is good up to the cut
         yield from track.container.demux(track)  # type: ignore[attr-defined]
 
 
-def _decode(packet: av.Packet) -> list[Any]:
+def decode(packet: av.Packet) -> list[Any]:
     try:
         return packet.decode()
     except av.InvalidDataError:  # players skip a bad frame too
@@ -106,7 +112,7 @@ def _decode(packet: av.Packet) -> list[Any]:
 
 
 def _decoded_seconds(packet: av.Packet) -> float:
-    return sum(frame.samples / frame.sample_rate for frame in _decode(packet))
+    return sum(frame.samples / frame.sample_rate for frame in decode(packet))
 
 
 def _from_array(rate: Any, samples: Any) -> bytes:

@@ -37,6 +37,14 @@ def as_picture(source: Any, max_pixels: int, detail: Detail = "auto") -> Picture
     return Picture(bytes(source), detail)
 
 
+def is_picture(data: bytes) -> bool:
+    try:
+        with _opened(data):
+            return True
+    except InvalidRequestError as error:
+        return isinstance(error, TooLargeError)
+
+
 def decode(picture: Picture, longest_edge: int = LONGEST_EDGE) -> Image.Image:
     with _opened(picture.data) as image:
         if max(image.size) > 2 * longest_edge:

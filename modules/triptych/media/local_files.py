@@ -1,5 +1,6 @@
-"""Files as Python callers hand them over."""
+"""Files as callers hand them over."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -14,3 +15,8 @@ def contents_of(source: Any, what: str) -> Any:
         return Path(source).expanduser().read_bytes()
     except OSError as error:
         raise InvalidRequestError(f"Cannot read the {what} {str(source)[:200]}: {error.strerror}.") from None
+
+
+def as_text(data: bytes) -> str:
+    """UTF-8, -16 or -32, with a byte order mark or without."""
+    return data.decode(json.detect_encoding(data))

@@ -22,7 +22,9 @@ from triptych.models.hub_calls import explaining_failures
 HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?(:\w[\w./-]{0,200})?", re.ASCII)
 HUB_HOST = re.compile(r"^(hf|huggingface)\.co/(?=[^/]+/)")  # as Ollama writes it
 DESCRIBING = (".json", ".jinja", ".txt", ".model", ".tiktoken")
-PART_FOLDER = re.compile(r"\d+_\w+|additional_chat_templates")  # the first: sentence-transformers' modules
+PART_FOLDER = re.compile(
+    r"((query|document)_)?\d+_\w+|additional_chat_templates"
+)  # the first: sentence-transformers' modules
 # What loading reads. A folder may hold anything else, such as logs, in any state.
 READ = re.compile(
     r"((adapter|generation|preprocessor|processor|tokenizer)_)?config\.json|chat_template\.(json|jinja)"
@@ -204,14 +206,13 @@ class Checkpoint(ModelFiles):
         return bool(READ.fullmatch(base)) or name in INDEXES or not name.endswith((*DESCRIBING, ".py"))
 
 
-def cached_models() -> Iterator[tuple[str, dict[str, Any], Path]]:
-    """The id, config and folder of each model in the local cache that has weights."""
+def cached_models() -> Iterator[tuple[str, Path]]:
+    """The id and folder of each model in the local cache that has weights."""
     for repo in sorted(Path(hf.constants.HF_HUB_CACHE).glob("models--*")):
         with suppress(OSError, ValueError):
             folder = repo / "snapshots" / (repo / "refs" / "main").read_text().strip()
             if _has_weights(folder):
-                name = repo.name.removeprefix("models--").replace("--", "/")
-                yield name, json.loads((folder / "config.json").read_text("utf-8")), folder
+                yield repo.name.removeprefix("models--").replace("--", "/"), folder
 
 
 def cached_gguf_files() -> Iterator[tuple[str, Path]]:

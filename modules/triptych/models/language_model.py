@@ -1,7 +1,6 @@
 """Loads a chat, base or vision model, or borrows one that is already in memory."""
 
 import copy
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +14,13 @@ from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models import hardware, weights
 from triptych.models.gguf.loading import open_gguf
 from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.processors import load_processor
 from triptych.models.tensors.blocks import MXFP4, Format
 from triptych.models.tensors.safetensors_files import SafetensorsSource
 from triptych.models.tensors.skeleton import build_skeleton
 from triptych.models.tensors.stored_model import StoredModel
 from triptych.models.weights import Outline
 from triptych.settings import Settings
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -85,8 +83,9 @@ def load(
             raise InvalidRequestError(message, param="model")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
         tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)
-        processor = _processor(checkpoint, config, trust) if sees else None
+        processor = load_processor(checkpoint, config, tokenizer, trust) if sees else None
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+        auto_class = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto_class
 
     device = hardware.choose_device(settings.device)
     dtype = hardware.choose_dtype(settings.dtype, device)
@@ -94,7 +93,11 @@ def load(
     model_class = auto_class._model_mapping.get(type(config), None)
     own_code = remote_code and hasattr(config, "auto_map")
     stored_as = (getattr(config, "quantization_config", None) or {}).get("quant_method", "mxfp4")
-    if outline := None if own_code else _outline(model_class, config, settings, device, dtype):
+    if (
+        outline := None
+        if own_code or config.is_encoder_decoder
+        else _outline(model_class, config, settings, device, dtype)
+    ):
         admit(outline)
     else:
         loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
@@ -171,22 +174,11 @@ def _sees(config: Any) -> bool:
 
 def _continues_text(config: Any) -> bool:
     """BERT and its kin are listed as causal models too, but are that only when configured as decoders."""
+    if config.is_encoder_decoder:
+        return config.model_type in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
     listed = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(config, "auto_map")
     masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    return listed and not config.is_encoder_decoder and (not masked or getattr(config, "is_decoder", False))
-
-
-def _processor(checkpoint: Checkpoint, config: Any, trust: dict[str, bool]) -> Any:
-    """None where pictures cannot be prepared, so that the model can still chat."""
-    try:
-        processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust)
-        if hasattr(processor, "image_token") and hasattr(config, "image_token_id"):
-            return processor
-        reason = "it has no placeholder token for them"
-    except (ImportError, OSError, ValueError) as error:
-        reason = " ".join(str(error).split())[:300]
-    logger.warning("%s will take no pictures: %s", checkpoint.source.name, reason)
-    return None
+    return listed and (not masked or getattr(config, "is_decoder", False))
 
 
 def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The protocols that a server speaks. A new one is a folder, and an entry here."""
 
 from triptych.protocols.anthropic import routes as anthropic
+from triptych.protocols.cohere import routes as cohere
 from triptych.protocols.fastchat import routes as fastchat
 from triptych.protocols.ollama import model_routes as ollama_models
 from triptych.protocols.ollama import routes as ollama
@@ -24,5 +25,6 @@ def offered_protocols(settings: Settings) -> list[WireProtocol]:
         WireProtocol([tokenizing.router], ("/tokenize/", "/detokenize/"), shapes.error_body, DIRECTIONS),
         WireProtocol([ollama.router, ollama_models.router], ("/api/",), ollama_error, FOR_OLLAMA),
         anthropic.protocol,
+        cohere.protocol,
         WireProtocol(worker, ("/worker_", "/count_token/", "/model_details/"), shapes.error_body, DIRECTIONS),
     ]

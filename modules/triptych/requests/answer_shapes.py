@@ -35,7 +35,7 @@ def _one_of(choices: tuple[str, ...]) -> Grammar:
     if not choices:
         raise fault("must hold at least one choice")
     _bounded("|".join(choices))
-    return Grammar("regex", "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", choice) for choice in choices))
+    return Grammar.one_of(choices)
 
 
 def _lark_or_gbnf(text: str) -> Grammar | None:

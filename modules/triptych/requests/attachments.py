@@ -1,16 +1,21 @@
-"""The pictures and recordings in messages. They are fetched and opened only once the whole body is known to be good."""
+"""The files in messages. They are fetched and opened only once the whole body is known to be good."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from triptych.media import audio, fetch, images
+from triptych.media import audio, fetch, images, sniffing, video
 from triptych.requests.refusals import blaming, refuse
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
-from triptych.types import Detail, Picture, Recording
+from triptych.types import Detail, MessagePart, Picture, Recording, Video
 
 AskedDetail = Literal["auto", "low", "high", "original"]
 DETAILS: Mapping[AskedDetail, Detail] = {"auto": "auto", "low": "low", "high": "high", "original": "high"}
+MAX_DOCUMENTS = 256
+LONGEST_NAME = 200
 
 
 class AttachedPicture(NamedTuple):
@@ -24,8 +29,23 @@ class AttachedRecording(NamedTuple):
     encoded: str  # base64, or a data URL
 
 
+class AttachedVideo(NamedTuple):
+    field: str
+    source: str | bytes  # a URL, or the file itself
+
+
+class AttachedFile(NamedTuple):
+    """Of any kind, which its content tells."""
+
+    field: str
+    source: str | bytes
+    name: str = ""
+    note: str = ""  # what the sender says of a document
+
+
+Attached = AttachedPicture | AttachedRecording | AttachedVideo | AttachedFile
 # A checked part is cut down to this at once: a body can hold half a million, and a pydantic model is ten times larger.
-Part = str | AttachedPicture | AttachedRecording
+Part = str | Attached
 
 
 class AttachmentReader:
@@ -34,11 +54,11 @@ class AttachmentReader:
     def __init__(self, limits: Limits, stream: Stream) -> None:
         self._stream = stream
         self._limits = limits
-        self._pictures = self._recordings = 0
+        self._counts: Counter[str] = Counter()
         self._fetch_allowance = int(limits.max_json_mb * 1e6)
-        self._audio_allowance = limits.max_audio_seconds
+        self._seconds_allowance = limits.max_audio_seconds
 
-    def open(self, parts: str | Iterable[Part], path: str) -> tuple[str | Picture | Recording, ...]:
+    def open(self, parts: str | Iterable[Part], path: str) -> tuple[MessagePart, ...]:
         """`path` is where the array of parts lies in its request."""
         if isinstance(parts, str):
             return (parts,)
@@ -47,28 +67,68 @@ class AttachmentReader:
             for at, part in enumerate(parts)
         )
 
-    def _open(self, part: AttachedPicture | AttachedRecording, param: str) -> Picture | Recording:
+    def _open(self, part: Attached, param: str) -> MessagePart:
         with blaming(param):
-            return self._picture(part, param) if isinstance(part, AttachedPicture) else self._recording(part, param)
+            match part:
+                case AttachedPicture():
+                    return self._picture(part.source, part.detail, param)
+                case AttachedRecording():
+                    encoded = part.encoded.partition(",")[2] if part.encoded.startswith("data:") else part.encoded
+                    return self._recording(fetch.decode_base64(encoded), param)
+                case AttachedVideo():
+                    return self._video(part.source, param)
+            return self._file(part, param)
 
-    def _picture(self, part: AttachedPicture, param: str) -> Picture:
-        self._pictures += 1
-        if self._pictures > self._limits.max_images:
-            refuse(param, f"is over the limit of {self._limits.max_images} images in a request")
-        source = part.source
-        if isinstance(source, str):
-            source = fetch.read_url(source, self._fetch_allowance, self._count_fetched)
-        return images.as_picture(source, self._limits.max_image_pixels, DETAILS[part.detail])
+    def _file(self, part: AttachedFile, param: str) -> MessagePart:
+        self._count("files", MAX_DOCUMENTS, param)
+        data, name = self._bytes(part.source), _name_of(part)
+        if document := sniffing.as_document(data, name, part.note):
+            return document
+        match sniffing.medium_of(data):
+            case "picture":
+                return self._picture(data, "auto", param)
+            case "video":
+                return self._video(data, param)
+            case "recording":
+                return self._recording(data, param)
+        raise sniffing.unknown_file(name)
 
-    def _recording(self, part: AttachedRecording, param: str) -> Recording:
-        self._recordings += 1
-        if self._recordings > self._limits.max_messages:
-            refuse(param, f"is over the limit of {self._limits.max_messages} recordings in a request")
-        encoded = part.encoded.partition(",")[2] if part.encoded.startswith("data:") else part.encoded
-        recording = audio.as_recording(fetch.decode_base64(encoded), self._audio_allowance)
-        self._audio_allowance -= recording.seconds
+    def _picture(self, source: Any, detail: AskedDetail, param: str) -> Picture:
+        self._count("images", self._limits.max_images, param)
+        return images.as_picture(self._bytes(source), self._limits.max_image_pixels, DETAILS[detail])
+
+    def _recording(self, data: bytes, param: str) -> Recording:
+        self._count("recordings", self._limits.max_messages, param)
+        recording = audio.as_recording(data, self._seconds_allowance)
+        self._seconds_allowance -= recording.seconds
         return recording
+
+    def _video(self, source: str | bytes, param: str) -> Video:
+        self._count("images", self._limits.max_images, param)
+        clip = video.as_video(self._bytes(source), self._seconds_allowance)
+        self._seconds_allowance -= clip.seconds
+        return clip
+
+    def _count(self, what: str, most: int, param: str) -> None:
+        self._counts[what] += 1
+        if self._counts[what] > most:
+            refuse(param, f"is over the limit of {most} {what} in a request")
+
+    def _bytes(self, source: Any) -> Any:
+        return fetch.read_url(source, self._fetch_allowance, self._count_fetched) if isinstance(source, str) else source
 
     def _count_fetched(self, nbytes: int) -> None:
         self._fetch_allowance -= nbytes
         self._stream.footprint.hold(nbytes)
+
+
+def encoded_file(field: str, given: str | bytes, name: str, note: str = "") -> AttachedFile:
+    """From base64, with or without a data URL around it."""
+    is_bare = isinstance(given, str) and not given.startswith("data:")
+    return AttachedFile(field, f"data:;base64,{given!s}" if is_bare else given, name, note)
+
+
+def _name_of(part: AttachedFile) -> str:
+    is_link = isinstance(part.source, str) and part.source[:4].lower() == "http"
+    name = part.name or (PurePosixPath(unquote(urlsplit(str(part.source)).path)).name if is_link else "")
+    return " ".join(name[-LONGEST_NAME:].split()) or "document"

@@ -19,6 +19,7 @@ from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 
+MAX_LABELS, LONGEST_LABEL = 1000, 200
 BUDGET_NAMES = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Annotated[None, Unsupported(unless=("medium",))]
@@ -34,6 +35,14 @@ def _of_texts(document: Mapping[str, Any]) -> Mapping[str, str]:
         if value is not None and not isinstance(value, str | int | float):
             raise fault("must be a string", str(name)[:100])
     return {name: str(value) for name, value in document.items() if value is not None}
+
+
+def _labels(labels: tuple[str, ...]) -> tuple[str, ...]:
+    if not labels or len(set(labels)) < len(labels):
+        raise fault("must hold at least one label, and none twice")
+    if not all(label.strip() and len(label) <= LONGEST_LABEL for label in labels):
+        raise fault(f"must hold labels of 1 to {LONGEST_LABEL} characters")
+    return labels
 
 
 class ThinkingOptions(Body):
@@ -70,6 +79,7 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
     add_special_tokens: Annotated[None, Unsupported(unless=(False,), hint="the chat template adds them")] = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
+    choices: Annotated[tuple[str, ...], Array(MAX_LABELS), ONE_PARAM, AfterValidator(_labels)] = ()
     messages: Annotated[tuple[ChatMessage, ...], Array("max_messages")]
 
     @classmethod
@@ -101,6 +111,7 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
             stated=frozenset(self.model_fields_set),
             thinking_budget=self.thinking_budget,
             documents=self.documents,
+            labels=self.choices,
             **self.shape(),
         )
 
@@ -123,6 +134,20 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
             raise fault('needs modalities to be ["text", "audio"]', "audio")
         if self.voice and self.samples > 1:
             raise fault("must be 1 for a spoken answer", "n")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_stand_alone(self) -> Self:
+        if not self.choices:
+            return self
+        idle = {"temperature": 0, "n": 1}
+        others = [name for name, value in self.options().items() if value != idle.get(name)]
+        others = [name for name in others if name not in ("max_tokens", "seed")] + [*self._shapes()]
+        others += ["tools"] * bool(self.tool_use().tools)
+        others += ["reasoning"] * (self.reasoning_effort not in (None, "none") or bool(self.thinking_budget))
+        if others:
+            problem = f"gives the likeliest label, and cannot be combined with {others[0]}; guided_choice can"
+            raise fault(problem, "choices")
         return self
 
     @model_validator(mode="after")

@@ -18,6 +18,7 @@ from triptych.settings import Limits
 from triptych.types import ChatRequest, CompletionRequest, ModelKind, Options, ToolUse
 
 TextRequest = TypeVar("TextRequest", ChatRequest, CompletionRequest)
+FALLBACK_TEMPERATURE = 0.7  # of the page and the terminal, where a person reads the answer
 LENGTHS_WITH_PROMPT = {"max_length": "max_tokens", "min_length": "min_tokens"}
 THINKING_SWITCHES = ("enable_thinking", "reasoning_effort")  # template arguments that an effort sets
 _OnlyAsked = Annotated[None, Unsupported(hint="it changes the form of a reply, so only a request can ask for it")]

@@ -1,6 +1,6 @@
 """A request for the vectors of texts."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
@@ -9,6 +9,15 @@ from triptych.requests.inputs import Name, TextsOrIds
 from triptych.requests.refusals import fault
 from triptych.requests.sampling_options import Positive
 from triptych.types import EmbeddingRequest
+
+# NVIDIA's and Cohere's names too.
+INPUT_TYPES: dict[str, Literal["query", "document"]] = {
+    "query": "query",
+    "search_query": "query",
+    "document": "document",
+    "passage": "document",
+    "search_document": "document",
+}
 
 
 def _none_empty(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -24,6 +33,9 @@ class EmbeddingBody(Body):
     input: EmbeddingInputs
     model: Name = "default"
     dimensions: Positive | None = None
+    input_type: Literal["query", "document", "passage", "search_query", "search_document"] | None = None
+    truncate: bool = False
 
     def request(self) -> EmbeddingRequest:
-        return EmbeddingRequest(self.input, self.model, self.dimensions)
+        input_type = INPUT_TYPES.get(self.input_type or "")
+        return EmbeddingRequest(self.input, self.model, self.dimensions, self.truncate, input_type)

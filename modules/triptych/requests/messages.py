@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidateAs, model_validator
 
-from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachedRecording, AttachmentReader, Part
+from triptych.requests.attachments import (
+    AskedDetail,
+    AttachedFile,
+    AttachedPicture,
+    AttachedRecording,
+    AttachedVideo,
+    AttachmentReader,
+    Part,
+    encoded_file,
+)
 from triptych.requests.body import Body
 from triptych.requests.constraints import EMPTY_IS_UNSET, OBJECT_OR_EMPTY, Array, Unsupported
 from triptych.requests.json_schemas import as_json
@@ -36,6 +45,13 @@ def _picture_source(source: Any) -> Any:
     if isinstance(source, dict | list | int | float):
         raise fault("must be a string")
     return source
+
+
+def _file_data(given: Any) -> str | bytes:
+    """Python callers also pass bytes."""
+    if not isinstance(given, str | bytes):
+        raise fault("must be a string")
+    return given
 
 
 def _arguments(given: Any) -> str:
@@ -81,6 +97,46 @@ class AudioPart(Body):
         return AttachedRecording("input_audio", self.input_audio.data)
 
 
+class VideoUrl(Body):
+    url: str
+
+
+class VideoPart(Body):
+    video_url: Annotated[str | VideoUrl, ByShape(text=str, other=VideoUrl)]
+
+    def part(self) -> Part:
+        if isinstance(self.video_url, str):
+            return AttachedVideo("video_url", self.video_url)
+        return AttachedVideo("video_url.url", self.video_url.url)
+
+
+class InputFile(Body):
+    file_id: Annotated[None, Unsupported(hint="there is no file store; send file_data")] = None
+    file_data: Annotated[str | bytes, PlainValidator(_file_data, json_schema_input_type=str)] = ""
+    file_url: str = ""
+    filename: str = ""
+
+    def part(self, within: str = "") -> Part:
+        if self.file_url:
+            return AttachedFile(f"{within}file_url", self.file_url, self.filename)
+        return encoded_file(f"{within}file_data", self.file_data, self.filename)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if "file_data" not in self.model_fields_set and not self.file_url:
+            raise missing("file_data")
+        if self.file_data and self.file_url:
+            raise fault("cannot be combined with file_data", "file_url")
+        return self
+
+
+class FilePart(Body):
+    file: InputFile = OBJECT_OR_EMPTY
+
+    def part(self) -> Part:
+        return self.file.part("file.")
+
+
 class CalledFunction(Body):
     name: str
     arguments: Annotated[str, PlainValidator(_arguments, json_schema_input_type=str | dict[str, Any])] = "{}"
@@ -100,7 +156,16 @@ class SpokenAnswer(Body):
 
 
 Content = Annotated[
-    str | tuple[Part, ...], content_of(text=TextPart, refusal=RefusalPart, image_url=ImagePart, input_audio=AudioPart)
+    str | tuple[Part, ...],
+    content_of(
+        text=TextPart,
+        refusal=RefusalPart,
+        image_url=ImagePart,
+        input_audio=AudioPart,
+        video_url=VideoPart,
+        file=FilePart,
+        input_file=InputFile,
+    ),
 ]
 
 

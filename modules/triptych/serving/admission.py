@@ -25,6 +25,8 @@ class Admission:
 
     def admit(self, stream: Stream) -> None:
         """Count `stream` until it ends, or raise. A Python caller waits its turn instead, and its memory is its own."""
+        if stream.parent:
+            return self.admit(stream.parent)
         with self._lock:
             known = stream in self._streams
             self._streams.add(stream)

@@ -17,6 +17,7 @@ from triptych.types import ModelKind
 OPENAI_NAMES = re.compile(
     r"default|(chatgpt|gpt|tts|text-embedding|text-davinci)-[\w.-]+|o\d(-[\w.-]+)?|whisper-1|(davinci|babbage)-002"
     r"|alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
+    r"|rerank-[\w.-]+|jina-reranker-[\w.-]+"
     r"|claude-[\w.@:\[\]-]+"
     r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
 )
@@ -28,6 +29,7 @@ ROLES: dict[str, ModelKind] = {
     "vision_model": "language",
     "asr_model": "transcription",
     "embedding_model": "embedding",
+    "rerank_model": "reranking",
     "voice": "speech",
 }
 
@@ -89,7 +91,8 @@ class Catalog:
 
     def meaning_of(self, alias: str) -> str | None:
         """The configured model that one of OpenAI's names stands for."""
-        signs = {"whisper|transcribe": "asr_model", "embedding": "embedding_model", "tts": "voice", "": "chat_model"}
+        signs = {"whisper|transcribe": "asr_model", "embedding": "embedding_model", "rerank": "rerank_model"}
+        signs |= {"tts": "voice", "": "chat_model"}
         role = next(role for sign, role in signs.items() if re.search(sign, alias))
         return self.roles[role].name if OPENAI_NAMES.fullmatch(alias) else None
 

@@ -23,7 +23,7 @@ Text = Annotated[str, Field(min_length=1)]
 # The settings that a table may have too, each with the kinds of local model that it applies to.
 OWN_SETTINGS = {
     "quantization": ("language",),
-    "dtype": ("language", "transcription", "embedding"),
+    "dtype": ("language", "transcription", "embedding", "reranking"),
     "context_length": ("language",),
 }
 

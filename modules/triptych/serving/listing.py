@@ -1,6 +1,5 @@
 """What can be told of models from their small files, without loading any. Nothing is kept, since files change."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from triptych.models import generation_config
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.header import GgufError, Header, read_header
 from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
+from triptych.models.kinds import kind_in, read_object
 from triptych.models.template_file import read_template
 from triptych.text.infill import has_infill
 from triptych.text.probing.findings import shows_reasoning
@@ -21,6 +21,7 @@ from triptych.types import Capabilities, ModelKind, Options
 CAPABILITIES_OF_KIND: dict[ModelKind, Capabilities] = {
     "transcription": Capabilities(accepts=frozenset(["sound"]), emits=frozenset(["text"])),
     "embedding": Capabilities(accepts=frozenset(["text"]), emits=frozenset(["vectors"])),
+    "reranking": Capabilities(accepts=frozenset(["text"]), emits=frozenset(["scores"])),
     "speech": Capabilities(accepts=frozenset(["text"]), emits=frozenset(["sound"])),
 }
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
@@ -28,8 +29,8 @@ TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config
 
 def usable_cached_models() -> Iterator[ModelEntry]:
     """Those in the local Hub cache that could be served."""
-    for name, config, folder in cached_models():
-        if kind := _kind_in(folder, config):
+    for name, folder in cached_models():
+        if kind := kind_in(folder):
             yield ModelEntry(name, kind, Source(name))
     for name, path in cached_gguf_files():
         if (header := header_of(path)) and header.continues_text:
@@ -39,7 +40,7 @@ def usable_cached_models() -> Iterator[ModelEntry]:
 def kind_of(source: Source, fetch: bool) -> ModelKind | None:
     """None where its config does not tell, or it has none, as an adapter and a GGUF file have not."""
     folder = None if source.is_gguf else _folder(source, fetch)
-    return _kind_in(folder, read_object(folder / "config.json")) if folder else None
+    return kind_in(folder) if folder else None
 
 
 def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
@@ -76,16 +77,6 @@ def model_defaults(entry: ModelEntry) -> Options:
     return generation_config.as_options(read_object(folder / "generation_config.json")) if folder else {}
 
 
-def _kind_in(folder: Path, config: dict[str, Any]) -> ModelKind | None:
-    architecture = " ".join(config.get("architectures") or ())
-    has_eyes = "vision_config" in config and "ForConditionalGeneration" in architecture
-    if config.get("model_type") == "whisper":
-        return "transcription"
-    if (folder / "modules.json").exists():
-        return "embedding"
-    return "language" if has_eyes or "ForCausalLM" in architecture or "LMHeadModel" in architecture else None
-
-
 def _added_tokens(tokenizer_config: dict[str, Any]) -> list[str]:
     """tokenizer.json has them all, but is too large to read for a listing."""
     keys = ("added_tokens_decoder", "extra_special_tokens", "additional_special_tokens")
@@ -105,14 +96,6 @@ def header_of(path: Path | None, with_tokens: bool = False) -> Header | None:
     with suppress(OSError, GgufError):
         return read_header(path, with_tokens) if path else None
     return None
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    """A file that is missing or damaged tells nothing here. Loading names the fault."""
-    with suppress(OSError, ValueError):
-        if isinstance(document := json.loads(path.read_text("utf-8-sig")), dict):
-            return document
-    return {}
 
 
 def first_template(*settings: str | None) -> str:

@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 from triptych.backends.entry import ModelEntry
 from triptych.models.gguf import naming
 from triptych.models.gguf.checkpoint import first_file
-from triptych.serving.listing import TEMPLATE_FILES, first_template, header_of, read_object
+from triptych.models.kinds import read_object
+from triptych.serving.listing import TEMPLATE_FILES, first_template, header_of
 from triptych.serving.pool import Residence
 from triptych.settings import Settings
 from triptych.types import ModelStatus, Options

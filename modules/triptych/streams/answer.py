@@ -1,6 +1,7 @@
 """A whole answer, as a fold over a stream's events. There is no other way to get one."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,13 @@ from triptych.types import (
     Event,
     Finished,
     FinishReason,
+    Labelled,
     ReasoningDelta,
+    Reranked,
     Segment,
     Stats,
+    Step,
+    Stepped,
     Summary,
     TextDelta,
     TokenLogprob,
@@ -31,6 +36,7 @@ class Choice:
     tool_calls: list[ToolCall] = field(default_factory=list)
     logprobs: list[TokenLogprob] = field(default_factory=list, repr=False)
     finish_reason: FinishReason = "cancelled"  # until the model gives another
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False)  # of each label on offer
 
     @property
     def message(self) -> dict[str, Any]:
@@ -46,9 +52,12 @@ class Choice:
 class Answer:
     def __init__(self) -> None:
         self.choices: dict[int, Choice] = defaultdict(Choice)
+        self.steps: list[Step] = []
+        self.earlier: list[dict[str, Any]] = []  # the messages of those steps
         self.segments: list[Segment] = []
         self.pcm = bytearray()
         self.vectors: Any = None
+        self.scores: tuple[float, ...] = ()
         self.usage, self.stats = Usage(), Stats()
 
     @property
@@ -64,6 +73,12 @@ class Answer:
                 self.choices[event.index].reasoning += event.text
             case ToolCalled():
                 self.choices[event.index].tool_calls.append(event.call)
+            case Labelled():
+                self.choices[event.index].probabilities = dict(event.probabilities)
+            case Stepped():
+                self.choices.clear()
+                self.steps += event.steps
+                self.earlier += event.messages
             case Finished():
                 self.choices[event.index].finish_reason = event.reason
             case Segment():
@@ -72,5 +87,14 @@ class Answer:
                 self.pcm += event.pcm
             case Embedded():
                 self.vectors = event.vectors
+            case Reranked():
+                self.scores = event.scores
             case Summary():
                 self.usage, self.stats = event.usage, event.stats
+
+
+def whole(events: Iterable[Event]) -> Answer:
+    answer = Answer()
+    for event in events:
+        answer.add(event)
+    return answer

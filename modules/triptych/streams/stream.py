@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.streams.channel import Channel
 from triptych.streams.footprint import Footprint
 from triptych.streams.stopwatch import Stopwatch
-from triptych.types import Event, Summary, Usage
+from triptych.types import Event, Passage, Summary, Usage
 
 
 @dataclass(frozen=True)
 class Caller:
     client: str = ""  # whose share of the machine this is
     trusted: bool = False  # a Python caller, who may name local folders and any Hub model
+
+
+PYTHON = Caller("python", trusted=True)
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Heading:
     messages_left_out: int = 0
     load_seconds: float = 0.0  # spent getting hold of the model
     prompt_tokens: int = 0  # of a local chat
+    passages: tuple[Passage, ...] = ()  # of the documents that did not fit
 
 
 class Stream(Channel):
@@ -36,6 +41,7 @@ class Stream(Channel):
         super().__init__()
         self.caller = caller or Caller()
         self.heading = Heading()
+        self.parent: Stream | None = None  # whose place in the queue it works in
         self.footprint = Footprint()
         self.stopwatch = Stopwatch()
         self.progress: Callable[[], str] = str  # what the request is waiting for, in words
@@ -56,9 +62,15 @@ class Stream(Channel):
     def finish(self, usage: Usage, choices: int = 1) -> None:
         self.finish_as(Summary(usage, self.stopwatch.stats(usage, choices)))
 
+    def require_open(self) -> None:
+        """For long work that comes before any event."""
+        if self.ended:
+            raise copy.copy(self.error) or InvalidRequestError("The request was cancelled while it waited.")
+
     def child(self) -> Stream:
         """A stream for part of this one's work, which ends no later and reports its progress here."""
         child = Stream(self.caller)
+        child.parent = self
         child.footprint.claim, child.keep_alive = self.footprint.claim, self.keep_alive
         self.progress = lambda: child.progress()
         self.on_end(child.cancel)

@@ -39,12 +39,11 @@ class Turns:
 
     def cut_to_fit(self, count: Callable[[tuple[Message, ...]], float], context: int, max_tokens: int | None) -> Cut:
         """`count` gives a chat's tokens. It sees only a few, none with turns from far before those that fit."""
-        room = min(ROOM_FOR_AN_ANSWER, context // 4)
-        too_long = self._look_back(count, context - min(room, max_tokens or room))
+        too_long = self._look_back(count, context - room_for_an_answer(context, max_tokens))
         if too_long is None:
             return self._from(0)
         # From here on `max_tokens` has no say, or the cut would move with it.
-        most = context - room
+        most = context - room_for_an_answer(context)
         fixed = count((*self._system, Message("user", ("?",))))
         least = fixed + LEAST_KEPT * (most - fixed)
         low, high = too_long + 1, self._last - 1  # a question keeps the turn before it, if that fits
@@ -88,6 +87,10 @@ class Turns:
     def _from(self, turn: int) -> Cut:
         start = self._starts[turn]
         return Cut(self._system + self._messages[start:], start - len(self._system))
+
+
+def room_for_an_answer(context: int, max_tokens: int | None = None) -> int:
+    return min(ROOM_FOR_AN_ANSWER, context // 4, max_tokens or context)
 
 
 def _rough_size(message: Message) -> int:

@@ -1,10 +1,12 @@
 """A tokenizer that many threads can share."""
 
+import copy
 import sys
 import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tokenizers import decoders
 from tokenizers.decoders import DecodeStream
 
 from triptych.errors import ContextLengthError, ModelLoadError
@@ -67,8 +69,18 @@ class Vocabulary:
 
             with self.lock:
                 size = max(self.size, len(self.tokenizer))
-                self._for_grammars = self._for_grammars or llguidance.hf.from_tokenizer(self.tokenizer, size)
+                self._for_grammars = self._for_grammars or llguidance.hf.from_tokenizer(self._as_llama_spells(), size)
         return self._for_grammars
+
+    def _as_llama_spells(self) -> Any:
+        """llguidance knows SentencePiece's mark for a space only from a decoder like Llama's, and not from T5's."""
+        if not isinstance(self.backend.decoder, decoders.Metaspace):
+            return self.tokenizer
+        twin, mark = copy.deepcopy(self.tokenizer), self.backend.decoder.replacement
+        twin.backend_tokenizer.decoder = decoders.Sequence(
+            [decoders.Replace(mark, " "), decoders.ByteFallback(), decoders.Fuse()]
+        )
+        return twin
 
 
 class Detokenizer:

@@ -11,6 +11,7 @@ from triptych.requests.body import Body
 from triptych.requests.refusals import missing, refuse
 from triptych.requests.sampling_options import Count
 from triptych.ui.conversation import Conversation, Details, Turn
+from triptych.ui.tool_steps import result_turn
 
 NEEDED = {"import": ("file",), "edit": ("conversation", "text"), "regrow": ("conversation", "token")}
 
@@ -41,6 +42,7 @@ class Next:
 
     answer: bool = False
     begun: Turn | None = None  # an answer to go on with, taken off the conversation
+    approved: bool = False  # the call that waits is run first
     draft: str | None = None  # text that goes back into the message box
 
 
@@ -48,13 +50,10 @@ def say(conversation: Conversation, content: str | list[dict[str, Any]]) -> Next
     turns = conversation.turns
     if turns:
         turns[-1].details.rivals, turns[-1].details.label = [], ""  # going on without choosing keeps the first
-    answered = {turn.message.get("tool_call_id") for turn in turns}
-    asking = next((turn for turn in reversed(turns) if turn.role != "tool"), None)
-    calls = [
-        call for call in (asking.message.get("tool_calls") if asking else None) or () if call.get("id") not in answered
-    ]
-    if calls and isinstance(content, str):
-        turns.append(Turn(message={"role": "tool", "tool_call_id": calls[0].get("id"), "content": content}))
+    while call := conversation.awaited_call:  # to write something else is to decline it
+        turns.append(result_turn(call))
+    if (calls := conversation.open_calls) and isinstance(content, str):
+        turns.append(Turn(message={"role": "tool", "tool_call_id": calls[0].id, "content": content}))
         return Next(answer=len(calls) == 1)
     turns.append(Turn(message={"role": "user", "content": content}))
     return Next(answer=True)
@@ -75,7 +74,7 @@ def apply(conversation: Conversation, action: Action) -> Next:
             del turns[index + 1 :]
             return Next(answer=True)
         case "undo":
-            while len(turns) > 1 and turns[-1].role == "assistant":
+            while len(turns) > 1 and (turns[-1].role == "assistant" or turns[-1].details.label):
                 turns.pop()
             return Next(draft=turns.pop().text)
         case "keep":
@@ -83,6 +82,11 @@ def apply(conversation: Conversation, action: Action) -> Next:
             turns[index] = kept = contenders[position(action.choice, "choice", contenders)]
             kept.details.rivals, kept.details.label = [], ""
             return Next()
+        case "approve" | "decline":
+            if not (call := conversation.awaited_call):
+                raise InvalidRequestError("No tool call is waiting.")
+            turns += [result_turn(call)] if action.action == "decline" else []
+            return Next(answer=True, approved=action.action == "approve")
         case "continue":
             return Next(answer=True, begun=turns.pop())
         case "regrow":

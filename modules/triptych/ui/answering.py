@@ -6,11 +6,13 @@ from typing import Any
 import gradio as gr
 
 from triptych.generation import Generation
+from triptych.rendering.citing import sources
 from triptych.rendering.tokens import as_shown
 from triptych.requests.chat_body import ChatBody
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
-from triptych.ui.controls import PAGE_TEMPERATURE, Body
+from triptych.ui.controls import Body
 from triptych.ui.conversation import Details, Turn
 from triptych.ui.live_request import LiveRequest
 
@@ -21,7 +23,7 @@ def page_request(generation: Generation, body: Body, stream: Stream) -> ChatRequ
     generation.admission.admit(stream)  # before any picture is fetched
     request = ChatBody.read(body, generation.settings).request(generation.settings, stream)
     effort = None if request.voice is None else "none"  # to a listener, thinking is silence
-    fallbacks = {"temperature": PAGE_TEMPERATURE}
+    fallbacks = {"temperature": FALLBACK_TEMPERATURE}
     return replace(request, fallback_options=fallbacks, fallback_effort=effort, drop_old_turns=True)
 
 
@@ -66,6 +68,7 @@ class Contender:
             context_used=answer.usage.prompt_tokens + answer.usage.completion_tokens // len(self._labels),
             context_length=stream.heading.context_length or 0,
             messages_left_out=stream.heading.messages_left_out,
+            sources=sources(stream.heading.passages),
             error=str(self.live.error or ""),
             tokens=[*begun.details.tokens, *as_shown(choice.logprobs)] if has_all_tokens else [],
         )

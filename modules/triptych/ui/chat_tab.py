@@ -5,8 +5,9 @@ from typing import Any
 import gradio as gr
 
 from triptych.generation import Generation
+from triptych.ui.attaching import content_with, holding, message_box
 from triptych.ui.examples import read_examples
-from triptych.ui.interaction import Composer, example_at
+from triptych.ui.interaction import Composer, Content, example_at
 from triptych.ui.panel import Example, Panel
 
 EXAMPLES = (
@@ -22,18 +23,14 @@ def build(generation: Generation) -> None:
     examples = EXAMPLES if given is None else read_examples(given)
     panel = Panel("chat", generation, "Ask anything, or try one of these.", [Example(text) for text in examples])
     with gr.Row(elem_classes="composer"):
-        box = gr.Textbox(
-            label="Message",
-            placeholder="Type a message",
-            show_label=False,
-            container=False,
-            max_lines=8,
-            autofocus=True,
-            scale=1,
-        )
+        box = message_box("Message", "Type a message, or attach a document", autofocus=True)
         panel.add_buttons(box.submit)
 
-    def read(values: list[Any], example: int | None, _: gr.Request) -> str:
-        return (values[0] or "").strip() if example is None else example_at(examples, example)
+    def read(values: list[Any], example: int | None, _: gr.Request) -> Content:
+        if example is not None:
+            return example_at(examples, example)
+        draft = values[0] or holding("")
+        return content_with((draft["text"] or "").strip(), draft["files"], generation.settings)
 
-    panel.finish(Composer([box], read, holding=str), generation.chat_models(), generation.settings.system_prompt)
+    composer = Composer([box], read, holding, has_tools=True)
+    panel.finish(composer, generation.chat_models(), generation.settings.system_prompt)

@@ -5,11 +5,11 @@ from typing import Any
 
 import gradio as gr
 
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.requests.json_limits import load_json
 from triptych.settings import Limits
 from triptych.ui.live_request import PRIVATE
 
-PAGE_TEMPERATURE = 0.7
 OFF, SAMPLES, TEMPERATURES, MODELS = "Off", "Three samples", "Two temperatures", "Two models"
 Body = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Controls:
         tools, schema = (self.tools or "").strip(), (self.schema or "").strip()
         body = {
             "model": self.model,
-            "temperature": None if self.temperature == PAGE_TEMPERATURE else self.temperature,
+            "temperature": None if self.temperature == FALLBACK_TEMPERATURE else self.temperature,
             "top_p": None if self.top_p == 1 else self.top_p,
             "max_tokens": _whole_number(self.max_tokens),
             "seed": _whole_number(self.seed),
@@ -72,7 +72,7 @@ def build_controls(models: list[str], system: str, any_model: bool) -> Controls:
         model = picker("Model", value=models[0], info="Pick one, or type any Hub id." if any_model else None)
         system_box = gr.Textbox(system, label="System prompt", lines=2)
         with gr.Row():
-            temperature = gr.Slider(0, 2, PAGE_TEMPERATURE, step=0.05, label="Temperature", min_width=200)
+            temperature = gr.Slider(0, 2, FALLBACK_TEMPERATURE, step=0.05, label="Temperature", min_width=200)
             top_p = gr.Slider(0.05, 1, 1, step=0.05, label="Top p", min_width=200)
         with gr.Row():
             max_tokens = gr.Textbox(label="Max tokens", placeholder="Up to the context", max_lines=1, min_width=120)

@@ -16,6 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 from triptych.errors import InvalidRequestError
 from triptych.requests.json_limits import load_json
 from triptych.settings import Limits
+from triptych.types import ToolCall
 
 FORMAT, VERSION = "triptych-conversation", 1
 ANSWERS_WITH_TOKENS = 4  # older ones lose their token view, which is many times the size of their text
@@ -66,6 +67,8 @@ class Details(BaseModel):
     context_length: int = 0
     messages_left_out: int = 0
     error: str = ""
+    sources: str = ""  # the passages that it was made from, in words
+    runnable: list[str] = []  # the tools among its calls that the server can run
     tokens: list[tuple[str, Probability, list[tuple[str, Probability]]]] = []
     rivals: list[Turn] = []  # the other answers of a comparison that is still open
 
@@ -104,12 +107,34 @@ class Conversation:
             *(t.message for t in self.turns),
         ]
 
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """Those of the last answer that have no result yet."""
+        at = max((at for at, turn in enumerate(self.turns) if turn.role != "tool"), default=None)
+        if at is None:
+            return []
+        answered = {turn.message.get("tool_call_id") for turn in self.turns[at:] if turn.role == "tool"}
+        calls = (call for call in self.turns[at].message.get("tool_calls") or () if call.get("id") not in answered)
+        return [ToolCall(call.get("id"), call["function"]["name"], _as_text(call["function"])) for call in calls]
+
+    @property
+    def awaited_call(self) -> ToolCall | None:
+        """The next of them, if it is one that the server can run."""
+        asking = next((turn for turn in reversed(self.turns) if turn.role != "tool"), None)
+        runnable = asking.details.runnable if asking and not asking.details.rivals else ()
+        return next((call for call in self.open_calls[:1] if call.name in runnable), None)
+
     def to_json(self) -> str:
         details = [turn.details.model_dump(exclude_defaults=True) for turn in self.turns]
         for older in [each for each in details if "tokens" in each][:-ANSWERS_WITH_TOKENS]:
             del older["tokens"]
         details = [{}] * bool(self.system) + details
         return json.dumps({"format": FORMAT, "version": VERSION, "messages": self.messages, "details": details})
+
+
+def _as_text(function: dict[str, Any]) -> str:
+    arguments = function.get("arguments") or "{}"
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def read_conversation(data: str | bytes, limits: Limits) -> Conversation:

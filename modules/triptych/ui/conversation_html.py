@@ -5,14 +5,17 @@ from html import escape
 from typing import Any
 
 from triptych.rendering import markdown, tokens
-from triptych.ui.conversation import Details, Turn
+from triptych.rendering.terminal import printable
+from triptych.types import ToolCall
+from triptych.ui.conversation import Conversation, Details, Turn
 
 MARKDOWN_A_THREAD = 300_000  # characters; answers before the newest this many are shown as plain text
 Render = Callable[[str], str]
 
 
-def thread_html(turns: list[Turn], answering: bool = False) -> str:
+def thread_html(conversation: Conversation, answering: bool = False) -> str:
     """While `answering`, the last turn shown is not the conversation's last."""
+    turns, awaited = conversation.turns, None if answering else conversation.awaited_call
     left_out = next((turn.details.messages_left_out for turn in reversed(turns) if turn.details.model), 0)
     has_pictures = any(part["type"] == "image_url" for turn in turns for part in turn.parts)
     pieces, unshown = [], sum(map(_characters, turns))
@@ -32,11 +35,13 @@ def thread_html(turns: list[Turn], answering: bool = False) -> str:
             body = f'{_side_by_side(rivals)}<div class="actions">{again}</div>'
         elif turn.role == "assistant":
             body = _answer(turn, _answer_buttons(turn, last, has_pictures), render)
+        elif turn.role == "tool" and turn.details.label:
+            body = _result(turn, last)
         else:
             body = _question(turn, last)
         classes = f"turn {turn.role}" + (" left-out" if index < left_out else "")
         pieces.append(f'<article class="{classes}" data-index="{index}">{body}</article>')
-    return "".join(pieces)
+    return "".join(pieces) + (_approval(awaited) if awaited else "")
 
 
 def live_html(answers: list[tuple[Turn, str]]) -> str:
@@ -72,7 +77,7 @@ def _question(turn: Turn, last: bool) -> str:
     attachments = "".join(
         f'<img data-part="{at}" alt="Attached picture">'
         if part["type"] == "image_url"
-        else f"<em>[{escape(part['type'])}]</em>"
+        else f'<span class="file">{escape(_name_of(part))}</span>'
         for at, part in enumerate(turn.parts)
         if part["type"] != "text"
     )
@@ -83,6 +88,27 @@ def _question(turn: Turn, last: bool) -> str:
         f'<div class="bubble">{label}<div class="pictures">{attachments}</div>'
         f'<div class="text">{escape(turn.text)}</div></div>'
         f'<div class="actions">{"".join(buttons)}</div>'
+    )
+
+
+def _name_of(part: dict[str, Any]) -> str:
+    file = part.get("file")
+    return str((file if isinstance(file, dict) else part).get("filename") or part["type"])
+
+
+def _result(turn: Turn, last: bool) -> str:
+    buttons = _button("retry", "Retry") + _button("undo", "Undo") if last else ""
+    return (
+        f'<details class="step"><summary>{escape(turn.details.label)}</summary>'
+        f'<div class="text">{escape(turn.text)}</div></details><div class="actions">{buttons}</div>'
+    )
+
+
+def _approval(call: ToolCall) -> str:
+    return (
+        f'<div class="approval" role="group" aria-label="Tool call"><p>Run <code>{escape(call.name)}</code> with '
+        f"<code>{escape(printable(call.arguments))}</code>?</p>"
+        f'<div class="actions">{_button("approve", "Run")}{_button("decline", "Decline")}</div></div>'
     )
 
 
@@ -102,8 +128,9 @@ def _answer_buttons(turn: Turn, last: bool, has_pictures: bool) -> list[str]:
 def _answer(turn: Turn, buttons: list[str], render: Render) -> str:
     details = turn.details
     error = f'<p class="error" role="alert">{escape(details.error)}</p>' if details.error else ""
+    cited = f'<p class="sources">{escape(details.sources)}</p>' if details.sources else ""
     return (
-        f'<div class="answer">{_label(details)}{_content(turn, render)}'
+        f'<div class="answer">{_label(details)}{_content(turn, render)}{cited}'
         f"{tokens.to_html(details.tokens, clickable=True) if details.tokens and not details.label else ''}{error}"
         f'<div class="footer"><div class="actions">{"".join(buttons)}</div>'
         f'<p class="stats">{escape(_stats(details))}</p></div></div>'
@@ -121,13 +148,14 @@ def _content(turn: Turn, render: Render, live: bool = False) -> str:
         else ""
     )
     body = f"<pre><code>{escape(text)}</code></pre>" if text.startswith(('{"', '[{"')) else render(text)
-    calls = "".join(_call(call["function"]) for call in turn.message.get("tool_calls") or ())
+    calls = "".join(_call(call["function"], turn.details, live) for call in turn.message.get("tool_calls") or ())
     return f'{folded}<div class="markdown">{body}</div>{calls}'
 
 
-def _call(function: dict[str, Any]) -> str:
+def _call(function: dict[str, Any], details: Details, live: bool) -> str:
     call = f"{function['name']}({function.get('arguments', '')})"
-    label = '<p class="label">Tool call: the next message is its result</p>'
+    by_hand = not live and function["name"] not in details.runnable
+    label = f'<p class="label">Tool call{": the next message is its result" * by_hand}</p>'
     return f'<div class="call">{label}<code>{escape(call)}</code></div>'
 
 

@@ -47,7 +47,14 @@ def build(generation: Generation, files: Files) -> None:
         seed: int | None = None,
         request: gr.Request | None = None,
     ) -> AsyncIterator[str]:
-        """Answer a message, after a history of OpenAI messages. Streams the text so far."""
+        """Answer a message with a local language model. Streams the text so far.
+
+        Args:
+            message: What to answer.
+            history: Earlier messages, each with a role and content.
+            system: The system prompt.
+            model: Another model than the default.
+        """
 
         def messages() -> list[Any]:
             earlier = _Earlier.read({"history": history}, generation.settings).history
@@ -70,7 +77,12 @@ def build(generation: Generation, files: Files) -> None:
         seed: int | None = None,
         request: gr.Request | None = None,
     ) -> AsyncIterator[str]:
-        """Answer a question about a picture. Streams the text so far."""
+        """Answer a question about a picture. Streams the text so far.
+
+        Args:
+            image: The picture, by URL or as a data URL.
+            question: What to ask about it.
+        """
 
         def messages() -> list[Any]:
             picture = {"type": "image_url", "image_url": {"url": Path(image) if image else None}}
@@ -85,7 +97,12 @@ def build(generation: Generation, files: Files) -> None:
     async def transcribe(
         audio: str, language: str | None = None, request: gr.Request | None = None
     ) -> AsyncIterator[str]:
-        """Transcribe a recording, or the sound of a video."""
+        """Transcribe a recording, or the sound of a video.
+
+        Args:
+            audio: The file, by URL or as a data URL.
+            language: What is spoken, such as "de". It is otherwise detected.
+        """
         with audio_requests.transcription(generation, request, audio, language) as live:
             async for _ in following(live):
                 yield live.answer.transcript

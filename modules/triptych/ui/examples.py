@@ -10,6 +10,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from triptych.errors import InvalidRequestError
+from triptych.media.local_files import as_text
 
 MARKDOWN = (".md", ".markdown")
 OTHER_FORMATS = (
@@ -52,7 +53,7 @@ def _read_file(name: str) -> tuple[str, ...]:
     if suffix in OTHER_FORMATS:
         raise InvalidRequestError(f"{where}: {suffix} files are not read. {FORMATS}")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = as_text(data)
     except UnicodeDecodeError as error:
         raise InvalidRequestError(f"{where} cannot be read: {error}. Save it as UTF-8 text.") from None
     if "\0" in text:

@@ -18,7 +18,10 @@ from gradio import http_server, processing_utils, route_utils, tunneling, utils
 from gradio.context import LocalContext
 from gradio.exceptions import ServerFailedToStartError
 from gradio.routes import App
+from gradio_client import handle_file
 from gradio_client.utils import is_http_url_like, strip_invalid_filename_characters
+
+from triptych.errors import TriptychError
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -63,13 +66,28 @@ def tune(page: Any, folder: Path, download: Callable[[str], Awaitable[str]]) -> 
         block.GRADIO_CACHE = str(folder)
 
 
-def launch(page: gr.Blocks, folder: Path, around: Callable[[ASGIApp], ASGIApp], **options: Any) -> tuple[str, Any]:
-    """Serve `around(Gradio's routes)`, and return the local URL and any share link."""
-    app = _Wrapped(around)
+def launch(
+    page: gr.Blocks, folder: Path, around: Callable[[ASGIApp], ASGIApp], has_key: Callable[[Any], bool], **options: Any
+) -> tuple[str, Any]:
+    """Serve `around(Gradio's routes)`, and return the local URL and any share link. `has_key` takes headers."""
+    app = _Wrapped(around, has_key)
     app.uploaded_file_dir = str(folder)
     # Without `_frontend` it does not give its own page 3 s to answer, which on a busy machine is too little.
     _, url, share_url = page.launch(_app=app, _frontend=False, **options)
     return url, share_url
+
+
+def tune_mcp(page: Any, save: Callable[[str], str]) -> None:
+    """`save` makes a file of a data URL. Gradio would keep it for good, in a folder that we do not clear."""
+    if not (server := page.mcp_server_obj):
+        raise TriptychError(f"--mcp-server could not start. {page.mcp_error}")
+    theirs = server.convert_strings_to_filedata
+
+    def convert(arguments: dict[str, Any], places: list[list[str]]) -> Any:
+        inline = {name: given for name, given in arguments.items() if [name] in places and str(given)[:5] == "data:"}
+        return theirs(arguments | {name: handle_file(save(url)) for name, url in inline.items()}, places)
+
+    server.convert_strings_to_filedata = convert
 
 
 def close(page: Any) -> None:
@@ -79,6 +97,8 @@ def close(page: Any) -> None:
         for tunnel in tunneling.CURRENT_TUNNELS:  # left open, it would share whatever listens on this port next
             if tunnel.local_port == page.server_port:
                 tunnel.kill()
+        if client := getattr(page.mcp_server_obj, "_client_instance", None):
+            client.close()
         page.close(verbose=False)
     # Gradio's routes are closures over the page, and FastAPI remembers every function that it has looked at.
     for cached in vars(fastapi_dependencies).values():
@@ -122,12 +142,17 @@ def forget_idle_sessions(page: Any) -> None:
 class _Wrapped(App):
     """Gradio's application with ours around all of it. Mounting instead would lose share links and ZeroGPU."""
 
-    def __init__(self, around: Callable[[ASGIApp], ASGIApp]) -> None:
+    def __init__(self, around: Callable[[ASGIApp], ASGIApp], has_key: Callable[[Any], bool]) -> None:
         super().__init__()
+        self._has_key = has_key
         self._outermost = around(super().__call__)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._outermost(scope, receive, send)
+
+    async def get_current_user(self, request: Any) -> str | None:
+        """An MCP client cannot log in. It sends the key, which Gradio passes on when it calls its own endpoints."""
+        return "key" if self._has_key(request.headers) else await super().get_current_user(request)
 
     @property
     def api_info(self) -> Any:

@@ -7,12 +7,14 @@ import gradio as gr
 from triptych.errors import TriptychError
 from triptych.generation import Generation
 from triptych.requests.body import Body
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.ui.answering import page_request
-from triptych.ui.controls import PAGE_TEMPERATURE, Controls
+from triptych.ui.controls import Controls
 from triptych.ui.conversation import read_conversation
 from triptych.ui.gradio_private import event_data
 from triptych.ui.live_request import PRIVATE, stream_for
 from triptych.ui.snippets import STYLES, snippet
+from triptych.ui.tool_steps import PageTools
 
 PROMPT = "Exact prompt"
 
@@ -22,7 +24,9 @@ class _Inspected(Body):
     url: str  # of the API, as the browser reaches it
 
 
-def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, ask: dict[str, Any]) -> None:
+def build_inspector(
+    generation: Generation, frame: gr.HTML, controls: Controls, ask: dict[str, Any], has_tools: bool
+) -> None:
     """`ask` has panel.js send the conversation, as the frame's `inspect` event."""
     with gr.Accordion("Get code, or see the exact prompt", open=False) as drawer:
         style = gr.Radio([*STYLES, PROMPT], value=STYLES[0], show_label=False, container=False)
@@ -49,9 +53,10 @@ def build_inspector(generation: Generation, frame: gr.HTML, controls: Controls, 
             body = {"messages": messages} | given.body(settings)
             if chosen != PROMPT:
                 if not generation.has_own_temperature(given.model or "default", stream):
-                    body.setdefault("temperature", PAGE_TEMPERATURE)
+                    body.setdefault("temperature", FALLBACK_TEMPERATURE)
                 code = snippet(chosen, body, sent.url, bool(settings.api_key))
                 return gr.update(value=code, label="Code")
+            body = PageTools(generation, has_tools).offered_in(body)
             view = generation.view_prompt(page_request(generation, body, stream), stream)
         except TriptychError as error:
             return gr.update(value=str(error), label="Error")

@@ -81,7 +81,7 @@ class Panel:
                 system,
                 any_model=not settings.force_model and (not settings.public or bool(settings.allow_models)),
             )
-            build_inspector(self._generation, self._frame, controls, self.call("inspect()"))
+            build_inspector(self._generation, self._frame, controls, self.call("inspect()"), composer.has_tools)
 
         async def act(event: gr.EventData, visitor: gr.Request, *values: Any) -> AsyncIterator[tuple[Any, Any, Any]]:
             count = len(controls.all)

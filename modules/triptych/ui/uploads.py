@@ -76,6 +76,9 @@ class Files:
         self.note(client, [str(path)])
         return str(path)
 
+    def save_inline(self, data_url: str) -> str:
+        return self.save(DOWNLOADS, fetch.read_url(data_url, self._largest), "file")
+
     async def download(self, url: str) -> str:
         name = gradio_private.safe_file_name(PurePosixPath(urlsplit(url).path).name).strip(".") or "file"
         memory = self._memory.claim(DOWNLOADS)

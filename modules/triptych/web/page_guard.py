@@ -24,6 +24,7 @@ ROUTES_IN_USE = re.compile(
     r"|theme\.css|(call|run|api|heartbeat)/.*|file=(?![a-zA-Z][\w+.-]+:).*",
     re.DOTALL,
 )
+MCP_ROUTES = re.compile(r"mcp(/(http/?|schema)?)?")
 # Gradio calls the first by itself at launch. By the second, an open page notices a restart and asks for the login.
 WITHOUT_LOGIN = ("startup-events", "app_id")
 EVENT_ROUTES = ("queue/join", "call/", "run/", "api/")
@@ -68,7 +69,7 @@ class PageGuard:
 
         if guarded and not await self._page.is_logged_in(HTTPConnection(scope)):
             app = _refusal(401, "Log in first. The password is this server's API key.")
-        elif is_socket or (guarded and not ROUTES_IN_USE.fullmatch(route)):
+        elif is_socket or (guarded and not (ROUTES_IN_USE.fullmatch(route) or self._is_mcp(route))):
             app = _refusal(404, "There is no such route.")
         elif scope["method"] == "POST":
             try:
@@ -84,7 +85,9 @@ class PageGuard:
         with ExitStack() as claims:
             memory = self._memory.claim(address)
             claims.callback(memory.release)
-            if route.startswith(EVENT_ROUTES):
+            if self._is_mcp(route):
+                await self._mcp(request, memory, send)
+            elif route.startswith(EVENT_ROUTES):
                 place = self._events.claim(address)
                 claims.callback(place.release)
                 place.add(1)
@@ -94,6 +97,16 @@ class PageGuard:
                 await self._upload(request, chunks, send)
             else:
                 await self._pass_on(request, body_limits.chunks(request, SMALL_BODY_MB, memory), send)
+
+    def _is_mcp(self, route: str) -> bool:
+        return self._settings.mcp_server and bool(MCP_ROUTES.fullmatch(route))
+
+    async def _mcp(self, request: Request, memory: Claim, send: Send) -> None:
+        """Gradio turns the call into an event of its own, which then passes this guard too."""
+        body, call = await body_limits.json_body(request, self._settings, memory)
+        if any(_named_files(call)):  # its client would upload whichever of this machine's files is named
+            raise InvalidRequestError("A file must be a URL or a data URL.")
+        await self._pass_on(request, _replayed(body), send)
 
     async def _upload(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> None:
         reply: list[Message] = []  # held back, since Gradio sends a bare 500 before it raises
@@ -117,16 +130,12 @@ class PageGuard:
         if not all(map(self._page.may_read, _named_files(event))):
             raise InvalidRequestError("A file must have been uploaded here within the last hour, or be at a URL.")
         del event
-
-        async def replay() -> AsyncIterator[bytes]:
-            yield body
-
-        reply = await self._pass_on(request, replay(), send)
+        reply = await self._pass_on(request, _replayed(body), send)
         if isinstance(reply, dict) and (event_id := reply.get("event_id")):
             self._page.note_event(event_id, claims.pop_all())
 
     async def _pass_on(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> Any:
-        """Gradio's reply, if it was a success. Where `chunks` raises, that error takes the reply's place."""
+        """Gradio's JSON, if it was a success. Where `chunks` raises, that error takes the reply's place."""
         failure: Exception | None = None
         complete, status, reply = False, 0, bytearray()
 
@@ -155,7 +164,11 @@ class PageGuard:
             await self._gradio(request.scope, receive, watch)
         if failure:
             raise failure
-        return json.loads(reply) if status == 200 and reply else None
+        return json.loads(reply) if status == 200 and reply.startswith((b"{", b"[")) else None
+
+
+async def _replayed(body: bytes) -> AsyncIterator[bytes]:
+    yield body
 
 
 def _named_files(value: Any) -> Iterator[str]:

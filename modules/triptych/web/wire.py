@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from starlette.responses import Response
 
 from triptych.errors import BusyError, TriptychError
+from triptych.streams.stream import Heading
 
 
 def new_id(prefix: str) -> str:
@@ -38,3 +39,8 @@ def server_event(value: dict[str, Any], named: bool = False) -> bytes:
 
 def error_headers(error: TriptychError) -> dict[str, str] | None:
     return {"Retry-After": error.retry_after} if isinstance(error, BusyError) else None
+
+
+def passages(heading: Heading) -> dict[str, Any]:
+    """The field by which every protocol's reply says what the model was shown of a long document."""
+    return {"passages": [vars(passage) for passage in heading.passages]} if heading.passages else {}

@@ -1,63 +1,95 @@
-"""Embeds texts in batches of like length."""
+"""Texts to vectors."""
 
-import threading
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
 
-from triptych.backends.local.worker import Task, TurnTakingBackend
-from triptych.errors import ContextLengthError, InvalidRequestError
-from triptych.models.embedder import Embedder
+from triptych.backends.local.encoding import EncoderBackend, batches
+from triptych.backends.local.worker import Task
+from triptych.errors import InvalidRequestError
 from triptych.streams.stream import Stream
-from triptych.text.vocabulary import MOST_CHARACTERS_A_TOKEN
 from triptych.types import Embedded, EmbeddingRequest, Usage
 
-TOKENS_A_BATCH = 4096
+PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
-class EmbeddingBackend(TurnTakingBackend):
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self._encoding = threading.Lock()
-        self.context_length: int = embedder.context_length
-        super().__init__()
+class EmbeddingBackend(EncoderBackend):
+    def __init__(self, model: Any) -> None:
+        self._dimensions = len(model.encode("a", show_progress_bar=False))
+        super().__init__(model)
 
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
-        if (request.dimensions or 0) > self._embedder.dimensions:
-            raise InvalidRequestError(f"'dimensions' is at most {self._embedder.dimensions} here.", param="dimensions")
-        inputs = [self._token_ids(index, each, request.truncate) for index, each in enumerate(request.inputs)]
-        self.submit(self._work(inputs, request.dimensions, stream), stream)
+        if (request.dimensions or 0) > self._dimensions:
+            raise InvalidRequestError(f"'dimensions' is at most {self._dimensions} here.", param="dimensions")
+        if len({isinstance(each, str) for each in request.inputs}) > 1:
+            request = replace(request, inputs=tuple(map(self._as_text, request.inputs)))
+        lengths = [self._length(index, each, request) for index, each in enumerate(request.inputs)]
+        self.submit(self._work(request, lengths, stream), stream)
 
-    def _token_ids(self, index: int, text: str | tuple[int, ...], truncate: bool) -> list[int]:
-        if isinstance(text, str):
-            longest = MOST_CHARACTERS_A_TOKEN * self.context_length
-            cut = {"truncation": True, "max_length": self.context_length} if truncate else {}
-            with self._encoding:
-                ids = self._embedder.tokenizer.encode(text[:longest], verbose=False, **cut)
-            too_long = len(text) > longest and not truncate
-        else:
-            ids, too_long = list(text), False
-        if too_long or len(ids) > self.context_length:
-            count = f"{len(text)} characters" if too_long else f"{len(ids)} tokens"
-            message = (
-                f"Input {index} has {count}, but the model's maximum context length is {self.context_length} tokens."
+    def _length(self, index: int, given: str | tuple[int, ...], request: EmbeddingRequest) -> int:
+        text = self._prompt(request) + given if isinstance(given, str) else ""
+        if not isinstance(given, str):
+            self._require_own(given, f"Input {index}", request)
+        tokens = len(self._token_ids(text) if text else given)
+        if request.truncate and text:
+            return min(tokens, self._cut_length)
+        self._require_fit(f"Input {index}", text, tokens, "input")
+        return tokens
+
+    def _prompt(self, request: EmbeddingRequest) -> str:
+        prompts = self._model.prompts
+        names = (*PROMPT_NAMES.get(request.input_type or "", ()), self._model.default_prompt_name)
+        return next((prompts[name] for name in names if prompts.get(name)), "")
+
+    def _require_own(self, ids: tuple[int, ...], what: str, request: EmbeddingRequest | None = None) -> None:
+        """Any id is some word to this model too. Its own stand in its frame, or else are how it spells their text."""
+        frame = self._token_ids("")
+        is_own = bool(ids) and callable(self._tokenizer) and max(ids) < len(self._tokenizer)
+        if is_own and frame:
+            is_own = {ids[0], ids[-1]} >= {frame[0], frame[-1]}
+        elif is_own:
+            is_own = tuple(self._token_ids(self._tokenizer.decode(ids))) == ids
+        if not is_own:
+            raise InvalidRequestError(
+                f"{what} is not made of this model's tokens. Send text; in LangChain, set "
+                "check_embedding_ctx_length=False.",
+                param="input",
             )
-            raise ContextLengthError(message, param="input")
-        if not ids or max(ids) >= self._embedder.vocabulary_size:
-            raise InvalidRequestError(f"Input {index} is not made of this model's tokens. Send text.", param="input")
-        return ids
+        if request and request.input_type:
+            raise InvalidRequestError("'input_type' applies to texts, not to token ids.", param="input_type")
 
-    def _work(self, inputs: list[list[int]], dimensions: int | None, stream: Stream) -> Task:
-        vectors = np.empty((len(inputs), self._embedder.dimensions), np.float32)
-        order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
-        while order:
-            count = max(1, TOKENS_A_BATCH // len(inputs[order[0]]))
-            batch, order = order[:count], order[count:]
-            vectors[batch] = self._embedder.embed([inputs[index] for index in batch]).numpy()
-            if order:
+    def _as_text(self, given: str | tuple[int, ...]) -> str:
+        if isinstance(given, str):
+            return given
+        self._require_own(given, "An input")
+        return self._tokenizer.decode(given, skip_special_tokens=True)
+
+    def _work(self, request: EmbeddingRequest, lengths: list[int], stream: Stream) -> Task:
+        vectors = np.empty((len(lengths), self._dimensions), np.float32)
+        for number, batch in enumerate(batches(lengths)):
+            if number:
                 yield
-        if dimensions and dimensions < vectors.shape[1]:
-            vectors = vectors[:, :dimensions] / np.linalg.norm(vectors[:, :dimensions], axis=1, keepdims=True).clip(
-                1e-12
-            )
+            vectors[batch] = self._vectors([request.inputs[index] for index in batch], request)
+        if request.dimensions and request.dimensions < self._dimensions:
+            vectors = vectors[:, : request.dimensions]
+            vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         stream.put(Embedded(vectors))
-        stream.finish(Usage(prompt_tokens=sum(map(len, inputs))))
+        stream.finish(Usage(prompt_tokens=sum(lengths)))
+
+    @torch.inference_mode()
+    def _vectors(self, inputs: list[Any], request: EmbeddingRequest) -> np.ndarray:
+        model = self._model
+        if not isinstance(inputs[0], str):
+            with self._counting:
+                padded = self._tokenizer.pad({"input_ids": list(map(list, inputs))}, return_tensors="pt")
+            return model(dict(padded.to(model.device)))["sentence_embedding"].float().cpu().numpy()
+        encode = {"query": model.encode_query, "document": model.encode_document, None: model.encode}
+        return encode[request.input_type](
+            list(map(self._clipped, inputs)),
+            prompt=self._prompt(request),
+            batch_size=len(inputs),
+            show_progress_bar=False,
+            **self._limit(request.truncate),
+        )

@@ -12,12 +12,14 @@ from triptych.backends.base import Backend
 from triptych.backends.local.chat_reply import ChatReply
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
 from triptych.backends.local.job_options import as_sampling, check_token_ids
+from triptych.backends.local.labelling import Labeller
 from triptych.backends.local.prompting import Prompter
-from triptych.engine.job import Job
+from triptych.backends.local.sources import PLAIN_CHAT, SourcePrompts
+from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
 from triptych.engine.runner import Adapter
 from triptych.engine.sampling.draw import Constraint
-from triptych.errors import InvalidRequestError
+from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models import generation_config, hardware
 from triptych.models.language_model import LanguageModel
 from triptych.models.vision import PicturePreparer
@@ -25,6 +27,7 @@ from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.infill import Infill, has_infill
+from triptych.text.labels import label_tree, naming_labels
 from triptych.text.reading.reply_splitter import ReplySplitter
 from triptych.text.sentence_end import WholeSentence
 from triptych.text.subgrammars import try_out
@@ -56,8 +59,11 @@ class LanguageBackend(Backend):
         self._end_tokens = loaded.end_tokens
         self._loaded, self._make_engine = loaded, make_engine
         self._adapter: Adapter | None = None
+        self._label_tree = functools.lru_cache(8)(label_tree)  # every row of a batch has the same
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
-        self._own_template, self._pictures = loaded.chat_template, None
+        self._own_template, self._pictures, self._sources = loaded.chat_template, None, None
+        if config.is_encoder_decoder:
+            self._sources = SourcePrompts(self._vocabulary, loaded.generation_config)
         if loaded.processor:
             self._pictures = PicturePreparer(loaded.processor, config.image_token_id, loaded.device.type != "cpu")
         self._use_template(template)
@@ -85,9 +91,10 @@ class LanguageBackend(Backend):
     def _use_template(self, template: str | None) -> None:
         sees, reasoning = bool(self._pictures), False
         self._prompter: Prompter | None = None
-        if template := template or self._own_template:
-            chat_template = ChatTemplate(self._vocabulary, template, takes_parts=sees)
-            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures)
+        template = template or self._own_template
+        if source := template or (self._sources and PLAIN_CHAT):
+            chat_template = ChatTemplate(self._vocabulary, source, takes_parts=sees)
+            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures, self._sources)
             reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
         capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
@@ -102,9 +109,11 @@ class LanguageBackend(Backend):
     def chat(self, request: ChatRequest, stream: Stream) -> None:
         prompter = self._require_prompter()
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
-        stream.heading.prompt_tokens = len(prompt.token_ids)
+        stream.heading.prompt_tokens = prompt.length
         sampling = self._sampling(request, prompt, "messages")
-        tally = Tally(stream, sampling.n, len(prompt.token_ids))
+        if request.labels:
+            return self._label(request.labels, prompt, stream)
+        tally = Tally(stream, sampling.n, prompt.length)
         reply = ChatReply(prompter, request, prompt, sampling)
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
         try_out(request.grammar or request.schema, (), request.shape_param)
@@ -113,6 +122,8 @@ class LanguageBackend(Backend):
         self._submit([job], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
+        if self._sources and request.echo and "top_logprobs" in request.options:
+            raise InvalidRequestError("An encoder gives no logprobs for the prompt that it reads.", param="echo")
         prompts, infill = [], self._require_infill() if request.suffix else None
         if infill:
             ends = (*request.options.get("stop_token_ids", ()), *infill.end_tokens)
@@ -121,7 +132,7 @@ class LanguageBackend(Backend):
             prompts.append(self._completion_prompt(infill.prompt(given, request.suffix or "") if infill else given))
             stream.footprint.hold(_size_of_job(prompts[-1]))
         samplings = [self._sampling(request, prompt, "prompt") for prompt in prompts]
-        tally = Tally(stream, sum(each.n for each in samplings), sum(len(prompt.token_ids) for prompt in prompts))
+        tally = Tally(stream, sum(each.n for each in samplings), sum(prompt.length for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
         if (shape := request.grammar or request.schema) is not None:
             try_out(shape, (), request.shape_param)
@@ -143,9 +154,8 @@ class LanguageBackend(Backend):
         first = request.messages[0]  # a lone raw message needs no template
         raw = self._completion_prompt(first.text) if first.role == "raw" else None
         prompt = raw or self._fit(request, stream)[0]
-        return PromptView(
-            self._vocabulary.decode(prompt.token_ids), len(prompt.token_ids), self.context_length, prompt.token_ids
-        )
+        ids = prompt.source or prompt.token_ids
+        return PromptView(self._vocabulary.decode(ids), len(ids), self.context_length, ids)
 
     def tokenize(self, request: TokenizeRequest) -> list[int]:
         self._vocabulary.check_size(len(request.text))
@@ -181,6 +191,19 @@ class LanguageBackend(Backend):
         if self.runner and not self._adapter:
             self.engine.close()
 
+    def _label(self, labels: tuple[str, ...], prompt: Prompt, stream: Stream) -> None:
+        def submit(prompt: Prompt, sampling: Sampling, listener: Listener) -> None:
+            if len(prompt.token_ids) >= self.context_length:
+                raise ContextLengthError("The prompt leaves no room for the labels.", param="messages")
+            self._submit([Job(prompt, sampling, listener, client=stream.caller.client, adapter=self._adapter)], stream)
+
+        answer = self._require_prompter().template.reply_format.answer
+        opening = () if answer.optional else self._vocabulary.encode(answer.start)
+        prompt = replace(prompt, token_ids=(*prompt.token_ids, *opening))
+        Labeller(labels, prompt, stream, submit).ask(
+            self._label_tree(labels, self._vocabulary.encode_plainly, self._end_tokens)
+        )
+
     def _require_prompter(self) -> Prompter:
         if not self._prompter:
             message = "This model has no chat template. Use /v1/completions, or give it one with --chat-template."
@@ -209,9 +232,8 @@ class LanguageBackend(Backend):
         if any(message.pictures for message in request.messages) and not stream.ended:
             # Until their size is known, so much that a client prepares one request at a time.
             claim.add(int(0.3 * self._picture_memory.total), wait=True)
-            if stream.ended:
-                raise stream.error or InvalidRequestError("The request was cancelled while it waited.")
-        prompt, left_out = self._require_prompter().fit(request)
+            stream.require_open()
+        prompt, left_out = self._require_prompter().fit(naming_labels(request) if request.labels else request)
         claim.resize(sum(span.nbytes for span in prompt.spans))
         stream.footprint.hold(_size_of_job(prompt))
         return prompt, left_out
@@ -225,6 +247,8 @@ class LanguageBackend(Backend):
     def _completion_prompt(self, given: str | tuple[int, ...]) -> Prompt:
         ids = self._vocabulary.encode(given, framed=True) if isinstance(given, str) else given
         check_token_ids(ids, self._vocabulary, "prompt")
+        if self._sources:
+            return self._sources.prompt(tuple(ids) or self._sources.framed(()), "prompt")
         start = self._vocabulary.tokenizer.bos_token_id
         return Prompt(tuple(ids) or (self._end_tokens[0] if start is None else start,))
 
@@ -253,4 +277,4 @@ def _behaviour(vocabulary: Vocabulary) -> tuple[Any, ...]:
 
 
 def _size_of_job(prompt: Prompt) -> int:
-    return BYTES_A_JOB + BYTES_A_TOKEN * len(prompt.token_ids)
+    return BYTES_A_JOB + BYTES_A_TOKEN * prompt.length

@@ -4,6 +4,8 @@ import functools
 import logging
 from contextlib import ExitStack, closing
 
+import torch
+
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local.adapting import SharedLoading, open_adapter
@@ -13,12 +15,11 @@ from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine import sizing
 from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
-from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
-from triptych.engine.stock.runner import StockRunner
+from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner, stock_runner
 from triptych.errors import ModelLoadError
 from triptych.models import hardware, language_model
 from triptych.models.borrowed_adapters import settle_adapters
-from triptych.models.hub import Loading
+from triptych.models.hub import Checkpoint, Loading
 from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
 
@@ -34,14 +35,8 @@ def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
             from triptych.backends.local.transcription import TranscriptionBackend
             from triptych.speech.whisper import Whisper
         backend = TranscriptionBackend(Whisper(entry.source, settings, loading), threaded=not forking)
-    elif entry.kind == "embedding":
-        with hardware.building:
-            from triptych.backends.local.embedding import EmbeddingBackend
-            from triptych.models.embedder import Embedder
-        device = hardware.choose_device("cpu" if forking else settings.device)
-        if device.type == "cpu" and entry.load_settings.get("dtype", "auto") not in ("auto", "float32"):
-            raise ModelLoadError(f"{entry.name} cannot have its 'dtype': on the CPU, embeddings are made in float32.")
-        return EmbeddingBackend(Embedder(entry.source, settings, device, entry.remote_code, loading))
+    elif entry.kind in ("embedding", "reranking"):
+        return _open_encoder(entry, settings, loading, forking)
     else:
         from triptych.backends.local.voice import SpeechBackend
         from triptych.speech.piper_voice import Voice
@@ -55,6 +50,21 @@ def default_budget(settings: Settings) -> float:
     if settings.device_map or on_zerogpu():
         return float("inf")
     return 0.75 * hardware.total_memory(hardware.choose_device(settings.device))
+
+
+def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> Backend:
+    device = hardware.choose_device("cpu" if forking else settings.device)
+    if device.type == "cpu" and entry.load_settings.get("dtype", "auto") not in ("auto", "float32"):
+        raise ModelLoadError(f"{entry.name} cannot have its 'dtype': on the CPU, it is run in float32.")
+    dtype = torch.float32 if device.type == "cpu" else hardware.choose_dtype(settings.dtype, device)
+    arguments = Checkpoint(entry.source, entry.remote_code), device, dtype, entry.remote_code, loading
+    with hardware.building:
+        from triptych.backends.local.embedding import EmbeddingBackend
+        from triptych.backends.local.reranking import RerankingBackend
+        from triptych.models.encoders import load_embedder, load_reranker
+    if entry.kind == "embedding":
+        return EmbeddingBackend(load_embedder(*arguments))
+    return RerankingBackend(load_reranker(*arguments))
 
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
@@ -81,7 +91,7 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
     def make_engine() -> Engine:
         if whole is not None:
             # A borrowed model may be trained further, so nothing made from its weights is kept.
-            return Engine(StockRunner(whole, CacheBudget(kept=0)))
+            return Engine(stock_runner(whole, CacheBudget(kept=0)))
         hardware.limit_threads()
         with ExitStack() as on_failure:
             runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options)))

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from triptych.backends.local.sources import SourcePrompts
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.vision import PicturePreparer
-from triptych.text.templates import ChatTemplate
+from triptych.text.templates import ChatTemplate, continues
 from triptych.text.turns import Turns
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import ChatRequest, Message, Prompt
@@ -16,6 +17,7 @@ class Prompter:
     vocabulary: Vocabulary
     template: ChatTemplate
     pictures: PicturePreparer | None
+    sources: SourcePrompts | None = None
 
     def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
@@ -29,7 +31,7 @@ class Prompter:
                 latest = messages, self._prompt(request, messages)
             except ContextLengthError:
                 return math.inf
-            return len(latest[1].token_ids)
+            return latest[1].length
 
         cut = Turns(request.messages).cut_to_fit(
             count, self.vocabulary.context_length, request.options.get("max_tokens")
@@ -52,6 +54,9 @@ class Prompter:
         if pictures and not self.pictures:
             message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."
             raise InvalidRequestError(message, param="model")
+        begun: list[int] = []
+        if self.sources and continues(messages[-1]) and len(messages) > 1:  # it is the decoder that goes on
+            messages, begun = messages[:-1], vocabulary.encode_plainly(messages[-1].text)
         ids = self.template.encode(
             list(messages),
             tools,
@@ -62,6 +67,8 @@ class Prompter:
         )
         if not ids:
             raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
+        if self.sources:
+            return self.sources.prompt(self.sources.framed(ids), "messages", begun)
         if not self.pictures:
             return Prompt(tuple(ids))
         return self.pictures.prompt(

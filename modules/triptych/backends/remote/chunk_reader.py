@@ -6,7 +6,7 @@ from typing import Any
 from triptych.backends.remote.call_relay import CallRelay
 from triptych.streams.stream import Stream
 from triptych.text.stops import StopFilter
-from triptych.types import Finished, FinishReason, ReasoningDelta, TextDelta, TokenLogprob, Usage
+from triptych.types import Finished, FinishReason, Labelled, Passage, ReasoningDelta, TextDelta, TokenLogprob, Usage
 
 
 @dataclass
@@ -29,6 +29,8 @@ class ChunkReader:
 
     def read(self, chunk: dict[str, Any]) -> bool:
         """False once the upstream is only writing past a stop string that it was not told of."""
+        if passages := chunk.get("passages"):
+            self._stream.heading.passages = tuple(Passage(**each) for each in passages)
         if usage := chunk.get("usage"):
             self._usage = Usage(
                 usage.get("prompt_tokens") or 0,
@@ -64,6 +66,8 @@ class ChunkReader:
         self._write(index, choice.stops.feed(text))
         for piece in delta.get("tool_calls") or ():
             choice.calls.read(piece)
+        if probabilities := entry.get("probabilities"):
+            self._stream.put(Labelled(index, probabilities))
         if choice.stops.stopped:
             self._finish(index, "stop", choice.stops.found)
         elif reason := entry.get("finish_reason"):

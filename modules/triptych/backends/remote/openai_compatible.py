@@ -23,6 +23,8 @@ from triptych.types import (
     CompletionRequest,
     Embedded,
     EmbeddingRequest,
+    Reranked,
+    RerankRequest,
     Segment,
     SpeechRequest,
     TranscriptionRequest,
@@ -40,7 +42,7 @@ class OpenAIBackend(Backend):
 
     def __init__(self, transport: Transport, model: str, peer: Peer, prefix: str = "") -> None:
         self._transport = transport
-        self._model = model
+        self._model, self._named = model, {"model": model}
         self._peer = peer
         self._prefix = prefix
 
@@ -105,10 +107,15 @@ class OpenAIBackend(Backend):
             stream.put(Embedded(np.array([row["embedding"] for row in rows], np.float32)))
             return Usage(prompt_tokens=(body.get("usage") or {}).get("prompt_tokens", 0))
 
-        body: dict[str, Any] = {"model": self._model, "input": request.inputs}
-        self._whole(
-            "embeddings", stream, finish, json=body | ({"dimensions": request.dimensions} if request.dimensions else {})
-        )
+        self._whole("embeddings", stream, finish, json=payloads.embedding_body(request, self._peer) | self._named)
+
+    def rerank(self, request: RerankRequest, stream: Stream) -> None:
+        def finish(body: dict[str, Any]) -> Usage:
+            scores = {row["index"]: row["relevance_score"] for row in body["results"]}
+            stream.put(Reranked(tuple(scores[index] for index in range(len(request.documents)))))
+            return Usage(prompt_tokens=(body.get("usage") or {}).get("total_tokens", 0))
+
+        self._whole("rerank", stream, finish, json=payloads.rerank_body(request, self._peer) | self._named)
 
     def close(self) -> None:
         self._transport.close()
@@ -146,7 +153,7 @@ class OpenAIBackend(Backend):
                     break
             reader.close()
 
-        self._transport.start(self._prefix + path, stream, read, json=body | {"model": self._model})
+        self._transport.start(self._prefix + path, stream, read, json=body | self._named)
 
     def _name_answerer(self, stream: Stream, reply: dict[str, Any]) -> None:
         """The upstream knows best, unless the config file has given the model a name of our own."""

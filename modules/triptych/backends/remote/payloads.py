@@ -2,18 +2,36 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from triptych.backends.remote.peers import Json, Peer
 from triptych.errors import InvalidRequestError
 from triptych.media import images
+from triptych.text.labels import naming_labels
 from triptych.text.tool_prompt import tool_schema
-from triptych.types import ChatRequest, CompletionRequest, Grammar, Message, Options, Picture, Sampling, ToolUse
+from triptych.types import (
+    ChatRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+    Grammar,
+    Message,
+    Options,
+    Picture,
+    RerankRequest,
+    Sampling,
+    ToolUse,
+)
 
 PLAIN_TEXT = r"(?:\\[^\w]|[^\\.+*?()|\[\]{}^$])*"  # in a regex
 
 
 def chat_body(request: ChatRequest, peer: Peer) -> Json:
+    if request.labels and "choices" in peer.extras:
+        return chat_body(replace(request, labels=(), options={}), peer) | {"choices": request.labels}
+    if request.labels:  # others can hold the answer to a label, but give no probability
+        bound = {"grammar": Grammar.one_of(request.labels), "shape_param": "choices", "options": {"temperature": 0.0}}
+        request = replace(naming_labels(request), labels=(), **bound)  # type: ignore[arg-type]
     body = _common_body(request, peer) | {"messages": [_message(each, peer) for each in request.messages]}
     last = request.messages[-1]
     if last.role == "raw" and "raw" not in peer.extras:
@@ -48,6 +66,19 @@ def completion_body(request: CompletionRequest, peer: Peer) -> Json:
     if (top := request.options.get("top_logprobs")) is not None:
         body["logprobs"] = top
     return body
+
+
+def embedding_body(request: EmbeddingRequest, peer: Peer) -> Json:
+    """`truncate` only permits. A server that cannot be told so refuses a long text in its own words, or cuts it."""
+    body: Json = {"input": request.inputs} | ({"dimensions": request.dimensions} if request.dimensions else {})
+    return body | _extras(peer, input_type=request.input_type, truncate=request.truncate and "truncate" in peer.extras)
+
+
+def rerank_body(request: RerankRequest, peer: Peer) -> Json:
+    body: Json = {"query": request.query, "documents": request.documents, "top_n": len(request.documents)}
+    if not request.truncate:
+        body |= dict.fromkeys(_extras(peer, truncate=True), False)
+    return body | _extras(peer, max_tokens_per_doc=request.document_tokens)
 
 
 def generation_config(options: Options) -> Json:

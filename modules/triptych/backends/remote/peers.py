@@ -53,7 +53,8 @@ PEERS = {
     "triptych": Peer(
         options=(*BATCHING, "early_stop_threshold"),
         renamed={"repetition_window": "repeat_last_n"},
-        extras=_ANY | {"raw", "documents", "generation_config"},
+        extras=_ANY
+        | {"raw", "documents", "generation_config", "choices", "input_type", "truncate", "max_tokens_per_doc"},
         continuing={},
         grammars={"regex": _under("regex"), "lark": _under("grammar"), "gbnf": _under("grammar")},
         budget_field="thinking_token_budget",

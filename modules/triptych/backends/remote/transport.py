@@ -42,11 +42,13 @@ OVERFLOW = re.compile(
 
 
 class Transport:
-    def __init__(self, base_url: str, key: str | None) -> None:
+    def __init__(self, base_url: str, key: str | None, network: httpx2.AsyncBaseTransport | None = None) -> None:
         self._key = key
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=2)
-        self._client = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=TIMEOUT, limits=limits)
+        self._client = httpx2.AsyncClient(
+            base_url=base_url, headers=headers, timeout=TIMEOUT, limits=limits, transport=network
+        )
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="triptych-remote", daemon=True)
         self._thread.start()
@@ -84,15 +86,18 @@ class Transport:
         with suppress(CancelledError):
             accepted.result()
 
-    def fetch_json(self, path: str, **request: Any) -> Any:
-        stream, bodies = Stream(), []
+    def fetch_json(self, path: str, within: Stream | None = None, **request: Any) -> Any:
+        """It is given up when `within` ends."""
+        stream, bodies = (within or Stream()).child(), []
 
         async def read(response: httpx2.Response) -> None:
             bodies.append(json.loads(await response.aread()))
             stream.cancel()
 
-        self.start(path, stream, read, timeout=2 * CONNECT_SECONDS, **request)
+        self.start(path, stream, read, **{"timeout": 2 * CONNECT_SECONDS} | request)
         list(stream)
+        if not bodies:
+            stream.require_open()
         return bodies[0]
 
     async def events(self, response: httpx2.Response) -> AsyncIterator[dict[str, Any]]:
@@ -141,9 +146,12 @@ class Transport:
         by_code = code == "context_length_exceeded" or detail.get("type") == "exceed_context_size_error"
         if by_code or (kind is not errors.BusyError and OVERFLOW.search(str(detail.get("message"))[:1000])):
             kind, code = errors.ContextLengthError, None
-        message = self._without_key(f"The remote server says: {detail.get('message') or status}")[:1000]
+        message = self._without_key(self._quoted(detail.get("message") or status))[:1000]
         named = {name: self._without_key(v) for name, v in (("param", param), ("code", code)) if isinstance(v, str)}
         return kind(message, **named)
+
+    def _quoted(self, words: object) -> str:
+        return f"The remote server says: {words}"
 
     def _explain(self, error: Exception) -> errors.TriptychError:
         if isinstance(error, errors.TriptychError):

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from huggingface_hub import constants
+
+from triptych.models.downloaded import quantized_place
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,7 @@ class DiskCopy:
 
     def __init__(self, files: Sequence[Path], precision: str, layout: str) -> None:
         states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        place = hashlib.sha256(str(files[0].parent.resolve()).encode()).hexdigest()[:32]
-        self.path = Path(constants.HF_ASSETS_CACHE).expanduser() / "triptych" / f"{place}.{precision}"
+        self.path = quantized_place(files[0].parent).with_suffix(f".{precision}")
         self._digest = hashlib.sha256(f"{states} {layout}".encode()).digest()
         self.passed_proof = b""
 

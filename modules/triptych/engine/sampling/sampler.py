@@ -5,6 +5,8 @@ noise depends only on the seed, the choice and the position, so batching and spe
 and a rounding difference in the logits matters only in a near-tie.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -32,6 +34,10 @@ def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
         counts = [draws[row].sampling.top_logprobs or 0 for row in scored]
         for row, pick in zip(scored, score(unadjusted, [tokens[row] for row in scored], counts), strict=True):
             picks[row] = pick
+        for row, values in zip(scored, unadjusted, strict=True):
+            if named := list(draws[row].sampling.scored_tokens):
+                shift = (picks[row].logprob or 0) - float(values[tokens[row]])
+                picks[row] = replace(picks[row], top=tuple(zip(named, (values[named] + shift).tolist(), strict=True)))
     return picks
 
 

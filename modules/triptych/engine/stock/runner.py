@@ -25,13 +25,18 @@ CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 PROBE_LENGTH = 8
 
 
+def cache_argument(model: PreTrainedModel) -> str:
+    accepted = inspect.signature(model.forward).parameters
+    return next((name for name in CACHE_ARGUMENTS if name in accepted), CACHE_ARGUMENTS[0])
+
+
 class StockRunner(Runner[StockState]):
     name = "stock"
 
     def __init__(self, model: PreTrainedModel, budget: CacheBudget) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
-        self._cache_argument = next((name for name in CACHE_ARGUMENTS if name in self._accepted), CACHE_ARGUMENTS[0])
+        self._cache_argument = cache_argument(model)
         self._spans = SpanEncoder(model)
         self._stretcher = RopeStretcher(model)
         self.rope_switch = self._stretcher.switch

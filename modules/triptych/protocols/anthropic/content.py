@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from triptych.protocols.anthropic import signatures
 from triptych.protocols.anthropic.definitions import ToolChange, ToolDefinition
-from triptych.requests.attachments import AttachedPicture, Part
+from triptych.requests.attachments import AttachedFile, AttachedPicture, Part, encoded_file
 from triptych.requests.body import Body
 from triptych.requests.constraints import JsonObject, Unsupported
 from triptych.requests.json_schemas import as_json
@@ -44,7 +44,6 @@ def _refused(reason: str) -> Any:
 
 
 _StoredFile = _refused("there is no file store; send the content itself")
-_Pdf = _refused("a PDF cannot be read; send its text, or its pages as images")
 
 
 class EncodedSource(Body):
@@ -53,12 +52,18 @@ class EncodedSource(Body):
     def picture(self) -> AttachedPicture:
         return AttachedPicture("source.data", f"data:;base64,{self.data}")  # the bytes tell their own type
 
+    def file(self) -> AttachedFile:
+        return encoded_file("source.data", self.data, "")
+
 
 class LinkedSource(Body):
     url: str
 
     def picture(self) -> AttachedPicture:
         return AttachedPicture("source.url", self.url)
+
+    def file(self) -> AttachedFile:
+        return AttachedFile("source.url", self.url)
 
 
 class ImageBlock(Body):
@@ -69,31 +74,31 @@ class ImageBlock(Body):
         return self.source.picture()
 
 
-class PlainSource(Body):
-    content: str = Field(alias="data")
-
-
 class BlocksSource(Body):
     content: Texts
+
+    def file(self) -> AttachedFile:
+        return AttachedFile("source", "\n".join(as_blocks(self.content)).encode("utf-8-sig"))
+
+
+class PlainSource(BlocksSource):
+    content: str = Field(alias="data")
 
 
 class Citable(Body):
     title: str = ""
     citations: Annotated[None, Unsupported(unless=({}, {"enabled": False}))] = None
 
-    def titled(self, note: str, content: str | tuple[str, ...]) -> str:
-        return "\n".join(filter(None, (self.title, note, *as_blocks(content))))
-
 
 class DocumentBlock(Citable):
     source: Annotated[
-        PlainSource | BlocksSource,
-        ByType(text=PlainSource, content=BlocksSource, base64=_Pdf, url=_Pdf, file=_StoredFile),
+        BlocksSource | EncodedSource | LinkedSource,
+        ByType(text=PlainSource, content=BlocksSource, base64=EncodedSource, url=LinkedSource, file=_StoredFile),
     ]
     context: str = ""
 
     def part(self) -> Block:
-        return self.titled(self.context, self.source.content)
+        return self.source.file()._replace(name=self.title, note=self.context)
 
 
 class SearchResultBlock(Citable):
@@ -101,7 +106,7 @@ class SearchResultBlock(Citable):
     content: Texts
 
     def part(self) -> Block:
-        return self.titled(self.source, self.content)
+        return "\n".join(filter(None, (self.title, self.source, *as_blocks(self.content))))
 
 
 class ThinkingBlock(Body):

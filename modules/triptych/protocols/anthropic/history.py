@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from triptych.protocols.anthropic.content import Block, Blocks, CallResult, Thought, as_blocks
 from triptych.protocols.anthropic.definitions import ToolChange
-from triptych.requests.attachments import AttachedPicture, AttachmentReader
+from triptych.requests.attachments import AttachedFile, AttachedPicture, AttachmentReader
 from triptych.requests.body import Body
 from triptych.requests.refusals import fault, refuse
 from triptych.types import Message, ToolCall
@@ -19,6 +19,7 @@ from triptych.types import Message, ToolCall
 BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
 ROLE_OF_BLOCK = {
     AttachedPicture: "user",
+    AttachedFile: "user",
     CallResult: "user",
     Thought: "assistant",
     ToolCall: "assistant",
@@ -108,5 +109,5 @@ class History:
 
     def _open(self, blocks: Sequence[Block], path: str) -> tuple[Any, ...]:
         """Other blocks keep their places as empty texts, so that an error gives a picture's true index."""
-        parts = [block if isinstance(block, str | AttachedPicture) else "" for block in blocks]
+        parts = [block if isinstance(block, str | AttachedPicture | AttachedFile) else "" for block in blocks]
         return tuple(filter(None, self._attachments.open(parts, path)))

@@ -80,7 +80,7 @@ class MessageWriter:
                 return (self._extend({"type": "text", "text": ""}, "") if silent else b"") + self._close_block()
             case Summary():
                 stop, usage = self._stop(event.usage), _counts(event.usage)
-                totals = {"usage": usage, "stats": asdict(event.stats)}
+                totals = {"usage": usage, "stats": asdict(event.stats), **wire.passages(self._heading)}
                 self.message |= stop | totals
                 return self._event("message_delta", delta=stop, **totals) + self._event("message_stop")
         return b""

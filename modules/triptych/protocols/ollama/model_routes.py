@@ -27,7 +27,7 @@ from triptych.web.openapi import Takes
 SPOKEN_VERSION = "0.24.0"  # of Ollama; clients turn features on by it
 UNCHANGEABLE = (
     "This server does not delete, create, copy or push models over HTTP. Name a Hugging Face model or a GGUF file in "
-    "its flags or in --config, and remove downloads with `hf cache rm`."
+    "its flags or in --config, and remove downloads with `triptych rm`."
 )
 _Unset = Annotated[None, Unsupported(unless=("", {}))]
 

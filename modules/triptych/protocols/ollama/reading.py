@@ -29,7 +29,14 @@ from triptych.requests.tools import MAX_TOOLS, OfferedTool, ToolOptions
 from triptych.requests.unions import ByShape
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
-from triptych.types import ChatRequest, CompletionRequest, EmbeddingRequest, Message, Picture, Recording, ToolCall
+from triptych.types import (
+    ChatRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+    Message,
+    MessagePart,
+    ToolCall,
+)
 
 EFFORTS = {True: "medium", False: "none", "low": "low", "medium": "medium", "high": "high", "max": "max"}
 ONLY_THE_PROMPT = re.compile(r"\{\{-? ?\.Prompt ?-?\}\}")  # the one Go template that editors send
@@ -218,7 +225,7 @@ class OllamaEmbeddings(ForModel):
 
 def _parts(
     text: str, images: Iterable[AttachedPicture], attachments: AttachmentReader, path: str
-) -> tuple[str | Picture | Recording, ...]:
+) -> tuple[MessagePart, ...]:
     return (*attachments.open(images, path), *([text] if text else []))
 
 

@@ -14,7 +14,17 @@ from triptych.protocols.openai.envelope import Envelope, Json, Streamable
 from triptych.requests.chat_body import AnswerVoice, ChatBody
 from triptych.requests.constraints import EMPTY_IS_UNSET
 from triptych.streams.answer import Answer
-from triptych.types import AudioDelta, CallDelta, Event, Finished, ReasoningDelta, TextDelta, TokenLogprob, ToolCall
+from triptych.types import (
+    AudioDelta,
+    CallDelta,
+    Event,
+    Finished,
+    Labelled,
+    ReasoningDelta,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+)
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
 from triptych.web.openapi import Takes
@@ -49,9 +59,8 @@ async def create_chat_completion(exchange: OpenExchange) -> Response:
     if body.voice:
         sound = await exchange.run(lambda: sound_files.whole_file(bytes(answer.pcm), body.sound_format))
         choices[0]["message"]["audio"] = _audio_head() | {"data": _base64(sound), "transcript": answer.choices[0].text}
-    return wire.json_response(
-        envelope.wrap("chat.completion", choices, **shapes.usage_fields(answer.usage, answer.stats))
-    )
+    totals = shapes.usage_fields(answer.usage, answer.stats) | wire.passages(stream.heading)
+    return wire.json_response(envelope.wrap("chat.completion", choices, **totals))
 
 
 class Deltas:
@@ -78,6 +87,8 @@ class Deltas:
                 deltas.append({"tool_calls": [{"index": event.position, **self._more_of_call(event)}]})
             case AudioDelta() if self._encoder and (sound := self._encoder.add(event.pcm)):
                 deltas.append({"audio": {"data": _base64(sound)}})
+            case Labelled():
+                deltas.append({})
             case Finished():
                 sound = self._encoder.finish() if self._encoder else b""
                 deltas += [{"audio": {"data": _base64(sound)}}, {}] if sound else [{}]
@@ -85,6 +96,8 @@ class Deltas:
         if isinstance(event, Finished):
             choices[-1]["finish_reason"] = event.reason
             choices[-1] |= {"stop_reason": event.stop} if event.stop else {}
+        elif isinstance(event, Labelled):
+            choices[-1]["probabilities"] = event.probabilities
         elif isinstance(event, TextDelta):
             choices[-1]["logprobs"] = _logprobs(event.logprobs, self._body)
         return choices
@@ -105,6 +118,7 @@ def _whole_choices(answer: Answer, body: CreateChatCompletion) -> list[Json]:
             | {"refusal": None},
             "logprobs": _logprobs(choice.logprobs, body),
             "finish_reason": choice.finish_reason,
+            **({"probabilities": choice.probabilities} if choice.probabilities else {}),
         }
         for index, choice in sorted(answer.choices.items())
     ]

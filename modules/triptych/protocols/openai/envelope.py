@@ -47,7 +47,8 @@ class Envelope:
             nonlocal unfinished, held
             if isinstance(event, Summary):
                 totals = shapes.usage_fields(event.usage, event.stats)
-                last = [self.wrap(kind, [choice], **blank, stats=totals["stats"]) for choice in held]
+                closing = {"stats": totals["stats"], **wire.passages(self._exchange.stream.heading)}
+                last = [self.wrap(kind, [choice], **blank, **closing) for choice in held]
                 last += [self.wrap(kind, [], **totals)] if self._with_usage else []
                 return b"".join(map(wire.server_event, last)) + shapes.DONE
             choices = as_choices(event)

@@ -8,7 +8,9 @@ from fastapi import APIRouter, Response
 
 from triptych.requests.body import Body
 from triptych.requests.inputs import Name
+from triptych.requests.refusals import refuse
 from triptych.serving.catalog import LATEST, not_here
+from triptych.serving.model_facts import read_files
 from triptych.streams.stream import Stream
 from triptych.types import Capabilities, ModelStatus
 from triptych.web import wire
@@ -27,9 +29,20 @@ class ModelChoice(Body):
 
 @router.get("/v1/models")
 @router.get("/v1/models/", include_in_schema=False)
-async def list_models(exchange: OpenExchange) -> Response:
-    models = await exchange.run(exchange.generation.models)
-    return wire.json_response({"object": "list", "data": [_describe(model) for model in models]})
+async def list_models(exchange: OpenExchange, state: str = "") -> Response:
+    """With `state=ready`, only the loaded ones, for which no file is read."""
+    if state not in ("", "ready"):
+        refuse("state", "can only be ready")
+
+    def listed() -> list[dict[str, Any]]:
+        generation = exchange.generation
+        if state:
+            return [_describe(model) for model in generation.models(with_cached=False) if model.state == state]
+        return [
+            _describe(generation.described(each)) | {"size": read_files(each).nbytes} for each in generation.entries()
+        ]
+
+    return wire.json_response({"object": "list", "data": await exchange.run(listed)})
 
 
 @router.post("/v1/models/load", openapi_extra=Takes(ModelChoice))

@@ -11,7 +11,7 @@ from triptych.requests.attachments import AskedDetail, AttachedPicture, Attachme
 from triptych.requests.body import Body
 from triptych.requests.constraints import Array, JsonObject, Unsupported
 from triptych.requests.json_schemas import as_json
-from triptych.requests.messages import RefusalPart, TextPart, content_of
+from triptych.requests.messages import InputFile, RefusalPart, TextPart, VideoPart, content_of
 from triptych.requests.unions import ByType
 from triptych.types import Message, ToolCall
 
@@ -27,7 +27,15 @@ class InputImage(Body):
 
 Content = Annotated[
     str | tuple[Part, ...],
-    content_of(input_text=TextPart, output_text=TextPart, text=TextPart, refusal=RefusalPart, input_image=InputImage),
+    content_of(
+        input_text=TextPart,
+        output_text=TextPart,
+        text=TextPart,
+        refusal=RefusalPart,
+        input_image=InputImage,
+        input_file=InputFile,
+        video_url=VideoPart,
+    ),
 ]
 Thoughts = Annotated[tuple[Annotated[str, ValidateAs(TextPart, lambda part: part.text)], ...], Array()]
 

@@ -193,6 +193,7 @@ class ResponseWriter:
                 "total_tokens": usage.total_tokens,
             },
             "stats": asdict(summary.stats),
+            **wire.passages(self._stream.heading),
         }
         return self._event(status, response=self.response)
 

@@ -1,0 +1,63 @@
+"""What embedding and reranking share: counting a text's tokens, and batches of like length."""
+
+import copy
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from triptych.backends.local.worker import TurnTakingBackend
+from triptych.errors import ContextLengthError
+from triptych.text.vocabulary import MOST_CHARACTERS_A_TOKEN
+
+TOKENS_A_BATCH = 2048
+LONGEST_UNSTATED = 32768  # for a model with no positions, such as a table of static vectors
+
+
+class EncoderBackend(TurnTakingBackend):
+    """`cut_length` is where sentence-transformers cuts a text. A model can often read more, up to `context_length`."""
+
+    context_length: int
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._tokenizer = copy.deepcopy(model.tokenizer)  # the model's own changes its settings on the worker's thread
+        self._counting = threading.Lock()
+        config = getattr(model.transformers_model, "config", None)
+        self._cut_length = int(min(model.max_seq_length or LONGEST_UNSTATED, LONGEST_UNSTATED))
+        positions = getattr(config, "max_position_embeddings", 0) if config else 0
+        # RoBERTa and MPNet count their positions from 2, and so have 514 for 512 tokens.
+        self.context_length = max(self._cut_length, min(positions - positions % 8, LONGEST_UNSTATED))
+        super().__init__()
+
+    def _token_ids(self, text: str, framed: bool = True) -> list[int]:
+        with self._counting:
+            quietly = {"verbose": False} if callable(self._tokenizer) else {}
+            encoded = self._tokenizer.encode(self._clipped(text), add_special_tokens=framed, **quietly)
+        return getattr(encoded, "ids", encoded)
+
+    def _clipped(self, text: str) -> str:
+        return text[: MOST_CHARACTERS_A_TOKEN * self.context_length]
+
+    def _require_fit(self, what: str, text: str, tokens: int, param: str) -> None:
+        if len(text) > len(self._clipped(text)) or tokens > self.context_length:
+            count = f"{len(text)} characters" if len(text) > len(self._clipped(text)) else f"{tokens} tokens"
+            raise ContextLengthError(
+                f"{what} has {count}, but the model's maximum context length is {self.context_length} tokens. "
+                "Split it, or set 'truncate' to true.",
+                param=param,
+            )
+
+    def _limit(self, truncate: bool) -> dict[str, Any]:
+        """As arguments of `encode` and `predict`."""
+        if truncate or self.context_length == self._cut_length:
+            return {}
+        return {"processing_kwargs": {"text": {"max_length": self.context_length}}}
+
+
+def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """Of indexes, the longest texts first."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    while order:
+        count = max(1, TOKENS_A_BATCH // max(1, lengths[order[0]]))
+        yield order[:count]
+        order = order[count:]

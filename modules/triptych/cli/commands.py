@@ -1,0 +1,68 @@
+"""`triptych`: picks the command. Only that one is imported, so that each starts as fast as it can."""
+
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from triptych.errors import TriptychError
+from triptych.rendering.terminal import printable
+
+COMMANDS = {
+    "chat": "ask one question, or hold a conversation",
+    "transcribe": "turn recordings into text or subtitles",
+    "speak": "read a text aloud",
+    "batch": "answer every row of a CSV or JSONL file",
+    "models": "list the models that are downloaded, and those that are loaded",
+    "pull": "download models",
+    "rm": "delete downloaded models",
+}
+
+
+def main() -> NoReturn:
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in COMMANDS:
+        from triptych.cli.serve import serve
+
+        serve(arguments if name == "serve" else sys.argv[1:], COMMANDS)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    try:
+        status = _run(name, arguments)
+        sys.stdout.flush()
+    except TriptychError as error:
+        sys.exit(f"triptych: {printable(str(error))}")
+    except BrokenPipeError:  # its reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except OSError as error:
+        sys.exit(f"triptych: {printable(f'{error.filename}: ' * bool(error.filename) + str(error.strerror or error))}.")
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)
+
+
+class _Warnings(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"triptych: {printable(super().format(record))}"
+
+
+def _run(name: str, arguments: list[str]) -> int:
+    from cyclopts import App, CycloptsError, Parameter
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Warnings())
+    logging.getLogger("triptych").addHandler(handler)
+    with suppress(AttributeError):
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    command = getattr(import_module(f"triptych.cli.{name}_command"), name)
+    plain = Parameter(negative=(), show_default=False)
+    app = App(f"triptych {name}", default_parameter=plain, version_flags=(), result_action="return_value")
+    app.default(command)
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except CycloptsError as error:
+        print(f"triptych {name}: {printable(str(error))} See --help.", file=sys.stderr)
+        return 2

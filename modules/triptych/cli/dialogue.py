@@ -1,0 +1,150 @@
+"""A chat in the terminal: what has been said, and the asking and showing of each answer."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from triptych.cli.screen import LiveMarkdown, PlainText, note, shortened
+from triptych.cli.service import Service
+from triptych.errors import ContextLengthError
+from triptych.flows.tools.runnable import Runnable
+from triptych.flows.tools.tool_loop import ToolLoop
+from triptych.library.progress import waiting_stream
+from triptych.media.local_files import contents_of
+from triptych.rendering.citing import sources
+from triptych.rendering.terminal import printable
+from triptych.streams.answer import Answer
+from triptych.streams.stream import Stream
+from triptych.threads import POLL_SECONDS
+from triptych.types import Event, ReasoningDelta, Stepped, TextDelta, ToolCall
+
+Json = dict[str, Any]
+
+
+class Dialogue:
+    def __init__(
+        self, service: Service, body: Json, opening: list[Json], tools: Sequence[Runnable], max_steps: int
+    ) -> None:
+        self._service, self._body, self._opening = service, body, opening
+        self._loop = ToolLoop(service.chat, tools, max_steps, self._approved)
+        self._requests: SimpleQueue[tuple[ToolCall, SimpleQueue[bool]]] = SimpleQueue()  # for approval
+        self._thinking = False
+        self.turns: list[list[Json]] = []  # each a question, and all that answered it
+        self.attached: list[Json] = []  # for the next question
+
+    @property
+    def is_prose(self) -> bool:
+        return self._body.keys().isdisjoint(("response_format", "choices"))
+
+    def attach(self, file: str) -> None:
+        if file.startswith(("http://", "https://")):
+            self.attached.append({"type": "file", "file": {"file_url": file}})
+        else:
+            self.attach_data(Path(file).name, contents_of(file, "file"))
+
+    def attach_data(self, name: str, data: bytes) -> None:
+        self.attached.append(self._service.attachment(name.encode(errors="replace").decode(), data))
+
+    def ask(self, text: str, screen: PlainText | LiveMarkdown) -> bool:
+        """Whether the answer is whole. What was said before an interrupt stays in the chat."""
+        parts, self.attached = [*self.attached, *([{"type": "text", "text": text}] if text else [])], []
+        return self._answer({"role": "user", "content": parts if len(parts) > bool(text) else text}, screen)
+
+    def retry(self, screen: PlainText | LiveMarkdown) -> None:
+        self._answer(self.turns.pop()[0], screen)
+
+    def _answer(self, question: Json, screen: PlainText | LiveMarkdown) -> bool:
+        stream, answer = self._start(question), Answer()
+        try:
+            while (events := stream.take(POLL_SECONDS)) is not None:
+                for event in events:
+                    answer.add(event)
+                    self._show(event, screen)
+                if not events:
+                    self._ask_approval(screen)
+        finally:
+            stream.cancel()
+            self._close(screen)
+            said = [{"role": "assistant", "content": answer.choices[0].text}] if answer.choices[0].text else []
+            self.turns += [[question, *answer.earlier, *said]] if said or answer.earlier else []
+        return self._sum_up(answer, stream)
+
+    def _start(self, question: Json) -> Stream:
+        while True:
+            messages = [*self._opening, *(message for turn in self.turns for message in turn), question]
+            try:
+                with waiting_stream() as stream:
+                    self._loop.start(self._body | {"messages": messages}, stream)
+                return stream
+            except ContextLengthError:
+                if not self.turns or self._is_too_long(question):
+                    raise
+                dropped, self.turns = (len(self.turns) + 1) // 2, self.turns[(len(self.turns) + 1) // 2 :]
+                note(f"The oldest {dropped} of the turns are left out, to fit the model's context.")
+
+    def _is_too_long(self, question: Json) -> bool:
+        """By itself, so that forgetting would not help."""
+        with suppress(ContextLengthError), waiting_stream() as trial:
+            self._loop.start(self._body | {"messages": [*self._opening, question]}, trial)
+            trial.cancel()
+            return False
+        return True
+
+    def _show(self, event: Event, screen: PlainText | LiveMarkdown) -> None:
+        if isinstance(event, ReasoningDelta) and sys.stderr.isatty():
+            note(event.text, end="")
+            self._thinking = True
+        elif isinstance(event, TextDelta):
+            if self._thinking:
+                self._close(screen)
+            screen.write(event.text)
+        elif isinstance(event, Stepped):
+            self._close(screen)
+            for step in event.steps:
+                note(f"{shortened(f'{step.name}({step.arguments})')} -> {shortened(step.result)}")
+
+    def _close(self, screen: PlainText | LiveMarkdown) -> None:
+        screen.close()
+        if self._thinking:
+            note("\n")
+        self._thinking = False
+
+    def _sum_up(self, answer: Answer, stream: Stream) -> bool:
+        choice = answer.choices[0]
+        endings = {
+            "length": "The answer was cut off at its limit of tokens.",
+            "tool_calls": "The model still wants tools, and --max-steps is reached.",
+        }
+        odds = f"Probability {choice.probabilities[choice.text]:.3f}" if choice.probabilities else ""
+        for line in filter(None, (sources(stream.heading.passages), odds, endings.get(choice.finish_reason))):
+            note(line)
+        return choice.finish_reason == "stop" or (choice.finish_reason == "length" and self.is_prose)
+
+    def _approved(self, call: ToolCall) -> bool:
+        """On the tool loop's thread. The main one asks, since Ctrl-C reaches only that."""
+        verdict: SimpleQueue[bool] = SimpleQueue()
+        self._requests.put((call, verdict))
+        return verdict.get()
+
+    def _ask_approval(self, screen: PlainText | LiveMarkdown) -> None:
+        with suppress(Empty):
+            (call, verdict), approved = self._requests.get_nowait(), False
+            try:
+                self._close(screen)
+                approved = _confirmed(f"Run {call.name}({call.arguments})?")
+            finally:
+                verdict.put(approved)
+
+
+def _confirmed(question: str) -> bool:
+    """From the terminal itself: what is piped in is the prompt, and must never count as consent."""
+    try:
+        with open("CON" if sys.platform == "win32" else "/dev/tty", encoding="utf-8", errors="replace") as terminal:
+            print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+            return terminal.readline().strip().lower() in ("y", "yes")
+    except OSError:
+        note('There is no terminal to ask, so the call is declined. "autoApprove" in the MCP file allows it.')
+        return False

@@ -1,0 +1,54 @@
+"""Triptych in the command's own process."""
+
+import functools
+import logging
+from dataclasses import replace
+from typing import Any
+
+from triptych.generation import Generation
+from triptych.requests.chat_body import ChatBody
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
+from triptych.requests.speech_body import SpeechBody
+from triptych.requests.transcription_body import TranscriptionBody
+from triptych.settings import read_settings
+from triptych.streams.stream import Stream
+
+Json = dict[str, Any]
+
+
+class InProcess:
+    def __init__(self, settings: Json) -> None:
+        self._settings = checked = read_settings(**settings)
+        if "log_level" in checked.model_fields_set:
+            logging.getLogger("triptych").setLevel(checked.log_level.upper())
+        self._generation = Generation(checked, keep_loaded=True)
+        self.identity = f"{self._generation.catalog.roles['chat_model'].name} {checked.quantization}"
+
+    def chat(self, body: Json, stream: Stream) -> None:
+        request = ChatBody.read(body, self._settings).request(self._settings, stream)
+        self._generation.chat(replace(request, fallback_options={"temperature": FALLBACK_TEMPERATURE}), stream)
+
+    def attachment(self, name: str, data: bytes) -> Json:
+        return {"type": "file", "file": {"filename": name, "file_data": data}}
+
+    def transcribe(self, data: bytes, body: Json, translate: bool, stream: Stream) -> None:
+        request = TranscriptionBody.read(body, self._settings).request(data, self._settings, translate)
+        self._generation.transcribe(request, stream)
+
+    def speak(self, body: Json, stream: Stream) -> None:
+        self._generation.speak(SpeechBody.read(body, self._settings).request(), stream)
+
+    def pull(self, name: str, stream: Stream) -> None:
+        self._generation.pull(name, stream)
+
+    def post(self, route: str, body: Json, stream: Stream) -> Json:
+        return self._api.post(route, body, stream)
+
+    @functools.cached_property
+    def _api(self) -> Any:
+        """The routes themselves, with no socket, so that a reply is just what a server would send."""
+        from triptych.cli.served import Served
+        from triptych.protocols.offered import offered_protocols
+        from triptych.web.app import Api
+
+        return Served("http://localhost", None, Api(self._generation, offered_protocols(self._settings)))

@@ -1,0 +1,140 @@
+"""The flags that several commands share."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from triptych.cli.service import Service
+from triptych.errors import InvalidRequestError
+from triptych.media.local_files import as_text, contents_of
+
+Json = dict[str, Any]
+SCHEMA_KEYWORDS = ("type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref")
+Others = Annotated[
+    str,
+    Parameter(
+        help="Any other option of the API, such as --min-p 0.05, or setting of `triptych --help`, such as --dtype."
+    ),
+]
+
+
+@Parameter(name="*", group=Group("Where it runs", sort_key=2))
+@dataclass
+class Reach:
+    url: Annotated[str | None, Parameter(env_var="TRIPTYCH_URL")] = None
+    "A running Triptych to ask, such as http://127.0.0.1:7860. Without one, the model is loaded here."
+    api_key: Annotated[str | None, Parameter(env_var="TRIPTYCH_API_KEY")] = None
+    "Its key."
+
+
+@Parameter(name="*", group=Group("Where it runs", sort_key=2))
+@dataclass
+class Place(Reach):
+    model: Annotated[str | None, Parameter(alias="-m")] = None
+    "A Hub id, a folder, or a name from --config."
+    quantization: str | None = None
+    "none, int8, int4, bnb-4bit or bnb-8bit."
+    trust_remote_code: bool = False
+    "Run the code in the model's repository."
+    no_speculation: Annotated[bool, Parameter(show=False)] = False
+
+    def service(self, settings: Json, role: str = "chat_model") -> Service:
+        """`role` is the setting that --model stands for, where the model is loaded here."""
+        own = ("quantization", "trust_remote_code", "no_speculation")
+        settings = settings | {name: value for name in own if (value := getattr(self, name))}
+        if self.url:
+            from triptych.cli.served import Served
+
+            for name in settings:
+                raise InvalidRequestError(f"{flag(name)} cannot apply with --url: that server has its own settings.")
+            return Served(self.url, self.api_key)
+        from triptych.cli.in_process import InProcess
+
+        if self.model and role in settings:
+            raise InvalidRequestError(f"Give either --model or {flag(role)}, not both.")
+        return InProcess(settings | ({role: self.model} if self.model else {}))
+
+
+@Parameter(name="*", group=Group("The request", sort_key=1))
+@dataclass
+class Asking:
+    system: Annotated[str | None, Parameter(alias="-s")] = None
+    "The system prompt."
+    schema: str | None = None
+    "A JSON Schema that the answer must fit, or a file that holds one."
+    choices: list[str] = field(default_factory=list)
+    "Labels, of which the answer is the likeliest: separated by commas, or one to a flag."
+    temperature: float | None = None
+    "0 always takes the likeliest token."
+    max_tokens: int | None = None
+    "The longest answer."
+    top_p: float | None = None
+    "The share of the probability that is drawn from."
+    seed: int | None = None
+    "For answers that can be repeated."
+    stop: Annotated[list[str], Parameter(allow_leading_hyphen=True)] = field(default_factory=list)
+    "A text that ends the answer. It may be given several times."
+    reasoning_effort: str | None = None
+    "none, low, medium or high."
+
+    def body(self) -> Json:
+        """In the API's terms, with no messages."""
+        body = {name: value for name, value in vars(self).items() if value not in (None, []) and name != "system"}
+        if len(self.choices) == 1:
+            body["choices"] = [label.strip() for label in self.choices[0].split(",")]
+        if body.pop("schema", None):
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": self.shape()}}
+        return body
+
+    def shape(self) -> Json | None:
+        if not (given := self.schema):
+            return None
+        try:
+            schema = json.loads(
+                given if given.lstrip().startswith("{") else as_text(contents_of(Path(given), "schema"))
+            )
+        except InvalidRequestError:
+            raise
+        except ValueError as error:
+            raise InvalidRequestError(f"--schema is not valid JSON: {error}.") from None
+        if not isinstance(schema, dict) or (schema and schema.keys().isdisjoint(SCHEMA_KEYWORDS)):
+            example = '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}'
+            raise InvalidRequestError(f"--schema is no JSON Schema. One looks like this: {example}")
+        return schema
+
+    def opening(self) -> list[Json]:
+        return [{"role": "system", "content": self.system}] if self.system else []
+
+
+def sort_out(others: dict[str, str], takes_options: bool = True) -> tuple[Json, Json]:
+    """The flags that a command does not list, as settings and as a chat's options."""
+    if not others:
+        return {}, {}
+    from difflib import get_close_matches
+
+    from triptych.cli.flags import LOADING
+    from triptych.requests.chat_body import ChatBody
+
+    known = ChatBody.model_fields.keys() - {"messages", "stream", "modalities", "audio", "logprobs", "top_logprobs"}
+    known = known - {"n", "tools"} if takes_options else set()
+    settings, options = {}, {}
+    for name, value in others.items():
+        if name in LOADING:
+            settings[name] = value
+        elif name in known:
+            options[name] = value
+            with suppress(ValueError):
+                options[name] = json.loads(value)
+        else:
+            meant = get_close_matches(name, [*known, *LOADING], 1)
+            hint = f"Did you mean {flag(meant[0])}?" if meant else "See --help."
+            raise InvalidRequestError(f"{flag(name)} is not an option here. {hint}")
+    return settings, options
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,33 @@
+"""`triptych pull`."""
+
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from triptych.cli.options import Others, Place, sort_out
+from triptych.cli.screen import note
+from triptych.errors import InvalidRequestError
+from triptych.library.progress import waiting_stream
+from triptych.rendering.terminal import printable
+from triptych.types import Downloaded
+
+
+def pull(*names: str, place: Place | None = None, **others: Others) -> None:
+    """Download models, and only the files that running them needs.
+
+    Args:
+        names: Hub ids, or repo:Q4_K_M for a GGUF file.
+    """
+    place = place or Place()
+    if not (names := (*names, *filter(None, [place.model]))):
+        raise InvalidRequestError("Name at least one model.")
+    service = replace(place, model=None).service(sort_out(others, takes_options=False)[0])
+    for name in names:
+        with waiting_stream() as stream:
+            service.pull(name, stream)
+        with tqdm(desc=printable(name), unit="B", unit_scale=True, mininterval=0.3) as bar:
+            for event in stream:
+                if isinstance(event, Downloaded):
+                    bar.total = event.total
+                    bar.update(event.done - bar.n)
+        note(f"{name} is ready.")

@@ -1,0 +1,52 @@
+"""`triptych rm`."""
+
+import sys
+from difflib import get_close_matches
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from triptych.cli.models_command import in_units
+from triptych.cli.screen import note
+from triptych.errors import InvalidRequestError
+from triptych.models.downloaded import Download, downloads
+from triptych.rendering.terminal import printable
+
+
+def rm(
+    *names: str,
+    model: Annotated[str | None, Parameter(show=False)] = None,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
+) -> int:
+    """Delete models from the Hugging Face cache, which other programs share, with their quantized copies.
+
+    Args:
+        names: As `triptych models` lists them.
+        yes: Do not ask first.
+    """
+    if not (names := (*names, *filter(None, [model]))):
+        raise InvalidRequestError("Name at least one model.")
+    present, kept = list(downloads()), False
+    for download in dict.fromkeys([_named(name, present) for name in names]):
+        size = in_units(download.nbytes)
+        if not yes:
+            print(f"Delete {printable(download.name)} ({size})? [y/N] ", end="", file=sys.stderr, flush=True)
+        if yes or (sys.stdin and sys.stdin.readline().strip().lower() in ("y", "yes")):
+            download.delete()
+            note(f"Deleted {download.name}, which frees {size}.")
+        else:
+            note(f"Kept {download.name}.")
+            kept = True
+    return int(kept)
+
+
+def _named(name: str, present: list[Download]) -> Download:
+    plain = name.removeprefix("hf.co/").removesuffix(":latest")
+    alike = sorted(
+        (each for each in present if each.name.lower() == plain.lower()), key=lambda each: each.name != plain
+    )
+    if not alike:
+        meant = get_close_matches(name, [each.name for each in present], 1, 0.5)
+        hint = f"Did you mean {meant[0]}?" if meant else "`triptych models` lists those that are."
+        raise InvalidRequestError(f"{name} is not downloaded. {hint}")
+    return alike[0]

@@ -1,0 +1,25 @@
+"""What a command asks of Triptych, be it in this process or a running one."""
+
+from typing import Any, Protocol
+
+from triptych.streams.stream import Stream
+
+
+class Service(Protocol):
+    """Each method takes the API's own fields. It raises for a bad request; else the stream carries the events."""
+
+    identity: str  # of its default model and how that is run, for a checkpoint
+
+    def chat(self, body: dict[str, Any], stream: Stream) -> None: ...
+
+    def attachment(self, name: str, data: bytes) -> dict[str, Any]:
+        """A file as a part of a message."""
+
+    def transcribe(self, data: bytes, body: dict[str, Any], translate: bool, stream: Stream) -> None: ...
+
+    def speak(self, body: dict[str, Any], stream: Stream) -> None: ...
+
+    def pull(self, name: str, stream: Stream) -> None: ...
+
+    def post(self, route: str, body: dict[str, Any], stream: Stream) -> dict[str, Any]:
+        """A route's whole reply."""

@@ -1,0 +1,72 @@
+"""`triptych speak`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from triptych.cli.options import Others, Place, sort_out
+from triptych.cli.screen import note
+from triptych.errors import InvalidRequestError
+from triptych.library.progress import waiting_stream
+from triptych.media.local_files import as_text
+from triptych.streams.answer import whole
+
+FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac", "pcm")
+PLAYERS = (["afplay"], ["pw-play"], ["paplay"], ["aplay", "-q"], ["ffplay", "-nodisp", "-autoexit", "-v", "error"])
+
+
+def speak(
+    *text: str,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    voice: str | None = None,
+    speed: float = 1.0,
+    place: Place | None = None,
+    **others: Others,
+) -> int:
+    """Read a text aloud, or what is piped in. With no --output it is played, or written as WAV to a pipe.
+
+    Args:
+        text: What to say.
+        output: A file to save it in: wav, mp3, flac, opus or aac.
+        voice: A Piper voice. --model means the same.
+        speed: From 0.25 to 4.
+    """
+    place = place or Place()
+    if voice and place.model:
+        raise InvalidRequestError("Give either --voice or --model, not both.")
+    if output and output.suffix[1:].lower() not in FORMATS:
+        raise InvalidRequestError(f"--output must end in one of {', '.join(FORMATS)}.")
+    player = next((each for each in PLAYERS if shutil.which(each[0])), None)
+    if not (output or player) and sys.stdout.isatty():
+        raise InvalidRequestError("No program here plays sound. Save it with --output speech.wav.")
+    body = {"input": " ".join(text) or _piped(), "voice": voice or place.model, "speed": speed}
+    service = place.service(sort_out(others, takes_options=False)[0], "voice")
+    with waiting_stream() as stream:
+        service.speak(body, stream)
+        pcm = bytes(whole(stream).pcm)
+    from triptych.library.sound import Speech
+
+    if output:
+        Speech(pcm).save(output)
+        note(f"Saved {output}")
+    elif player and sys.stdout.isatty():
+        with tempfile.TemporaryDirectory() as folder:
+            Speech(pcm).save(file := Path(folder) / "speech.wav")
+            return subprocess.run([*player, file], check=False).returncode
+    else:
+        sys.stdout.buffer.write(Speech(pcm).to_bytes())
+    return 0
+
+
+def _piped() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        raise InvalidRequestError("There is no text: give one, or pipe one in.")
+    try:
+        return as_text(sys.stdin.buffer.read())
+    except UnicodeDecodeError:
+        raise InvalidRequestError("What is piped in is not text in UTF-8.") from None

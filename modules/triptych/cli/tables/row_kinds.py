@@ -1,0 +1,112 @@
+"""The two kinds of row: a table's, which fills a template, and a line of OpenAI's batch format."""
+
+import json
+import re
+import secrets
+from typing import Any
+
+from triptych.cli.options import Json
+from triptych.cli.service import Service
+from triptych.cli.tables.input_rows import InputRow, plain_name
+from triptych.errors import InvalidRequestError, TriptychError, UpstreamError
+from triptych.flows.batches.batch_run import finished_answer
+from triptych.flows.batches.columns import Columns
+from triptych.streams.stream import Stream
+
+PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}\"'\n]*\w[^{}\"'\n]*)\}")
+ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
+
+
+def placeholders(template: str) -> list[str]:
+    return [found[2].strip() for found in PLACEHOLDER.finditer(template) if found[2]]
+
+
+class TableRows:
+    def __init__(
+        self, service: Service, template: str | None, opening: list[Json], body: Json, given: list[str], own: Columns
+    ) -> None:
+        """`given` are the input's columns. One of ours that has such a name is set apart by a prefix."""
+        self._service, self._template, self._opening, self._body, self._own = service, template, opening, body, own
+        self._names: dict[str, str] = {}
+        for name in own.names:
+            self._names[name] = name
+            while self._names[name] in given or (self._names[name] != name and self._names[name] in own.names):
+                self._names[name] = f"model_{self._names[name]}"
+        self.columns = [*given, *self._names.values()]
+
+    def answer(self, row: InputRow, stream: Stream) -> Json:
+        self._service.chat(self._body | {"messages": self._messages(row)}, stream)
+        cells = self._own.of(finished_answer(stream).choices[0])
+        if cells["error"]:
+            raise InvalidRequestError(cells["error"], param="messages")
+        return cells
+
+    def failure(self, row: InputRow, error: TriptychError) -> Json:
+        return self._own.failed(error)
+
+    def is_rows_fault(self, error: TriptychError) -> bool:
+        return (error.param or "").startswith("messages")
+
+    def written(self, row: InputRow, result: Json) -> Json:
+        return row.cells | {self._names[name]: value for name, value in result.items()}
+
+    def _messages(self, row: InputRow) -> Any:
+        cells = {plain_name(name): value for name, value in row.cells.items()}
+        if row.problem:
+            raise InvalidRequestError(row.problem, param="messages")
+        if not self._template and isinstance(cells.get("messages"), list):
+            return [*self._opening, *cells["messages"]]
+        template = self._template or "{prompt}"
+        texts = {name: _as_text(cells.get(plain_name(name))) for name in placeholders(template)}
+        if absent := [name for name in texts if plain_name(name) not in cells] or (
+            not any(texts.values()) and [*texts]
+        ):
+            raise InvalidRequestError(f"The row has nothing in {absent[0]!r}.", param="messages")
+        prompt = PLACEHOLDER.sub(lambda found: texts[found[2].strip()] if found[2] else f"{{{found[1]}}}", template)
+        return [*self._opening, {"role": "user", "content": prompt}]
+
+
+class OpenAILines:
+    """`defaults` stand where a line's own body is silent; a `model` among them is used for every line."""
+
+    def __init__(self, service: Service, defaults: Json, as_table: bool) -> None:
+        self._service, self._defaults, self._as_table = service, defaults, as_table
+        self.columns = ["custom_id", "answer", "error"]
+
+    def answer(self, row: InputRow, stream: Stream) -> Json:
+        route, body = row.cells.get("url", ROUTES[0]), row.cells.get("body")
+        if (
+            row.problem
+            or route not in ROUTES
+            or row.cells.get("method", "POST") != "POST"
+            or not isinstance(body, dict)
+        ):
+            raise InvalidRequestError(row.problem or f"A line must POST a body to one of {', '.join(ROUTES)}.")
+        if body.get("stream"):
+            raise InvalidRequestError("'stream' cannot be true in a batch.", param="stream")
+        model = {"model": self._defaults["model"]} if "model" in self._defaults else {}
+        reply = self._service.post(route, (self._defaults if route == ROUTES[0] else {}) | body | model, stream)
+        return {
+            "response": {"status_code": 200, "request_id": f"req_{secrets.token_hex(12)}", "body": reply},
+            "error": None,
+        }
+
+    def failure(self, row: InputRow, error: TriptychError) -> Json:
+        return {"response": None, "error": {"code": error.code or "invalid_request", "message": str(error)}}
+
+    def is_rows_fault(self, error: TriptychError) -> bool:
+        return not isinstance(error, UpstreamError) and (error.param != "model" or "model" not in self._defaults)
+
+    def written(self, row: InputRow, result: Json) -> Json:
+        name = {"custom_id": row.cells.get("custom_id")}
+        if not self._as_table:
+            return {"id": f"batch_req_{secrets.token_hex(12)}"} | name | result
+        if result["error"]:
+            return name | {"error": result["error"]["message"]}
+        reply = result["response"]["body"]
+        choice = (reply.get("choices") or [{}])[0]
+        return name | {"answer": choice.get("text") or choice.get("message", {}).get("content") or reply}
+
+
+def _as_text(value: Any) -> str:
+    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

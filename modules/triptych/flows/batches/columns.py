@@ -1,0 +1,38 @@
+"""An answer as the cells of a table."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from triptych.streams.answer import Choice
+
+
+class Columns:
+    """A label and its probability, or a schema's fields, or else the text. `error` is always the last."""
+
+    def __init__(self, labelled: bool, schema: Mapping[str, Any] | None) -> None:
+        self._labelled = labelled
+        if schema and str(schema.get("$ref")).startswith("#/$defs/"):  # as pydantic writes a class that holds itself
+            schema = schema["$defs"][schema["$ref"].rpartition("/")[2]]
+        self._fields = {
+            name: f"{name}_field" if name == "error" else name for name in (schema or {}).get("properties", ())
+        }
+        own = ["label", "probability"] if labelled else list(self._fields.values()) or ["answer", "finish_reason"]
+        self.names = [*own, "error"]
+
+    def of(self, choice: Choice) -> dict[str, Any]:
+        cells: dict[str, Any] = {"answer": choice.text, "finish_reason": choice.finish_reason}
+        if self._labelled:
+            cells = {"label": choice.text, "probability": choice.probabilities.get(choice.text)}
+        elif self._fields:
+            try:
+                parsed = json.loads(choice.text)
+                cells = {column: parsed.get(name) for name, column in self._fields.items()}
+            except (ValueError, AttributeError):
+                return self.failed(
+                    f"The answer is no whole object; it ended as {choice.finish_reason!r}: {choice.text}"
+                )
+        return cells | {"error": None}
+
+    def failed(self, error: object) -> dict[str, Any]:
+        return dict.fromkeys(self.names) | {"error": str(error)}

@@ -1,0 +1,1 @@
+"""Answering from attached documents."""

@@ -1,0 +1,1 @@
+"""Tools that really run: Python functions, and those of MCP servers."""

@@ -1,0 +1,158 @@
+"""The arguments of `chat`, made ready once to be asked of any number of conversations."""
+
+import asyncio
+import enum
+import inspect
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from triptych.errors import InvalidRequestError
+from triptych.flows.tools.runnable import Runnable
+from triptych.flows.tools.tool_loop import MAX_STEPS, ToolLoop
+from triptych.generation import Generation
+from triptych.library import keywords
+from triptych.library.keywords import Model
+from triptych.media import images as pictures
+from triptych.media.local_files import contents_of
+from triptych.requests.answer_shapes import ShapeOptions
+from triptych.requests.refusals import refuse
+from triptych.streams.stream import PYTHON, Stream
+
+Json = dict[str, Any]
+
+
+class ChatCall:
+    def __init__(
+        self, generation: Generation, model: Model, options: Json, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        """May block, to read files and to start MCP servers. `loop` is where a tool that is a coroutine runs."""
+        self._generation, self._model = generation, model
+        self.options = options = {name: value for name, value in options.items() if value is not None}
+        self.labels = _take_labels(options)
+        self.shape = keywords.take_shape(options)
+        self.system = options.pop("system", None)
+        self.attached = [*self._pictures(options), *map(_file_part, _listed(options.pop("files", ())))]
+        self.tools = self._take_tools(options, loop)
+        max_steps = options.pop("max_steps", MAX_STEPS) if self.tools else MAX_STEPS
+        if type(max_steps) is not int or max_steps < 0:
+            refuse("max_steps", "must be a whole number, and at least 0")
+        if "max_steps" in options:
+            refuse("max_steps", "applies to tools that run, and there are none")
+        self._loop = ToolLoop(self._ask, self.tools, max_steps)
+        self.samples = 1
+
+    @property
+    def schema(self) -> Mapping[str, Any] | None:
+        return ShapeOptions.read(self.options, self._generation.settings).shape().get("schema")
+
+    @property
+    def question(self) -> Any:
+        """All that decides an answer besides the conversation."""
+        model = self._generation.language_entry(
+            keywords.name_of(self._model) or "default", Stream(PYTHON), keywords.pair_of(self._model)
+        )
+        return [
+            model.name,
+            self.system,
+            self.attached,
+            [tool.definition for tool in self.tools],
+            sorted(self.options.items()),
+        ]
+
+    def start(self, messages: Any, stream: Stream) -> None:
+        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        if isinstance(listed, list | tuple):
+            listed = self._with_attached(
+                [*([{"role": "system", "content": self.system}] if self.system else []), *listed]
+            )
+        self._loop.start(self.options | {"messages": listed}, stream)
+
+    def _ask(self, body: Json, stream: Stream) -> None:
+        request = keywords.chat_request(self._generation.settings, stream, self._model, body)
+        self.samples = request.options.get("n", 1)
+        if self.samples > 1 and self.tools:
+            refuse("n", "must be 1 with tools that run")
+        self._generation.chat(request, stream, keywords.pair_of(self._model))
+
+    def _pictures(self, options: Json) -> list[Json]:
+        detail, parts = options.pop("detail", None), []
+        for image in _listed(options.pop("images", ())):
+            limit = self._generation.settings.max_image_pixels
+            source = image if _is_url(image) else pictures.as_picture(image, limit).data
+            parts.append({"type": "image_url", "image_url": {"url": source, "detail": detail}})
+        if detail and not parts:
+            raise InvalidRequestError("'detail' applies to 'images', and there are none.", param="detail")
+        return parts
+
+    def _take_tools(self, options: Json, loop: asyncio.AbstractEventLoop | None) -> list[Runnable]:
+        """Those that are only described stay in `options`."""
+        runnables = []
+        given = [options["tools"]] if callable(options.get("tools")) else options.get("tools")
+        if isinstance(given, list | tuple) and any(map(callable, given)):
+            from triptych.flows.tools.python_functions import as_runnable
+
+            runnables = [as_runnable(each, loop) for each in given if callable(each)]
+            options["tools"] = [each for each in given if not callable(each)]
+        by_default = None if self.labels or options.get("n", 1) != 1 else self._generation.settings.mcp_config
+        if path := options.pop("mcp_config", by_default):
+            from triptych.flows.tools.mcp_tools import mcp_servers
+
+            runnables += mcp_servers(path).tools()
+        return runnables
+
+    def _with_attached(self, messages: list[Any]) -> list[Any]:
+        if not self.attached:
+            return messages
+        users = [at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") == "user"]
+        if not users:
+            param = "images" if self.attached[0]["type"] == "image_url" else "files"
+            raise InvalidRequestError(f"'{param}' need a user message to go with.", param=param)
+        content = messages[users[-1]].get("content") or []
+        parts = [*self.attached, *([{"type": "text", "text": content}] if isinstance(content, str) else content)]
+        return [{**each, "content": parts} if at == users[-1] else each for at, each in enumerate(messages)]
+
+
+def _take_labels(options: Json) -> Mapping[str, Any]:
+    """Each label as the model writes it, with the value that it stands for."""
+    if _values_of(options.get("response_format")) is not None and "choices" not in options:
+        options["choices"] = options.pop("response_format")
+    if (given := options.get("choices")) is None:
+        return {}
+    if (values := _values_of(given)) is None:
+        if isinstance(given, str | bytes | type) or not isinstance(given, Iterable):
+            refuse("choices", "must be a list of labels, a Literal or an Enum")
+        values = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
+    options["choices"] = list(map(_spelling, values))
+    return dict(zip(options["choices"], values, strict=True))
+
+
+def _values_of(kind: Any) -> list[Any] | None:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return list(kind) if isinstance(kind, enum.EnumMeta) else None
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    return str(value)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) or inspect.isgenerator(given) else [given]
+
+
+def _is_url(given: Any) -> bool:
+    return isinstance(given, str) and given.startswith(("http://", "https://", "data:"))
+
+
+def _file_part(given: Any) -> Json:
+    if _is_url(given):
+        return {"type": "file", "file": {"file_url": given}}
+    if not isinstance(data := contents_of(given, "file"), bytes | bytearray | str):
+        refuse("files", "must be paths, URLs, bytes or open files")
+    name = given if isinstance(given, str | os.PathLike) else getattr(given, "name", "")
+    data = data.encode() if isinstance(data, str) else bytes(data)
+    return {"type": "file", "file": {"file_data": data, "filename": Path(str(name)).name}}

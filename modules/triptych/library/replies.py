@@ -1,0 +1,130 @@
+"""`batch`, and what it returns."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, overload
+
+from pydantic import ConfigDict, TypeAdapter
+
+from triptych import errors
+from triptych.flows.batches.batch_run import BatchRun, Json, finished_answer
+from triptych.flows.batches.columns import Columns
+from triptych.flows.batches.journal import Journal
+from triptych.flows.batches.progress_bar import with_progress
+from triptych.library.chat_call import ChatCall
+from triptych.library.reply import Reply
+from triptych.requests.refusals import refuse
+from triptych.streams.answer import Answer, Choice
+from triptych.streams.stream import Stream
+from triptych.types import Passage, Stats, Step, Usage
+
+
+@dataclass
+class Record:
+    """A reply as a checkpoint stores it. A field may be added, with a default; none may change."""
+
+    __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    model: str = ""
+    choices: list[Choice] = field(default_factory=lambda: [Choice()])
+    usage: Usage = field(default_factory=Usage)
+    stats: Stats = field(default_factory=Stats)
+    passages: tuple[Passage, ...] = ()
+    steps: list[Step] = field(default_factory=list)
+    earlier: list[Json] = field(default_factory=list)
+    pcm: bytes = b""
+    error: tuple[str, str, str | None, str | None] | None = None  # its class, words, param and code
+
+
+_RECORDS = TypeAdapter(Record)
+
+
+class Replies(Sequence[Reply]):
+    """In the order of the prompts. They lie in a temporary file, and each is made when it is asked for."""
+
+    def __init__(self, results: Journal, count: int, call: ChatCall, index: Any) -> None:
+        self._results, self._count, self._index = results, count, index
+        self._shape, self._labels, self._schema = call.shape, call.labels, call.schema
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, at: int) -> Reply: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[Reply]: ...
+
+    def __getitem__(self, at: int | slice) -> Reply | list[Reply]:
+        if isinstance(at, slice):
+            return [self[row] for row in range(self._count)[at]]
+        record, answer, stream = self._record(range(self._count)[at]), Answer(), Stream()
+        answer.choices.update(enumerate(record.choices))
+        answer.usage, answer.stats, answer.pcm = record.usage, record.stats, bytearray(record.pcm)
+        answer.steps, answer.earlier = record.steps, record.earlier
+        stream.heading.model, stream.heading.passages = record.model, record.passages
+        stream.cancel()
+        return Reply(stream, len(record.choices), self._shape, self._labels)._settle(answer, _error_in(record))
+
+    def to_pandas(self) -> Any:
+        """With a Series' own index. It has `label` and `probability`, a schema's fields, or `answer`; and `error`."""
+        import pandas as pd
+
+        columns, rows = Columns(bool(self._labels), self._schema), []
+        for record in map(self._record, range(self._count)):
+            rows.append(columns.failed(record.error[1]) if record.error else columns.of(record.choices[0]))
+        return pd.DataFrame(rows, index=self._index, columns=columns.names)
+
+    def __repr__(self) -> str:
+        return f"Replies({self._count} rows)"
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(max_rows=20, classes="tex2jax_ignore mathjax_ignore")
+
+    def _record(self, row: int) -> Record:
+        return _RECORDS.validate_json(self._results.get(row)["record"])
+
+
+def run_batch(
+    prompts: Iterable[Any], call: ChatCall, checkpoint: str | os.PathLike[str] | None, progress: bool
+) -> Replies:
+    def answer(prompt: Any, stream: Stream) -> Json:
+        if not isinstance(prompt, str | list | tuple) or (isinstance(prompt, str) and not prompt.strip()):
+            refuse("prompt", f"must be a text or a list of messages, not {prompt!r:.60}")
+        call.start(prompt, stream)
+        whole, heading = finished_answer(stream), stream.heading
+        choices = [whole.choices[index] for index in range(call.samples)]
+        facts = whole.usage, whole.stats, heading.passages, whole.steps, whole.earlier, bytes(whole.pcm)
+        return _stored(Record(heading.model, choices, *facts))
+
+    def failure(_: Any, error: errors.TriptychError) -> Json:
+        return _stored(Record(error=(type(error).__name__, str(error), error.param, error.code)))
+
+    if (
+        isinstance(prompts, str | bytes | Mapping)
+        or getattr(prompts, "ndim", 1) != 1
+        or not isinstance(prompts, Iterable)
+    ):
+        refuse("prompts", "must be a list, a generator or a Series of prompts; of a DataFrame, pass one column")
+    results, count = Journal(), 0
+    with ExitStack() as stack:
+        journal = stack.enter_context(closing(Journal(Path(checkpoint).expanduser()))) if checkpoint else None
+        run = BatchRun(answer, failure, call.question, journal)
+        rows = with_progress(run, prompts, len(prompts) if isinstance(prompts, Sized) else None, progress)
+        for count, (_, result) in enumerate(stack.enter_context(closing(rows)), 1):
+            results.put(count - 1, result)
+    return Replies(results, count, call, prompts.index if hasattr(prompts, "iloc") else None)  # type: ignore[attr-defined]
+
+
+def _stored(record: Record) -> Json:
+    return {"record": _RECORDS.dump_json(record, exclude_defaults=True).decode()}
+
+
+def _error_in(record: Record) -> errors.TriptychError | None:
+    if not record.error:
+        return None
+    kind, message, param, code = record.error
+    return getattr(errors, kind, errors.TriptychError)(message, param=param, code=code)

@@ -1,0 +1,153 @@
+"""Runs in a process of its own: reads one file from stdin, and writes what `contents.py` asked for to stdout."""
+
+import base64
+import io
+import json
+import re
+import sys
+import zipfile
+from contextlib import suppress
+from typing import Any
+
+PAGE_MARK = "\ue000"
+FULLEST_PAGE = 6000  # characters
+A_STAMP = 100  # characters, such as a scanner's name on a page that is otherwise a picture
+SCAN_EDGE = 1536
+
+
+class UnreadableError(Exception):
+    """Its words follow the file's name."""
+
+
+class OversizedError(UnreadableError):
+    pass
+
+
+def read_pdf(data: bytes, max_pages: int, max_bytes: int) -> dict[str, Any]:
+    pdf = _open_pdf(data)
+    if len(pdf) > max_pages:
+        raise OversizedError(f"has {len(pdf):,} pages; the limit is {max_pages:,}")
+    pages, scans, size = [], [], 0
+    for index in range(len(pdf)):
+        if pdf.formenv:
+            pdf[index].flatten()  # or what was filled in would be no part of the text
+        page = pdf[index]
+        text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "").strip()
+        size = _within(size + len(text), max_bytes)
+        if _is_scan(page, text):
+            scans.append(index)
+        pages.append(text if _is_legible(text) else "")
+        page.close()
+    return {"pages": pages, "paged": True, "scans": scans}
+
+
+def draw_pdf(data: bytes, indexes: list[int]) -> list[str]:
+    pdf, pictures = _open_pdf(data), []
+    for index in indexes:
+        page, output = pdf[index], io.BytesIO()
+        page.render(scale=SCAN_EDGE / max(page.get_size())).to_pil().convert("RGB").save(output, "JPEG", quality=90)
+        pictures.append(base64.b64encode(output.getvalue()).decode())
+    return pictures
+
+
+def read_word(data: bytes, max_pages: int, max_bytes: int) -> dict[str, Any]:
+    import mammoth
+
+    bare, laid_out = io.BytesIO(), False
+    with zipfile.ZipFile(io.BytesIO(data)) as given, zipfile.ZipFile(bare, "w") as markup:
+        parts = [each for each in given.infolist() if each.filename.endswith((".xml", ".rels"))]
+        _within(sum(each.file_size for each in parts), max_bytes)
+        for part in parts:
+            xml = given.read(part)
+            if re.fullmatch(r"word/document\d*\.xml", part.filename):
+                # The format has no pages, but Word notes where they last fell.
+                laid_out = b"<w:lastRenderedPageBreak" in xml
+                mark = rb"<w:lastRenderedPageBreak\s*/>" if laid_out else rb'<w:br w:type="page"\s*/>'
+                xml = re.sub(mark, f"<w:t>{PAGE_MARK}</w:t>".encode(), xml)
+            markup.writestr(part.filename, xml)
+    text = _as_markdown(mammoth.convert_to_html(bare, convert_image=lambda _: []).value)
+    # A table's row that is split has a mark in each cell. A break that opens a line belongs before its markup.
+    text = re.sub(rf"(?m)^(\|.*|[#*\d. -]*){PAGE_MARK}", lambda at: PAGE_MARK + at[0].replace(PAGE_MARK, ""), text)
+    pages = [page.strip() for page in text.split(PAGE_MARK)]
+    if len(pages) > max_pages:
+        raise OversizedError(f"has {len(pages):,} pages; the limit is {max_pages:,}")
+    paged = laid_out or max(map(len, pages)) <= FULLEST_PAGE
+    return {"pages": pages if paged else ["\n\n".join(pages)], "paged": paged}
+
+
+def read_html(data: bytes, max_pages: int, max_bytes: int) -> dict[str, Any]:
+    _within(len(data), max_bytes)
+    return {"pages": [_as_markdown(data)], "paged": False}
+
+
+def _as_markdown(html: str | bytes) -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    plainly: dict[str, Any] = {"escape_asterisks": False, "escape_underscores": False, "table_infer_header": True}
+    converter = MarkdownConverter(heading_style="ATX", strip=["a", "img"], **plainly)
+    return converter.convert_soup(BeautifulSoup(html, "html.parser")).strip()
+
+
+def _open_pdf(data: bytes) -> Any:
+    import pypdfium2 as pdfium
+
+    try:
+        pdf = pdfium.PdfDocument(data)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+            raise UnreadableError("is encrypted. Save a copy with no password") from None
+        raise
+    pdf.init_forms()
+    return pdf
+
+
+def _is_scan(page: Any, text: str) -> bool:
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
+
+    if not _is_legible(text):
+        return True
+    if len(text) > A_STAMP:
+        return False
+    objects = list(page.get_objects())
+    bounds = [each.get_bounds() for each in objects if each.type == FPDF_PAGEOBJ_IMAGE]
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    if text:
+        return covered > page.get_width() * page.get_height() / 2
+    return bool(bounds) or len(objects) > 20  # letters can be drawn as outlines
+
+
+def _is_legible(text: str) -> bool:
+    """A font with no table of its characters gives control codes."""
+    return sum(not (each.isprintable() or each.isspace()) for each in text[:1000]) <= 0.3 * len(text[:1000])
+
+
+def _within(size: int, max_bytes: int) -> int:
+    if size > max_bytes:
+        raise OversizedError(f"unpacks to over the limit of {max_bytes / 1e6:g} MB")
+    return size
+
+
+def main() -> None:
+    task, memory, arguments = json.loads(sys.argv[1])
+    data = sys.stdin.buffer.read()
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS may refuse it
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (memory + len(data), memory + len(data)))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.setrecursionlimit(20_000)  # tags that are never closed nest
+    tasks: dict[str, Any] = {"pdf": read_pdf, "word": read_word, "html": read_html, "draw": draw_pdf}
+    try:
+        reply = {"result": tasks[task](data, *arguments)}
+    except UnreadableError as error:
+        reply = {"problem": str(error), "oversized": isinstance(error, OversizedError)}
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # each library has its own ways to fail
+        reply = {"problem": f"is damaged: {str(error).rstrip('.')[:200]}", "oversized": False}
+    json.dump(reply, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Reranking, in the shape that the clients of Cohere and Jina read."""

@@ -1,0 +1,50 @@
+"""A set of labels as a tree of tokens. The model is asked only at the forks, where the labels part."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from triptych.errors import InvalidRequestError
+from triptych.text import reshaping
+from triptych.types import ChatRequest
+
+LABELS = "Answer with one of these and nothing else: {}."
+
+
+@dataclass
+class Fork:
+    labels: set[str] = field(default_factory=set)  # that lie this way
+    branches: dict[int, Fork] = field(default_factory=dict)
+
+
+def label_tree(labels: Sequence[str], encode: Callable[[str], list[int]], end_tokens: Sequence[int]) -> Fork:
+    """A model may write a label with a capital or after a space, and means the same by it."""
+    owners: dict[tuple[int, ...], set[str]] = {}
+    for label in labels:
+        for spelling in {label, label.lower(), label[:1].upper() + label[1:]} - (set(labels) - {label}):
+            for text in (spelling, f" {spelling}"):
+                owners.setdefault(tuple(encode(text)), set()).add(label)
+    root = Fork()
+    for tokens, meant in owners.items():
+        # One that could mean either label is no vote.
+        if len(meant) == 1 and tokens:
+            for end in end_tokens:
+                fork = root
+                for token in (*tokens, end):
+                    fork.labels |= meant
+                    fork = fork.branches.setdefault(token, Fork())
+                fork.labels |= meant
+    if lost := [label for label in labels if label not in root.labels]:
+        raise InvalidRequestError(f"This model's tokens cannot tell {lost[0]!r} from another choice.", param="choices")
+    return root
+
+
+def naming_labels(request: ChatRequest) -> ChatRequest:
+    """The model is told the labels, unless the chat names them all. They come early, where rows share a prefix."""
+    text = "\n".join(message.text for message in request.messages).casefold()
+    if all(re.search(rf"(?<!\w){re.escape(label.casefold())}(?!\w)", text) for label in request.labels):
+        return request
+    told = LABELS.format(", ".join(request.labels))
+    return replace(request, messages=tuple(reshaping.with_instructions(list(request.messages), told, False)))
