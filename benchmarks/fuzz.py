@@ -131,11 +131,11 @@ def request_bodies(data: bytes) -> None:
 def conversations(data: bytes) -> None:
     document = mutated(DOCUMENT, data)
     conversation = read_conversation(json.dumps(document), LIMITS)
-    thread_html(conversation.turns)
+    thread_html(conversation)
     with suppress(TriptychError):
         actions.apply(conversation, actions.Action.read(document.get("action"), LIMITS))
     actions.say(conversation, "a")
-    thread_html(read_conversation(conversation.to_json(), LIMITS).turns)
+    thread_html(read_conversation(conversation.to_json(), LIMITS))
 
 
 def replies(data: bytes) -> None:

@@ -79,7 +79,6 @@ class Server:
         print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
         if settings.mcp_server:
             gradio_private.tune_mcp(self._page, files.save_inline)
-            print(f"MCP:  {self.share_url or self.url}/gradio_api/mcp/", flush=True)
         if settings.public and not settings.api_key:
             tools = ", and run the tools of --mcp-config" * bool(settings.mcp_config)
             logger.warning("Others can reach this app, and it has no key: anyone may use it%s. Set --api-key.", tools)
@@ -198,3 +197,4 @@ def _configure_logging(settings: Settings) -> None:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
         ours.addHandler(handler)
+        ours.propagate = False  # a library may yet give the root a handler, which would repeat each line

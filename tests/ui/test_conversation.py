@@ -51,7 +51,7 @@ def test_what_cannot_be_read_says_why(document, problem):
 
 def test_only_so_much_of_a_conversation_is_parsed_as_markdown():
     answers = [{"role": "assistant", "content": "**<b>** " + "a" * size} for size in (9, *[90_000] * 3, 200_000, 9)]
-    shown = thread_html(read_conversation(json.dumps(answers), Limits()).turns).split("<article")[1:]
+    shown = thread_html(read_conversation(json.dumps(answers), Limits())).split("<article")[1:]
     assert ["<strong>" in each for each in shown] == [False, False, False, True, False, True]
     assert all("&lt;b&gt;" in each for each in shown)
 

@@ -54,7 +54,7 @@ def _run(name: str, arguments: list[str]) -> int:
 
     handler = logging.StreamHandler()
     handler.setFormatter(_Warnings())
-    logging.getLogger("triptych").addHandler(handler)
+    logging.basicConfig(handlers=[handler])
     with suppress(AttributeError):
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     command = getattr(import_module(f"triptych.cli.{name}_command"), name)

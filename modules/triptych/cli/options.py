@@ -122,7 +122,8 @@ def sort_out(others: dict[str, str], takes_options: bool = True) -> tuple[Json, 
     known = ChatBody.model_fields.keys() - {"messages", "stream", "modalities", "audio", "logprobs", "top_logprobs"}
     known = known - {"n", "tools"} if takes_options else set()
     settings, options = {}, {}
-    for name, value in others.items():
+    for given, value in others.items():
+        name = given.replace("-", "_")
         if name in LOADING:
             settings[name] = value
         elif name in known:

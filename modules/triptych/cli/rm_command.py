@@ -30,7 +30,12 @@ def rm(
     for download in dict.fromkeys([_named(name, present) for name in names]):
         size = in_units(download.nbytes)
         if not yes:
-            print(f"Delete {printable(download.name)} ({size})? [y/N] ", end="", file=sys.stderr, flush=True)
+            print(
+                f"Delete {printable(download.name)} ({size}) from this machine? [y/N] ",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
         if yes or (sys.stdin and sys.stdin.readline().strip().lower() in ("y", "yes")):
             download.delete()
             note(f"Deleted {download.name}, which frees {size}.")

@@ -5,6 +5,7 @@ tests/ui/test_gradio_private.py checks each part by name.
 
 from __future__ import annotations
 
+import base64
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -79,15 +80,31 @@ def launch(
 
 def tune_mcp(page: Any, save: Callable[[str], str]) -> None:
     """`save` makes a file of a data URL. Gradio would keep it for good, in a folder that we do not clear."""
+    from mcp.types import AudioContent
+
     if not (server := page.mcp_server_obj):
         raise TriptychError(f"--mcp-server could not start. {page.mcp_error}")
-    theirs = server.convert_strings_to_filedata
 
     def convert(arguments: dict[str, Any], places: list[list[str]]) -> Any:
         inline = {name: given for name, given in arguments.items() if [name] in places and str(given)[:5] == "data:"}
-        return theirs(arguments | {name: handle_file(save(url)) for name, url in inline.items()}, places)
+        return as_files(arguments | {name: handle_file(save(url)) for name, url in inline.items()}, places)
 
-    server.convert_strings_to_filedata = convert
+    def describe(event: Any, tool: str) -> tuple[str, dict[str, str]]:
+        """Without its advice to use a tool for uploads, which is not offered."""
+        return utils.get_function_description(event.fn)[:2]
+
+    def with_sound(outputs: list[Any], root_url: str) -> list[Any]:
+        """It gives only a link, which a client with no key cannot follow."""
+        sounds = [base64.b64encode(Path(each["path"]).read_bytes()) for each in outputs if isinstance(each, dict)]
+        heard = [AudioContent(type="audio", data=each.decode(), mimeType="audio/wav") for each in sounds]
+        return [*heard, *as_content(outputs, root_url)]
+
+    as_files = _replace(server, "convert_strings_to_filedata", convert)
+    as_content = _replace(server, "postprocess_output_data", with_sound)
+    _replace(server, "get_fn_description", describe)
+    for parameter in (each for one in server.api_info["named_endpoints"].values() for each in one["parameters"]):
+        if parameter["component"] == "Json":  # for which it writes a schema that is not valid, and so refuses each call
+            parameter["type"] = {"type": "array", "items": {"type": "object"}}
 
 
 def close(page: Any) -> None:

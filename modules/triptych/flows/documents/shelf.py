@@ -10,10 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from cachetools import LRUCache
 
-from triptych.errors import BusyError, TriptychError
+from triptych.errors import BusyError, InvalidRequestError, TriptychError
 from triptych.flows.documents.search import PassageIndex, fused
 from triptych.media.documents.contents import Contents, draw_pages, read_document
-from triptych.requests.refusals import blaming
 from triptych.settings import Limits
 from triptych.streams.answer import whole
 from triptych.streams.stream import Stream
@@ -56,7 +55,7 @@ class Shelf:
         key = hashlib.sha256(document.data).digest(), document.format
         with self._lock:
             copy = self._copies.setdefault(key, Copy())
-        with _holding(copy, stream), blaming("messages"):
+        with _holding(copy, stream), _as_fault_of_messages():
             if not (contents := copy.contents):
                 stream.progress = lambda: f"Reading {document.name}"
                 contents = read_document(document, self._limits, stream.require_open)
@@ -142,6 +141,16 @@ def _holding(copy: Copy, stream: Stream) -> Iterator[None]:
         yield
     finally:
         copy.lock.release()
+
+
+@contextmanager
+def _as_fault_of_messages() -> Iterator[None]:
+    """Its words name the file, which says more than the field would."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        error.param = error.param or "messages"
+        raise
 
 
 def _size_of(copy: Copy) -> int:

@@ -20,7 +20,7 @@ LEAST_START_SECONDS = 30  # npx and uvx first download the server
 PING_SECONDS = 2
 MOST_LIST_PAGES = 100
 # Each fault is reported to whoever made the call. The package would also print its traceback.
-logging.getLogger("mcp").addHandler(logging.NullHandler())
+logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 
 
 class Connection:
