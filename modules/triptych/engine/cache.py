@@ -73,6 +73,9 @@ class Cache(ABC, Generic[StateT]):
     def free(self, state: StateT) -> None:
         self._states.discard(state)
 
+    def rest(self) -> None:
+        """No request is left, so whatever was held ready for the next can go."""
+
     # Keeping states between requests.
 
     def keepable(self, state: StateT) -> int:

@@ -17,6 +17,7 @@ from triptych.engine.waiting import WaitingLine
 
 logger = logging.getLogger(__name__)
 
+WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
 
@@ -131,11 +132,15 @@ class Scheduler:
     def retire(self, sequence: Sequence) -> None:
         job = sequence.job
         job.sequences.remove(sequence)
+        if job.is_last and 0 < job.cached_tokens > job.prompt_length - WORTH_KEEPING:
+            self._free(sequence)
         self._shelve(sequence)
         if job.sequences:
             return
         (self.running if job in self.running else self.waiting).remove(job)
         self._crowded = False
+        if not (self.running or self.waiting):
+            self._cache.rest()
 
     def remove(self, job: Job) -> None:
         for sequence in list(job.sequences):

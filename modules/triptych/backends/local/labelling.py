@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from triptych.engine.job import Listener
+from triptych.engine.job import Job, Listener
 from triptych.engine.sampling.draw import Pick
 from triptych.errors import GenerationError, TriptychError
 from triptych.streams.stream import Stream
@@ -22,9 +22,10 @@ class Labeller:
         labels: tuple[str, ...],
         prompt: Prompt,
         stream: Stream,
-        submit: Callable[[Prompt, Sampling, Listener], None],
+        new_job: Callable[[Prompt, Sampling, Listener], Job],
+        submit: Callable[[list[Job], Stream], None],
     ) -> None:
-        self._prompt, self.stream, self._submit = prompt, stream, submit
+        self._prompt, self.stream, self._new_job, self._submit = prompt, stream, new_job, submit
         self._probabilities = dict.fromkeys(labels, 0.0)
         self._unanswered = self._steps = self.cached_tokens = 0
 
@@ -35,7 +36,9 @@ class Labeller:
         self._unanswered += 1
         sampling = Sampling(max_tokens=1, temperature=0, top_logprobs=0, scored_tokens=tuple(fork.branches))
         prompt = replace(self._prompt, token_ids=self._prompt.token_ids + path)
-        self._submit(prompt, sampling, _ForkListener(self, fork, path, probability))
+        listener = _ForkListener(self, fork, path, probability)
+        listener.job = self._new_job(prompt, sampling, listener)
+        self._submit([listener.job], self.stream)
 
     def weigh(self, asked: "_ForkListener", logprobs: dict[int, float]) -> None:
         if not math.isfinite(peak := max(logprobs.values())):
@@ -50,6 +53,7 @@ class Labeller:
                 self._probabilities[label] += probability / len(fork.labels)
         self._unanswered, self._steps = self._unanswered - 1, self._steps + 1
         if not self._unanswered:
+            asked.job.is_last = True
             self._answer()
 
     def _answer(self) -> None:
@@ -66,6 +70,7 @@ class _ForkListener:
     fork: Fork
     path: tuple[int, ...]
     probability: float
+    job: Job = field(init=False)
 
     def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None:
         self.labeller.cached_tokens += 0 if self.path else cached_tokens

@@ -192,15 +192,15 @@ class LanguageBackend(Backend):
             self.engine.close()
 
     def _label(self, labels: tuple[str, ...], prompt: Prompt, stream: Stream) -> None:
-        def submit(prompt: Prompt, sampling: Sampling, listener: Listener) -> None:
+        def new_job(prompt: Prompt, sampling: Sampling, listener: Listener) -> Job:
             if len(prompt.token_ids) >= self.context_length:
                 raise ContextLengthError("The prompt leaves no room for the labels.", param="messages")
-            self._submit([Job(prompt, sampling, listener, client=stream.caller.client, adapter=self._adapter)], stream)
+            return Job(prompt, sampling, listener, client=stream.caller.client, adapter=self._adapter)
 
         answer = self._require_prompter().template.reply_format.answer
         opening = () if answer.optional else self._vocabulary.encode(answer.start)
         prompt = replace(prompt, token_ids=(*prompt.token_ids, *opening))
-        Labeller(labels, prompt, stream, submit).ask(
+        Labeller(labels, prompt, stream, new_job, self._submit).ask(
             self._label_tree(labels, self._vocabulary.encode_plainly, self._end_tokens)
         )
 

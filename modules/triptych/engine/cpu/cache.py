@@ -9,6 +9,7 @@ from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.layout import StateLayout
 
 SPARE_TOKENS = 64
+MOST_RECYCLED_BYTES = 256 << 20
 
 
 class PanelState(State):
@@ -24,6 +25,7 @@ class PanelCache(Cache[PanelState]):
         self.rewinds = not (layout.ring or layout.fixed_bytes)
         self._layout = layout
         self._context = context
+        self._recycled: list[np.ndarray] = []  # fresh pages cost a short request more than its arithmetic does
 
     def reserve(self, state: PanelState, length: int) -> None:
         if length > state.capacity:
@@ -34,7 +36,12 @@ class PanelCache(Cache[PanelState]):
 
     def free(self, state: PanelState) -> None:
         super().free(state)
+        if 0 < len(state.memory) <= min(self.room, MOST_RECYCLED_BYTES) - sum(map(len, self._recycled)):
+            self._recycled.append(state.memory)
         state.memory, state.address, state.capacity = PanelState.memory, 0, 0
+
+    def rest(self) -> None:
+        self._recycled.clear()
 
     def _blank_state(self) -> PanelState:
         return PanelState()
@@ -57,10 +64,18 @@ class PanelCache(Cache[PanelState]):
             spare //= 2
         return capacity
 
+    def _zeroed(self, nbytes: int) -> np.ndarray:
+        for at, memory in enumerate(self._recycled):
+            if len(memory) == nbytes:
+                memory.fill(0)
+                return self._recycled.pop(at)
+        del self._recycled[:1]
+        return allocate(nbytes)
+
     def _refill(self, source: PanelState, target: PanelState, length: int, capacity: int) -> None:
         """Give `target` new memory that holds the first `length` tokens of `source`."""
         try:
-            memory = allocate(self._layout.nbytes(capacity))
+            memory = self._zeroed(self._layout.nbytes(capacity))
         except (OSError, MemoryError) as error:
             raise SystemMemoryError from error
         if length:

@@ -9,6 +9,8 @@ from triptych.engine.cpu.kernels.recurrent import HISTORY
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.families.description import Attention
 
+COPIED_WHOLE = 16 << 20  # bytes, which one call copies sooner than a call for each layer copies their used part
+
 
 @dataclass
 class Region:
@@ -62,6 +64,9 @@ class StateLayout:
         return max(settled, for_windows, for_convolutions)
 
     def copy(self, source: np.ndarray, old_capacity: int, target: np.ndarray, capacity: int, length: int) -> None:
+        if old_capacity == capacity and len(source) <= COPIED_WHOLE:
+            target[:] = source
+            return
         target[: self.fixed_bytes] = source[: self.fixed_bytes]
         for region in self._regions:
             old, new = self._heads(source, old_capacity, region), self._heads(target, capacity, region)
