@@ -50,6 +50,12 @@ def client(app):
 
 
 @pytest.fixture
+def library(app, monkeypatch):
+    """`triptych.chat` and its kin use the app's small models."""
+    monkeypatch.setattr("triptych.library.functions._shared", app.generation)
+
+
+@pytest.fixture
 def script(app, monkeypatch):
     """`script(text)` makes the chat model say `text`, whatever it is asked, unless a grammar forbids it."""
     from tests.support.scripting import Script

@@ -10,6 +10,9 @@ import openai
 import psutil
 import pytest
 
+from tests.flows import test_documents
+from tests.library import test_labels
+from tests.protocols.cohere import test_rerank
 from tests.protocols.openai import (
     test_audio,
     test_chat,
@@ -32,6 +35,9 @@ SAME_BEHAVIOUR = {
     test_responses: "the_whole_event a_tool_round",
     test_completions: "lists_of_prompts embeddings_are",
     test_pictures: "one_prompt",
+    test_rerank: "scores_are a_long_document",
+    test_labels: "the_api_gives",
+    test_documents: "a_short_document_goes",
     test_audio: "a_word_at_forty speech_is_streamed",
 }
 for module, starts in SAME_BEHAVIOUR.items():

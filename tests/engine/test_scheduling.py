@@ -275,3 +275,14 @@ def test_every_state_is_freed_or_kept_in_the_end(model):
     finish(engine)
     assert len(made) > 8
     assert runner.cache.budget.total - runner.cache.room == kept_bytes(engine) > 0
+
+
+@pytest.mark.parametrize("name", ["llama", "delta-net-and-full", "convolution-and-full"])
+def test_prompts_that_arrive_together_read_a_shared_opening_once(name):
+    model, opening = tiny.language_model(name), tiny.words(150, 0)
+    engine, prompts = new_engine(cpu_runner(model), chunk_tokens=96), [opening + tiny.words(6, n) for n in range(1, 9)]
+    jobs = [submit(engine, prompt, 3) for prompt in prompts]
+    finish(engine)
+    assert [job.listener.tokens for job in jobs] == [generate(model, prompt, 3)[0] for prompt in prompts]
+    assert sum(job.prompt_length - job.listener.cached for job in jobs) <= 150 + 8 * 6
+    assert engine.runner.cache._recycled == []

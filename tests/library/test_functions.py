@@ -13,12 +13,8 @@ from transformers import AutoTokenizer
 import triptych
 from tests.support import tiny
 from tests.support.apps import CHAT, ENDLESS, SMALL, VISION, eventually, free_port, user
-from triptych.library import functions
 
-
-@pytest.fixture(autouse=True)
-def small_models(app, monkeypatch):
-    monkeypatch.setattr(functions, "_shared", app.generation)
+pytestmark = pytest.mark.usefixtures("library")
 
 
 def test_a_reply_streams_and_is_whole_afterwards(app):

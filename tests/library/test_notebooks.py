@@ -28,6 +28,7 @@ def shown(notebook):
         ("1-getting-started", ["text/markdown", "<iframe"]),
         ("2-sampling", ["image/png", "hsla("]),
         ("3-pictures-speech-clients", ["<audio", "transcript"]),
+        ("4-a-table-and-a-pdf", ["probability", "flowerpot", "From handbook.pdf, pages"]),
     ],
 )
 def test_notebook(name, expected, tmp_path):

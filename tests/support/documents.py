@@ -22,17 +22,18 @@ def report(pages=60, facts=None):
 
 
 def scan_of(text):
-    image = Image.new("RGB", (1000, 700), "white")
-    ImageDraw.Draw(image).multiline_text((60, 200), text, "black", ImageFont.load_default(64))
+    image = Image.new("RGB", (1000, 240), "white")
+    ImageDraw.Draw(image).multiline_text((60, 80), text, "black", ImageFont.load_default(64))
     return image
 
 
 def pdf(pages, password=None):
     """A page is a text or a picture."""
     file = FPDF()
+    file.set_auto_page_break(False)
     file.set_font("helvetica", size=11)
     for page in pages:
-        file.add_page()
+        file.add_page(format="a4" if isinstance(page, str) else (210, 51))  # a strip is few tiles
         file.multi_cell(0, 6, page) if isinstance(page, str) else file.image(page, 0, 0, 210)
     if password is not None:
         file.set_encryption("owner", password)

@@ -26,6 +26,6 @@ def without_models(**settings):
 
     generation = Generation(read_settings(**SMALL | settings))
     with pytest.MonkeyPatch.context() as patch:
-        for method in ("chat", "complete", "transcribe", "speak", "embed", "view_prompt"):
+        for method in ("chat", "complete", "transcribe", "speak", "embed", "rerank", "view_prompt"):
             patch.setattr(generation, method, accept)
         yield TestClient(Api(generation, offered_protocols(generation.settings)))

@@ -253,7 +253,9 @@ class LanguageBackend(Backend):
         return Prompt(tuple(ids) or (self._end_tokens[0] if start is None else start,))
 
     def _plain_choice(self, prompt: Prompt, sampling: Sampling) -> ChoiceState:
-        return ChoiceState(Detokenizer(self._vocabulary, prompt.token_ids), ReplySplitter(sampling.stop))
+        return ChoiceState(
+            Detokenizer(self._vocabulary, () if prompt.source else prompt.token_ids), ReplySplitter(sampling.stop)
+        )
 
     def _submit(self, jobs: list[Job], stream: Stream) -> None:
         stream.heading.context_length = self.context_length

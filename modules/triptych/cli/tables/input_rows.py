@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from triptych.errors import InvalidRequestError
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
+SPACE_AFTER_A_QUOTE = re.compile(r'(?<=") +$')
 ROWS_BEFORE_A_HEADER = 30
 LONGEST_CELL = 64_000_000
 
@@ -77,7 +79,8 @@ class RowSource:
     def _records(self, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
         """Those that are not blank, each with its first line."""
         with self._opened(None) as file:
-            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+            lines = (SPACE_AFTER_A_QUOTE.sub("", each) for each in file)
+            reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
             try:
                 for cells in reader:
                     if any(map(str.strip, cells)):

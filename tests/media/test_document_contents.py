@@ -1,0 +1,130 @@
+import io
+import zipfile
+import zlib
+
+import pytest
+
+from tests.support.documents import pdf, scan_of, word
+from tests.support.files import encoded, plain, silence
+from triptych.errors import InvalidRequestError, TooLargeError
+from triptych.media import sniffing
+from triptych.media.documents import contents
+from triptych.settings import Limits
+
+
+def read(data, name="file", check=lambda: None, **limits):
+    return contents.read_document(sniffing.as_document(data, name), Limits(**limits), check)
+
+
+def repacked(data, change):
+    output = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as given, zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as changed:
+        for name in given.namelist():
+            changed.writestr(name, change(given.read(name)) if name == "word/document.xml" else given.read(name))
+    return output.getvalue()
+
+
+def raw_pdf(catalog=b"", page=b"", *objects):
+    listed = [
+        b"<</Type/Catalog/Pages 2 0 R%s>>" % catalog,
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 300]%s>>" % page,
+        *objects,
+    ]
+    body = b"".join(b"%d 0 obj\n%s\nendobj\n" % (at, each) for at, each in enumerate(listed, 1))
+    return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>"
+
+
+def test_a_pdf_has_pages_of_text_blank_ones_and_scans():
+    found = read(pdf(["Caf\xe9 one", "", scan_of("Three")]))
+    assert (found.pages, found.paged, found.scans) == (["Caf\xe9 one", "", ""], True, [2])
+    assert read(pdf(["Only printing is restricted"], password="")).pages == ["Only printing is restricted"]
+
+
+def test_what_was_filled_into_a_form_is_read():
+    font = b"/DR<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    field = b"<</Type/Annot/Subtype/Widget/FT/Tx/T(name)/V(Ada Lovelace)/F 4/Rect[10 10 200 40]/DA(/F 12 Tf 0 g)>>"
+    assert read(raw_pdf(b"/AcroForm<</Fields[4 0 R]%s>>" % font, b"/Annots[4 0 R]", field)).pages == ["Ada Lovelace"]
+
+
+def test_word_keeps_its_tables_and_its_pages():
+    data = word(["One_a * b", "Two"], table=[("Item", "Price"), ("Tea", "3")])
+    assert read(data).pages == ["One_a * b", "Two\n\n| Item | Price |\n| --- | --- |\n| Tea | 3 |"]
+    mark = b"<w:lastRenderedPageBreak/>"
+    as_word_saves = repacked(
+        data, lambda xml: xml.replace(b"<w:t>T", mark + b"<w:t>T").replace(b"<w:t>3", mark + b"<w:t>3")
+    )
+    assert read(as_word_saves).pages == ["One_a * b", "Two\n\n| Item | Price |\n| --- | --- |", "| Tea | 3 |"]
+    assert not read(word(["Too long to be one page. " * 400, "Two"])).paged
+
+
+def test_html_loses_its_markup_and_keeps_its_own_encoding():
+    page = '<!DOCTYPE html><meta charset="windows-1252"><style>p{}</style><script>x()</script><h1>Café</h1><p>a &lt; b'
+    assert read(page.encode("cp1252")).pages == ["# Café\n\na < b"]
+    assert read(b"<p>open " * 3000, "deep.html").pages[0].count("open") == 3000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_text_as_people_save_it(encoding, end):
+    assert read(f"BM Café{end}%PDF-1.4{end}".encode(encoding), "a.py").pages == ["BM Café\n%PDF-1.4"]
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "told"),
+    [
+        (lambda: pdf(["x"], password="secret"), "a.pdf", "a.pdf is encrypted"),
+        (lambda: sniffing.OFFICE_CONTAINER + "EncryptedPackage".encode("utf-16-le"), "a.docx", "encrypted"),
+        (lambda: sniffing.OFFICE_CONTAINER, "a.doc", "older Office format"),
+        (lambda: pdf(["x"])[:300], "a.pdf", "a.pdf is damaged"),
+        (lambda: word(["x"])[:5000], "a.docx", "cut short"),
+        (lambda: repacked(word(["x"]), lambda xml: xml[:900]), "a.docx", "a.docx is damaged"),
+        (lambda: b"404 Not Found", "a.pdf", "failed download"),
+        (lambda: b"", "a.txt", "empty"),
+        (lambda: pdf([""]), "a.pdf", "no text"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(make, name, told):
+    with pytest.raises(InvalidRequestError, match=told):
+        read(make(), name)
+
+
+def test_limits_on_pages_scans_and_unpacked_size(monkeypatch):
+    with pytest.raises(TooLargeError, match="3 pages; the limit is 2"):
+        read(pdf("abc"), max_pages=2)
+    with pytest.raises(TooLargeError, match="2 scanned pages; the limit is 1"):
+        read(pdf([scan_of("a"), scan_of("b")]), max_images=1)
+    with pytest.raises(TooLargeError, match="unpacks to over the limit of 32 MB"):
+        read(repacked(word(["x"]), lambda xml: xml + b" " * 40_000_000))
+    with pytest.raises(TooLargeError, match="1 MB of text"):
+        read(b"a" * 1_000_001, max_document_mb=1)
+    monkeypatch.setattr(contents, "MOST_MEMORY", 200_000_000)
+    packed = zlib.compress(b" " * 300_000_000, 1)
+    bomb = raw_pdf(
+        b"", b"/Contents 4 0 R", b"<</Length %d/Filter/FlateDecode>>stream\n%s\nendstream" % (len(packed), packed)
+    )
+    with pytest.raises(TooLargeError, match="200 MB of memory"):
+        read(bomb)
+
+
+def test_reading_ends_when_it_is_no_longer_wanted_or_takes_too_long(monkeypatch):
+    slow = b"<p>a</p>" * 2_000_000
+
+    def cancelled():
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        read(slow, "a.html", cancelled)
+    monkeypatch.setattr(contents, "LONGEST_SECONDS", 0.3)
+    with pytest.raises(TooLargeError, match="seconds to read"):
+        read(slow, "a.html")
+
+
+def test_other_files_are_known_by_their_content():
+    for data, medium in [
+        (plain("red"), "picture"),
+        (encoded(silence(1), "mp3", "libmp3lame"), "recording"),
+        (encoded(silence(1), "mp4", "aac", video=True), "video"),
+        (("Café au lait. " * 200).encode("cp1252"), None),
+    ]:
+        assert (sniffing.as_document(data, "a.txt"), sniffing.medium_of(data)) == (None, medium)
