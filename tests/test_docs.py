@@ -3,10 +3,12 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 
 from tests.support.apps import ROOT
+from tests.support.documents import pdf
 from tests.support.files import encoded, plain
 from triptych.cli.flags import parse_settings
 from triptych.generation import Generation
@@ -33,6 +35,8 @@ def example_files(say, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photo.jpg").write_bytes(plain("red"))
     (tmp_path / "memo.m4a").write_bytes(encoded(say("Good morning to you."), "ipod", "aac", 44100))
+    (tmp_path / "reviews.csv").write_text("text\nThe kettle is wonderful.\nThe lamp broke at once.\n")
+    (tmp_path / "notes.pdf").write_bytes(pdf(["The door code is 4711."]))
 
 
 @pytest.mark.parametrize("page", [page for page in DOCS if "```python" in page.read_text()], ids=lambda page: page.name)
@@ -59,6 +63,16 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
     assert [turn.text for turn in read_conversation(conversation, generation.settings).turns] == ["Hello", "Hi."]
     [curl] = [each.replace("http://127.0.0.1:7860", app.url) for each in commands if each.startswith("curl")]
     assert "morning" in subprocess.check_output(shlex.split(curl), text=True)
+
+
+def test_the_docs_terminal_examples_run(app, example_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIPTYCH_URL", app.url)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "modules"))
+    for line in "".join(examples("console", *DOCS)).splitlines():
+        typed = line.removeprefix("$ ").replace("triptych ", f"{sys.executable} -m triptych ")
+        subprocess.run(typed, shell=True, check=True, stdin=subprocess.DEVNULL)
+    assert (tmp_path / "morning.mp3").stat().st_size > 1000
+    assert (tmp_path / "labelled.csv").read_text().startswith("text,label,probability")
 
 
 def anchors_of(page):

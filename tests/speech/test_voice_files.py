@@ -6,16 +6,20 @@ import pytest
 
 from tests.support.checkpoints import DAMAGE, Waiter
 from triptych.errors import ModelLoadError, ModelNotFoundError
+from triptych.generation import Generation
 from triptych.models.hub import Source
+from triptych.settings import Settings
 from triptych.speech.piper_voice import Voice
 from triptych.speech.voice_files import REPO, VoiceFiles
+from triptych.streams.stream import PYTHON, Stream
+from triptych.types import Downloaded
 
 NAME = "en_US-ljspeech-medium"
 
 
 @pytest.fixture(scope="module")
 def real():
-    return VoiceFiles(Source(NAME), Waiter()).model.parent
+    return VoiceFiles(Source(NAME), Waiter().report).model.parent
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def published(real, hub):
 
 @pytest.mark.parametrize(("suffix", "cause"), [(".onnx", "cut short"), (".onnx", "link"), (".onnx.json", "empty")])
 def test_a_damaged_voice_is_fetched_again(published, hub, suffix, cause):
-    DAMAGE[cause](VoiceFiles(Source(NAME), Waiter()).model.with_name(NAME + suffix))
+    DAMAGE[cause](VoiceFiles(Source(NAME), Waiter().report).model.with_name(NAME + suffix))
     hub.calls.clear()
     voice = Voice(Source(NAME), Waiter())
     assert len(voice.say(next(voice.breaths("Hello.", 1)), 1)) > 20_000
@@ -43,7 +47,14 @@ def test_a_damaged_voice_in_a_folder_is_named(real, tmp_path, suffix, cause):
 
 def test_a_refused_voice_is_not_called_unknown(published, hub):
     with pytest.raises(ModelNotFoundError, match="There is no voice"):
-        VoiceFiles(Source("en_US-nobody-low"), Waiter())
+        VoiceFiles(Source("en_US-nobody-low"), Waiter().report)
     hub.faults[r"\.onnx$"] = lambda request: request.reply(b"", 403)
     with pytest.raises(ModelLoadError, match=r"refused .*\.onnx .*403"):
-        VoiceFiles(Source(NAME), Waiter())
+        VoiceFiles(Source(NAME), Waiter().report)
+
+
+def test_a_voice_can_be_pulled(published, hub):
+    stream = Stream(PYTHON)
+    Generation(Settings(chat_model="unused/model", asr_model="unused/ears", voice="en_GB-cori-high")).pull(NAME, stream)
+    assert [event.total > 50e6 for event in stream if isinstance(event, Downloaded)] == [True]
+    assert hub.downloads() == [f"{NAME}.onnx.json", f"{NAME}.onnx"]

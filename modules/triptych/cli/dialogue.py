@@ -73,11 +73,15 @@ class Dialogue:
         return self._sum_up(answer, stream)
 
     def _start(self, question: Json) -> Stream:
+        while not self._requests.empty():  # of an answer that was interrupted
+            self._requests.get()[1].put(False)
         while True:
             messages = [*self._opening, *(message for turn in self.turns for message in turn), question]
             try:
                 with waiting_stream() as stream:
                     self._loop.start(self._body | {"messages": messages}, stream)
+                    while self._requests.empty() and not stream.wait(0, POLL_SECONDS):
+                        pass  # the progress of a long prompt shows meanwhile
                 return stream
             except ContextLengthError:
                 if not self.turns or self._is_too_long(question):

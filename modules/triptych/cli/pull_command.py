@@ -16,7 +16,7 @@ def pull(*names: str, place: Place | None = None, **others: Others) -> None:
     """Download models, and only the files that running them needs.
 
     Args:
-        names: Hub ids, or repo:Q4_K_M for a GGUF file.
+        names: Hub ids, voices, or repo:Q4_K_M for a GGUF file.
     """
     place = place or Place()
     if not (names := (*names, *filter(None, [place.model]))):

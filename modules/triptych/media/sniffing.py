@@ -54,11 +54,9 @@ def unknown_file(name: str) -> InvalidRequestError:
 
 
 def _word_or_refused(data: bytes, name: str) -> Literal["word"]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            is_word = any(each.startswith("word/document") for each in archive.namelist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise InvalidRequestError(f"{name} is damaged: it is cut short, or no whole archive.") from None
-    if not is_word:
+    """The archive is not opened here: a list of a million names would take a gigabyte."""
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        raise InvalidRequestError(f"{name} is damaged: it is cut short, or no whole archive.")
+    if b"word/document" not in data:
         raise InvalidRequestError(f"{name} is an archive, a spreadsheet or slides. Save it as PDF, .docx or CSV.")
     return "word"

@@ -15,6 +15,7 @@ from triptych.types import Picture, Video
 
 FRAME_EDGE = 512
 MOST_PIXELS = 8192 * 4320
+MOST_FRAMES = 1_000_000
 LONGEST_DECODING_SECONDS = 120
 SAFE_OPTIONS = audio.SAFE_OPTIONS | {"format_whitelist": "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif"}
 
@@ -88,7 +89,9 @@ def _opened(data: bytes) -> Iterator[av.VideoStream]:
 def _timeline(track: av.VideoStream) -> tuple[list[int], list[int]]:
     """When each frame is shown, and each key frame. A header may lie, and a browser's recording has none."""
     stamps, key_stamps = [], []
-    for packet in audio.packets(track):
+    for count, packet in enumerate(audio.packets(track)):
+        if count > MOST_FRAMES:
+            raise TooLargeError(f"The video has more than the limit of {MOST_FRAMES:,} frames.")
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             stamps += [] if packet.is_discard else [stamp]  # a trimmed file keeps frames before its start
             key_stamps += [stamp] if packet.is_keyframe else []

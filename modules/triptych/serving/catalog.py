@@ -11,6 +11,7 @@ from triptych.models.hub import HUB_HOST, Source
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
+from triptych.speech.voice_files import is_voice
 from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
@@ -65,7 +66,7 @@ class Catalog:
         if found := next((entry for entry in same_name if entry.kind == kind), None):
             return found
         if same_name and not default.url:
-            raise InvalidRequestError(f"{name} is a {same_name[0].kind} model, not a {kind} one.", param="model")
+            raise InvalidRequestError(f"{name} is a model for {same_name[0].kind}, not for {kind}.", param="model")
         name = name.removesuffix(LATEST)
         if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
             return default
@@ -83,6 +84,8 @@ class Catalog:
             return self.roles["chat_model"] if settings.force_model and entry.kind == "language" else entry
         if settings.force_model and not (trusted or self.allows(plain)):
             return self.roles["chat_model"]
+        if is_voice(plain):
+            return self.resolve(plain, "voice", trusted)
         entry = self.resolve(name, "chat_model", trusted)
         kind = None if entry.url else listing.kind_of(entry.source, fetch and not settings.force_model)
         if kind and kind != "language":

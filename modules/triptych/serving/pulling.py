@@ -9,6 +9,7 @@ from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.hub import Checkpoint, ModelFiles
 from triptych.serving.budget import memory_budget, require_fit
 from triptych.settings import Settings
+from triptych.speech.voice_files import VoiceFiles
 from triptych.streams.stream import Stream
 from triptych.threads import start_daemon
 from triptych.types import Downloaded, Usage
@@ -18,11 +19,25 @@ SECONDS_BETWEEN_REPORTS = 0.1
 
 def start_pull(entry: ModelEntry, settings: Settings, stream: Stream) -> None:
     """Raises for a model that could not be served. The weights then come in the background, until `stream` ends."""
-    if entry.kind == "speech":
-        raise InvalidRequestError(f"{entry.name} is a voice, which is fetched when it first speaks.", param="model")
     stream.heading.model = entry.name
-    parts = [] if entry.url or entry.in_memory or entry.source.is_folder else _parts_that_fit(entry, settings)
+    if entry.url or entry.in_memory or entry.source.is_folder:
+        return stream.finish(Usage())
+    if entry.kind == "speech":
+        return _pull_voice(entry, stream)
+    parts = _parts_that_fit(entry, settings)
     start_daemon(functools.partial(_pull, parts, stream), "triptych-pull")
+
+
+def _pull_voice(entry: ModelEntry, stream: Stream) -> None:
+    """It is small, so its progress is only in words."""
+
+    def report(_state: str, detail: str) -> None:
+        stream.require_open()
+        stream.progress = lambda: f"Downloading {entry.name}: {detail}"
+
+    size = VoiceFiles(entry.source, report).model.stat().st_size
+    stream.put(Downloaded(entry.name, size, size))
+    stream.finish(Usage())
 
 
 def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:

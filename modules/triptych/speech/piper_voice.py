@@ -27,7 +27,7 @@ class Voice:
             raise ModelLoadError(
                 "Speech needs piper-tts, which is GPL and so an extra: pip install piper-tts"
             ) from None
-        files = VoiceFiles(source, loading)
+        files = VoiceFiles(source, loading.report)
         loading.admit(2 * files.model.stat().st_size)
         loading.report("loading")
         try:

@@ -1,6 +1,7 @@
 """The two files of a Piper voice, by name from the Hub or beside a given .onnx file."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub.errors import RemoteEntryNotFoundError
@@ -9,16 +10,20 @@ from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.models import hub_cache
 from triptych.models.damage import find_damage
 from triptych.models.download import Check, Progress, fetch_file
-from triptych.models.hub import Loading, Source
+from triptych.models.hub import Source
 from triptych.models.hub_calls import explaining_failures
 
 REPO = "rhasspy/piper-voices"
 VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
 
 
+def is_voice(name: str) -> bool:
+    return bool(VOICE_NAME.fullmatch(name))
+
+
 class VoiceFiles:
-    def __init__(self, source: Source, loading: Loading) -> None:
-        self._source, self._loading = source, loading
+    def __init__(self, source: Source, report: Callable[[str, str], None]) -> None:
+        self._source, self._report = source, report
         if source.is_folder:
             self.model = Path(source.name).expanduser()
             self.config = self.model.with_name(f"{self.model.name}.json")
@@ -52,7 +57,7 @@ class VoiceFiles:
 
     def _fetch_model(self, check: Check) -> Path:
         with explaining_failures(REPO, self._file):
-            return fetch_file(REPO, None, self._file, check, Progress(self._loading.report))
+            return fetch_file(REPO, None, self._file, check, Progress(self._report))
 
     def _unusable(self, path: Path, damage: str) -> ModelLoadError:
         return ModelLoadError(f"{self._source.name} could not be loaded: {path.name} {damage}.")

@@ -52,13 +52,14 @@ class Channel:
     def cancel(self) -> None:
         self._end()
 
-    def wait(self, seen: int, timeout: float | None = None) -> None:
-        """Until more than `seen` events have been put, or the end. Readers that share the events each count."""
+    def wait(self, seen: int, timeout: float | None = None) -> bool:
+        """Whether more than `seen` events have been put, or the end came. Readers that share the events each count."""
         with self._changed:
             if timeout is None:
                 wait_awake(lambda step: self._changed.wait_for(lambda: self._has_news(seen), step))
             else:
                 self._changed.wait_for(lambda: self._has_news(seen), timeout)
+            return self._has_news(seen)
 
     async def wait_async(self, seen: int, timeout: float | None = None) -> None:
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()

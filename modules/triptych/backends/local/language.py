@@ -19,6 +19,7 @@ from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
 from triptych.engine.runner import Adapter
 from triptych.engine.sampling.draw import Constraint
+from triptych.engine.waiting import WaitingLine
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models import generation_config, hardware
 from triptych.models.language_model import LanguageModel
@@ -46,6 +47,7 @@ from triptych.types import (
 )
 
 BYTES_A_JOB, BYTES_A_TOKEN = 4000, 50
+LONG_PROMPT = 1000  # tokens
 SHARE_FOR_PICTURES = 1 / 6  # of the machine's memory
 
 
@@ -262,11 +264,18 @@ class LanguageBackend(Backend):
         if stream.ended:
             return
         engine = self.engine
-        line = engine.scheduler.waiting
-        stream.progress = lambda: f"Number {place} in the queue" if (place := line.place_of(jobs[0])) else ""
+        stream.progress = functools.partial(_progress, jobs[0], engine.scheduler.waiting)
         for job in jobs:
             engine.submit(job)
             stream.on_end(functools.partial(engine.cancel, job))
+
+
+def _progress(job: Job, line: WaitingLine) -> str:
+    if place := line.place_of(job):
+        return f"Number {place} in the queue"
+    if job.prompt_read or job.prompt_length < LONG_PROMPT:
+        return ""
+    return f"Reading the prompt: {sum(each.computed for each in job.sequences[:1]) / job.prompt_length:.0%}"
 
 
 def _behaviour(vocabulary: Vocabulary) -> tuple[Any, ...]:
