@@ -9,6 +9,7 @@ import huggingface_hub
 import pytest
 
 from tests.support.checkpoints import REPO, SHARDS, Waiter, fetched
+from tests.support.mock_hub import COMMIT
 from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.models import hub_calls
 from triptych.models.hub import Checkpoint, Source
@@ -129,3 +130,10 @@ def test_a_download_shows_progress_and_then_needs_no_network(tmp_path, monkeypat
     assert waiter.reports[-2:] == [("downloading", "91 of 91 MB"), ("loading", "")]
     monkeypatch.setattr("httpx2.Client.send", lambda *_, **__: pytest.fail("it used the network"))
     assert Checkpoint(source).fetch_weights(Waiter()) == folder
+
+
+def test_a_mirror_that_lists_only_branches_serves(files, hub):
+    hub.faults[f"/tree/{COMMIT}"] = lambda request: request.reply({}, 404)
+    for _ in range(2):
+        assert all((fetched() / shard).exists() for shard in SHARDS)
+    assert len(hub.downloads()) == len(set(hub.downloads()))

@@ -2,7 +2,6 @@
 
 import pytest
 import transformers
-from huggingface_hub import snapshot_download
 
 from tests.support.apps import VISION
 from tests.support.files import plain
@@ -30,7 +29,7 @@ def test_smolvlm2s_pictures_are_as_smolvlms():
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
 def test_qwens(family, tmp_path):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot_download(VISION, allow_patterns=["tokenizer*"]))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(VISION)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|image_pad|>"]})
     tokenizer.save_pretrained(tmp_path)
     transformers.AutoConfig.for_model(

@@ -4,10 +4,12 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hf
+from huggingface_hub.errors import LocalEntryNotFoundError
 from tqdm import tqdm
 
 from triptych.errors import ModelLoadError, TriptychError
@@ -64,7 +66,17 @@ def fetch_listing(repo: str, revision: str | None) -> None:
     """Have the cache learn the revision's commit, and which files it has."""
     # Asked first because snapshot_download hides the Hub's errors once any file is cached.
     call_hub(hf.model_info, repo, revision=revision)
-    call_hub(hf.snapshot_download, repo, revision=revision, allow_patterns=[], tqdm_class=_Silent)
+    with suppress(LocalEntryNotFoundError):  # its way to say that it got no listing
+        call_hub(hf.snapshot_download, repo, revision=revision, allow_patterns=[], tqdm_class=_Silent)
+
+
+def list_branch(repo: str, revision: str | None) -> tuple[Path, dict[str, int]]:
+    """For a mirror that lists a branch but not its commit. Fetching one file has the cache learn which that is."""
+    entries = call_hub(lambda: list(hf.list_repo_tree(repo, revision=revision, recursive=True)))
+    sizes = {each.path: each.size for each in entries if isinstance(each, hf.RepoFile)}
+    smallest = min(sizes, key=sizes.__getitem__)
+    path = Path(call_hub(hf.hf_hub_download, repo, smallest, revision=revision, tqdm_class=_Silent))
+    return path.parents[smallest.count("/")], sizes
 
 
 def fetch_files(name: str, folder: Path, checks: Mapping[str, Check], progress: Progress) -> None:

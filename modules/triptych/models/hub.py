@@ -247,7 +247,9 @@ def list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
                 return listed()
             return folder, sizes_in(folder)
         download.fetch_listing(repo, revision or None)
-        return listed()
+        with suppress(CachedRepoTreeNotFoundError):
+            return listed()
+        return download.list_branch(repo, revision or None)
 
 
 def _is_inside(name: object) -> bool:

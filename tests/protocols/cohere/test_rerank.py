@@ -6,11 +6,12 @@ import shutil
 import cohere
 import numpy as np
 import pytest
-from huggingface_hub import snapshot_download
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoTokenizer
 
 import triptych
+from tests.support.checkpoints import Waiter
+from triptych.models.hub import Checkpoint, Source
 
 RERANKER, EMBEDDER = "cross-encoder/ms-marco-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"
 QUERY = "What is the capital of France?"
@@ -19,7 +20,7 @@ LONG = "The river runs past the old mill. " * 90
 
 
 def folder_of(name):
-    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="o*/*")
+    return str(Checkpoint(Source(name)).fetch_weights(Waiter()))
 
 
 @pytest.fixture(scope="module")
