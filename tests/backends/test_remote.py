@@ -44,7 +44,7 @@ for module, starts in SAME_BEHAVIOUR.items():
     globals().update(
         {n: t for n, t in vars(module).items() if n.removeprefix("test_").startswith(tuple(starts.split()))}
     )
-reference = test_chat.reference
+reference, cross_encoder = test_chat.reference, test_rerank.cross_encoder
 
 
 @pytest.fixture(scope="module")

@@ -134,6 +134,7 @@ def test_a_download_shows_progress_and_then_needs_no_network(tmp_path, monkeypat
 
 def test_a_mirror_that_lists_only_branches_serves(files, hub):
     hub.faults[f"/tree/{COMMIT}"] = lambda request: request.reply({}, 404)
+    huggingface_hub.hf_hub_download(REPO, SHARDS[0])  # as another program left it
     for _ in range(2):
-        assert all((fetched() / shard).exists() for shard in SHARDS)
+        assert all((fetched() / name).exists() for name in (*SHARDS, "tokenizer.json"))
     assert len(hub.downloads()) == len(set(hub.downloads()))

@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from tests.support.apps import VISION
+from tests.support.apps import CHAT, VISION
 from tests.support.files import plain
 from triptych.models.hub import Checkpoint, Source
 from triptych.models.processors import load_processor
@@ -29,7 +29,7 @@ def test_smolvlm2s_pictures_are_as_smolvlms():
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
 def test_qwens(family, tmp_path):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(VISION)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(CHAT)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|image_pad|>"]})
     tokenizer.save_pretrained(tmp_path)
     transformers.AutoConfig.for_model(

@@ -72,7 +72,7 @@ def test_each_kind_of_model_and_the_pickers(pool):
     for role in ("chat_model", "vision_model"):
         generation.capabilities(generation.catalog.roles[role], fetch=True)
     known = listed(generation)
-    assert known[VISION] == Capabilities(TEXT | {"pictures"}, TEXT, tools=True)
+    assert known[VISION] == Capabilities(TEXT | {"pictures", "video"}, TEXT, tools=True)
     assert known[ASR] == Capabilities(SOUND, TEXT)
     assert known[generation.catalog.roles["voice"].name] == Capabilities(TEXT, SOUND)
     assert generation.chat_models()[:2] == [CHAT, VISION]

@@ -57,4 +57,4 @@ def test_a_voice_can_be_pulled(published, hub):
     stream = Stream(PYTHON)
     Generation(Settings(chat_model="unused/model", asr_model="unused/ears", voice="en_GB-cori-high")).pull(NAME, stream)
     assert [event.total > 50e6 for event in stream if isinstance(event, Downloaded)] == [True]
-    assert hub.downloads() == [f"{NAME}.onnx.json", f"{NAME}.onnx"]
+    assert hub.downloads() == [f"{NAME}.onnx", f"{NAME}.onnx.json"]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from triptych.cli.options import Asking, Others, Place, sort_out
+from triptych.cli.options import Asking, Others, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.cli.tables.input_rows import RowSource, missing_columns, plain_name
 from triptych.cli.tables.output_rows import write_rows
@@ -30,7 +30,7 @@ def batch(
     encoding: str | None = None,
     overwrite: bool = False,
     asking: Asking | None = None,
-    place: Place | None = None,
+    place: Venue | None = None,
     **others: Others,
 ) -> int:
     """Answer every row of a file, in order. If it is stopped or some rows fail, the same command goes on from there.
@@ -42,7 +42,7 @@ def batch(
         encoding: That of IN, such as cp1252, where it is neither UTF-8 nor UTF-16.
         overwrite: Begin anew, in place of an OUT that is there.
     """
-    asking, place, (settings, options) = asking or Asking(), place or Place(), sort_out(others)
+    asking, place, (settings, options) = asking or Asking(), place or Venue(), sort_out(others)
     checkpoint = target.with_name(f"{target.name}.checkpoint")
     _check_target(source, target, overwrite or checkpoint.exists())
     if prompt is not None and not placeholders(prompt):

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from triptych.cli.dialogue import Dialogue
-from triptych.cli.options import Asking, Others, Place, sort_out
+from triptych.cli.options import Asking, Others, Venue, sort_out
 from triptych.cli.screen import LiveMarkdown, PlainText, note
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.tools.tool_loop import MAX_STEPS
@@ -29,7 +29,7 @@ def chat(
     mcp_config: Annotated[Path | None, Parameter(env_var="TRIPTYCH_MCP_CONFIG")] = None,
     max_steps: int | None = None,
     asking: Asking | None = None,
-    place: Place | None = None,
+    place: Venue | None = None,
     **others: Others,
 ) -> int:
     """Answer a prompt, after any text that is piped in. With neither, hold a conversation.
@@ -40,7 +40,7 @@ def chat(
         mcp_config: An mcpServers file, whose tools the model may call.
         max_steps: The most rounds of tool calls for one answer (8).
     """
-    asking, place, (settings, options) = asking or Asking(), place or Place(), sort_out(others)
+    asking, place, (settings, options) = asking or Asking(), place or Venue(), sort_out(others)
     if max_steps is not None and (max_steps < 0 or not mcp_config):
         raise InvalidRequestError("--max-steps must be at least 0, and needs --mcp-config.")
     body, servers = asking.body() | options | {"model": place.model}, None

@@ -33,7 +33,7 @@ class Reach:
 
 @Parameter(name="*", group=Group("Where it runs", sort_key=2))
 @dataclass
-class Place(Reach):
+class Venue(Reach):
     model: Annotated[str | None, Parameter(alias="-m")] = None
     "A Hub id, a folder, or a name from --config."
     quantization: str | None = None

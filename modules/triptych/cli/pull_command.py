@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from triptych.cli.options import Others, Place, sort_out
+from triptych.cli.options import Others, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -12,13 +12,13 @@ from triptych.rendering.terminal import printable
 from triptych.types import Downloaded
 
 
-def pull(*names: str, place: Place | None = None, **others: Others) -> None:
+def pull(*names: str, place: Venue | None = None, **others: Others) -> None:
     """Download models, and only the files that running them needs.
 
     Args:
         names: Hub ids, voices, or repo:Q4_K_M for a GGUF file.
     """
-    place = place or Place()
+    place = place or Venue()
     if not (names := (*names, *filter(None, [place.model]))):
         raise InvalidRequestError("Name at least one model.")
     service = replace(place, model=None).service(sort_out(others, takes_options=False)[0])

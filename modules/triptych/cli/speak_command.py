@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from triptych.cli.options import Others, Place, sort_out
+from triptych.cli.options import Others, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -25,7 +25,7 @@ def speak(
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     voice: str | None = None,
     speed: float = 1.0,
-    place: Place | None = None,
+    place: Venue | None = None,
     **others: Others,
 ) -> int:
     """Read a text aloud, or what is piped in. With no --output it is played, or written as WAV to a pipe.
@@ -36,7 +36,7 @@ def speak(
         voice: A Piper voice. --model means the same.
         speed: From 0.25 to 4.
     """
-    place = place or Place()
+    place = place or Venue()
     if voice and place.model:
         raise InvalidRequestError("Give either --voice or --model, not both.")
     if output and output.suffix[1:].lower() not in FORMATS:

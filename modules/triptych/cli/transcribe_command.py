@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from triptych.cli.options import Others, Place, sort_out
+from triptych.cli.options import Others, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -29,7 +29,7 @@ def transcribe(
     translate: bool = False,
     prompt: str | None = None,
     temperature: float | None = None,
-    place: Place | None = None,
+    place: Venue | None = None,
     **others: Others,
 ) -> int:
     """Transcribe recordings or videos, to stdout. The subtitles of several are saved beside them.
@@ -46,7 +46,7 @@ def transcribe(
     """
     if not files:
         raise InvalidRequestError("Name at least one recording.")
-    place, named = place or Place(), output.suffix[1:].lower() if output and not output.is_dir() else ""
+    place, named = place or Venue(), output.suffix[1:].lower() if output and not output.is_dir() else ""
     is_file = named in ("txt", "srt", "vtt", "json")
     if is_file and len(files) > 1:
         raise InvalidRequestError("For several recordings, --output must be a folder.")

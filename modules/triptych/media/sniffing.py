@@ -14,6 +14,21 @@ from triptych.types import Document
 
 OFFICE_CONTAINER = b"\xd0\xcf\x11\xe0"
 OPENS_AS_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*(<(!--|\?xml).*?>\s*)?<(!doctype html|html)", re.IGNORECASE | re.DOTALL)
+NEVER_TEXT = (
+    ".pdf",
+    ".docx",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".webp",
+    ".gif",
+    ".heic",
+    ".mp3",
+    ".wav",
+    ".m4a",
+    ".mp4",
+    ".mov",
+)
 READABLE = "PDF, Word (.docx), HTML, text, code, CSV, pictures, recordings and videos"
 
 
@@ -41,7 +56,7 @@ def as_document(data: bytes, name: str, note: str = "") -> Document | None:
         return Document(data, name, "html", note)
     with suppress(UnicodeDecodeError):
         if "\0" not in as_text(data):
-            if suffix in (".pdf", ".docx"):
+            if suffix in NEVER_TEXT:
                 raise InvalidRequestError(f"{name} is damaged: it holds only text, as a failed download does.")
             return Document(data, name, "table" if suffix in (".csv", ".tsv") else "text", note)
     return None

@@ -236,6 +236,12 @@ def list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
             raise CachedRepoTreeNotFoundError(f"nothing can be saved in {hub_cache.cache_folder()}")
         return folder, {file.path: file.size for file in hf.get_cached_repo_tree(repo, revision=folder.name)}
 
+    def asked(of_revision: str | None) -> tuple[Path, dict[str, int]]:
+        download.fetch_listing(repo, of_revision)
+        with suppress(CachedRepoTreeNotFoundError):
+            return listed()
+        return download.list_branch(repo, revision or None)
+
     with explaining_failures(source.name):
         with suppress(CachedRepoTreeNotFoundError):
             return listed()
@@ -243,13 +249,9 @@ def list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
         # Cached by a program that keeps no listing.
         if folder and (naming.matching(tag, sizes_in(folder)) if tag else _has_weights(folder)):
             with suppress(Exception):
-                download.fetch_listing(repo, folder.name)
-                return listed()
+                return asked(folder.name)
             return folder, sizes_in(folder)
-        download.fetch_listing(repo, revision or None)
-        with suppress(CachedRepoTreeNotFoundError):
-            return listed()
-        return download.list_branch(repo, revision or None)
+        return asked(revision or None)
 
 
 def _is_inside(name: object) -> bool:

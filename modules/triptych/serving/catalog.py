@@ -66,7 +66,9 @@ class Catalog:
         if found := next((entry for entry in same_name if entry.kind == kind), None):
             return found
         if same_name and not default.url:
-            raise InvalidRequestError(f"{name} is a model for {same_name[0].kind}, not for {kind}.", param="model")
+            raise InvalidRequestError(
+                f"{name} is among the {same_name[0].kind} models, not the {kind} ones.", param="model"
+            )
         name = name.removesuffix(LATEST)
         if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
             return default

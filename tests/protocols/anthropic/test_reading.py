@@ -8,7 +8,7 @@ from triptych.protocols.anthropic import signatures
 from triptych.protocols.anthropic.reading import MessageInput
 from triptych.settings import read_settings
 from triptych.streams.stream import Stream
-from triptych.types import Message
+from triptych.types import Document, Message
 
 LIMITS = read_settings()
 CALL = {"type": "tool_use", "id": "a", "name": "search", "input": {}}
@@ -50,7 +50,7 @@ def test_turns_system_messages_and_documents():
     request = read(messages, system="x-anthropic-billing-header: cch=1;\nRules", output_config={"effort": "high"})
     assert request.messages == (
         Message("system", ("Rules",)),
-        Message("user", ("Tides\nTwice a day.", "Moon\nalmanac\nIt pulls.", "Why?")),
+        Message("user", (Document(b"Twice a day.", "Tides", "text"), "Moon\nalmanac\nIt pulls.", "Why?")),
         Message("assistant", ("The moon.",), reasoning="Hm, é."),
         Message("user", ("More?",)),
         Message("system", ("Current",)),
@@ -101,7 +101,7 @@ def picture(**source):
         ({"messages": user([{"type": "audio"}])}, "'messages[0].content[0].type' must be one of"),
         ({"messages": user([text("a"), picture(type="base64", data="AAAA")])}, "'messages[0].content[1].source.data'"),
         ({"messages": user([picture(type="file", file_id="a")])}, "there is no file store"),
-        ({"messages": user([{"type": "document", "source": {"type": "base64", "data": ""}}])}, "a PDF cannot be read"),
+        ({"messages": user([{"type": "document", "source": {"type": "base64", "data": ""}}])}, "is empty"),
         ({"system": [picture()]}, "'system[0].type' must be one of text"),
         ({"thinking": {"type": "enabled"}}, "'thinking.budget_tokens' is required"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "'tools[0].type' is not supported"),

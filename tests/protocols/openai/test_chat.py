@@ -187,7 +187,7 @@ def test_bodies_as_real_clients_send_them(app, script):
     [
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "wizard", "content": "x"}]}, "messages[0].role"),
-        ({"messages": user([{"type": "file"}])}, "messages[0].content[0].type"),
+        ({"messages": user([{"type": "hologram"}])}, "messages[0].content[0].type"),
         ({"temperature": "hot"}, "temperature"),
         ({"temperature": 3}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),

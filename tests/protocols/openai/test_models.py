@@ -14,7 +14,7 @@ TEXT = "Zoë's 🦜<|im_end|>"
 def test_capabilities(app):
     able = {model.id: model.capabilities for model in app.client.models.list()}
     assert able[CHAT] == {"accepts": ["text"], "emits": ["text"], "tools": True, "reasoning": False, "infill": False}
-    assert (able[VISION]["accepts"], able[ASR]["accepts"]) == (["pictures", "text"], ["sound"])
+    assert (able[VISION]["accepts"], able[ASR]["accepts"]) == (["pictures", "text", "video"], ["sound"])
     assert app.client.models.retrieve(f"{CHAT}:latest").capabilities == able[CHAT]
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from triptych.backends.entry import ModelEntry
+from triptych.generation import Generation
 from triptych.requests.body import Body
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import refuse
@@ -38,9 +40,7 @@ async def list_models(exchange: OpenExchange, state: str = "") -> Response:
         generation = exchange.generation
         if state:
             return [_describe(model) for model in generation.models(with_cached=False) if model.state == state]
-        return [
-            _describe(generation.described(each)) | {"size": read_files(each).nbytes} for each in generation.entries()
-        ]
+        return [_with_size(generation, each) for each in generation.entries()]
 
     return wire.json_response({"object": "list", "data": await exchange.run(listed)})
 
@@ -57,17 +57,21 @@ async def unload_model(exchange: OpenExchange) -> Response:
 
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(name: str, exchange: OpenExchange) -> Response:
-    models = await exchange.run(exchange.generation.models)
+    entries = await exchange.run(exchange.generation.entries)
     spellings = (name, name.removesuffix(LATEST), exchange.generation.catalog.meaning_of(name))
-    if not (found := next((model for wanted in spellings for model in models if model.id == wanted), None)):
+    if not (found := next((entry for wanted in spellings for entry in entries if entry.name == wanted), None)):
         raise not_here(name)
-    return wire.json_response(_describe(found))
+    return wire.json_response(await exchange.run(lambda: _with_size(exchange.generation, found)))
 
 
 async def _operate(exchange: Exchange, operation: Callable[[str, Stream], ModelStatus]) -> Response:
     require_operator(exchange.request, exchange.settings)
     body = await exchange.read(ModelChoice)
     return wire.json_response(_describe(await exchange.run(lambda: operation(body.model, exchange.stream))))
+
+
+def _with_size(generation: Generation, entry: ModelEntry) -> dict[str, Any]:
+    return _describe(generation.described(entry)) | {"size": read_files(entry).nbytes}
 
 
 def _describe(model: ModelStatus) -> dict[str, Any]:
