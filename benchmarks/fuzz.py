@@ -35,6 +35,7 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.requests.speech_body import SpeechBody
     from triptych.settings import Limits
     from triptych.speech.sentences import SentenceCutter
+    from triptych.speech.wording import as_said
     from triptych.streams.stream import Stream
     from triptych.text.formats.call_writing import write_calls
     from triptych.text.formats.reply_format import CallFormat, LiteralArguments, ReplyFormat, TaggedArguments
@@ -155,7 +156,7 @@ def texts(data: bytes) -> None:
     text, cutter = data.decode(errors="ignore"), SentenceCutter(hurry=True)
     html = markdown.to_html_once(text).lower()
     assert not any(tag in html for tag in ("<script", "<img", "<form", "<style", "<svg", 'href="javascript'))
-    assert all(len(sentence) < 1000 for sentence in [*cutter.feed(text), *cutter.finish()])
+    assert all(len(as_said(sentence.words, "en")) < 30_000 for sentence in [*cutter.feed(text), *cutter.finish()])
     with suppress(TriptychError):
         fetch.read_url(f"data:{text}", 1000)
     load_json(data, LIMITS, "It")
@@ -174,7 +175,7 @@ def seeds(target: str) -> list[bytes]:
         image = images.decode(images.as_picture(png(size=8), 100))
         return [images.encode(image, name) for name in images.FORMATS if name != "HEIF"]
     if target == "recordings":
-        made = [sound_files.whole_file(bytes(2000), name) for name in ("wav", *sound_files.CODECS)]
+        made = [sound_files.whole_file(bytes(2000), name) for name in ("wav", "flac", *sound_files.CODECS)]
         return [QUESTION.read_bytes()[:2000], *made]
     if target == "replies":
         calls = [("id", "f", {"a": "x\n'", "b": [{"k": None}, 1.5], "c": 1, "d": True})] * 2

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.peers import BASIC
-from triptych.errors import ModelNotFoundError, QuantizationError, TriptychError
+from triptych.errors import InvalidRequestError, ModelNotFoundError, QuantizationError, TriptychError
 from triptych.flows.documents.placing import Placement
 from triptych.flows.documents.shelf import Shelf
 from triptych.flows.spoken_reply import speak_along
@@ -28,22 +28,26 @@ from triptych.serving.model_facts import ModelFacts, read_files
 from triptych.serving.model_settings import ModelSettings
 from triptych.serving.pool import pool
 from triptych.settings import Settings
+from triptych.speech.voices.voice_names import published_voices
 from triptych.streams.stream import Stream
 from triptych.types import (
     Capabilities,
     ChatRequest,
     CompletionRequest,
+    Document,
     EmbeddingRequest,
     ModelStatus,
     Options,
     Picture,
     PromptView,
+    Recording,
     RerankRequest,
     SpeechRequest,
     Tokenized,
     TokenizeRequest,
     TranscriptionRequest,
     Usage,
+    Video,
 )
 
 IDLE_SECONDS = 300.0
@@ -69,20 +73,7 @@ class Generation:
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
-            if request.voice is None:
-                return self._chat(request, stream, model)
-            voice = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
-            speaker = self._lease(voice, stream)
-            text = stream.child()
-            text.heading = stream.heading
-            self._chat(request, text, model)
-
-            def speak(sentence: str) -> Stream:
-                sound = stream.child()
-                (speaker or Backend()).speak(SpeechRequest(sentence), sound)
-                return sound
-
-            speak_along(text, speak, stream)
+            self._with_attachments(request, stream, model, partial(self._answer, stream))
 
     def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
@@ -97,7 +88,9 @@ class Generation:
     def speak(self, request: SpeechRequest, stream: Stream) -> None:
         with self._serving(stream):
             entry = self.catalog.resolve(request.voice, "voice", stream.caller.trusted)
-            if not (entry.url or request.model in (entry.name, "piper") or OPENAI_NAMES.fullmatch(request.model)):
+            if not (
+                entry.url or request.model in (entry.name, "piper", "kokoro") or OPENAI_NAMES.fullmatch(request.model)
+            ):
                 if not OPENAI_NAMES.fullmatch(request.voice):
                     raise ModelNotFoundError("Speech has one model, 'tts-1'; 'voice' chooses the voice.", param="model")
                 entry = self.catalog.resolve(request.model, "voice", stream.caller.trusted)  # as /v1/models lists it
@@ -144,6 +137,18 @@ class Generation:
             entry = self.catalog.resolve(name, role, trusted) if role else self.catalog.identify(name, trusted, True)
             self._lease(entry, stream)
             return self.described(entry)
+
+    def ready(self, name: str, role: str, voice: str | None, stream: Stream) -> None:
+        """Load what a request for this model, spoken in this voice, would."""
+        with self._answering_at_once(stream):
+            is_chat = role == "chat_model"
+            entry = (
+                self.language_entry(name, stream)
+                if is_chat
+                else self.catalog.resolve(name, role, stream.caller.trusted)
+            )
+            if (backend := self._lease(entry, stream)) and voice and not self._own_voice(backend, voice):
+                self._lease_voice(voice, stream)
 
     def dismiss(self, name: str, stream: Stream) -> ModelStatus:
         """Unload one model: now, or once the requests that it has are answered."""
@@ -221,6 +226,12 @@ class Generation:
         names = [each.id for each in self.models() if each.kind == "language" and (not seeing or may_see(each))]
         return list(dict.fromkeys([vision if seeing else chat, *names]))
 
+    def voices(self) -> list[str]:
+        """Those that a visitor may name, the default first."""
+        served = [entry.name for entry in self.entries() if entry.kind == "speech"]
+        others = [] if self.settings.remote_url else filter(self.catalog.allows, published_voices())
+        return list(dict.fromkeys([*served, *others]))
+
     def warm_up(self, *roles: str) -> None:
         """Load these models now. A failure shows in their status, and the next request tries again."""
         for role in roles:
@@ -286,8 +297,48 @@ class Generation:
         if backend := self._lease(entry, stream):
             start(backend)
 
-    def _chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
-        self._with_attachments(request, stream, model, lambda backend, final: backend.chat(final, stream))
+    def _answer(self, stream: Stream, backend: Backend, request: ChatRequest) -> None:
+        own = None if request.labels else self._own_voice(backend, request.voice)
+        if own and request.speed != 1:
+            raise InvalidRequestError("This model's own voices have one speed.", param="speed")
+        if own or request.voice is None:
+            return backend.chat(replace(request, voice=own), stream)
+        speaker = self._lease_voice(request.voice, stream)
+        text = stream.child()
+        text.heading, text.footprint.relayed = stream.heading, True
+        backend.chat(replace(request, voice=None), text)
+
+        def speak(sentence: str) -> Stream:
+            sound = stream.child()
+            sound.footprint.relayed = True
+            (speaker or Backend()).speak(SpeechRequest(sentence, speed=request.speed), sound)
+            return sound
+
+        speak_along(request, text, speak, stream)
+
+    def _own_voice(self, backend: Backend, name: str | None) -> str | None:
+        """A model that speaks does so itself, unless another voice is named, by the request or by --voice."""
+        if not (name and backend.voices):
+            return None
+        if OPENAI_NAMES.fullmatch(name):
+            name = self.settings.voice if "voice" in self.settings.model_fields_set else backend.voices[0]
+        return next((each for each in backend.voices if each.lower() == name.lower()), None)
+
+    def _lease_voice(self, name: str, stream: Stream) -> Backend | None:
+        answerer = stream.heading.model
+        speaker = self._lease(self.catalog.resolve(name, "voice", stream.caller.trusted), stream)
+        stream.heading.model = answerer
+        return speaker
+
+    def _hears(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> bool:
+        """A document is searched by the question's words, and pictures may go to another model."""
+        if not request.parts_of(Recording) or request.parts_of(Document):
+            return False
+        needs = {"sound", *(["pictures"] if any(map(request.parts_of, (Picture, Video))) else [])}
+        told = self.capabilities(entry, fetch=True)
+        if told and needs <= told.accepts and self._lease(entry, stream):  # files can promise more than loads
+            return needs <= (self.capabilities(entry) or told).accepts
+        return False
 
     def _view(self, request: ChatRequest, stream: Stream) -> tuple[Backend | None, PromptView]:
         def view(backend: Backend, final: ChatRequest) -> tuple[Backend, PromptView]:
@@ -298,9 +349,10 @@ class Generation:
     def _with_attachments(
         self, request: ChatRequest, stream: Stream, model: Pair | None, use: Callable[[Backend, ChatRequest], Result]
     ) -> Result | None:
-        """`use` gets the request as a back end takes it, in words and pictures. None if the stream ends first."""
+        """`use` gets the request as its back end takes it. None if the stream ends first."""
         entry = self.language_entry(request.model, stream, model)
-        documents = Placement(self._shelf, self._unpacker.unpack(request, stream), stream)
+        unpacked = self._unpacker.unpack(request, stream, self._hears(entry, request, stream))
+        documents = Placement(self._shelf, unpacked, stream)
         if documents.request.parts_of(Picture):
             entry = self._seeing(entry, stream)
         if not (backend := self._lease(entry, stream)):

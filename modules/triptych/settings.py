@@ -101,8 +101,8 @@ class Settings(BaseSettings, Limits):
         None, "a smaller model with the same tokenizer, to speed up the chat model"
     )
     vision_model: ModelName = _setting("HuggingFaceTB/SmolVLM-500M-Instruct", "the model that sees pictures")
-    asr_model: ModelName | None = _setting(None, "a Whisper model (default: by device)")
-    voice: ModelName = _setting("en_US-ljspeech-medium", "a Piper voice's name, or its .onnx file")
+    asr_model: ModelName | None = _setting(None, "a Whisper, Parakeet or CTC model (default: by device)")
+    voice: ModelName = _setting("en_US-ljspeech-medium", "a Piper or Kokoro voice's name or file, or a CSM model")
     embedding_model: ModelName = _setting("sentence-transformers/all-MiniLM-L6-v2", "the model for embeddings")
     rerank_model: ModelName = _setting("cross-encoder/ms-marco-MiniLM-L6-v2", "the cross-encoder that reranks")
     force_model: ModelName | None = _setting(None, "answer every chat request with this model")

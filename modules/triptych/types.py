@@ -55,14 +55,16 @@ class Picture:
 
     data: bytes = field(repr=False)
     detail: Detail = "auto"
+    page: int = 0  # of a TIFF file
 
 
 @dataclass(frozen=True)
 class Recording:
     """An audio or video file that is known to be readable and within the limits."""
 
-    data: bytes = field(repr=False)
+    data: bytes = field(repr=False)  # empty where only its words are kept
     seconds: float
+    words: str | None = None  # if they are known already
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Document:
     note: str = ""  # what the sender says of it
 
 
-MessagePart = str | Picture | Recording | Video | Document  # a back end gets only the first two
+MessagePart = str | Picture | Recording | Video | Document  # a back end gets the first three, as far as it takes them
 OnePart = TypeVar("OnePart")
 
 
@@ -149,6 +151,10 @@ class Message:
     def pictures(self) -> list[Picture]:
         return [part for part in self.parts if isinstance(part, Picture)]
 
+    @property
+    def recordings(self) -> list[Recording]:
+        return [part for part in self.parts if isinstance(part, Recording)]
+
 
 @dataclass(frozen=True)
 class ToolUse:
@@ -179,6 +185,8 @@ class ChatRequest:
     effort_if_able: bool = False  # a model that does not reason drops the effort and the budget, instead of refusing
     fallback_effort: str | None = None  # for a local model that reasons, where nothing else sets one
     shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
+    speed: float = 1.0  # of the voice
+    live: bool = False  # the sound is played as it comes, so it must start soon and never run out
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
 
     def parts_of(self, kind: type[OnePart]) -> list[OnePart]:
@@ -209,6 +217,9 @@ class TranscriptionRequest:
     options: Options = field(default_factory=dict)
     translate: bool = False  # into English
     word_times: bool = False
+    live: bool = False  # someone waits in a call: it goes first, and needs no times
+    draft: str = ""  # what it probably begins with. That changes the speed, and never the words
+    likely_language: str | None = None  # for where the sound leaves it in doubt
 
 
 @dataclass(frozen=True)
@@ -253,6 +264,7 @@ class MediaSpan:
     end: int
     digest: bytes
     inputs: Mapping[str, Any]  # the processor's tensors for this span alone
+    medium: Medium = "pictures"
 
     @property
     def nbytes(self) -> int:
@@ -393,6 +405,7 @@ class Segment:
 @dataclass(frozen=True)
 class AudioDelta:
     pcm: bytes = field(repr=False)  # 16-bit mono at 24 kHz
+    span: tuple[int, int] | None = None  # the characters of the answer that it says, or says part of
 
 
 @dataclass(frozen=True)
@@ -437,10 +450,12 @@ class Capabilities:
     infill: bool = False
 
     @classmethod
-    def of_language_model(cls, *, sees: bool, tools: bool, reasoning: bool) -> Capabilities:
-        return cls(
-            frozenset(["text", "pictures", "video"] if sees else ["text"]), frozenset(["text"]), tools, reasoning
-        )
+    def of_language_model(
+        cls, *, sees: bool, tools: bool, reasoning: bool, hears: bool = False, speaks: bool = False
+    ) -> Capabilities:
+        accepts: dict[Medium, bool] = {"text": True, "pictures": sees, "video": sees, "sound": hears}
+        emits: frozenset[Medium] = frozenset(["text", "sound"] if speaks else ["text"])
+        return cls(frozenset(medium for medium, takes in accepts.items() if takes), emits, tools, reasoning)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Greedy tokens equal `generate()` in float32 on real models, with the weights stored as they are by default."""
 
+from functools import partial
+
 import pytest
 import torch
 from PIL import Image
@@ -50,6 +52,7 @@ def chats():
 @pytest.fixture(scope="module")
 def picture_chats():
     from tests.support.files import saved
+    from triptych.models.media_prompt import with_media
     from triptych.models.vision import PicturePreparer
     from triptych.types import Picture
 
@@ -63,7 +66,10 @@ def picture_chats():
         Image.effect_mandelbrot((200, 120), (-2, -1, 1, 1), 30).convert("RGB"),
     ):
         inputs = processor(text=text, images=[image], do_image_splitting=False, return_tensors="pt")
-        prompts.append(preparer.prompt(processor.tokenizer.encode(text), [Picture(saved(image))], list, 8192))
+        media = {preparer.placeholder: iter([partial(preparer.expand, Picture(saved(image)))])}
+        prompts.append(
+            with_media(processor.tokenizer.encode(text), media, processor.tokenizer.added_tokens_decoder, list, 8192)
+        )
         assert list(prompts[-1].token_ids) == inputs.input_ids[0].tolist()
         expected += generate(
             reference,

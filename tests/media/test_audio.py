@@ -1,5 +1,9 @@
+import io
+
+import av
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,6 +11,7 @@ import triptych
 from tests.support.files import RATE, encoded
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media.audio import SAMPLE_RATE, as_recording, blocks
+from triptych.media.sound_files import written
 
 TONE = (np.sin(np.arange(2 * RATE) * 2 * np.pi * 440 / RATE) * 10000).astype(np.int16)
 FORMATS = {
@@ -83,3 +88,66 @@ def test_a_damaged_file_is_sound_or_a_clear_error(which, at, junk):
     except InvalidRequestError as error:
         status = error.status
         assert status in (400, 413)
+
+
+def test_a_channel_that_is_inverted_does_not_cancel_the_other():
+    opposed = np.stack([TONE, -TONE], 1)
+    for source in ((RATE, opposed), written(opposed, RATE, "WAV"), written(opposed, RATE, "FLAC")):
+        assert_is_the_tone(source)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT"])
+def test_big_endian_wav(subtype):
+    soundfile.write(file := io.BytesIO(), TONE / 32768, RATE, subtype, "BIG", "WAV")
+    assert_is_the_tone(file.getvalue())
+
+
+def film_with(container, codec, *tracks, default=0):
+    """A track is its samples by the second at which each piece of them begins."""
+    with av.open(output := io.BytesIO(), "w", container) as file:
+        pictures = file.add_stream("mpeg4", 1, width=64, height=64)
+        streams = [file.add_stream(codec, RATE, layout="mono") for _ in tracks]
+        for at, stream in enumerate(streams):
+            stream.disposition = av.stream.Disposition.default.value * (at == default)
+        for _ in range(12):
+            file.mux(pictures.encode(av.VideoFrame(64, 64, "yuv420p")))
+        for stream, pieces in zip(streams, tracks, strict=True):
+            for second, samples in pieces.items():
+                for start in range(0, len(samples) - 1023, 1024):
+                    frame = av.AudioFrame.from_ndarray(samples[None, start : start + 1024].copy(), "s16", "mono")
+                    frame.sample_rate, frame.pts = RATE, second * RATE + start
+                    file.mux(stream.encode(frame))
+            file.mux(stream.encode(None))
+    return output.getvalue()
+
+
+@pytest.mark.parametrize(("container", "codec"), [("mp4", "aac"), ("matroska", "pcm_s16le"), ("mpegts", "aac")])
+def test_sound_keeps_a_videos_own_times(container, codec):
+    film = film_with(container, codec, {5: TONE, 9: TONE})
+    loud = np.abs(samples_of(film))[: 11 * SAMPLE_RATE - 4000].reshape(-1, 4000).mean(axis=1) > 0.1
+    assert np.flatnonzero(np.diff(loud)).tolist() == [19, 27, 35]
+    assert as_recording(film, 60).seconds == pytest.approx(11, abs=0.2)
+    with pytest.raises(TooLargeError):
+        as_recording(film, 8)
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+def test_the_default_track_is_the_one_that_is_heard(container):
+    assert_is_the_tone(film_with(container, "aac", {0: 0 * TONE}, {0: TONE}, default=1))
+
+
+def test_any_one_damaged_aac_frame_costs_only_itself():
+    data, chance = encoded(TONE, *FORMATS["m4a"]), np.random.default_rng(0)
+    with av.open(io.BytesIO(data)) as file:
+        places = [(packet.pos, packet.size) for packet in file.demux() if packet.size]
+    for at, size in places[1:-1]:
+        samples = samples_of(data[:at] + chance.bytes(size) + data[at + size :])
+        assert (len(samples) / SAMPLE_RATE, np.median(np.abs(samples))) == pytest.approx((2, 0.21), abs=0.07)
+
+
+def test_an_amr_voice_note_with_the_frames_that_a_phone_sends_for_silence():
+    chance = np.random.default_rng(0)
+    speech, quiet = b"".join(b"\x3c" + chance.bytes(31) for _ in range(50)), (b"\x44" + bytes(5) + b"\x7c" * 9) * 10
+    samples = samples_of(b"#!AMR\n" + speech + quiet + speech)
+    assert len(samples) / SAMPLE_RATE == pytest.approx(4, abs=0.02)
+    assert [second.std() > 1e-3 for second in np.array_split(samples, 9)[::4]] == [True, False, True]

@@ -1,6 +1,7 @@
 import io
 import json
 
+import av
 import numpy as np
 import pillow_heif
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image
 from tests.support.apps import SAMPLES, needs_samples
 from tests.support.files import saved
 from triptych.errors import InvalidRequestError, TooLargeError
-from triptych.media.images import as_picture, decode
+from triptych.media.images import as_picture, decode, pages
 
 UPRIGHT = Image.fromarray(
     np.kron(
@@ -127,3 +128,50 @@ def test_pngsuite():
         rgba = rgba >> 8 if reference["max"] > 255 else rgba
         alpha = rgba[..., 3:] / 255
         assert np.abs(actual - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 2, name
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_lacks_its_last_bytes_is_seen_and_one_that_lacks_half_is_refused(progressive):
+    grain = np.random.default_rng(0).integers(0, 9, (640, 960, 1))
+    image = Image.fromarray((np.asarray(UPRIGHT.resize((960, 640))) * 0.9 + grain).astype(np.uint8))
+    data = saved(image, "JPEG", progressive=progressive)
+    for lost in (1, 2, 10, 200):
+        assert_like(data[:-lost], image)
+    if not progressive:  # which is whole, and coarser
+        with pytest.raises(InvalidRequestError, match="damaged"):
+            pixels(data[: len(data) // 2])
+
+
+RAMP = np.tile(np.linspace(0, 1, 64), (8, 1))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *((RAMP * top).astype(np.uint16) for top in (255, 1023, 4095, 65535)),
+        (RAMP * 300 + 20000).astype(np.uint16),
+        (RAMP * 2000 - 1000).astype(np.int32),
+        *(
+            (RAMP * scale + offset).astype(np.float32)
+            for scale, offset in ((1, 0), (1e-4, 0), (3, 0), (9, -9), (1e9, 0))
+        ),
+    ],
+)
+def test_an_instruments_tiff_is_seen_whatever_part_of_its_range_it_uses(values):
+    assert np.abs(pixels(saved(Image.fromarray(values), "TIFF"))[..., 0] - 255 * RAMP).max() < 3
+
+
+@pytest.mark.parametrize(("codec", "layout"), [("tiff", "rgb48le"), ("png", "rgb48be")])
+def test_deep_colour_that_uses_only_the_low_bits(codec, layout):
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = *UPRIGHT.size, layout
+    [packet] = encoder.encode(av.VideoFrame.from_ndarray(np.asarray(UPRIGHT).astype(np.uint16) * 4, layout))
+    assert_like(bytes(packet), UPRIGHT, 1)
+
+
+def test_each_page_of_a_tiff_is_a_picture_and_held_to_the_limit():
+    data = saved(Image.new("RGB", (8, 8), "red"), "TIFF", save_all=True, append_images=[UPRIGHT])
+    first, second = map(decode, pages(as_picture(data, 10**4)))
+    assert (first.getpixel((0, 0)), second.tobytes()) == ((255, 0, 0), UPRIGHT.tobytes())
+    with pytest.raises(TooLargeError):
+        as_picture(data, 100)

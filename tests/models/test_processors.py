@@ -15,10 +15,7 @@ def prepared(name):
     checkpoint = Checkpoint(Source.of(str(name), trusted=True))
     config = transformers.AutoConfig.from_pretrained(checkpoint.folder)
     processor = load_processor(checkpoint, config, transformers.AutoTokenizer.from_pretrained(checkpoint.folder), {})
-    placeholder = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
-    return PicturePreparer(processor, config.image_token_id, False).prompt(
-        [placeholder], [Picture(plain("red"))], list, 999
-    )
+    return PicturePreparer(processor, config.image_token_id, False).expand(Picture(plain("red")), 999)
 
 
 def test_smolvlm2s_pictures_are_as_smolvlms():

@@ -1,7 +1,17 @@
+"""From text to what is said. The rule: every word and number is spoken, or dropped as markup."""
+
+import re
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triptych.speech.sentences import LONGEST, SentenceCutter
+from tests.support.checkpoints import Waiter
+from triptych.models.hub import Source
+from triptych.speech.sentences import LONGEST, SentenceCutter, plain_sentences
+from triptych.speech.voices.piper_voice import PiperVoice
+from triptych.speech.voices.voice_files import VoiceFiles
+from triptych.speech.wording import as_said
 
 MARKDOWN = """# Tea \U0001f375
 
@@ -9,34 +19,126 @@ Ask **Dr. Lee** for 2.5 `cups`! See [the guide](https://example.org/a_b).
 ```python
 print("not. spoken.")
 ```
-1. Boil it.
+1. Boil it,<br>and press <Enter>.
 - Pour ~~milk~~ water
 | a | b |
 |---|---|
-"""
+[plan]: B."""
 
 
-def sentences(pieces, **options):
+def cut(pieces, urgent=False, **options):
     cutter = SentenceCutter(**options)
-    return [sentence for piece in pieces for sentence in cutter.feed(piece)] + cutter.finish()
+    return [sentence for piece in pieces for sentence in cutter.feed(piece, urgent)] + cutter.finish()
 
 
-def test_markup_code_and_emoji_are_not_read_out():
-    expected = ["Tea", "Ask Dr. Lee for 2.5 cups!", "See the guide.", "Boil it.", "Pour milk water", "a, b"]
-    assert sentences([MARKDOWN]) == sentences(MARKDOWN) == expected
+def of_answer(pieces, **options):
+    return [said for sentence in cut(pieces, **options) if (said := as_said(sentence.words, "en"))]
+
+
+def of_text(text):
+    return [said for sentence in plain_sentences(text) if (said := as_said(sentence, "en"))]
+
+
+def test_an_answers_markup_code_and_emoji_are_not_read_out():
+    expected = ["Tea", "Ask Dr. Lee for 2.5 cups!", "See the guide.", "1. Boil it, and press Enter ."]
+    assert of_answer([MARKDOWN]) == of_answer(MARKDOWN) == [*expected, "Pour milk water", "a, b", "plan : B."]
 
 
 def test_only_the_first_piece_is_hurried():
     text = "When the kettle has boiled, pour it. When the pot has brewed enough, drink."
-    assert sentences(text, hurry=True) == [
+    assert of_answer(text, hurry=True) == [
         "When the kettle has boiled,",
         "pour it.",
         "When the pot has brewed enough, drink.",
     ]
 
 
-@given(st.text("ab .\n`*[]()<>|#", max_size=80), st.integers(1, 20))
-def test_any_text_gives_short_plain_pieces(text, repeats):
-    for sentence in sentences([text * repeats]):
-        assert len(sentence) <= 2 * LONGEST
-        assert not set(sentence) & set("`*#<>[]")
+def test_an_urgent_piece_ends_where_a_speaker_could_breathe():
+    text = "The capital of France, see [a map of it](http://a.b), costs $5 million in tax."
+    pieces = cut(text, urgent=True)
+    assert [each.words for each in pieces[:2]] == ["The capital", "of France,"]
+    assert (
+        " ".join(of_answer(text, urgent=True))
+        == "The capital of France, see a map of it, costs 5 million dollars in tax."
+    )
+    assert "".join(text[each.start : each.end] for each in pieces) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("We chose plan B.", "We chose plan B."),
+        ("It is 20\u00b0C.", "It is 20 degrees Celsius."),
+        ("How many came? 250.", "How many came? | 250."),
+        ("Above\n~~~\nBelow", "Above | Below"),
+        ("1. Boil\n2. Pour", "1. Boil | 2. Pour"),
+        (
+            "The house at the end of the long lane was built in\n1905. It is\nsmall.",
+            "The house at the end of the long lane was built in 19 oh 5. | It is small.",
+        ),
+        ("Press <Enter> now", "Press Enter now"),
+        ("x > 39, y <= 2", "x greater than 39, y less than or equal to 2"),
+        ("C# is #1", "C sharp is number 1"),
+        ("2^10 and x\u00b2, 3*4", "2 to the power of 10 and x squared , 3 \u00d7 4"),
+        (
+            "$49.95 or $1 or \u00a30.01 or $2.5M",
+            "49 dollars and 95 cents or 1 dollar or 1 penny or 2.5 million dollars",
+        ),
+        ("~5 km in 3-4 days", "about 5 kilometres in 3 to 4 days"),
+        ("Call 555-1234 at 9:05", "Call 5 5 5, 1 2 3 4 at 9 oh 5"),
+        ("\U0001d401\U0001d428\U0001d425\U0001d41d\0\u2460 1\ufe0f\u20e3", "Bold 1 1"),
+    ],
+)
+def test_a_persons_text_is_read_as_a_person_reads_it(text, said):
+    assert " | ".join(of_text(text)) == said
+
+
+@pytest.fixture(scope="module")
+def voice():
+    return PiperVoice(VoiceFiles(Source("en_US-ljspeech-medium"), Waiter().report), Waiter())
+
+
+WORDS = {
+    "zebra": "z\u025bb",
+    "Moth": "m\u0252\u03b8",
+    "B": "b\u02c8i\u02d0",
+    "7": "s\u02c8\u025bv",
+    "12": "tw\u02c8\u025blv",
+}
+SIGNS = [
+    *" \n.,!?*_#<>[]()|^$-\"'\\/:;{}=+@&%~`\t\u00b0\u2026",
+    ". ",
+    "\n\n",
+    "\n~~~\n",
+    "\n```\n",
+    "\n    ",
+    "\r\n",
+    "[[",
+    "]]",
+]
+
+
+def texts(signs):
+    between = st.lists(st.sampled_from(signs), max_size=3).map(lambda chosen: "".join(chosen) + " ")
+    return st.lists(
+        st.tuples(st.sampled_from([*WORDS]), between, st.sampled_from(["", *signs])), min_size=1, max_size=70
+    )
+
+
+def unstressed(phonemes):
+    return re.sub("[\u02c8\u02cc]", "", phonemes)
+
+
+@given(texts(SIGNS))
+def test_every_word_and_number_of_a_text_reaches_the_voice(voice, pieces):
+    text = "".join(map("".join, pieces)).replace("$", "$ ")  # "$7 B" is no seven and B
+    phonemes = "".join(phoneme for breath in voice.breaths(text, 1) for phoneme in breath)
+    assert re.search(".*?".join(unstressed(WORDS[word]) for word, *_ in pieces), unstressed(phonemes))
+
+
+@given(texts([each for each in SIGNS if not set(each) & set("`~(<")]), st.integers(1, 9), st.booleans())
+def test_an_answer_with_no_code_or_link_loses_no_word_however_it_arrives(pieces, step, urgent):
+    text = "".join(map("".join, pieces))
+    sentences = cut([text[at : at + step] for at in range(0, len(text), step)], urgent, hurry=True)
+    assert re.findall(r"[^\W_]+", " ".join(each.words for each in sentences)) == [word for word, *_ in pieces]
+    assert max(len(each.words) for each in sentences) <= 2 * LONGEST

@@ -9,12 +9,17 @@ from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.generation import Generation
 from triptych.models.hub import Source
 from triptych.settings import Settings
-from triptych.speech.piper_voice import Voice
-from triptych.speech.voice_files import REPO, VoiceFiles
+from triptych.speech.voices.piper_voice import PiperVoice
+from triptych.speech.voices.voice_files import VoiceFiles
+from triptych.speech.voices.voice_names import PIPER_REPO
 from triptych.streams.stream import PYTHON, Stream
 from triptych.types import Downloaded
 
 NAME = "en_US-ljspeech-medium"
+
+
+def loaded(source):
+    return PiperVoice(VoiceFiles(source, Waiter().report), Waiter())
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +29,14 @@ def real():
 
 @pytest.fixture
 def published(real, hub):
-    hub.repos[REPO] = {f"en/en_US/ljspeech/medium/{path.name}": path.read_bytes() for path in real.iterdir()}
+    hub.repos[PIPER_REPO] = {f"en/en_US/ljspeech/medium/{path.name}": path.read_bytes() for path in real.iterdir()}
 
 
 @pytest.mark.parametrize(("suffix", "cause"), [(".onnx", "cut short"), (".onnx", "link"), (".onnx.json", "empty")])
 def test_a_damaged_voice_is_fetched_again(published, hub, suffix, cause):
     DAMAGE[cause](VoiceFiles(Source(NAME), Waiter().report).model.with_name(NAME + suffix))
     hub.calls.clear()
-    voice = Voice(Source(NAME), Waiter())
+    voice = loaded(Source(NAME))
     assert len(voice.say(next(voice.breaths("Hello.", 1)), 1)) > 20_000
     assert hub.downloads() == [NAME + suffix]
 
@@ -42,7 +47,7 @@ def test_a_damaged_voice_in_a_folder_is_named(real, tmp_path, suffix, cause):
     folder = shutil.copytree(real, tmp_path / "voice")
     DAMAGE[cause](folder / (NAME + suffix))
     with pytest.raises(ModelLoadError, match=f": {NAME}{suffix} is .*{cause}"):
-        Voice(Source(str(folder / f"{NAME}.onnx"), is_folder=True), Waiter())
+        loaded(Source(str(folder / f"{NAME}.onnx"), is_folder=True))
 
 
 def test_a_refused_voice_is_not_called_unknown(published, hub):

@@ -70,6 +70,7 @@ class Job:
         self.cached_tokens = 0
         self.shared_opening: int | None = None  # the tokens that its prompt has in common with others', once looked at
         self.finished_choices = 0
+        self.reads_all = False  # its speech needs what the model makes of every token, so no prefix will do
         self.is_last = False  # no request will go on from its end, so only a long prompt is worth keeping
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own

@@ -55,7 +55,8 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return bool(self.scheduler.running or self.scheduler.waiting or not self._inbox.empty())
+        speaks = self.runner.codec and self.runner.codec.busy
+        return bool(self.scheduler.running or self.scheduler.waiting or speaks or not self._inbox.empty())
 
     @property
     def alive(self) -> bool:
@@ -73,7 +74,12 @@ class Engine:
     def step(self) -> None:
         """Read the messages and run one step. Without `start`, the caller's thread drives the engine this way."""
         self._read_inbox(wait=False)
+        self._advance()
+
+    def _advance(self) -> None:
         self._stepper.step()
+        if self.runner.codec:
+            self.runner.codec.step()
 
     def _read_inbox(self, wait: bool) -> bool:
         """False once told to close."""
@@ -94,7 +100,7 @@ class Engine:
                 if not self._read_inbox(wait=not self.busy):
                     break
                 self._step_began = time.monotonic()
-                self._stepper.step()
+                self._advance()
             except Exception as error:
                 # No one request is to blame, and their readers must not hang.
                 self._fail_all(self.scheduler.running, error)
@@ -105,3 +111,5 @@ class Engine:
         for job in list(jobs):
             with suppress(Exception):
                 self._stepper.fail(job, error)
+        if self.runner.codec:
+            self.runner.codec.fail_all(error)

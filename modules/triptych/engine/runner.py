@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from triptych.engine.cache import Cache, StateT
 from triptych.engine.families.description import UnsupportedError
 from triptych.models.lora import LowRank
 from triptych.types import MediaSpan, Prompt
+
+if TYPE_CHECKING:
+    from triptych.engine.codec.voicing import CodecBatch
 
 NEVER = sys.maxsize
 
@@ -44,6 +47,11 @@ class Feed(Generic[StateT]):
         start = self.state.length
         return next((span for span in self.prompt.spans if start <= span.start < start + len(self.tokens)), None)
 
+    @property
+    def picture(self) -> MediaSpan | None:
+        """Some models look both ways within one, and none does within sound."""
+        return span if (span := self.span) and span.medium == "pictures" else None
+
 
 class Runner(ABC, Generic[StateT]):
     """Runs one model. Only the engine's thread calls it, or its cache."""
@@ -56,6 +64,8 @@ class Runner(ABC, Generic[StateT]):
     vocabulary: int  # the width of its logits
     draft_rows: int = 0  # rows that cost about as much as one; needs a cache that can take tokens back
     rope_switch: int = NEVER  # a longer sequence has other rotary positions for all its tokens, the first too
+    codec: "CodecBatch[Any] | None" = None  # what speaks the model's answers, and steps along with it
+    sound_adapter: Adapter | None = None  # the model's own, for every chat that has sound in it
 
     @abstractmethod
     def forward(self, feeds: list[Feed[StateT]]) -> torch.Tensor:

@@ -198,7 +198,7 @@ class Scheduler:
         before, key, stretched = sequence.computed, sequence.key, self._is_stretched(sequence)
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
-        usable = outside_spans(key, usable)
+        usable = 0 if job.reads_all and not job.prompt_read else outside_spans(key, usable)
         running = [Prefix(other.key[: other.computed], other.state) for other in others if other.state]
         try:
             found = self.prefix_cache.take(key[:usable], stretched, running, before + WORTH_ADOPTING if before else 0)
@@ -215,7 +215,7 @@ class Scheduler:
     def _follows(self, sequence: Sequence, work: list[Work]) -> bool:
         """Whether another is about to read the same tokens, which this one can then adopt."""
         start, job = sequence.computed, sequence.job
-        if job.score_prompt or job.prompt_read:
+        if job.score_prompt or job.reads_all or job.prompt_read:
             return False
         opening = sequence.key[: start + WORTH_ADOPTING + 1]
         leaders = (each.sequence for each in work if each.sequence.computed == start and not each.feed.drafted)

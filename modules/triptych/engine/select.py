@@ -22,7 +22,8 @@ from triptych.engine.stock.runner import StockRunner
 from triptych.errors import QuantizationError, TriptychError, is_out_of_memory
 from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
-from triptych.models.tensors.skeleton import vision_part
+from triptych.models.talking import Talking
+from triptych.models.tensors.skeleton import media_encoders
 from triptych.models.tensors.source import TensorSource
 from triptych.models.tensors.stored_model import StoredModel
 
@@ -45,7 +46,7 @@ class RunnerOptions:
         return CacheBudget(total, usual if self.kept_bytes is None else self.kept_bytes)
 
 
-def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
+def select_runner(model: StoredModel, options: RunnerOptions, talking: Talking | None = None) -> Runner:
     try:
         return _fused_runner(model, options)
     except UnsupportedError as error:
@@ -63,10 +64,14 @@ def select_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     whole = model.load_whole()
     if on_cpu and options.precision != "bfloat16" and not getattr(whole, "is_quantized", False):
         prepare_for_cpu(whole, pack=options.precision == "float16")
-    return stock_runner(whole, options.budget(whole.device))
+    return stock_runner(whole, options.budget(whole.device), talking)
 
 
-def stock_runner(model: Any, budget: CacheBudget) -> Runner:
+def stock_runner(model: Any, budget: CacheBudget, talking: Talking | None = None) -> Runner:
+    if talking:
+        from triptych.engine.codec.talker import ThinkerRunner
+
+        return ThinkerRunner(model, budget, talking)
     return (EncoderDecoderRunner if model.config.is_encoder_decoder else StockRunner)(model, budget)
 
 
@@ -106,9 +111,9 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
             prove(trial, narrow, reference, TOLERANCE[torch.int16 if weights.is_quantized else torch.float32])
         if weights.on_disk:
             weights.on_disk.note_proof(proof)
-    if eyes := vision_part(model, source):
-        prepare_for_cpu(eyes, pack=options.precision != "float32")
-    runner = CpuRunner(decoder, weights, SpanEncoder(eyes), options.budget(model.device), context)
+    if encoders := media_encoders(model, source):
+        prepare_for_cpu(encoders, pack=options.precision != "float32")
+    runner = CpuRunner(decoder, weights, SpanEncoder(encoders), options.budget(model.device), context)
     weights.forget_source()
     return runner
 
@@ -119,8 +124,8 @@ def on_gpu(model: StoredModel, decoder: Decoder, source: TensorSource, options: 
     from triptych.engine.gpu.runner import GraphRunner
 
     context = options.context or 0
-    network, eyes = Network(decoder, source, model.device, model.dtype, context), vision_part(model, source)
-    runner = GraphRunner(network, SpanEncoder(eyes), options.budget(model.device), context)
+    network, encoders = Network(decoder, source, model.device, model.dtype, context), media_encoders(model, source)
+    runner = GraphRunner(network, SpanEncoder(encoders), options.budget(model.device), context)
     reference = Reference(model.model_class, narrowed(model.config, context), source, model.device)
     prove(runner, decoder, reference, TOLERANCE[model.dtype])
     return runner

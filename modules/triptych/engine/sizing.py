@@ -46,7 +46,7 @@ def _fused(outline: Outline) -> float:
     formats = {use.name: outline.format_of(use.name) or recipe.format_for(use) for use in uses}
     packed = sum(math.prod(source.shapes[name]) * stored.bits_a_weight / 8 for name, stored in formats.items())
     prefix, unused = decoder_prefix(model), {"lm_head.weight", *formats}
-    rest = {name.removeprefix(prefix): size for name, size in _as_modules(outline).items() if "audio" not in name}
+    rest = {name.removeprefix(prefix): size for name, size in _as_modules(outline).items()}
     return packed + sum(size for name, size in rest.items() if name not in unused)
 
 

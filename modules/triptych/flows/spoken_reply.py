@@ -1,29 +1,39 @@
 """A chat answer that is also spoken: the first sentence is said while the rest is still being written."""
 
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from queue import SimpleQueue
 
-from triptych.speech.sentences import SentenceCutter
+from triptych.speech.sentences import CHARACTERS_A_SECOND, Sentence, SentenceCutter
 from triptych.streams.stream import Stream
-from triptych.types import AudioDelta, Finished, Summary, TextDelta
+from triptych.types import AudioDelta, ChatRequest, Finished, Summary, TextDelta
+
+SECONDS_TO_VOICE = 0.5  # before the sound runs out, the next piece must go to the voice
+FIRST_PATIENCE = 0.1  # seconds. A fast model has written a whole clause by then
 
 
-def speak_along(text: Stream, speak: Callable[[str], Stream], stream: Stream) -> None:
+def speak_along(request: ChatRequest, text: Stream, speak: Callable[[str], Stream], stream: Stream) -> None:
     """Pass the events of `text` on to `stream`, with the sound of each sentence as it becomes ready."""
-    sentences: SimpleQueue[str | None] = SimpleQueue()
+    sentences: SimpleQueue[Sentence | None] = SimpleQueue()
     endings: list[Finished | Summary] = []
 
     def write() -> None:
-        cutter = SentenceCutter(hurry=True)
+        cutter, silent_at = SentenceCutter(hurry=True), 0.0
         try:
             for event in text:
                 if isinstance(event, Finished | Summary):
                     endings.append(event)  # these must come after the last sound
                     continue
                 stream.put(event)
-                for sentence in cutter.feed(event.text) if isinstance(event, TextDelta) else ():
-                    sentences.put(sentence)
+                if isinstance(event, TextDelta):
+                    now = time.monotonic()
+                    silent_at = silent_at or now + FIRST_PATIENCE + SECONDS_TO_VOICE
+                    for sentence in cutter.feed(event.text, request.live and now > silent_at - SECONDS_TO_VOICE):
+                        sentences.put(sentence)
+                        seconds = len(sentence.words) / CHARACTERS_A_SECOND / request.speed
+                        silent_at = (max(silent_at, now) if sentence.start else now) + seconds
             for sentence in cutter.finish():
                 sentences.put(sentence)
         except Exception as error:
@@ -32,10 +42,10 @@ def speak_along(text: Stream, speak: Callable[[str], Stream], stream: Stream) ->
 
     def say() -> None:
         try:
-            while (sentence := sentences.get()) is not None and not stream.ended:
-                for event in speak(sentence):
+            while (sentence := sentences.get()) and not stream.ended:
+                for event in speak(sentence.words):
                     if isinstance(event, AudioDelta):
-                        stream.put(event)
+                        stream.put(replace(event, span=(sentence.start, sentence.end)))
             for ending in endings:
                 stream.finish_as(ending) if isinstance(ending, Summary) else stream.put(ending)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Recordings and videos in a chat, as what every model reads: words, and pictures."""
+"""Recordings, videos and scans in a chat, as what a model reads: words, and single pictures."""
 
 import hashlib
 import threading
@@ -9,7 +9,7 @@ from datetime import timedelta
 from cachetools import LRUCache
 
 from triptych.errors import InvalidRequestError
-from triptych.media import video
+from triptych.media import images, video
 from triptych.streams.answer import whole
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, MessagePart, Picture, Recording, TranscriptionRequest, Video
@@ -27,7 +27,13 @@ class Unpacker:
         self._made: LRUCache[tuple[bytes, int], Parts] = LRUCache(KEPT_BYTES, _size_of)
         self._lock = threading.Lock()
 
-    def unpack(self, request: ChatRequest, stream: Stream) -> ChatRequest:
+    def unpack(self, request: ChatRequest, stream: Stream, hears: bool) -> ChatRequest:
+        """A model that `hears` gets the user's recordings as they are."""
+        request = with_parts(request, lambda part: tuple(images.pages(part)) if isinstance(part, Picture) else (part,))
+        if (pages := len(request.parts_of(Picture))) > self._max_images:
+            message = f"The pictures have {pages} pages; the limit is {self._max_images} images."
+            raise InvalidRequestError(message, param="messages")
+        kept = {id(part) for each in request.messages if hears and each.role == "user" for part in each.recordings}
         videos = len(request.parts_of(Video))
         frames = min(MOST_FRAMES, (self._max_images - len(request.parts_of(Picture))) // max(1, videos))
         if videos and frames < 1:
@@ -35,7 +41,9 @@ class Unpacker:
             raise InvalidRequestError(message, param="messages")
 
         def parts_for(part: MessagePart) -> Parts:
-            if isinstance(part, Recording):
+            if isinstance(part, Recording) and not (id(part) in kept and part.data):
+                if part.words is not None:
+                    return (part.words,)
                 return self._once(part.data, 0, lambda: (self._words(part, stream),))
             if isinstance(part, Video):
                 count = min(frames, max(2, round(part.seconds)))

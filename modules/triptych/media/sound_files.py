@@ -1,10 +1,11 @@
 """Speech, which is 16-bit mono at 24 kHz as in OpenAI's API, to the bytes of a sound file."""
 
-import struct
+import io
 from typing import Any
 
 import av
 import numpy as np
+import soundfile
 import soxr
 
 SPEECH_RATE = 24_000
@@ -16,18 +17,24 @@ MEDIA_TYPES = {
     "wav": "audio/wav",
     "pcm": "audio/pcm",
 }
-CODECS = {"mp3": ("mp3", "libmp3lame"), "opus": ("ogg", "libopus"), "aac": ("adts", "aac"), "flac": ("flac", "flac")}
-UNKNOWN_LENGTH = 0xFFFFFFFF - 36
+CODECS = {"mp3": ("mp3", "libmp3lame"), "opus": ("ogg", "libopus"), "aac": ("adts", "aac")}
+SHORT_SILENCE = bytes(SPEECH_RATE // 5)  # a file needs at least one frame
+UNKNOWN_LENGTH = b"\xff" * 4
 
 
-def wav(pcm: bytes, rate: int = SPEECH_RATE, more_follows: bool = False) -> bytes:
-    length = UNKNOWN_LENGTH if more_follows else len(pcm)
-    layout = (b"RIFF", 36 + length, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", length)
-    return struct.pack("<4sI8sIHHIIHH4sI", *layout) + pcm
+def wav(pcm: bytes, rate: int = SPEECH_RATE) -> bytes:
+    return written(np.frombuffer(pcm, "<i2", len(pcm) // 2), rate, "WAV")
+
+
+def written(samples: np.ndarray, rate: int, file_format: str, subtype: str = "PCM_16") -> bytes:
+    output = io.BytesIO()
+    soundfile.write(output, samples, rate, subtype, format=file_format)
+    return output.getvalue()
 
 
 def to_speech_rate(samples: np.ndarray, rate: int) -> bytes:
-    return (soxr.resample(samples, rate, SPEECH_RATE).clip(-1, 1) * 32767).astype("<i2").tobytes()
+    resampled = samples if rate == SPEECH_RATE else soxr.resample(samples, rate, SPEECH_RATE)
+    return (resampled.clip(-1, 1) * 32767).astype("<i2").tobytes()
 
 
 def whole_file(pcm: bytes, file_format: str) -> bytes:
@@ -58,6 +65,7 @@ class Encoder:
     def __init__(self, file_format: str) -> None:
         self._format = file_format
         self._samples = 0
+        self._held = bytearray()  # libsndfile cannot read FLAC that does not state its length, so that is sent whole
         if file_format in CODECS:
             muxer, codec = CODECS[file_format]
             self._pipe = _Pipe()
@@ -68,23 +76,24 @@ class Encoder:
     def add(self, pcm: bytes) -> bytes:
         if self._format == "pcm" or not pcm:
             return pcm
+        if self._format == "flac":
+            self._held += pcm
+            return b""
         if self._format == "wav":
             first, self._samples = not self._samples, self._samples + len(pcm) // 2
-            return wav(pcm, more_follows=True) if first else pcm
+            return b"RIFF" + UNKNOWN_LENGTH + wav(b"")[8:-4] + UNKNOWN_LENGTH + pcm if first else pcm
         frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
         frame.sample_rate, frame.pts = SPEECH_RATE, self._samples
         self._samples += frame.samples
         self._container.mux(self._track.encode(frame))
-        # libsndfile cannot read a FLAC file that does not state its length, so that format is sent whole.
-        return b"" if self._format == "flac" else self._pipe.drain()
+        return self._pipe.drain()
 
     def finish(self) -> bytes:
+        if self._format == "flac":
+            return written(np.frombuffer(self._held or SHORT_SILENCE, "<i2"), SPEECH_RATE, "FLAC")
         if self._format not in CODECS:
             return wav(b"") if self._format == "wav" and not self._samples else b""
-        lead = b"" if self._samples else self.add(bytes(SPEECH_RATE // 5))  # a file needs at least one frame
+        lead = b"" if self._samples else self.add(SHORT_SILENCE)
         self._container.mux(self._track.encode(None))
         self._container.close()
-        data = lead + self._pipe.drain()
-        if self._format == "flac":  # the low 32 bits of STREAMINFO's sample count
-            data = data[:22] + struct.pack(">I", self._samples) + data[26:]
-        return data
+        return lead + self._pipe.drain()

@@ -40,6 +40,12 @@ def choose_dtype(setting: str, device: torch.device) -> torch.dtype:
     return torch.float16
 
 
+def multiplies_bfloat16() -> bool:
+    """Whether this CPU does so faster than float32. Intel's does only with its matrix unit."""
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))  # the last is AMD's alone
+
+
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory

@@ -108,6 +108,11 @@ class ModelFiles:
         loading.report("loading")
         return self.folder
 
+    def fetch(self, name: str) -> Path:
+        """A file that most models have no need of."""
+        self._require([name])
+        return self.folder / name
+
     def download_weights(self, count: download.Count) -> None:
         """With no load to follow. `count` is told only of the bytes that were not there yet."""
         self._require(self.weight_files, count=count)

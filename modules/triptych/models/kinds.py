@@ -7,6 +7,8 @@ from typing import Any
 
 from triptych.types import ModelKind
 
+TRANSCRIBES = ("ForCTC", "ForTDT", "ForRNNT")  # how such an architecture's name ends
+HEARING_MODELS = ("gemma4", "granite_speech", "qwen2_5_omni", "qwen2_audio", "voxtral")  # that chat about recordings
 HEARS = ("input_feat", "num_mel_bins", "conv_kernel")  # in the config of an encoder that takes no text
 
 
@@ -14,8 +16,12 @@ def kind_in(folder: Path) -> ModelKind | None:
     """None where its config does not tell, or it is of no kind that is served."""
     config = read_object(folder / "config.json")
     architecture = " ".join(config.get("architectures") or ())
-    if config.get("model_type") == "whisper":
+    if config.get("model_type") == "whisper" or architecture.endswith(TRANSCRIBES):
         return "transcription"
+    if config.get("model_type") == "csm":
+        return "speech"
+    if config.get("model_type") in HEARING_MODELS:
+        return "language"
     made_as = read_object(folder / "config_sentence_transformers.json").get("model_type")
     if made_as == "CrossEncoder" or ("ForSequenceClassification" in architecture and _labels(config) == 1):
         return "reranking"
@@ -24,6 +30,11 @@ def kind_in(folder: Path) -> ModelKind | None:
     from_text = config.get("is_encoder_decoder") and config.keys().isdisjoint(HEARS)
     generates = ("vision_config" in config or from_text) and "ForConditionalGeneration" in architecture
     return "language" if generates or "ForCausalLM" in architecture or "LMHeadModel" in architecture else None
+
+
+def hears_by(config: dict[str, Any]) -> bool:
+    """Gemma's larger sizes do not."""
+    return config.get("model_type") in HEARING_MODELS and config.get("audio_config", True) is not None
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -13,8 +13,11 @@ from transformers.models.auto import modeling_auto
 from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models import hardware, weights
 from triptych.models.gguf.loading import open_gguf
+from triptych.models.hearing import Ears, load_ears
 from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.kinds import HEARING_MODELS, hears_by
 from triptych.models.processors import load_processor
+from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
 from triptych.models.tensors.safetensors_files import SafetensorsSource
 from triptych.models.tensors.skeleton import build_skeleton
@@ -32,6 +35,9 @@ class LanguageModel:
     processor: Any  # only for a model that sees
     context_cap: int | None
     unclaimed: list[StoredModel]
+    ears: Ears | None = None
+    talking: Talking | None = None
+    sound_template: str | None = None  # the processor's, which may be the only one that knows recordings
 
     def take_weights(self) -> StoredModel:
         """Once: a runner that makes its own copy must be able to let go of them."""
@@ -46,7 +52,8 @@ class LanguageModel:
 
     @property
     def chat_template(self) -> str | None:
-        template = getattr(self.processor, "chat_template", None) or self.tokenizer.chat_template
+        template = getattr(self.processor, "chat_template", None) or self.sound_template or self.tokenizer.chat_template
+        template = template or (self.ears.template if self.ears else None)
         return template.get("default") if isinstance(template, dict) else template
 
     @property
@@ -77,8 +84,9 @@ def load(
     trust = {"trust_remote_code": remote_code}
     with hardware.building:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
-        sees = _sees(config)
-        if not sees and not _continues_text(config):
+        own_config = getattr(config, "thinker_config", config) if config.model_type in HEARING_MODELS else config
+        sees, hears = _sees(own_config), hears_by(config.to_dict())
+        if not (sees or hears or _continues_text(config)):
             message = f"{source.name} is a {config.model_type} model, which does not continue text."
             raise InvalidRequestError(message, param="model")
         text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
@@ -86,6 +94,9 @@ def load(
         processor = load_processor(checkpoint, config, tokenizer, trust) if sees else None
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
         auto_class = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto_class
+        ears, talking = load_ears(checkpoint, own_config, tokenizer) if hears else None, Talking.of(checkpoint, config)
+        if hears and config.model_type != "gemma4":
+            auto_class = transformers.AutoModelForSeq2SeqLM if own_config is config else whole_omni()
 
     device = hardware.choose_device(settings.device)
     dtype = hardware.choose_dtype(settings.dtype, device)
@@ -106,9 +117,14 @@ def load(
 
     def build() -> Any:
         model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
+        if own_config is not config:
+            if talking:
+                talking.take_from(model, dtype)
+            model = model.thinker
         return _merged(model, adapter.fetch_weights(loading)) if adapter_config else model
 
     by_transformers = adapter_config or "device_map" in options or own_code or stored_as != "mxfp4"
+    by_transformers = by_transformers or getattr(config, "has_lora_adapter", False)
     if by_transformers or not model_class or any(file.suffix != ".safetensors" for file in files):
         stored = StoredModel.in_memory(build())
     else:
@@ -120,10 +136,9 @@ def load(
             lambda: SafetensorsSource(files, build_skeleton(model_class, config)),
             build,
         )
-    generation_config = _generation_config(checkpoint)
-    return LanguageModel(
-        config, generation_config, stored.device, tokenizer, processor, settings.context_length, [stored]
-    )
+    parts = stored.device, tokenizer, processor, settings.context_length, [stored]
+    sound_template = _processors_template(checkpoint, config) if hears else None
+    return LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
 
 
 def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel:
@@ -165,6 +180,15 @@ def _generation_config(checkpoint: Checkpoint) -> transformers.GenerationConfig:
     if checkpoint.read_json("generation_config.json") is not None:
         return transformers.GenerationConfig.from_pretrained(checkpoint.folder)
     return transformers.GenerationConfig.from_model_config(checkpoint.read_json("config.json"))
+
+
+def _processors_template(checkpoint: Checkpoint, config: Any) -> str | None:
+    if saved := (checkpoint.read_json("chat_template.json") or {}).get("chat_template"):
+        return saved
+    if config.model_type != "qwen2_audio" or (checkpoint.folder / "chat_template.jinja").exists():
+        return None
+    with hardware.building:
+        return transformers.AutoProcessor.from_pretrained(checkpoint.folder).chat_template
 
 
 def _sees(config: Any) -> bool:

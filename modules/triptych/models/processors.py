@@ -23,7 +23,7 @@ def load_processor(checkpoint: Checkpoint, config: Any, tokenizer: Any, trust: d
             processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust)
         except ImportError:
             processor = _without_its_video_part(checkpoint, config, tokenizer, trust)
-        if hasattr(processor, "image_token") and hasattr(config, "image_token_id"):
+        if hasattr(processor, "image_token") and hasattr(getattr(config, "thinker_config", config), "image_token_id"):
             return processor
         reason = "it has no placeholder token for them"
     except (ImportError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -36,9 +36,15 @@ def _without_its_video_part(checkpoint: Checkpoint, config: Any, tokenizer: Any,
     """That part needs torchvision, and is never used: a video comes as its frames."""
     own = PROCESSOR_MAPPING[type(config)].__name__
     whole = getattr(transformers, STAND_INS.get(own, own))
-    parts = [name for name in whole.get_attributes() if name != "video_processor"]
-    for_pictures = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
+
+    def check_part(processor: Any, name: str, part: Any) -> Any:
+        return None if name == "video_processor" else whole.check_argument_for_proper_class(processor, name, part)
+
+    for_pictures = type(whole.__name__, (whole,), {"check_argument_for_proper_class": check_part})
     saved, _ = whole.get_processor_dict(checkpoint.folder)
     pictures = transformers.AutoImageProcessor.from_pretrained(checkpoint.folder, **trust)
     given = saved | {"image_processor": pictures, "tokenizer": copy.deepcopy(tokenizer), "video_processor": None}
-    return for_pictures(**{name: given[name] for name in inspect.signature(whole).parameters if name in given})
+    accepted = inspect.signature(whole).parameters
+    if "feature_extractor" in accepted:
+        given["feature_extractor"] = transformers.AutoFeatureExtractor.from_pretrained(checkpoint.folder, **trust)
+    return for_pictures(**{name: given[name] for name in accepted if name in given})

@@ -1,5 +1,6 @@
 """Builds a transformers model from a checkpoint, after asking for the memory that it will take."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ from triptych.models.tensors.blocks import Format
 
 transformers.logging.disable_progress_bar()
 
+UNUSED = re.compile("pooler|masked_spec_embed")  # the second is for training
 BYTES_A_WEIGHT = {"int8": 1.1, "int4": 0.65, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
 
 
@@ -54,7 +56,7 @@ def build(
         model, report = auto_class.from_pretrained(
             folder, dtype="auto" if as_stored else dtype, output_loading_info=True, **options
         )
-    if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+    if missing := sorted(name for name in report["missing_keys"] if not UNUSED.search(name)):
         raise ModelLoadError(f"{checkpoint.source.name} is not this kind of model: it has no weights for {missing[0]}.")
     return model.eval() if "device_map" in options else model.to(device).eval()
 

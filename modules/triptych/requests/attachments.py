@@ -63,11 +63,17 @@ class AttachmentReader:
         if isinstance(parts, str):
             return (parts,)
         return tuple(
-            part if isinstance(part, str) else self._open(part, f"{path}[{at}].{part.field}".removesuffix("."))
+            part if isinstance(part, str) else self.open_one(part, f"{path}[{at}].{part.field}".removesuffix("."))
             for at, part in enumerate(parts)
         )
 
-    def _open(self, part: Attached, param: str) -> MessagePart:
+    def count_seconds(self, seconds: float, param: str) -> None:
+        """Of sound that comes with no file around it."""
+        self._seconds_allowance -= seconds
+        if self._seconds_allowance < 0:
+            refuse(param, f"is over the limit of {self._limits.max_audio_seconds:g} seconds")
+
+    def open_one(self, part: Attached, param: str) -> MessagePart:
         with blaming(param):
             match part:
                 case AttachedPicture():

@@ -12,7 +12,7 @@ from triptych.types import SpeechRequest
 
 
 class SpeechBody(Body):
-    instructions: Annotated[None, Unsupported(unless=("",), hint="a Piper voice has one manner")] = None
+    instructions: Annotated[None, Unsupported(unless=("",), hint="a voice has one manner")] = None
     input: str
     voice: Voice = "default"
     speed: Annotated[float, Range(0.25, 4)] = 1.0

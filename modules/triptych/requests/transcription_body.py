@@ -17,6 +17,10 @@ HONOURED = {
 }
 
 
+def named_language(given: str) -> str | None:
+    return None if given.strip().lower() in ("", "auto") else given
+
+
 class TranscriptionBody(WithGenerationConfig):
     temperature: Share | None = None
     language: str = ""
@@ -34,7 +38,7 @@ class TranscriptionBody(WithGenerationConfig):
     ) -> TranscriptionRequest:
         """Blocks while it opens `sound`, which is whatever `audio.as_recording` takes."""
         recording = audio.as_recording(sound, limits.max_audio_seconds)
-        language, prompt = self.language or None, self.prompt or None
+        language, prompt = named_language(self.language), self.prompt or None
         return TranscriptionRequest(recording, self.model, language, prompt, self.options(), translate, word_times)
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from triptych.models.hub import HUB_HOST, Source
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
-from triptych.speech.voice_files import is_voice
+from triptych.speech.voices.voice_names import is_voice, voice_source
 from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
@@ -127,7 +127,7 @@ class Catalog:
     def _entry(self, name: str, kind: ModelKind, trusted: bool) -> ModelEntry:
         if self._settings.remote_url:
             return ModelEntry(name, kind, Source(name), self._settings.remote_url)
-        source = Source(name) if kind == "speech" and not name.endswith(".onnx") else Source.of(name, trusted)
+        source = voice_source(name, trusted) if kind == "speech" else Source.of(name, trusted)
         return ModelEntry(name, kind, source, remote_code=trusted and self._settings.trust_remote_code)
 
 

@@ -12,7 +12,7 @@ from triptych.models import generation_config
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.header import GgufError, Header, read_header
 from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
-from triptych.models.kinds import kind_in, read_object
+from triptych.models.kinds import hears_by, kind_in, read_object
 from triptych.models.template_file import read_template
 from triptych.text.infill import has_infill
 from triptych.text.probing.findings import shows_reasoning
@@ -49,6 +49,7 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
         return CAPABILITIES_OF_KIND[entry.kind]
     if entry.url:  # all of it is passed on, for the server to honour or refuse
         return Capabilities.of_language_model(sees=True, tools=True, reasoning=True)
+    config: dict[str, Any] = {}
     if entry.in_memory:
         tokenizer = entry.in_memory[1]
         sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
@@ -58,12 +59,16 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
             return None
         sees, own, added = False, header.chat_template or "", header.added_tokens
     elif (folder := _folder(entry.source, fetch)) and (config := read_object(folder / "config.json")):
-        sees, own = "vision_config" in config, first_template(*(str(folder / name) for name in TEMPLATE_FILES))
+        sees = "vision_config" in (config.get("thinker_config") or config)
+        own = first_template(*(str(folder / name) for name in TEMPLATE_FILES))
         added = _added_tokens(read_object(folder / "tokenizer_config.json"))
     else:
         return None
     template = first_template(entry.chat_template) or own
-    found = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=shows_reasoning(template))
+    sound = {"hears": hears_by(config), "speaks": hears_by(config) and bool(config.get("enable_audio_output"))}
+    found = Capabilities.of_language_model(
+        sees=sees, tools=bool(template), reasoning=shows_reasoning(template), **sound
+    )
     return replace(found, infill=has_infill(added))
 
 

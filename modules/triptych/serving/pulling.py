@@ -9,7 +9,8 @@ from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.hub import Checkpoint, ModelFiles
 from triptych.serving.budget import memory_budget, require_fit
 from triptych.settings import Settings
-from triptych.speech.voice_files import VoiceFiles
+from triptych.speech.voices.voice_files import VoiceFiles
+from triptych.speech.voices.voice_names import is_phoneme_voice
 from triptych.streams.stream import Stream
 from triptych.threads import start_daemon
 from triptych.types import Downloaded, Usage
@@ -22,7 +23,7 @@ def start_pull(entry: ModelEntry, settings: Settings, stream: Stream) -> None:
     stream.heading.model = entry.name
     if entry.url or entry.in_memory or entry.source.is_folder:
         return stream.finish(Usage())
-    if entry.kind == "speech":
+    if entry.kind == "speech" and is_phoneme_voice(entry.source):
         return _pull_voice(entry, stream)
     parts = _parts_that_fit(entry, settings)
     start_daemon(functools.partial(_pull, parts, stream), "triptych-pull")

@@ -1,68 +1,117 @@
-"""Cuts streaming Markdown into sentences that a voice can read."""
+"""Cuts text into the pieces that a voice reads at once: a model's Markdown as it streams, or a person's plain text."""
 
-import html
 import re
 from itertools import islice
+from typing import NamedTuple
 
-import emoji
 from markdown_it import MarkdownIt
 
+CHARACTERS_A_SECOND = 15  # of usual speech
 LONGEST = 300  # characters; a voice's memory grows with the square of a sentence
 SENTENCE_END = re.compile(r"[.!?\u2026][\"'\u201d\u2019)*_]*(?=\s)|[\u3002\uff01\uff1f]|\n")
-CLAUSE_END = re.compile(r"(?<=.{20})[,;:](?=\s)")
-NOT_AN_END = re.compile(r"(?:^\s*\d+|\b(?:[A-Z]|Mr|Mrs|Ms|Dr|Prof|St|vs|e\.g|i\.e))\.$")
+NOT_AN_END = re.compile(
+    r"(?:^\s*\d{1,2}|(?<![\u00b0'\u2019])\b(?:[A-Z]|Mr|Mrs|Ms|Dr|Prof|St|vs|e\.g|i\.e))\.\Z",
+)
+CLAUSE_END = re.compile(r"[,;:\u2014](?=\s)")
+SHORTEST_CLAUSE, WORDS_IN_A_RUSH = 20, 5  # the first in characters
+# Words before which a speaker can draw breath.
+OPENS_A_PHRASE = re.compile(
+    r"(?= (?:is|are|was|were|has|have|can|will|and|but|or|that|which|who|because|when|if"
+    r"|to|of|in|on|at|for|with|by|from)\s)"
+)
 FENCE = re.compile(r"\s*(```|~~~)")
-_markdown = MarkdownIt("commonmark").enable("strikethrough")
+BLOCK_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|>(?!\s*\d)|[-+*]|\[[ xX]\])\s+)+")
+LAYOUT_TAG = re.compile(
+    r"</?(?:a|b|br|code|details|div|em|h[1-6]|hr|i|kbd|li|ol|p|span|strong|sub|summary|sup|t[dhr]|table|u|ul)\b[^<>]*>"
+)
+# After a line so long that the margin ended it, or before a small letter; and never before a list's item.
+WRAPPED = re.compile(r"(?:(?<=[^\n]{45})|(?<=[^\n])(?=\n *[a-z]))\n(?![ \t]*(?:\n|[-+*\u2022] |\d{1,2}[.)] ))")
+_markdown = MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
 
 
-def speakable(markdown: str) -> str:
-    """The words alone: no markup, addresses, emoji or table rules."""
-    words = []
-    for block in _markdown.parse(markdown.strip()):
-        if block.type == "html_block":
-            words.append(html.unescape(re.sub(r"<[^>]*>", " ", block.content)))
-        for token in block.children or ():
-            words.append(token.content if token.type in ("text", "code_inline", "image") else "")
-            words.append(" " if token.type.endswith("break") or token.type == "html_inline" else "")
-    text = emoji.replace_emoji("".join(words), " ")
-    text = re.sub(r"https?://(?:www\.)?([^/\s]+)\S*", r"\1", text)
-    text = re.sub(r"\s*\|\s*", ", ", text.strip("| "))
-    text = re.sub(r"(?<=\d) ?\* ?(?=\d)", " \u00d7 ", text)
-    text = " ".join(re.sub(r"[*_`#~^\\\[\]{}<>]|\$\$|-{3,}", " ", text).split())
-    return text if any(character.isalnum() for character in text) else ""
+class Sentence(NamedTuple):
+    words: str
+    start: int  # characters into the text
+    end: int
+
+
+def plain_sentences(text: str) -> list[str]:
+    """Nothing in it is markup, so all of it is kept."""
+    text, pieces = WRAPPED.sub(" ", "\n".join(text.splitlines())) + "\n", []
+    while cut := _first_cut(text):
+        pieces.append(" ".join(text[:cut].split()))
+        text = text[cut:]
+    return list(filter(None, pieces))
 
 
 class SentenceCutter:
+    """Markup is dropped: its marks, the addresses of links, and blocks of code."""
+
     def __init__(self, hurry: bool = False) -> None:
         """To `hurry` is to end the first piece at a clause, so that the sound starts sooner."""
-        self._text = ""
+        self._text, self._offset, self._opens_line = "", 0, True
         self._hurry = hurry
         self._fence: str | None = None
 
-    def feed(self, text: str) -> list[str]:
+    def feed(self, text: str, urgent: bool = False) -> list[Sentence]:
+        """If it is `urgent`, the sound is about to run out, and part of a clause is better than none."""
         self._text += text
-        pieces = []
-        while cut := self._next_cut():
+        sentences: list[Sentence] = []
+        while cut := self._next_cut(urgent and not sentences):
             piece, self._text = self._text[:cut], self._text[cut:]
-            if fence := FENCE.match(piece):
-                closes = fence[1] == self._fence or (not self._fence and piece.count(fence[1]) > 1)
-                self._fence = None if closes else self._fence or fence[1]
-            elif not self._fence and (words := speakable(piece)):
-                pieces.append(words)
+            if self._opens_line and (fence := FENCE.match(piece)) and (self._fence or piece.count(fence[1]) == 1):
+                self._fence = None if fence[1] == self._fence else self._fence or fence[1]
+            elif not self._fence and (words := _without_markup(piece, self._opens_line)):
+                sentences.append(Sentence(words, self._offset, self._offset + cut))
                 self._hurry = False
-        return pieces
+            self._offset, self._opens_line = self._offset + cut, piece.endswith("\n")
+        return sentences
 
-    def finish(self) -> list[str]:
+    def finish(self) -> list[Sentence]:
         return self.feed("\n")
 
-    def _next_cut(self) -> int:
-        if self._fence or FENCE.match(self._text.partition("\n")[0]):
+    def _next_cut(self, urgent: bool) -> int:
+        if self._fence or (self._opens_line and FENCE.match(self._text.partition("\n")[0])):
             return self._text.find("\n") + 1
-        window = self._text[:LONGEST]
-        ends = (end.end() for end in SENTENCE_END.finditer(window))
-        cuts = list(islice((end for end in ends if not NOT_AN_END.search(window[:end])), 1))
-        if self._hurry and (clause := CLAUSE_END.search(window)):
-            cuts.append(clause.end())
-        if not cuts and len(self._text) > LONGEST:
-            return window.rfind(", ") + 1 or window.rfind(" ") + 1 or LONGEST
-        return min(cuts, default=0)
+        window, cut = self._text[:LONGEST], _first_cut(self._text)
+        if (
+            self._hurry
+            and (clause := CLAUSE_END.search(window, SHORTEST_CLAUSE))
+            and _is_outside_links(window, clause.end())
+        ):
+            return min(cut or LONGEST, clause.end())
+        return cut or (_urgent_cut(window) if urgent else 0)
+
+
+def _first_cut(text: str) -> int:
+    window = text[:LONGEST]
+    ends = (end.end() for end in SENTENCE_END.finditer(window))
+    for end in islice((end for end in ends if not NOT_AN_END.search(window[:end])), 1):
+        return end
+    return (window.rfind(", ") + 1 or window.rfind(" ") + 1 or LONGEST) if len(text) > LONGEST else 0
+
+
+def _urgent_cut(text: str) -> int:
+    """The last clause's end; or else where the last phrase opens; or with enough words, after the last whole one."""
+    word_ends = [space.start() for space in re.finditer(r"(?<=[^\W\d])\s", text)]
+    for cuts in (
+        [clause.end() for clause in CLAUSE_END.finditer(text)],
+        [at for at in word_ends[1:] if OPENS_A_PHRASE.match(text, at)],
+        word_ends[WORDS_IN_A_RUSH - 1 :],
+    ):
+        if cuts and _is_outside_links(text, cuts[-1]):
+            return cuts[-1]
+    return 0
+
+
+def _is_outside_links(text: str, at: int) -> bool:
+    return text.rfind("[", 0, at) <= text.rfind(")", 0, at)
+
+
+def _without_markup(piece: str, opens_line: bool) -> str:
+    piece = LAYOUT_TAG.sub(" ", BLOCK_MARKS.sub("", piece) if opens_line else piece)
+    [line] = _markdown.parseInline(re.sub(r"(?<=\d)\*(?=\d)", " * ", piece.strip()))
+    text = "".join(each.content for each in line.children or () if each.type in ("text", "code_inline", "image"))
+    text = re.sub(r"https?://(?:www\.)?([^/\s]+)\S*", r"\1", text)
+    text = " ".join(re.sub(r"\s*\|\s*", ", ", text.strip("| ")).split())
+    return text if any(character.isalnum() for character in text) else ""

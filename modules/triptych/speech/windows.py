@@ -1,8 +1,9 @@
-"""Walks through a recording in windows that hold speech, cut where it pauses, with one window in memory."""
+"""Walks through a recording in windows that hold speech, cut where it pauses, a window at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ WINDOW = 30 * SAMPLE_RATE // FRAME * FRAME
 SPEECH, FAINT_SPEECH = 0.5, 0.25
 SHORTEST_SPEECH = 3  # frames
 MARGIN = SAMPLE_RATE * 2 // 5  # kept around speech, whose edges are quiet
+Memory = tuple[np.ndarray, np.ndarray]  # the detector's, of what came before
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,26 @@ class Window:
     @property
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
+
+    def absolute(self, seconds: float) -> float:
+        return round(self.start + seconds, 2)
+
+    def before(self, seconds: float) -> "Window":
+        frames = round(seconds * SAMPLE_RATE / FRAME)
+        return Window(self.start, self.samples[: frames * FRAME], self.speech[:frames])
+
+    def after(self, seconds: float) -> "Window":
+        frames = round(seconds * SAMPLE_RATE / FRAME)
+        return Window(self.start + frames * FRAME / SAMPLE_RATE, self.samples[frames * FRAME :], self.speech[frames:])
+
+    def phrases(self, shortest: float) -> list[tuple[float, float]]:
+        """All of it, cut in the middle of its pauses into pieces that each hold so many seconds of speech."""
+        edges = np.flatnonzero(np.diff(self.speech, prepend=False, append=False)) * FRAME / SAMPLE_RATE
+        cuts = [0.0]
+        for middle in edges[1:-1].reshape(-1, 2).mean(axis=1).tolist():
+            if min(self.speech_between(cuts[-1], middle), self.speech_between(middle, self.seconds)) >= shortest:
+                cuts.append(middle)
+        return list(pairwise([*cuts, self.seconds]))
 
     def speech_between(self, start: float, end: float) -> float:
         """Seconds of speech in a stretch, timed from the window's start."""
@@ -53,10 +75,14 @@ class SpeechDetector:
     def probabilities(self, samples: np.ndarray) -> np.ndarray:
         peak = float(np.abs(samples).max())
         gain = min(30.0, max(1.0, 0.3 / max(peak, 1e-9)))  # it misses speech that was recorded very quietly
-        padded = np.pad(samples * gain, (CONTEXT, -len(samples) % FRAME)).astype(np.float32)
-        frames = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + FRAME)[::FRAME].copy()
-        blank = np.zeros((1, 1, 128), np.float32)
-        return self._session.run(["speech_probs"], {"input": frames, "h": blank, "c": blank})[0].ravel()
+        return self.go_on(np.pad(samples * gain, (CONTEXT, -len(samples) % FRAME)), None)[0]
+
+    def go_on(self, samples: np.ndarray, memory: Memory | None) -> tuple[np.ndarray, Memory]:
+        """For whole frames, with their context before them."""
+        frames = np.lib.stride_tricks.sliding_window_view(samples, CONTEXT + FRAME)[::FRAME].astype(np.float32)
+        hidden, cell = memory or np.zeros((2, 1, 1, 128), np.float32)
+        probabilities, hidden, cell = self._session.run(None, {"input": frames, "h": hidden, "c": cell})
+        return probabilities.ravel(), (hidden, cell)
 
 
 class WindowCursor:
@@ -75,21 +101,21 @@ class WindowCursor:
             self._samples = np.concatenate([self._samples, block])
         return len(self._samples) < FRAME
 
-    def advance(self, seconds: float) -> None:
+    def _advance(self, seconds: float) -> None:
         count = min(len(self._samples), max(FRAME, round(seconds * SAMPLE_RATE)))
         self._samples, self._offset = self._samples[count:], self._offset + count
 
-    def window(self) -> Window | None:
-        """The window that starts here, or None after moving on over silence."""
+    def take(self) -> Window | None:
+        """Moves past the window that starts here; or over silence, which gives None."""
         samples, more_follows = self._samples[:WINDOW], len(self._samples) > WINDOW
         probabilities = self._detector.probabilities(samples)
         speech = _speech_frames(probabilities)
         frames = np.flatnonzero(speech)
         if not len(frames):
-            self.advance((len(samples) - MARGIN * more_follows) / SAMPLE_RATE)
+            self._advance((len(samples) - MARGIN * more_follows) / SAMPLE_RATE)
             return None
         if frames[0] * FRAME > 3 * MARGIN:
-            self.advance((frames[0] * FRAME - MARGIN) / SAMPLE_RATE)
+            self._advance((frames[0] * FRAME - MARGIN) / SAMPLE_RATE)
             return None
         end = len(samples)
         if (frames[-1] + 1) * FRAME + 2 * MARGIN < end:
@@ -99,7 +125,9 @@ class WindowCursor:
             loudness = np.convolve(probabilities, np.ones(8) / 8, "same") - 0.1 * np.linspace(0, 1, len(speech))
             first = 2 * len(speech) // 3
             end = (first + int(loudness[first:-4].argmin())) * FRAME
-        return Window(self.position, samples[:end], speech[: -(-end // FRAME)])
+        window = Window(self.position, samples[:end], speech[: -(-end // FRAME)])
+        self._advance(window.seconds)
+        return window
 
 
 def _speech_frames(probabilities: np.ndarray) -> np.ndarray:

@@ -14,11 +14,12 @@ from triptych.errors import InvalidRequestError
 from triptych.text import reshaping, tool_prompt
 from triptych.text.formats.shipped import read_response_template
 from triptych.text.probing.findings import examine
-from triptych.text.probing.samples import IDS, Turn, render
+from triptych.text.probing.samples import IDS, QUESTION, Sampler, Turn, render
 from triptych.text.tool_calls import arguments_of
 from triptych.text.vocabulary import Vocabulary
-from triptych.types import Message, Picture, Tool, ToolCall
+from triptych.types import Message, MessagePart, Picture, Recording, Tool, ToolCall
 
+PART_TYPES: dict[type, str] = {Picture: "image", Recording: "audio"}
 # These would reach transformers' own code, not the template.
 RESERVED_ARGUMENTS = {
     *("self", "conversation", "conversations", "messages", "tools", "chat_template", "tokenize", "tokenizer_kwargs"),
@@ -28,8 +29,11 @@ RESERVED_ARGUMENTS = {
 
 
 class ChatTemplate:
-    def __init__(self, vocabulary: Vocabulary, source: str, takes_parts: bool = False) -> None:
+    def __init__(self, vocabulary: Vocabulary, source: str, takes_parts: bool = False, sound_token: str = "") -> None:
+        """`sound_token` stands for a recording, in a model that hears."""
         self._vocabulary, self._source = vocabulary, source
+        # Where the template has no part for sound, the token goes in the text.
+        self._sound_in_text = "" if not sound_token or _writes_sound(source, sound_token) else sound_token
         shipped = read_response_template(getattr(vocabulary.tokenizer, "response_template", None))
         self._found = found = examine(source, shipped, vocabulary.added)
         self._habits, self.reply_format = found.habits, found.reply_format
@@ -40,7 +44,13 @@ class ChatTemplate:
         self.markers = vocabulary.added_in(self.reply_format.markup)
 
         listed = getattr(vocabulary.tokenizer, "chat_control_tokens", None) or ()
-        control = {*vocabulary.special.values(), *vocabulary.added_in(source), *self.markers, *listed}
+        control = {
+            *vocabulary.special.values(),
+            *vocabulary.added_in(source),
+            *self.markers,
+            *listed,
+            *filter(None, [sound_token]),
+        }
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
 
     def encode(
@@ -53,7 +63,7 @@ class ChatTemplate:
         documents: Sequence[Mapping[str, str]] = (),
         schema: Mapping[str, Any] | None = None,
     ) -> list[int]:
-        """The prompt, with one placeholder for each picture. Control tokens typed in messages stay text."""
+        """The prompt, with a placeholder for each piece of media. Control tokens typed in messages stay text."""
         if reserved := RESERVED_ARGUMENTS & arguments.keys():
             raise InvalidRequestError(
                 f"'chat_template_kwargs' cannot set {min(reserved)}.", param="chat_template_kwargs"
@@ -160,7 +170,10 @@ class ChatTemplate:
             text, reasoning = message.text, message.reasoning
             if message.tool_calls and text and reasoning and not self._habits.keeps_text_with_reasoning:
                 message, reasoning = replace(message, parts=()), f"{reasoning}\n\n{text}"
-            content = _as_parts(message) if message.role in self._takes_parts or message.pictures else message.text
+            if self._sound_in_text and message.recordings:
+                message = _with_sound_as_text(message, self._sound_in_text)
+            in_parts = message.role in self._takes_parts or message.pictures or message.recordings
+            content = _as_parts(message) if in_parts else message.text
             turn: Turn = {"role": message.role, "content": content}
             if message.role == "assistant":
                 calls = []
@@ -207,7 +220,27 @@ def continues(last: Message) -> bool:
 
 def _as_parts(message: Message) -> list[dict[str, str]]:
     parts: list[dict[str, str]] = []
-    for are_pictures, run in groupby(message.parts or ("",), lambda part: isinstance(part, Picture)):
+    for medium, run in groupby(message.parts or ("",), lambda part: PART_TYPES.get(type(part))):
         texts = list(map(str, run))
-        parts += [{"type": "image"}] * len(texts) if are_pictures else [{"type": "text", "text": "\n".join(texts)}]
+        parts += [{"type": medium}] * len(texts) if medium else [{"type": "text", "text": "\n".join(texts)}]
     return parts
+
+
+def _writes_sound(source: str, token: str) -> bool:
+    asked = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": QUESTION}]}
+    return token in Sampler(source).chat(asked)
+
+
+def _with_sound_as_text(message: Message, token: str) -> Message:
+    """With no line break between it and the text beside it."""
+    parts: list[MessagePart] = []
+    for previous, part in zip([None, *message.parts], message.parts, strict=False):
+        written = token if isinstance(part, Recording) else part
+        joins = (
+            Recording in (type(previous), type(part))
+            and isinstance(written, str)
+            and parts
+            and isinstance(parts[-1], str)
+        )
+        parts.append(f"{parts.pop()}{written}" if joins else written)
+    return replace(message, parts=tuple(parts))

@@ -16,7 +16,7 @@ LEAST_KEPT = 0.55  # of the room for turns. The rest is how far a cut can move i
 FIRST_LOOK, LOOK_FURTHER = 16, 4  # in turns from the end; and how many times as far each next look goes
 MARKS_BEHIND = 4  # with no way to count, a mark serves until the chat has grown by so many times its height
 # Rough sizes, in characters.
-A_MESSAGE, A_PICTURE, FEW_A_TOKEN, MOST_A_TOKEN = 16, 500, 2, 8
+A_MESSAGE, A_PICTURE, A_SECOND, FEW_A_TOKEN, MOST_A_TOKEN = 16, 500, 100, 2, 8
 
 
 @dataclass(frozen=True)
@@ -96,4 +96,5 @@ def room_for_an_answer(context: int, max_tokens: int | None = None) -> int:
 def _rough_size(message: Message) -> int:
     """Without the reasoning, which clients send back for some turns and not for others."""
     calls = sum(len(call.name) + len(call.arguments) for call in message.tool_calls)
-    return A_MESSAGE + len(message.text) + calls + A_PICTURE * len(message.pictures)
+    sound = int(A_SECOND * sum(each.seconds for each in message.recordings))
+    return A_MESSAGE + len(message.text) + calls + A_PICTURE * len(message.pictures) + sound

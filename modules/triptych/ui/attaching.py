@@ -43,8 +43,11 @@ def content_with(text: str, files: list[Any], limits: Limits, detail: Detail = "
         medium = "document" if sniffing.as_document(data, file.name) else sniffing.medium_of(data)
         if medium == "picture":
             with blaming(file.name):
-                url = images.portable_url(images.as_picture(data, limits.max_image_pixels))
-            parts.append({"type": "image_url", "image_url": {"url": url, "detail": detail}})
+                pages = images.pages(images.as_picture(data, limits.max_image_pixels))
+                if len(pages) > limits.max_images:
+                    raise TooLargeError(f"It has {len(pages)} pages; the limit is {limits.max_images} images.")
+                urls = list(map(images.portable_url, pages))
+            parts += [{"type": "image_url", "image_url": {"url": url, "detail": detail}} for url in urls]
         elif not medium:
             raise sniffing.unknown_file(file.name)
         elif (room := room - len(data)) < 0:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gradio as gr
 
+from triptych.flows.call.call_options import SPOKEN_MANNER
 from triptych.generation import Generation
 from triptych.media import sound_files, subtitles
 from triptych.ui import audio_requests
@@ -16,7 +17,6 @@ from triptych.ui.uploads import STATIC, Files
 
 TALK, TRANSCRIBE, READ = "Talk", "Transcribe", "Read aloud"
 EXAMPLES = (("capital.mp3", "What is the capital of France?"), ("tea.mp3", "How do I make a good cup of tea?"))
-SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
 
 
 def build(generation: Generation, files: Files) -> None:
@@ -112,7 +112,10 @@ def _read_aloud(generation: Generation, files: Files) -> None:
     )
     with gr.Row():
         voice = gr.Textbox(
-            generation.catalog.roles["voice"].name, label="Voice", info="Any Piper voice, by name.", max_lines=1
+            generation.catalog.roles["voice"].name,
+            label="Voice",
+            info="Any Piper or Kokoro voice, by name.",
+            max_lines=1,
         )
         speed = gr.Slider(0.5, 2, 1, step=0.05, label="Speed")
     with gr.Row(elem_classes="options"):

@@ -8,6 +8,8 @@ from starlette.responses import Response
 from triptych.settings import Settings
 from triptych.web.protocol import WireProtocol
 
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
+
 
 def is_key(given: str, settings: Settings) -> bool:
     key = settings.api_key.get_secret_value() if settings.api_key else ""
@@ -15,10 +17,16 @@ def is_key(given: str, settings: Settings) -> bool:
 
 
 def is_authorized(headers: Headers, settings: Settings) -> bool:
-    """Either header will do: a client or a proxy may fill the other with a key of its own."""
+    """Any header will do: a client or a proxy may fill another with a key of its own."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    given = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    given = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""), _as_subprotocol(headers))
     return not settings.api_key or any(is_key(each.strip(), settings) for each in given)
+
+
+def _as_subprotocol(headers: Headers) -> str:
+    """A browser can set no header of its own on a socket."""
+    offered = (each.strip() for each in ",".join(headers.getlist("sec-websocket-protocol")).split(","))
+    return next((each.removeprefix(KEY_SUBPROTOCOL) for each in offered if each.startswith(KEY_SUBPROTOCOL)), "")
 
 
 def challenge(protocol: WireProtocol) -> Response:

@@ -50,7 +50,9 @@ def test_turns_system_messages_and_documents():
     request = read(messages, system="x-anthropic-billing-header: cch=1;\nRules", output_config={"effort": "high"})
     assert request.messages == (
         Message("system", ("Rules",)),
-        Message("user", (Document(b"Twice a day.", "Tides", "text"), "Moon\nalmanac\nIt pulls.", "Why?")),
+        Message(
+            "user", (Document("Twice a day.".encode("utf-8-sig"), "Tides", "text"), "Moon\nalmanac\nIt pulls.", "Why?")
+        ),
         Message("assistant", ("The moon.",), reasoning="Hm, é."),
         Message("user", ("More?",)),
         Message("system", ("Current",)),

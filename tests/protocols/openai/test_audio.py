@@ -113,7 +113,7 @@ def test_speech_in_each_format(client, name, codec, sentences):
 
 def test_speech_is_streamed_by_the_sentence_and_says_only_words(client):
     options = {"model": "tts-1", "voice": "en_US-ljspeech-medium", "response_format": "pcm"}
-    text = "**Good morning** to you. \U0001f600\n```\nsecret = 1\n```\nIt is a *fine* day."
+    text = "**Good morning** to you. \U0001f600\n~~~\nIt is a *fine* day."
     normal = client.audio.speech.create(input=text, **options).content
     assert words_in(transcribe(client, wav(normal)).text) == words_in("Good morning to you it is a fine day")
     assert len(client.audio.speech.create(input=text, speed=2, **options).content) < 0.8 * len(normal)

@@ -54,3 +54,16 @@ def test_tiles_and_their_text_are_the_processors_own(app):
 def test_what_is_no_picture_or_names_a_file_is_refused(app, url):
     response = app.post(messages=user([{"type": "image_url", "image_url": {"url": url}}]))
     assert (response.status_code, response.json()["error"]["param"]) == (400, "messages[0].content[0].image_url.url")
+
+
+def test_both_pages_of_a_tiff_reach_the_model(app):
+    red, blue = (Image.new("RGB", (96, 64), colour) for colour in ("red", "blue"))
+    asked = (
+        about("Which colours?", saved(red, "TIFF", save_all=True, append_images=[blue])),
+        about("Which colours?", saved(red), saved(blue)),
+    )
+    scanned, separate = (app.chat(messages, model=VISION, max_tokens=4) for messages in asked)
+    assert (scanned.usage.prompt_tokens, scanned.choices[0].message) == (
+        separate.usage.prompt_tokens,
+        separate.choices[0].message,
+    )

@@ -13,8 +13,10 @@ from triptych.backends.local.chat_reply import ChatReply
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
 from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.labelling import Labeller
+from triptych.backends.local.own_voice import SpokenTally, SpokenWriter
 from triptych.backends.local.prompting import Prompter
 from triptych.backends.local.sources import PLAIN_CHAT, SourcePrompts
+from triptych.engine.codec.talker import TalkerVoicing
 from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
 from triptych.engine.runner import Adapter
@@ -63,6 +65,7 @@ class LanguageBackend(Backend):
         self._adapter: Adapter | None = None
         self._label_tree = functools.lru_cache(8)(label_tree)  # every row of a batch has the same
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
+        self.voices = tuple(sorted(loaded.talking.speakers)) if loaded.talking else ()
         self._own_template, self._pictures, self._sources = loaded.chat_template, None, None
         if config.is_encoder_decoder:
             self._sources = SourcePrompts(self._vocabulary, loaded.generation_config)
@@ -91,15 +94,18 @@ class LanguageBackend(Backend):
         return twin
 
     def _use_template(self, template: str | None) -> None:
-        sees, reasoning = bool(self._pictures), False
+        sees, ears, reasoning = bool(self._pictures), self._loaded.ears, False
         self._prompter: Prompter | None = None
         template = template or self._own_template
         if source := template or (self._sources and PLAIN_CHAT):
-            chat_template = ChatTemplate(self._vocabulary, source, takes_parts=sees)
-            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures, self._sources)
+            sound_token = self._vocabulary.decode([ears.slot_token]) if ears else ""
+            chat_template = ChatTemplate(self._vocabulary, source, sees, sound_token)
+            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures, self._sources, ears)
             reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
-        capabilities = Capabilities.of_language_model(sees=sees, tools=bool(template), reasoning=reasoning)
+        capabilities = Capabilities.of_language_model(
+            sees=sees, tools=bool(template), reasoning=reasoning, hears=bool(ears), speaks=bool(self.voices)
+        )
         self.capabilities = replace(capabilities, infill=has_infill(self._vocabulary.added))
 
     @functools.cached_property
@@ -115,12 +121,14 @@ class LanguageBackend(Backend):
         sampling = self._sampling(request, prompt, "messages")
         if request.labels:
             return self._label(request.labels, prompt, stream)
-        tally = Tally(stream, sampling.n, prompt.length)
+        tally = (SpokenTally if request.voice else Tally)(stream, sampling.n, prompt.length)
         reply = ChatReply(prompter, request, prompt, sampling)
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
         try_out(request.grammar or request.schema, (), request.shape_param)
         constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
         job = Job(prompt, sampling, writer, constraint, False, stream.caller.client, self._adapter, budget)
+        if isinstance(tally, SpokenTally):
+            self._speak_along(job, writer, tally.voicing(prompt, request.voice or "", sampling.seed), stream)
         self._submit([job], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
@@ -178,8 +186,9 @@ class LanguageBackend(Backend):
         if not self.runner:
             return 0, 0
         scheduler = self.engine.scheduler
-        running = sum(len(job.sequences) for job in list(scheduler.running) if job.adapter is self._adapter)
-        return running, sum(job.adapter is self._adapter for job in scheduler.waiting)
+        own = {self._adapter, self.engine.runner.sound_adapter or self._adapter}
+        running = sum(len(job.sequences) for job in list(scheduler.running) if job.adapter in own)
+        return running, sum(job.adapter in own for job in scheduler.waiting)
 
     @property
     def alive(self) -> bool:
@@ -192,6 +201,16 @@ class LanguageBackend(Backend):
     def close(self) -> None:
         if self.runner and not self._adapter:
             self.engine.close()
+
+    def _speak_along(self, job: Job, writer: ChoiceWriter, voicing: TalkerVoicing, stream: Stream) -> None:
+        if job.sampling.num_beams > 1:
+            raise InvalidRequestError(
+                "A model cannot speak as it writes with beams. Name another voice.", param="audio"
+            )
+        markers = {self._vocabulary.added[each] for each in self._require_prompter().template.markers}
+        job.listener, job.reads_all = SpokenWriter(writer, voicing, markers), True
+        if not stream.ended and (codec := self.engine.runner.codec):
+            codec.add(voicing)
 
     def _label(self, labels: tuple[str, ...], prompt: Prompt, stream: Stream) -> None:
         def new_job(prompt: Prompt, sampling: Sampling, listener: Listener) -> Job:
@@ -231,7 +250,7 @@ class LanguageBackend(Backend):
         """A small picture can become 50 MB of tensors, so a request waits with only its files until there is room."""
         claim = self._picture_memory.claim(stream.caller.client)
         stream.on_end(claim.release)
-        if any(message.pictures for message in request.messages) and not stream.ended:
+        if any(message.pictures or message.recordings for message in request.messages) and not stream.ended:
             # Until their size is known, so much that a client prepares one request at a time.
             claim.add(int(0.3 * self._picture_memory.total), wait=True)
             stream.require_open()
@@ -266,6 +285,8 @@ class LanguageBackend(Backend):
         engine = self.engine
         stream.progress = functools.partial(_progress, jobs[0], engine.scheduler.waiting)
         for job in jobs:
+            if any(span.medium == "sound" for span in job.prompt.spans):
+                job.adapter = job.adapter or engine.runner.sound_adapter
             engine.submit(job)
             stream.on_end(functools.partial(engine.cancel, job))
 

@@ -22,6 +22,7 @@ from triptych.models.borrowed_adapters import settle_adapters
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
+from triptych.speech.voices.voice_names import is_phoneme_voice
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +34,12 @@ def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
     elif entry.kind == "transcription":
         with hardware.building:
             from triptych.backends.local.transcription import TranscriptionBackend
-            from triptych.speech.whisper import Whisper
-        backend = TranscriptionBackend(Whisper(entry.source, settings, loading), threaded=not forking)
+            from triptych.speech.recognisers.choosing import load_recogniser
+        backend = TranscriptionBackend(load_recogniser(entry.source, settings, loading), threaded=not forking)
     elif entry.kind in ("embedding", "reranking"):
         return _open_encoder(entry, settings, loading, forking)
     else:
-        from triptych.backends.local.voice import SpeechBackend
-        from triptych.speech.piper_voice import Voice
-
-        return SpeechBackend(Voice(entry.source, loading))
+        return _open_voice(entry, settings, loading, forking)
     return ForkingBackend(backend) if forking else backend
 
 
@@ -50,6 +48,20 @@ def default_budget(settings: Settings) -> float:
     if settings.device_map or on_zerogpu():
         return float("inf")
     return 0.75 * hardware.total_memory(hardware.choose_device(settings.device))
+
+
+def _open_voice(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> Backend:
+    if not is_phoneme_voice(entry.source):
+        with hardware.building:
+            from triptych.backends.local.codec_voice import open_codec_voice
+        return open_codec_voice(entry.source, settings, loading, "cpu" if forking else settings.device)
+    from triptych.backends.local.voice import SpeechBackend
+    from triptych.speech.voices.kokoro_voice import KokoroVoice
+    from triptych.speech.voices.piper_voice import PiperVoice
+    from triptych.speech.voices.voice_files import VoiceFiles
+
+    files = VoiceFiles(entry.source, loading.report)
+    return SpeechBackend(KokoroVoice(files, files.styles, loading) if files.styles else PiperVoice(files, loading))
 
 
 def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> Backend:
@@ -91,10 +103,10 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
     def make_engine() -> Engine:
         if whole is not None:
             # A borrowed model may be trained further, so nothing made from its weights is kept.
-            return Engine(stock_runner(whole, CacheBudget(kept=0)))
+            return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.talking))
         hardware.limit_threads()
         with ExitStack() as on_failure:
-            runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options)))
+            runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options, loaded.talking)))
             drafts = draft and open_draft_model(draft, runner, loaded.tokenizer, settings, options, loading)
             on_failure.pop_all()
         return Engine(runner, not settings.no_speculation, drafts or None)

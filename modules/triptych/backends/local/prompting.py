@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from triptych.backends.local.sources import SourcePrompts
 from triptych.errors import ContextLengthError, InvalidRequestError
+from triptych.models.hearing import Ears
+from triptych.models.media_prompt import Expander, with_media
 from triptych.models.vision import PicturePreparer
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.turns import Turns
@@ -18,6 +21,7 @@ class Prompter:
     template: ChatTemplate
     pictures: PicturePreparer | None
     sources: SourcePrompts | None = None
+    ears: Ears | None = None
 
     def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
@@ -69,8 +73,27 @@ class Prompter:
             raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
         if self.sources:
             return self.sources.prompt(self.sources.framed(ids), "messages", begun)
-        if not self.pictures:
-            return Prompt(tuple(ids))
-        return self.pictures.prompt(
-            ids, pictures, lambda text: vocabulary.encode_plainly(vocabulary.decode(text)), vocabulary.context_length
+        return self._with_media(ids, messages) if self.pictures or self.ears else Prompt(tuple(ids))
+
+    def _with_media(self, ids: list[int], messages: tuple[Message, ...]) -> Prompt:
+        vocabulary, control = self.vocabulary, set(self.vocabulary.added.values())
+        media: dict[int, list[Expander]] = {}
+        if eyes := self.pictures:
+            control.add(eyes.slot_token)
+            media[eyes.placeholder] = [partial(eyes.expand, part) for each in messages for part in each.pictures]
+        if ears := self.ears:
+            control |= {ears.slot_token, *ears.opening, *ears.closing}
+            media[ears.slot_token] = [partial(ears.expand, part) for each in messages for part in each.recordings]
+        for placeholder, expanders in media.items():
+            if ids.count(placeholder) != len(expanders):
+                what = "a recording" if ears and placeholder == ears.slot_token else "a picture"
+                raise InvalidRequestError(
+                    f"This model's chat template has no place for {what} there.", param="messages"
+                )
+        return with_media(
+            ids,
+            {placeholder: iter(expanders) for placeholder, expanders in media.items()},
+            control,
+            lambda text: vocabulary.encode_plainly(vocabulary.decode(text)),
+            vocabulary.context_length,
         )

@@ -1,119 +1,108 @@
-"""Transcribes a recording a window at a time."""
+"""Transcribes recordings. Their windows, whoever sent them, go through the recogniser as one batch."""
 
-import threading
+import time
+from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from triptych.backends.local.worker import Task, TurnTakingBackend
-from triptych.errors import InvalidRequestError
 from triptych.media import audio
-from triptych.models.packed_linear import prepare_for_cpu
-from triptych.speech.whisper import SECONDS_A_STEP, Heard, Whisper
-from triptych.speech.windows import SpeechDetector, Window, WindowCursor
-from triptych.speech.word_times import Aligner
+from triptych.speech.recognisers.languages import as_code
+from triptych.speech.recognisers.recogniser import AbandonedError, Listening, Recogniser, Stages
+from triptych.speech.windows import SpeechDetector, WindowCursor
 from triptych.streams.stream import Stream
-from triptych.types import Segment, TranscriptionRequest, Usage, Word
+from triptych.types import Segment, TranscriptionRequest, Usage
 
-WORTH_ANOTHER_LOOK = 0.6  # seconds of speech after the last time stamp
+RIGHT_OF_WAY_SECONDS = 1.0  # the longest that recordings wait for live calls
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """Text tokens between two time stamps, in seconds from the window's start."""
+@dataclass(eq=False)
+class WindowInProgress:
+    stages: Stages[Any]
+    stream: Stream
+    live: bool
+    work: Any = None  # for the next batch. None if its next stage can begin, or it is read
+    segments: list[Segment] | None = None
 
-    start: float
-    end: float
-    tokens: list[int]
+    def resume(self) -> None:
+        try:
+            self.work = next(self.stages)
+        except StopIteration as end:
+            self.segments = end.value
 
 
 class TranscriptionBackend(TurnTakingBackend):
-    def __init__(self, whisper: Whisper, threaded: bool = True) -> None:
-        if whisper.model.device.type == "cpu" and whisper.dtype != torch.bfloat16:
-            prepare_for_cpu(whisper.model, pack=whisper.dtype == torch.float16)
-        self._whisper = whisper
+    def __init__(self, recogniser: Recogniser[Any], threaded: bool = True) -> None:
+        self._recogniser = recogniser
         self._detector = SpeechDetector()
-        self._encoding = threading.Lock()
+        self._windows: list[WindowInProgress] = []
+        self._recordings_served = 0.0
         super().__init__(threaded)
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
-        language = self._whisper.language_code(request.language) if request.language else None
-        if any(token >= self._whisper.model.config.vocab_size for token in request.options.get("suppress_tokens", ())):
-            raise InvalidRequestError("'suppress_tokens' is outside the vocabulary.", param="generation_config")
-        with self._encoding:
-            hint = self._whisper.hint(request.prompt)
-        self.submit(self._work(request, language, hint, stream), stream)
+        self._recogniser.check(request)
+        self.submit(self._work(request, stream), stream)
 
-    def _work(self, request: TranscriptionRequest, language: str | None, hint: list[int], stream: Stream) -> Task:
-        cursor, tokens = WindowCursor(audio.blocks(request.recording), self._detector), 0
-        stream.progress = lambda: f"Transcribing: {cursor.position / max(1e-3, request.recording.seconds):.0%}"
-        while not cursor.at_end():
-            if window := cursor.window():
+    def _work(self, request: TranscriptionRequest, stream: Stream) -> Task:
+        """Each turn begins a window, or takes one to its next stage, or advances the batch of all requests."""
+        cursor = WindowCursor(audio.blocks(request.recording), self._detector)
+        likely = as_code(request.likely_language) if request.likely_language else None
+        listening = Listening(request, lambda: not stream.ended, likely)
+        own: deque[WindowInProgress] = deque()
+        tokens, done, reached = 0, 0, 0.0
+        stream.progress = lambda: f"Transcribing: {reached / max(1e-3, request.recording.seconds):.0%}"
+        try:
+            while True:
                 with torch.inference_mode():
-                    heard = self._whisper.listen(window.samples)
-                    language = language or heard.language
-                    segments, seconds = self._read(request, window, heard, language, hint, stream)
-                del heard  # other tasks run before this one goes on
-                for segment in segments:
-                    stream.stopwatch.note_token()
-                    stream.put(segment)
-                    tokens += len(segment.tokens)
-                cursor.advance(seconds)
-            if not cursor.at_end():
+                    # The batch grows as windows are read, so that the first words come soon.
+                    self._take_turn(own, cursor, listening, stream, may_begin=len(own) <= 4 * done)
+                while own and (segments := own[0].segments) is not None:
+                    own.popleft()
+                    done += 1
+                    for segment in segments:
+                        stream.stopwatch.note_token()
+                        stream.put(segment)
+                        tokens, reached = tokens + len(segment.tokens), segment.end
+                if not own and cursor.at_end():
+                    return stream.finish(Usage(completion_tokens=tokens))
                 yield
-        stream.finish(Usage(completion_tokens=tokens))
+        except AbandonedError:
+            return
+        finally:
+            self._windows = [each for each in self._windows if each.stream is not stream]
 
-    def _read(
-        self,
-        request: TranscriptionRequest,
-        window: Window,
-        heard: Heard,
-        language: str,
-        hint: list[int],
-        stream: Stream,
-    ) -> tuple[list[Segment], float]:
-        """A window's segments, and how many of its seconds they account for."""
-        whisper, name = self._whisper, self._whisper.language_name(language)
-        opening = whisper.opening(language, request.translate)
-        decoded = whisper.decode(heard, [*hint, *opening], request.options, lambda: stream.ended)
-        stretches, seconds = self._split(decoded.tokens, window)
-        # Words over no speech are invented.
-        stretches = [each for each in stretches if window.speech_between(max(0, each.start - 0.3), each.end + 0.3)]
-        words: list[list[Word]] = [[] for _ in stretches]
-        if request.word_times and stretches:
-            words = list(Aligner(whisper, name).words(heard, opening, [each.tokens for each in stretches], seconds))
+    def _take_turn(
+        self, own: deque[WindowInProgress], cursor: WindowCursor, listening: Listening, stream: Stream, may_begin: bool
+    ) -> None:
+        self._windows = [each for each in self._windows if each.segments is None and not each.stream.ended]
+        live, now = listening.request.live, time.monotonic()
+        urgent = [each for each in self._windows if each.live]
+        if urgent and (live or now - self._recordings_served < RIGHT_OF_WAY_SECONDS):
+            if not live:
+                return self._advance(urgent)
+        else:
+            urgent, self._recordings_served = [], now
+        room = self._recogniser.rows * (1 if own else 2) - len(self._windows)
+        if ready := next((each for each in own if each.work is None and each.segments is None), None):
+            ready.resume()
+        elif may_begin and room > 0 and len(own) < 4 * self._recogniser.rows and not cursor.at_end():
+            if window := cursor.take():
+                own.append(begun := WindowInProgress(self._recogniser.read(window, listening), stream, live))
+                self._windows.append(begun)
+                begun.resume()
+        else:
+            self._advance(urgent or self._windows)
 
-        def absolute(time: float) -> float:
-            return round(window.start + time, 2)
-
-        segments = [
-            Segment(
-                start=absolute(stretch.start),
-                end=absolute(stretch.end),
-                text=whisper.text(stretch.tokens),
-                language=name,
-                words=tuple(Word(absolute(window.onset(w.start, w.end)), absolute(w.end), w.text) for w in own_words),
-                tokens=tuple(stretch.tokens),
-                temperature=decoded.temperature,
-                mean_logprob=decoded.mean_logprob,
-                no_speech_probability=heard.no_speech_probability,
-            )
-            for stretch, own_words in zip(stretches, words, strict=True)
-        ]
-        return [segment for segment in segments if segment.text.strip()], seconds
-
-    def _split(self, tokens: list[int], window: Window) -> tuple[list[Stretch], float]:
-        stretches: list[Stretch] = []
-        start, text = 0.0, []
-        for token in tokens:
-            if token < self._whisper.config.eos_token_id:
-                text.append(token)
-            elif token >= self._whisper.first_stamp:
-                time = min(window.seconds, (token - self._whisper.first_stamp) * SECONDS_A_STEP)
-                stretches += [Stretch(start, time, text)] if text else []
-                start, text = time, []
-        # Whisper can stop short of a window's end. What it left is read again at the start of the next.
-        last = stretches[-1].end if stretches else 0
-        if last > 1 and window.speech_between(last, window.seconds) > WORTH_ANOTHER_LOOK:
-            return stretches, last
-        return stretches + ([Stretch(start, window.seconds, text)] if text else []), window.seconds
+    def _advance(self, windows: list[WindowInProgress]) -> None:
+        if not (batch := [each for each in windows if each.work is not None]):
+            return
+        try:
+            complete = self._recogniser.advance([each.work for each in batch])
+        except Exception as error:  # a batch holds only sound and tokens, so no one request is to blame
+            for each in batch:
+                each.stream.fail(error)
+            return
+        for each in batch:
+            each.work = None if each.work in complete else each.work

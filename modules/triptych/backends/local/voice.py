@@ -1,14 +1,13 @@
 """Reads text aloud a sentence at a time."""
 
 from triptych.backends.local.worker import Task, TurnTakingBackend
-from triptych.speech.piper_voice import Voice
-from triptych.speech.sentences import SentenceCutter
+from triptych.speech.voices.phoneme_voice import PhonemeVoice
 from triptych.streams.stream import Stream
 from triptych.types import AudioDelta, SpeechRequest, Usage
 
 
 class SpeechBackend(TurnTakingBackend):
-    def __init__(self, voice: Voice) -> None:
+    def __init__(self, voice: PhonemeVoice) -> None:
         self._voice = voice
         super().__init__()
 
@@ -16,10 +15,7 @@ class SpeechBackend(TurnTakingBackend):
         self.submit(self._work(request, stream), stream)
 
     def _work(self, request: SpeechRequest, stream: Stream) -> Task:
-        cutter = SentenceCutter()
-        sentences = [*cutter.feed(request.text), *cutter.finish()]
-        breaths = (breath for sentence in sentences for breath in self._voice.breaths(sentence, request.speed))
-        for count, breath in enumerate(breaths):
+        for count, breath in enumerate(self._voice.breaths(request.text, request.speed)):
             if count:
                 yield
             pcm = self._voice.say(breath, request.speed)

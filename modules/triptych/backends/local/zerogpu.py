@@ -59,7 +59,7 @@ class ForkingBackend(Backend):
     def __init__(self, backend: Backend) -> None:
         self._backend, self._index = backend, len(_backends)
         self.runner, self.context_length = "stock", backend.context_length
-        self.capabilities, self.defaults = backend.capabilities, backend.defaults
+        self.capabilities, self.defaults, self.voices = backend.capabilities, backend.defaults, backend.voices
         _backends.append(backend)
         _on_gpu()  # a Space looks for the decorated function when it launches
 

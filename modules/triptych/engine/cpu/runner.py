@@ -102,7 +102,7 @@ class CpuRunner(Runner[PanelState]):
         """As many rows at a time as the buffers hold, never cutting a span that is seen whole."""
         pieces, room = [], self._rows
         for feed in feeds:
-            start, span, offset = 0, self._decoder.longest_span and feed.span, feed.state.length
+            start, span, offset = 0, self._decoder.longest_span and feed.picture, feed.state.length
             while len(feed.tokens) - start > room:
                 stop = start + room
                 if span and span.start < offset + stop < span.end:
@@ -125,7 +125,7 @@ class CpuRunner(Runner[PanelState]):
         for piece in pieces:
             feed, state, first, count = piece.feed, piece.feed.state, len(rows), piece.stop - piece.start
             start, end = state.length + piece.start, state.length + piece.stop
-            span = feed.span
+            span = feed.picture
             within = range(span.start, span.end) if span else range(0)
             rows += [(at, state.address, state.capacity, within.stop * (at in within), 1.0) for at in range(start, end)]
             settles = min(end, state.length + len(feed.tokens) - feed.drafted) if self._settles else 0

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.stock import layers
@@ -35,6 +38,22 @@ class StockState(State):
     @past.setter
     def past(self, past: Any) -> None:
         self._past, self.seat, self.nbytes = past, None, layers.size_in_bytes(past)
+
+
+@contextmanager
+def seated(states: list[StockState]) -> Iterator[tuple[Any, torch.Tensor]]:
+    """One cache for them all, and the mask for a token more each, which they then have."""
+    lengths = [state.length for state in states]
+    width = max(lengths)
+    batch = states[0].seat[0] if states[0].seat else None
+    if not batch or batch.lengths != lengths or any(s.seat != (batch, row) for row, s in enumerate(states)):
+        batch = Batch(layers.join([state.past for state in states], width), lengths)
+    yield batch.past, (torch.arange(width + 1) >= width - torch.tensor(lengths)[:, None]).long()
+    batch.lengths = [length + 1 for length in lengths]
+    row_bytes = layers.size_in_bytes(batch.past) // len(states)
+    for row, state in enumerate(states):
+        state.past = None
+        state.seat, state.length, state.nbytes = (batch, row), state.length + 1, row_bytes
 
 
 class StockCache(Cache[StockState]):

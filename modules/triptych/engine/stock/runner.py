@@ -12,10 +12,10 @@ from transformers import PreTrainedModel
 
 from triptych.engine.agreement import agrees, probe_tokens, read
 from triptych.engine.cache import CacheBudget
-from triptych.engine.runner import Feed, Runner
+from triptych.engine.runner import Adapter, Feed, Runner
 from triptych.engine.spans import SpanEncoder, placed
 from triptych.engine.stock import layers
-from triptych.engine.stock.cache import Batch, StockCache, StockState
+from triptych.engine.stock.cache import StockCache, StockState, seated
 from triptych.engine.stock.stretching import RopeStretcher
 from triptych.types import Prompt
 
@@ -39,6 +39,10 @@ class StockRunner(Runner[StockState]):
         self._cache_argument = cache_argument(model)
         self._spans = SpanEncoder(model)
         self._stretcher = RopeStretcher(model)
+        # Granite Speech has a LoRA adapter that is to be on only in a chat with sound.
+        adapted = model.modules() if getattr(model.config, "has_lora_adapter", False) else ()
+        self._layers_for_sound = [each for each in adapted if hasattr(each, "lora_A")]
+        self.sound_adapter = Adapter() if self._layers_for_sound else None
         self.rope_switch = self._stretcher.switch
         self.device, self.vocabulary = model.device, model.config.get_text_config().vocab_size
         self.chunk_tokens = 128 if self.device.type == "cpu" else 2048
@@ -54,25 +58,25 @@ class StockRunner(Runner[StockState]):
     def forward(self, feeds: list[Feed[StockState]]) -> torch.Tensor:
         decoding = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.span]
         logits: dict[StockState, torch.Tensor] = {}
-        for stretched in (False, True):
-            together = [feed for feed in decoding if feed.state.stretched == stretched]
+        for manner in {(feed.state.stretched, feed.adapter) for feed in decoding}:
+            together = [feed for feed in decoding if (feed.state.stretched, feed.adapter) == manner]
             if self.batches and len(together) > 1:
                 logits.update(zip((feed.state for feed in together), self._decode(together), strict=True))
         rows = [logits[feed.state] if feed.state in logits else self._read(feed) for feed in feeds]
         return torch.cat([each[len(each) - feed.logit_rows :] for each, feed in zip(rows, feeds, strict=True)]).float()
 
     def _read(self, feed: Feed[StockState]) -> torch.Tensor:
-        state, image = feed.state, feed.span
-        if state.length and len(feed.tokens) > 1 and not self._resumes_in_chunks and not image:
+        state, span = feed.state, feed.span
+        if state.length and len(feed.tokens) > 1 and not self._resumes_in_chunks and not span:
             return torch.cat([self._read(Feed(state, token, 1, feed.prompt)) for token in feed.tokens[:, None]])
         end = state.length + len(feed.tokens)
         inputs: dict[str, Any] = {}
-        if image:
-            inputs = {name: placed(value, self.device, self._model.dtype) for name, value in image.inputs.items()}
+        if span:
+            inputs = {name: placed(value, self.device, self._model.dtype) for name, value in span.inputs.items()}
             if "token_type_ids" in self._accepted:  # marks where attention looks both ways
                 inputs["token_type_ids"] = self._image_mask(feed.prompt, end).to(self.device)
         mask = torch.ones(1, end, dtype=torch.long)
-        self._stretcher.active = state.stretched
+        self._switch_for(feed)
         logits, state.past = self._call(
             feed.tokens[None], self._positions(feed), mask, state.past, feed.logit_rows, inputs
         )
@@ -80,22 +84,15 @@ class StockRunner(Runner[StockState]):
         return logits[0]
 
     def _decode(self, feeds: list[Feed[StockState]]) -> torch.Tensor:
-        states = [feed.state for feed in feeds]
-        lengths = [state.length for state in states]
-        width = max(lengths)
-        batch = states[0].seat[0] if states[0].seat else None
-        if not batch or batch.lengths != lengths or any(s.seat != (batch, row) for row, s in enumerate(states)):
-            batch = Batch(layers.join([state.past for state in states], width), lengths)
-        mask = (torch.arange(width + 1) >= width - torch.tensor(lengths)[:, None]).long()
         positions = torch.cat([self._positions(feed) for feed in feeds], dim=-2)
-        self._stretcher.active = states[0].stretched
-        logits, _ = self._call(np.stack([feed.tokens for feed in feeds]), positions, mask, batch.past, 1, {})
-        batch.lengths = [length + 1 for length in lengths]
-        row_bytes = layers.size_in_bytes(batch.past) // len(states)
-        for row, state in enumerate(states):
-            state.past = None
-            state.seat, state.length, state.nbytes = (batch, row), state.length + 1, row_bytes
-        return logits
+        self._switch_for(feeds[0])
+        with seated([feed.state for feed in feeds]) as (past, mask):
+            return self._call(np.stack([feed.tokens for feed in feeds]), positions, mask, past, 1, {})[0]
+
+    def _switch_for(self, feed: Feed[StockState]) -> None:
+        self._stretcher.active = feed.state.stretched
+        for layer in self._layers_for_sound:
+            layer._disable_adapters = feed.adapter is None
 
     def _call(
         self, tokens: np.ndarray, positions: torch.Tensor, mask: torch.Tensor, cache: Any, logit_rows: int, inputs: dict

@@ -45,14 +45,14 @@ def fill(
                 setattr(module, own, nn.Parameter(value, False) if isinstance(tensor, nn.Parameter) else value)
 
 
-def vision_part(stored: StoredModel, source: TensorSource) -> PreTrainedModel | None:
-    """The model with only what encodes pictures, for a runner that has the text decoder's weights itself."""
-    if not getattr(stored.config, "vision_config", None):
+def media_encoders(stored: StoredModel, source: TensorSource) -> PreTrainedModel | None:
+    """The model with only what encodes pictures and sound, for a runner that has the text decoder's weights itself."""
+    if not any(getattr(stored.config, part, None) for part in ("vision_config", "audio_config")):
         return None
     model = build_skeleton(stored.model_class, stored.config)
     unused = (model.get_decoder(), model.get_output_embeddings())
     for parent in (model, model.base_model):
-        for name in [name for name, child in parent.named_children() if child in unused or "audio" in name]:
+        for name in [name for name, child in parent.named_children() if child in unused]:
             setattr(parent, name, None)
     # On the CPU it comes as narrow as it is stored, and is widened a layer at a time later.
     fill(

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from triptych.media import sound_files
 from triptych.protocols.openai import shapes
 from triptych.requests.speech_body import SpeechBody
+from triptych.speech.voices.voice_names import language_of
 from triptych.types import AudioDelta, Event
 from triptych.web import wire
 from triptych.web.exchange import Exchange, OpenExchange
@@ -44,6 +45,13 @@ async def create_speech(exchange: OpenExchange) -> Response:
             await exchange.run(lambda: sound_files.whole_file(_pcm(first), file_format)), media_type=media_type
         )
     return Streamed(_sound(exchange, first, encoder), media_type, keep_alive=None)
+
+
+@router.get("/v1/audio/voices")
+async def list_voices(exchange: OpenExchange) -> Response:
+    """In the shape that Open WebUI reads."""
+    names = await exchange.run(exchange.generation.voices)
+    return wire.json_response({"voices": [{"id": name, "name": name, "language": language_of(name)} for name in names]})
 
 
 async def _sound(exchange: Exchange, first: list[Event], encoder: sound_files.Encoder) -> AsyncIterator[bytes]:

@@ -13,7 +13,7 @@ from triptych.protocols.openai import shapes
 from triptych.requests.constraints import ONE_PARAM, Array, Refused, Unsupported
 from triptych.requests.refusals import blaming, fault
 from triptych.requests.transcription_body import TranscriptionBody
-from triptych.speech.repetition import compression_ratio
+from triptych.speech.recognisers.repetition import compression_ratio
 from triptych.streams.answer import Answer
 from triptych.types import Event, Segment, Summary, TranscriptionRequest
 from triptych.web import wire

@@ -10,48 +10,49 @@ import torch
 from transformers.models.whisper.generation_whisper import _dynamic_time_warping, _median_filter
 from transformers.models.whisper.tokenization_whisper import _combine_tokens_into_words
 
-from triptych.speech.whisper import SECONDS_A_STEP, Heard, Whisper
+from triptych.speech.recognisers.whisper_tokens import SECONDS_A_STEP
 from triptych.types import Word
 
 
 @dataclass
 class Aligner:
-    whisper: Whisper
-    language: str
+    model: Any
+    config: Any  # of its generation
+    tokenizer: Any
 
-    def words(self, heard: Heard, opening: list[int], texts: list[list[int]], seconds: float) -> Iterator[list[Word]]:
+    def words(
+        self, states: torch.Tensor, opening: list[int], texts: list[list[int]], seconds: float, language: str
+    ) -> Iterator[list[Word]]:
         """The words of each of a window's segments, timed from the window's start."""
         tokens = [token for text in texts for token in text]
-        times = self._token_times(heard, [*opening, self.whisper.config.no_timestamps_token_id], tokens, seconds)
+        times = self._token_times(states, [*opening, self.config.no_timestamps_token_id], tokens, seconds)
         for text in texts:
-            words, _, indices = _combine_tokens_into_words(self.whisper.tokenizer, text, self.language)
+            words, _, indices = _combine_tokens_into_words(self.tokenizer, text, language)
             pairs = zip(words, indices, strict=True)
             yield [Word(times[at[0]], times[at[-1] + 1], word.strip()) for word, at in pairs if word.strip()]
             times = times[len(text) :]
 
-    def _token_times(self, heard: Heard, opening: list[int], tokens: list[int], seconds: float) -> list[float]:
+    def _token_times(self, states: torch.Tensor, opening: list[int], tokens: list[int], seconds: float) -> list[float]:
         """When each token starts, and then when the last one ends."""
-        attention = self._attention(heard, [*opening, *tokens], max(2, int(seconds / SECONDS_A_STEP)))
+        attention = self._attention(states, [*opening, *tokens], max(2, int(seconds / SECONDS_A_STEP)))
         spread, mean = torch.std_mean(attention, dim=1, keepdim=True, correction=0)
-        smoothed = _median_filter(
-            (attention - mean) / spread.clamp(min=1e-8), self.whisper.model.config.median_filter_width
-        )
+        smoothed = _median_filter((attention - mean) / spread.clamp(min=1e-8), self.model.config.median_filter_width)
         rows, steps = _dynamic_time_warping(-smoothed.mean(0)[len(opening) - 1 :].double().numpy())
         return (steps[np.diff(rows, prepend=-1) > 0].clip(min=0) * SECONDS_A_STEP).tolist()
 
-    def _attention(self, heard: Heard, tokens: list[int], steps: int) -> torch.Tensor:
+    def _attention(self, states: torch.Tensor, tokens: list[int], steps: int) -> torch.Tensor:
         """[heads, tokens, steps]. The fast attention kernels return no weights, so these are worked out again."""
-        decoder = self.whisper.model.get_decoder()
+        decoder = self.model.get_decoder()
         upper_half = range(len(decoder.layers) // 2, len(decoder.layers))
         every_head = [(layer, head) for layer in upper_half for head in range(decoder.config.decoder_attention_heads)]
-        heads = getattr(self.whisper.config, "alignment_heads", None) or every_head
+        heads = getattr(self.config, "alignment_heads", None) or every_head
         projected: dict[Any, torch.Tensor] = {}
         with ExitStack() as hooks:
             for layer in {layer for layer, _ in heads}:
                 for module in (decoder.layers[layer].encoder_attn.q_proj, decoder.layers[layer].encoder_attn.k_proj):
                     hooks.enter_context(module.register_forward_hook(lambda m, _, out: projected.update({m: out[0]})))
-            ids = torch.tensor([tokens], device=self.whisper.model.device)
-            decoder(input_ids=ids, encoder_hidden_states=heard.states.last_hidden_state, use_cache=False)
+            ids = torch.tensor([tokens], device=self.model.device)
+            decoder(input_ids=ids, encoder_hidden_states=states[None], use_cache=False)
         weights = []
         for layer, head in heads:
             block = decoder.layers[layer].encoder_attn

@@ -1,0 +1,74 @@
+"""How a call listens and answers. Any of it may change while the call goes on."""
+
+from dataclasses import dataclass, field
+
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
+from triptych.types import ChatRequest, Message, ToolUse
+
+SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
+NO_QUESTION = Message("user", ("...",))  # a last assistant message would be continued, and not followed
+
+
+@dataclass(frozen=True)
+class TurnRules:
+    """In seconds."""
+
+    silence: float = 0.5  # that ends a turn
+    patience: float = 0.0  # the silence that ends one which seems unfinished; 0 not to judge that
+    lead: float = 0.3  # kept before speech
+    threshold: float = 0.5  # of the probability of speech
+    answers: bool = True
+    interrupts: bool = True
+    idle: float | None = None  # the silence after an answer at which the model speaks again
+
+
+@dataclass(frozen=True)
+class Hearing:
+    model: str = "default"
+    language: str | None = None
+    prompt: str | None = None
+    filters_rumble: bool = False
+
+
+@dataclass(frozen=True)
+class Manner:
+    model: str = "default"
+    instructions: str = SPOKEN_MANNER
+    voice: str | None = "default"  # None for text alone
+    speed: float = 1.0
+    tool_use: ToolUse = field(default_factory=ToolUse)
+    max_tokens: int | None = None
+    effort: str | None = None
+
+    def request(self, history: tuple[Message, ...], forgets: bool) -> ChatRequest:
+        messages = (Message("system", (self.instructions,)), *history) if self.instructions else history
+        return ChatRequest(
+            messages=messages if messages and messages[-1].role != "assistant" else (*messages, NO_QUESTION),
+            model=self.model,
+            options={"max_tokens": self.max_tokens} if self.max_tokens else {},
+            tool_use=self.tool_use,
+            reasoning_effort=self.effort,
+            effort_if_able=True,
+            fallback_effort="none",  # nobody waits on the line for a model to think
+            fallback_options={"temperature": FALLBACK_TEMPERATURE},
+            drop_old_turns=forgets,
+            voice=self.voice,
+            speed=self.speed,
+            live=True,
+        )
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """Past `tokens` the oldest turns go, many at once, since all that is left must then be read again."""
+
+    tokens: int = 8192
+    kept: float = 0.5
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    turns: TurnRules | None = TurnRules()  # None: the caller says when a turn is over
+    hearing: Hearing = Hearing()
+    manner: Manner | None = Manner()  # None: it only transcribes
+    forgetting: Forgetting | None = Forgetting()

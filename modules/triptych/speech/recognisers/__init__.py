@@ -1,0 +1,1 @@
+"""Models that turn a window of sound into words."""
