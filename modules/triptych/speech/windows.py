@@ -42,12 +42,32 @@ class Window:
 
     def phrases(self, shortest: float) -> list[tuple[float, float]]:
         """All of it, cut in the middle of its pauses into pieces that each hold so many seconds of speech."""
-        edges = np.flatnonzero(np.diff(self.speech, prepend=False, append=False)) * FRAME / SAMPLE_RATE
         cuts = [0.0]
-        for middle in edges[1:-1].reshape(-1, 2).mean(axis=1).tolist():
+        for middle in self._pauses()[1:-1].mean(axis=1).tolist():
             if min(self.speech_between(cuts[-1], middle), self.speech_between(middle, self.seconds)) >= shortest:
                 cuts.append(middle)
         return list(pairwise([*cuts, self.seconds]))
+
+    def all_but(self, seconds: float) -> float:
+        """The moment after which there are only so many seconds of speech."""
+        frames = np.flatnonzero(self.speech)[: -round(seconds * SAMPLE_RATE / FRAME)]
+        return float(frames[-1]) * FRAME / SAMPLE_RATE if len(frames) else 0.0
+
+    def middle_pause(self, shortest: float) -> float | None:
+        return min(
+            (start for start, _ in self.phrases(shortest)[1:]), key=lambda at: abs(at - self.seconds / 2), default=None
+        )
+
+    def pause_near(self, seconds: float, reach: float) -> float:
+        """The nearest moment with no speech, if one is within reach."""
+        pauses = self._pauses()
+        nearest = min(np.clip(seconds, pauses[:, 0], pauses[:, 1]).tolist(), key=lambda at: abs(at - seconds))
+        return nearest if abs(nearest - seconds) <= reach else seconds
+
+    def _pauses(self) -> np.ndarray:
+        """[pauses, 2]: when each starts and ends. Those before and after all speech may be empty."""
+        edges = np.flatnonzero(np.diff(self.speech, prepend=False, append=False)) * FRAME / SAMPLE_RATE
+        return np.array([0, *edges, max(self.seconds, *edges[-1:], 0)]).reshape(-1, 2)
 
     def speech_between(self, start: float, end: float) -> float:
         """Seconds of speech in a stretch, timed from the window's start."""

@@ -134,6 +134,7 @@ def generated(omni, inputs, speaker, count, noise_of):
     ):
         noise = noise_of(0, count)
         patch.setattr(torch, "randn", lambda *_, **__: noise)
+        inputs = {name.replace("pixel", "thinker_pixel"): each for name, each in inputs.items()}
         tokens, samples = omni.generate(
             **inputs, **given, speaker=speaker, talker_do_sample=False, thinker_do_sample=False
         )

@@ -56,8 +56,8 @@ class TranscriptionBackend(TurnTakingBackend):
         try:
             while True:
                 with torch.inference_mode():
-                    # The batch grows as windows are read, so that the first words come soon.
-                    self._take_turn(own, cursor, listening, stream, may_begin=len(own) <= 4 * done)
+                    # The first window is read alone, so that its words come soon.
+                    self._take_turn(own, cursor, listening, stream, may_begin=bool(done or not own))
                 while own and (segments := own[0].segments) is not None:
                     own.popleft()
                     done += 1

@@ -22,9 +22,10 @@ from triptych.flows.call.observer import CallObserver
 from triptych.flows.call.replies_in_progress import RepliesInProgress
 from triptych.flows.call.utterance import Recognition, Utterance
 from triptych.media.audio import SAMPLE_RATE
-from triptych.settings import Limits
+from triptych.settings import Settings
 from triptych.speech.rumble import RumbleFilter
 from triptych.speech.turn_ending import load_listener
+from triptych.speech.voices.voice_names import language_of
 from triptych.streams.stream import Stream
 from triptych.threads import start_daemon
 from triptych.types import ChatRequest, Message, Recording
@@ -34,14 +35,14 @@ AUDIO_END_SLACK = 0.05
 
 
 class LiveCall:
-    def __init__(self, models: Models, limits: Limits, stream: Stream, observer: CallObserver) -> None:
+    def __init__(self, models: Models, settings: Settings, stream: Stream, observer: CallObserver) -> None:
         """`stream` is the call's place, and counts its memory. Nothing happens until it is configured."""
-        self.history = CallHistory(limits)
+        self.history = CallHistory(settings)
         self.options = CallOptions(manner=None)
         self._stream, self._observer = stream, observer
         self._errands = Errands(models, stream.caller)
-        self._recognition = Recognition(self._errands, self.options.hearing)
-        self._ear = Ear(self._recognition, self, limits.max_audio_seconds)
+        self._recognition = Recognition(self._errands, self.options.hearing, language_of(settings.voice))
+        self._ear = Ear(self._recognition, self, settings.max_audio_seconds)
         self._replies = RepliesInProgress(self._errands, self.history, observer, self._after_reply)
         self._filter: RumbleFilter | None = None
         self._loaded: dict[str, str] = {}  # the name for each role

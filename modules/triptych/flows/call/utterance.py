@@ -23,7 +23,7 @@ class Recognition:
 
     errands: Errands
     hearing: Hearing
-    language: str | None = None  # of the last
+    language: str | None = None  # of the last, or at first of the default voice
 
     async def words_of(self, recording: Recording, draft: str = "") -> str:
         hearing, answer = self.hearing, Answer()

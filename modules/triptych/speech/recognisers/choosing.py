@@ -36,7 +36,7 @@ def load_recogniser(source: Source, settings: Settings, loading: Loading) -> Rec
     loading.admit(weights.served_bytes(checkpoint, dtype))
     model = prepare_sound_model(weights.build(model_class, checkpoint, loading, device, dtype), dtype)
     if is_whisper:
-        return Whisper(checkpoint, model)
+        return Whisper(checkpoint, model, exact=settings.dtype != "auto")
     return (Ctc if name.endswith("CTC") else Transducer)(checkpoint, model, _languages(checkpoint))
 
 

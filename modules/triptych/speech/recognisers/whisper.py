@@ -1,14 +1,15 @@
 """Whisper on windows of sound. One pass of the encoder serves the language, the text and the word times."""
 
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from torch.nn.functional import gelu
 
+from triptych.engine.cpu.kernels.listening import WIDTH
 from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.media.audio import SAMPLE_RATE
 from triptych.models import hardware
@@ -16,7 +17,8 @@ from triptych.models.hub import Checkpoint
 from triptych.speech.recognisers.languages import as_name
 from triptych.speech.recognisers.recogniser import AbandonedError, Listening, Recogniser, Stages
 from triptych.speech.recognisers.repetition import compression_ratio
-from triptych.speech.recognisers.whisper_decoder import KeysValues, Row, WhisperDecoder
+from triptych.speech.recognisers.whisper_attention import CompiledAttention, ExactAttention, Row, Sound
+from triptych.speech.recognisers.whisper_decoder import WhisperDecoder
 from triptych.speech.recognisers.whisper_search import Decoded, search
 from triptych.speech.recognisers.whisper_tokens import SECONDS_A_STEP, Stretch, WhisperTokens
 from triptych.speech.recognisers.word_times import Aligner
@@ -27,7 +29,12 @@ LOOPING_COMPRESSION = 2.4  # text that compresses better than this is the model 
 LOOKS_FOR_A_LOOP = 64  # tokens apart
 RETRY_TEMPERATURES = (0.4, 0.8)
 WORTH_ANOTHER_LOOK = 0.6  # seconds of speech after the last time stamp
+STAMP_ERROR = 1.0  # seconds
+FEWEST_TOKENS_A_SECOND, LONGEST_SKIP = 2.0, 3.0  # people say nearly twice as many; the second is in seconds
 SURE_OF_A_LANGUAGE = 0.7
+HINT_OF_A_LANGUAGE, STANDS_OUT = 0.1, 10  # in one phrase, and so many times what it has in another
+BRIEFEST, SILENCE_HEARD = 10.0, 4.0  # seconds
+DOUBTFUL_LOGPROB = -0.8
 SHORTEST_PHRASE = 1.2  # seconds whose language is judged
 MOST_ROWS, BYTES_FOR_ROWS = 16, 1 << 30
 
@@ -36,13 +43,15 @@ MOST_ROWS, BYTES_FOR_ROWS = 16, 1 << 30
 class Heard:
     window: Window
     states: torch.Tensor  # the encoder's output
-    sound: list[KeysValues]
+    sound: Sound
     languages: dict[str, float]
+    languages_by_phrase: dict[float, dict[str, float]]  # by when each starts
     no_speech_probability: float
 
 
 class Whisper(Recogniser[Row]):
-    def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
+    def __init__(self, checkpoint: Checkpoint, model: Any, exact: bool) -> None:
+        """Unless it is to be `exact`, a CPU takes short cuts that cost no words."""
         with hardware.building:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 checkpoint.folder, clean_up_tokenization_spaces=False
@@ -55,7 +64,12 @@ class Whisper(Recogniser[Row]):
             )
         model.generation_config = transformers.GenerationConfig()  # each search states its own
         self._tokens = WhisperTokens(tokenizer, self._config, sizes.max_target_positions)
-        self._decoder = WhisperDecoder(model, self._config)
+        self._hurries = (
+            not exact and model.device.type == "cpu" and sizes.d_model == WIDTH * sizes.decoder_attention_heads
+        )
+        if self._hurries:
+            CompiledAttention.kernels()
+        self._decoder = WhisperDecoder(model, self._config, CompiledAttention if self._hurries else ExactAttention)
         self._aligner = Aligner(model, self._config, tokenizer)
         row_bytes = 2 * sizes.decoder_layers * sizes.max_source_positions * sizes.d_model * model.dtype.itemsize
         self.rows = max(1, min(MOST_ROWS, BYTES_FOR_ROWS // row_bytes))
@@ -71,17 +85,25 @@ class Whisper(Recogniser[Row]):
             raise InvalidRequestError(message, param="model")
 
     def read(self, window: Window, listening: Listening) -> Stages[Row]:
-        segments, parts = [], [window]
+        segments, parts, briefly = [], [window], self._hurries and listening.request.live
         while parts:
-            heard = self._listen(part := parts.pop(), listening.is_wanted)
-            if not listening.request.language and (change := self._change_of_language(heard)):
+            heard = self._listen(part := parts.pop(), listening.is_wanted, briefly)
+            if not listening.request.language and (change := _change_of_language(heard)):
                 parts += [part.after(change), part.before(change)]
                 continue
             language = self._language(heard, listening)
-            decoded = yield from self._decode(heard, language, listening)
+            decoded = yield from self._decode(heard, language, listening, retries=not briefly)
+            if briefly and (decoded.mean_logprob < DOUBTFUL_LOGPROB or self._loops(decoded.tokens)):
+                parts, briefly = [*parts, part], False
+                continue
             stretches, unclosed = self._tokens.stretches(decoded.tokens, part.seconds)
-            # Whisper can stop short of a window's end. What it left is read as a window of its own.
+            if _skips_speech(part, stretches + unclosed) and (middle := part.middle_pause(SHORTEST_PHRASE)):
+                parts += [part.after(middle), part.before(middle)]
+                continue
+            # A search can stop short of a window's end. What it left is read as a window of its own.
             last = stretches[-1].end if stretches else 0
+            if stretches and self._tokens.text(stretches[-1].tokens).endswith(tuple(".,!?")):
+                last = part.pause_near(last, STAMP_ERROR)
             if last > 1 and part.speech_between(last, part.seconds) > WORTH_ANOTHER_LOOK:
                 parts.append(part.after(last))
                 heard, unclosed = replace(heard, window=part.before(last)), []
@@ -93,22 +115,26 @@ class Whisper(Recogniser[Row]):
         due = (row for row in works if row not in ended and not len(row.tokens) % LOOKS_FOR_A_LOOP)
         return ended + [row for row in due if self._loops(row.tokens)]
 
-    def _listen(self, window: Window, is_wanted: Callable[[], bool]) -> Heard:
-        def give_up(*_: object) -> None:
+    def _listen(self, window: Window, is_wanted: Callable[[], bool], briefly: bool) -> Heard:
+        """To listen `briefly` is to encode only some of the silence that fills a short window up."""
+        model, encoder = self._model, self._model.get_encoder()
+        features = self._features(window.samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+        if briefly:
+            features = features[..., : 2 * round(max(BRIEFEST, window.seconds + SILENCE_HEARD) / SECONDS_A_STEP)]
+        hidden = gelu(encoder.conv2(gelu(encoder.conv1(features.to(model.device, model.dtype))))).mT.contiguous()
+        hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
+        for layer in encoder.layers:
             if not is_wanted():
                 raise AbandonedError
-
-        features = self._features(window.samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
-        encoder = self._model.get_encoder()
-        with ExitStack() as hooks:
-            for layer in encoder.layers:
-                hooks.enter_context(layer.register_forward_pre_hook(give_up))
-            states = encoder(features.to(self._model.device, self._model.dtype)).last_hidden_state[0]
-        sound = self._decoder.prepare(states)
-        [first] = self._decoder.logits([Row(sound, [self._tokens.start])])
-        return Heard(
-            window, states, sound, self._tokens.language_odds(first), self._tokens.no_speech_probability(first)
-        )
+            hidden = layer(hidden, None)
+        sound = self._decoder.prepare(states := encoder.layer_norm(hidden)[0])
+        phrases = window.phrases(SHORTEST_PHRASE)
+        steps = [range(int(start / SECONDS_A_STEP), int(end / SECONDS_A_STEP)) for start, end in phrases]
+        parts = [replace(sound, steps=each) for each in steps] if len(steps) > 1 else []
+        whole, *others = self._decoder.logits([Row(each, [self._tokens.start]) for each in (sound, *parts)])
+        by_phrase = {start: self._tokens.language_odds(each) for (start, _), each in zip(phrases, others, strict=False)}
+        no_speech = self._tokens.no_speech_probability(whole)
+        return Heard(window, states, sound, self._tokens.language_odds(whole), by_phrase, no_speech)
 
     def _language(self, heard: Heard, listening: Listening) -> str:
         """A word or two sound like any language, so it takes some certainty to leave the last one."""
@@ -119,35 +145,22 @@ class Whisper(Recogniser[Row]):
             listening.language = likeliest
         return listening.language or likeliest
 
-    def _change_of_language(self, heard: Heard) -> float | None:
-        """Whisper would translate or drop all but one language of a window, so each phrase is asked for its own."""
-        phrases = heard.window.phrases(SHORTEST_PHRASE)
-        if len(phrases) < 2 or not self._tokens.languages:
-            return None
-        steps = [slice(int(start / SECONDS_A_STEP), int(end / SECONDS_A_STEP)) for start, end in phrases]
-        rows = [Row([(k[:, :, at], v[:, :, at]) for k, v in heard.sound], [self._tokens.start]) for at in steps]
-        odds = list(map(self._tokens.language_odds, self._decoder.logits(rows)))
-        sure = [(at, _likeliest(each)) for at, each in enumerate(odds) if max(each.values()) >= SURE_OF_A_LANGUAGE]
-        others = [(at, language) for at, language in sure if language != sure[0][1]]
-        if not others:
-            return None
-        (latest, other), first = others[0], sure[0][1]
-        leaning = np.cumsum([each[first] - each[other] for each in odds[:latest]])
-        return phrases[int(leaning.argmax()) + 1][0]
-
-    def _decode(self, heard: Heard, language: str, listening: Listening) -> Generator[Row, None, Decoded]:
+    def _decode(
+        self, heard: Heard, language: str, listening: Listening, retries: bool
+    ) -> Generator[Row, None, Decoded]:
         request, tokens, options = listening.request, self._tokens, listening.request.options
         prompt = [*tokens.hint(request.prompt), *tokens.opening(language, request.translate)]
         prompt += [tokens.untimed] if request.live else []
+        least_steps = int(heard.window.all_but(WORTH_ANOTHER_LOOK) / SECONDS_A_STEP)
         first = options.get("temperature", 1.0 if options.get("do_sample") else 0.0)
-        for temperature in (first, *(() if first else RETRY_TEMPERATURES)):
+        for temperature in (first, *(RETRY_TEMPERATURES if retries and not first else ())):
             if temperature or options.keys() - {"temperature", "do_sample"}:
                 settings = {**options, "temperature": temperature}
                 decoded = search(self._model, self._config, heard.states, prompt, settings, listening.is_wanted)
             else:
                 room = tokens.positions - len(prompt)
                 draft = tokens.encode(request.draft)[: room - 1] if request.draft else []
-                row = Row(heard.sound, [*prompt, *draft], room, not request.live, len(draft))
+                row = Row(heard.sound, [*prompt, *draft], room, not request.live, len(draft), least_steps)
                 yield row
                 decoded = Decoded(row.tokens, 0.0, float(np.mean(row.logprobs)))
             if not (listening.is_wanted() and self._loops(decoded.tokens)):
@@ -184,6 +197,27 @@ class Whisper(Recogniser[Row]):
             for stretch, own in zip(stretches, words, strict=True)
         ]
         return [segment for segment in segments if segment.text.strip()]
+
+
+def _change_of_language(heard: Heard) -> float | None:
+    """Whisper would translate or drop all but one language of a window, and hears the others only faintly in it."""
+    starts, odds, main = (
+        [*heard.languages_by_phrase],
+        [*heard.languages_by_phrase.values()],
+        _likeliest(heard.languages),
+    )
+    peaks = {other: max(each[other] for each in odds) for other in heard.languages if odds and other != main}
+    if not peaks or peaks[other := _likeliest(peaks)] < HINT_OF_A_LANGUAGE:
+        return None
+    is_other = [STANDS_OUT * each[other] > peaks[other] for each in odds]
+    return next((start for start, each in zip(starts, is_other, strict=True) if each != is_other[0]), None)
+
+
+def _skips_speech(window: Window, stretches: list[Stretch]) -> bool:
+    """Whisper now and then leaps over whole sentences, and stretches the time of the words before them."""
+    starts = [0.0, *(each.end for each in stretches)]
+    spoken = ((window.speech_between(start, each.end), each) for start, each in zip(starts, stretches, strict=False))
+    return any(seconds > LONGEST_SKIP + len(each.tokens) / FEWEST_TOKENS_A_SECOND for seconds, each in spoken)
 
 
 def _likeliest(odds: dict[str, float]) -> str:
