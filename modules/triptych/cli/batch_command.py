@@ -82,7 +82,7 @@ def batch(
             journal.discard()
     note(f"{total:,} rows are in {target}" + (f", {run.resumed:,} of them from before." if run.resumed else "."))
     if run.failed:
-        note(f"{run.failed:,} failed, and say why under 'error'. The same command tries only those again.")
+        note(f"{run.failed:,} failed, and say why under 'error' in {target}. The same command tries only those again.")
     return int(run.failed > 0)
 
 

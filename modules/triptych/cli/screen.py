@@ -39,6 +39,7 @@ class LiveMarkdown:
         from rich.console import Console
 
         self._console = Console()
+        self._console.width -= 3  # an echoed ^C would else wrap, and leave a line that is never redrawn
         self._text = ""
         self._live: Any = None
         self._drawing = ExitStack()

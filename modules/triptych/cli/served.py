@@ -26,6 +26,9 @@ class ServerTransport(Transport):
     def _quoted(self, words: object) -> str:
         return str(words)
 
+    def _without_key(self, text: str) -> str:
+        return text
+
     def _explain(self, error: Exception) -> TriptychError:
         if isinstance(error, httpx2.ConnectError):
             return UpstreamError(f"No Triptych answers at {self._client.base_url}. Start one with `triptych`.")

@@ -23,15 +23,16 @@ SECONDS_HEARD = 8
 # A recogniser puts a full stop after almost anything, but no sentence ends in one of these.
 LEADS_ON = re.compile(
     r"\b(an?|the|and|or|but|because|if|whether|although|unless|than|my|your|our|their|very|um+|uh+|erm?"
-    r"|i'm|i'd|i'll|i've|i|it's|such as)\W*$"
-    r"|\b(to|of|for|with|from|into|about|at|as|by|in|is|are|was|were|be|would|could|should|might|want|had)[^\w?]*$",
+    r"|i'm|i'd|i'll|i've|i|it's|such as|(what|how|where|why|who|when) (do|does|did|can)|(can|could|would|will) you)\W*$"
+    r"|\b(to|of|for|with|from|into|about|at|as|by|in|is|are|be|would|could|should|might|want|how|what)[^\w?]*$",
     re.IGNORECASE,
 )
 TRAILS_OFF = re.compile(r"(\.\.\.|[,;:\u2026\u2014\uff0c\u3001-])$")
 
 
 def reads_as_finished(words: str) -> bool:
-    return not (LEADS_ON.search(words[-40:]) or TRAILS_OFF.search(words))
+    punctuates = words not in (words.upper(), words.lower())  # as one that writes in a single case does not
+    return not (LEADS_ON.search(words[-40:]) or TRAILS_OFF.search(words) or (punctuates and words[-1].isalnum()))
 
 
 @cached(TTLCache(1, 3600), lock=Lock())

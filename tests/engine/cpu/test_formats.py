@@ -7,12 +7,12 @@ from llvmlite import binding, ir
 
 from tests.support import tiny
 from tests.support.driving import cpu_runner
-from triptych.engine.agreement import read
-from triptych.engine.cpu.kernels import vectors
+from triptych.engine.agreement import read, relative_errors
+from triptych.engine.cpu.kernels import matrix_unit, vectors
 from triptych.engine.cpu.kernels.tiles import Tile
 from triptych.engine.families.inventory import MatrixUse
 from triptych.engine.quantizing import SEARCHED, Recipe
-from triptych.models.tensors.blocks import INT8, MXFP4
+from triptych.models.tensors.blocks import BFLOAT16, INT8, MXFP4
 
 FEATURES = binding.get_host_cpu_features()
 RUNNABLE = [name for name, (needs, _) in vectors.INSTRUCTION_SETS.items() if all(map(FEATURES.get, needs))]
@@ -74,3 +74,19 @@ def test_the_search_beats_plain_rounding(bits):
     ours = Recipe("int4", None, None).quantize(weights, MatrixUse("any", "down"), SEARCHED[bits]).to_float()
     assert (ours - weights).square().sum() < 0.93 * (plain - blocks).square().sum()
     assert ours[0].abs().max() < 1e-12
+
+
+@pytest.mark.skipif(not matrix_unit.is_usable(), reason="this processor has no AMX")
+@pytest.mark.parametrize("family", ["llama-biased", "qwen2", "gemma4", "gpt-oss", "delta-net-experts"])
+@torch.inference_mode()
+def test_the_matrix_unit_gives_float32s_logits_whatever_the_batch(family):
+    model, text = tiny.language_model(family).bfloat16(), np.array(tiny.words(110, 0))
+    runner = cpu_runner(model, "float16")
+    assert {each.format for each in runner._weights.matrices.values()} >= {BFLOAT16}
+    state = runner.cache.new_state()
+    pieces = torch.cat([read(runner, [(state, piece)]) for piece in np.split(text, [1, 3, 19, 36, 69])])
+    assert torch.equal(pieces, read(runner, [(runner.cache.new_state(), text)]))
+    runner.close()
+    exact = cpu_runner(model.float(), "float32")
+    assert relative_errors(pieces, read(exact, [(exact.cache.new_state(), text)])).max() < 2e-4
+    exact.close()

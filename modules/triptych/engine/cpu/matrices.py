@@ -9,6 +9,7 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.disk_copy import DiskCopy
+from triptych.engine.cpu.kernels import matrix_unit
 from triptych.engine.cpu.kernels.panels import panel_bytes, stride_of
 from triptych.engine.cpu.kernels.products import unpacker
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -16,7 +17,7 @@ from triptych.engine.cpu.packing import pack_blocks, pack_floats
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.inventory import MatrixUse
 from triptych.engine.quantizing import VERSION, Recipe
-from triptych.models.tensors.blocks import Format
+from triptych.models.tensors.blocks import BFLOAT16, FLOAT16, Format
 from triptych.models.tensors.source import WHOLE, TensorSource
 
 WEIGHTS_AT_A_TIME = 1 << 19  # keeps the temporaries in cache
@@ -37,7 +38,9 @@ class PackedWeights(TensorSource):
     def __init__(self, uses: list[MatrixUse], source: TensorSource, recipe: Recipe, instructions: str) -> None:
         self.shapes, self.instructions = source.shapes, instructions
         self._source = source
-        layout = [(use, source.format_of(use.name) or recipe.format_for(use), *self._shape_of(use)) for use in uses]
+        layout = [
+            (use, source.format_of(use.name) or self._format_for(use, recipe), *self._shape_of(use)) for use in uses
+        ]
         if any(
             depth % stride_of(stored) or depth % 32 or (count > 1 and rows % LANES)
             for _, stored, count, rows, depth in layout
@@ -84,6 +87,13 @@ class PackedWeights(TensorSource):
         unpack = unpacker(matrix.format, self.instructions).ctypes
         unpack(panels.ctypes.data, len(panels), panels.shape[1], matrix.depth, columns.ctypes.data)
         return columns.T[start % LANES :][: stop - start]
+
+    def _format_for(self, use: MatrixUse, recipe: Recipe) -> Format:
+        stored = recipe.format_for(use)
+        suits_matrix_unit = stored == FLOAT16 and self.instructions == "avx512vnni" and matrix_unit.is_usable()
+        return (
+            BFLOAT16 if suits_matrix_unit and self._source.read(use.name, slice(1)).dtype == torch.bfloat16 else stored
+        )
 
     def _shape_of(self, use: MatrixUse) -> tuple[int, int, int]:
         *count, rows, depth = self.shapes[use.name]

@@ -8,7 +8,8 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_SHORTS, input_form
+from triptych.engine.cpu.kernels.matrix_unit import BAND
+from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_HALVES, AS_SHORTS, input_form
 from triptych.engine.cpu.kernels.products import multiplier
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import Matrix, PackedWeights
@@ -168,7 +169,9 @@ class OpWriter:
             floats, op = operand.floats, operand.producer
             if not op or "quantized" in op:
                 op = self.add(records.QUANTIZE, floats, floats, copies=operand.copies)
-            buffer = self.buffer((floats.ctypes.data, form), floats.shape[1] // 2 + LANES, len(floats))
+            rows, width = floats.shape
+            shape = (width, rows + BAND) if form == AS_HALVES else (width // 2 + LANES, rows)
+            buffer = self.buffer((floats.ctypes.data, form), *shape)
             op |= {"quantized": buffer.ctypes.data, "quantized_stride": buffer.strides[0], "quantized_as": form}
             operand.quantized[form] = buffer
         return operand.quantized[form]

@@ -6,11 +6,15 @@ from torch.nn.functional import pad
 from triptych.engine.cpu.kernels.panels import stride_of
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.families.description import UnsupportedError
-from triptych.models.tensors.blocks import Blocks, Format
+from triptych.models.tensors.blocks import BFLOAT16, Blocks, Format
 
 
 def pack_floats(target: torch.Tensor, weights: torch.Tensor, stored: Format) -> None:
     """`target` is [panels, bytes], and `weights` [rows, depth]."""
+    if stored == BFLOAT16:
+        pairs = weights.contiguous().view(torch.int32)
+        target.view(torch.int32).unflatten(1, (-1, LANES)).copy_(_by_panel(pairs).transpose(1, 2))
+        return
     dtype = torch.float16 if stored.bits == 16 else torch.float32
     narrowed = weights.to(dtype)
     if dtype != weights.dtype and narrowed.aminmax()[0].isinf() | narrowed.max().isinf():

@@ -28,7 +28,7 @@ class Format:
         return self.bits + {"none": 0, "half": 16, "halves": 32, "bytes": 16}[self.scales] / self.block
 
 
-FLOAT32, FLOAT16 = Format("float32", 32), Format("float16", 16)
+FLOAT32, FLOAT16, BFLOAT16 = Format("float32", 32), Format("float16", 16), Format("bfloat16", 16)
 INT8, INT8_BY_32 = Format("int8", 8, "half", 64), Format("int8_by_32", 8, "half")  # these two are signed
 # Twice the values of a 4-bit float.
 MXFP4 = Format("mxfp4", 4, "half", zero=12, table=tuple(12 + s * v for s in (1, -1) for v in (0, 1, 2, 3, 4, 6, 8, 12)))

@@ -1,6 +1,7 @@
 """How a matrix lies in memory: as panels of `LANES` outputs, each of which is read from start to end.
 
 floats       [depth][LANES]
+bfloat16     [depth / 2][LANES][2], for the matrix unit
 8 bits       blocks of [block / 2][LANES][2] weights, then their scales
 4 to 6 bits  blocks of 32, as eight vectors of [LANES][4] weights: four vectors hold their low nibbles in pairs, and
              one or two more their high bits. Their scales follow, and a row's own scale ends the panel.
@@ -12,14 +13,17 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, LANES, QUADS, SHORTS, Value, Vectors
-from triptych.models.tensors.blocks import Format
+from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, INTS, LANES, QUADS, SHORTS, Value, Vectors
+from triptych.models.tensors.blocks import BFLOAT16, Format
 
 # How a product wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
 AS_FLOATS, AS_SHORTS = 0, 1  # the second: int16, then the row's scale, so that a row's outliers cost nothing
+AS_HALVES = -1  # bfloat16, then as many more of what those left over
 
 
 def input_form(stored: Format) -> int:
+    if stored == BFLOAT16:
+        return AS_HALVES
     return AS_FLOATS if stored.bits > 8 else AS_SHORTS if stored.bits == 8 else stored.block
 
 
@@ -45,6 +49,10 @@ class BlockReader:
     address: Value
 
     def floats(self, step: int) -> Value:
+        if self.stored == BFLOAT16:
+            builder, pairs = self.code.builder, self.code.load(INTS, self.address, 4 * LANES * (step // 2))
+            own = builder.and_(pairs, INTS(-1 << 16)) if step % 2 else builder.shl(pairs, INTS(16))
+            return builder.bitcast(own, FLOATS)
         if self.stored.bits == 32:
             return self.code.load(FLOATS, self.address, 4 * LANES * step)
         return self.code.builder.fpext(self.code.load(HALVES, self.address, 2 * LANES * step), FLOATS)

@@ -11,10 +11,11 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from triptych.engine.cpu.kernels.compiling import for_kernels
+from triptych.engine.cpu.kernels.matrix_unit import matrix_multiplier
 from triptych.engine.cpu.kernels.primitives import Definition
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS, Tile, emit_unpacking
 from triptych.engine.cpu.kernels.vectors import LANES, LONG, Vectors
-from triptych.models.tensors.blocks import Format
+from triptych.models.tensors.blocks import BFLOAT16, Format
 
 STREAM_AHEAD = 2048
 # numba keys its cache by what a function closes over, so a variant travels as a string.
@@ -23,6 +24,8 @@ _variants: dict[str, tuple[Format, str]] = {}
 
 @functools.cache
 def multiplier(stored: Format, instructions: str) -> CFunc:
+    if stored == BFLOAT16:
+        return matrix_multiplier()
     variant = _variant(stored, instructions)
 
     def multiply(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import exact_kernel, kernel
-from triptych.engine.cpu.kernels.panels import AS_SHORTS
+from triptych.engine.cpu.kernels.panels import AS_HALVES, AS_SHORTS
 from triptych.engine.cpu.kernels.primitives import (
     bytes_at,
     floats_at,
@@ -109,6 +109,8 @@ def quantize(source: int, target: int, width: int, form: int) -> None:
     use_widest_vectors()
     if form == AS_SHORTS:
         _to_shorts(source, target, width)
+    elif form == AS_HALVES:
+        _to_halves(source, target, width)
     elif form == 32:
         for block in range(width // 32):
             round_to_bytes(source + 128 * block, target + 32 * block, target + width + 8 * block, 32)
@@ -123,6 +125,20 @@ def remainder(source: int, rounded: int, target: int, width: int, block: int) ->
     for i in range(width):
         step = floats_at(rounded + width)[2 * (i // block)]
         floats_at(target)[i] = floats_at(source)[i] - step * single(bytes_at(rounded)[i])
+
+
+@exact_kernel
+def _nearest_bfloat16(value: Any) -> Any:
+    return np.int32((single(value).view(np.int32) + np.int32(0x8000)) & np.int32(-0x10000))
+
+
+@kernel
+def _to_halves(source: int, target: int, width: int) -> None:
+    use_widest_vectors()
+    values, highs, lows = floats_at(source), shorts_at(target), shorts_at(target + 2 * width)
+    for i in range(width):
+        high = _nearest_bfloat16(values[i])
+        highs[i], lows[i] = high >> 16, _nearest_bfloat16(values[i] - np.int32(high).view(np.float32)) >> 16
 
 
 @kernel

@@ -1,0 +1,130 @@
+"""Products on Intel's matrix unit (AMX), which multiplies bfloat16 many times as fast as vectors multiply floats.
+
+Weights that were published as bfloat16 stay so. Each input is split into two bfloat16 numbers, which together keep 16
+of its bits, and sums are float32. One row goes the same way as a hundred, so its result never depends on its batch.
+"""
+
+import ctypes
+import functools
+import sys
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+from triptych.engine.cpu.kernels.compiling import for_kernels
+from triptych.engine.cpu.kernels.primitives import Definition, floats_at, use_widest_vectors
+from triptych.engine.cpu.kernels.vectors import BYTE, INT, LANES, LONG, Vectors
+
+BAND = 16  # rows of a tile. Inputs are read in whole bands, so their buffers have so many rows to spare
+BANDS_AT_ONCE = 4  # of the eight tiles, these hold sums, two hold inputs and two weights
+DEPTH_A_TILE, TILE_BYTES, LINE = 32, 1024, 64
+STREAM_AHEAD = 4096
+ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA = 158, 0x1023, 18
+LAYOUT = bytes([1, *[0] * 15, *[LINE, 0] * 8, *[0] * 16, *[BAND] * 8, *[0] * 8])  # eight tiles of the largest size
+
+
+@functools.cache
+def is_usable() -> bool:
+    """Linux lends it to a process only when asked."""
+    if sys.platform != "linux" or not binding.get_host_cpu_features().get("amx-bf16"):
+        return False
+    return ctypes.CDLL(None).syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA) == 0
+
+
+def _multiply(
+    rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
+    outputs: int, output_stride: int, accumulate: int, scale: float,
+) -> None:  # fmt: skip
+    """All rows by one panel, fetching what follows the panel meanwhile."""
+    use_widest_vectors()
+    sums, bands = _take_tiles(), (rows + BAND - 1) // BAND
+    sweeps = (bands + BANDS_AT_ONCE - 1) // BANDS_AT_ONCE
+    ahead, lines = panel + (STREAM_AHEAD if sweeps == 1 else panel_bytes), (TILE_BYTES // LINE + sweeps - 1) // sweeps
+    first = 0
+    for sweep in range(sweeps):
+        count = bands // sweeps + (sweep < bands % sweeps)
+        _sweep(count, (inputs + first * input_stride, input_stride, panel, depth, ahead, lines, sums))
+        ahead += depth // DEPTH_A_TILE * lines * LINE
+        for row in range(min(count * BAND, rows - first)):
+            own, target = floats_at(sums + LINE * row), floats_at(outputs + (first + row) * output_stride)
+            if accumulate:
+                for lane in range(LANES):
+                    target[lane] += own[lane] * scale
+            else:
+                for lane in range(LANES):
+                    target[lane] = own[lane] * scale
+        first += count * BAND
+
+
+@functools.cache
+def matrix_multiplier() -> CFunc:
+    binding.initialize_native_asmparser()
+    return for_kernels(_multiply, types.void(*[types.int64] * 9, types.float32))
+
+
+def _assembly(builder: ir.IRBuilder, lines: list[str], *operands: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [each.type for each in operands])
+    builder.asm(kind, "\n".join(lines), "r," * len(operands) + "~{memory}", operands, True)
+
+
+@intrinsic
+def _take_tiles(_: Any) -> Definition:
+    """Torch may have laid them out otherwise on this thread. Returns room on the stack for their sums."""
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, _arguments: Any) -> Any:
+        layout = cgutils.global_constant(builder, "tile_layout", cgutils.make_bytearray(LAYOUT))
+        _assembly(builder, ["ldtilecfg ($0)"], builder.ptrtoint(layout, LONG))
+        sums = cgutils.alloca_once(builder, ir.ArrayType(BYTE, BANDS_AT_ONCE * TILE_BYTES), zfill=False)
+        sums.align = LINE
+        return builder.ptrtoint(sums, LONG)
+
+    return types.int64(), generate
+
+
+@intrinsic
+def _sweep(_: Any, count: Any, places: Any) -> Definition:
+    """sums[count * BAND, LANES] = inputs @ panel."""
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
+        done = builder.append_basic_block()
+        values, switch = cgutils.unpack_tuple(builder, arguments[1]), builder.switch(arguments[0], done)
+        for bands in range(1, BANDS_AT_ONCE + 1):
+            switch.add_case(LONG(bands), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            _emit_sweep(Vectors(builder, "plain"), bands, *values)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(types.int64, places), generate
+
+
+def _emit_sweep(code: Vectors, bands: int, *places: Any) -> None:
+    builder, (inputs, stride, panel, depth, ahead, lines, sums) = code.builder, places
+
+    def load(tile: int, address: Any, row_stride: Any) -> None:
+        _assembly(builder, [f"tileloadd ($0,$1,1), %tmm{tile}"], address, row_stride)
+
+    def add(step: Any, weights: int) -> None:
+        """Tiles are not renamed, so loads take turns between two, and need not wait for the last product."""
+        load(weights, code.offset(panel, step, TILE_BYTES), LONG(LINE))
+        for turn in range(2 * bands):
+            half, band = divmod(turn, bands)
+            start = code.offset(code.offset(inputs, BAND * band, stride), depth, 2 * half)
+            load(given := 4 + turn % 2, code.offset(start, step, LINE), stride)
+            _assembly(builder, [f"tdpbf16ps %tmm{weights}, %tmm{given}, %tmm{band}"])
+
+    _assembly(builder, [f"tilezero %tmm{band}" for band in range(bands)])
+    with cgutils.for_range(builder, builder.udiv(depth, LONG(DEPTH_A_TILE))) as loop:
+        with cgutils.for_range(builder, lines) as line:
+            address = code.offset(ahead, code.offset(line.index, loop.index, lines), LINE)
+            code.call("llvm.prefetch.p0", ir.VoidType(), code.pointer(BYTE, address), INT(0), INT(2), INT(1))
+        with builder.if_else(builder.trunc(loop.index, ir.IntType(1))) as turns:
+            for weights, turn in zip((6, 7), turns, strict=True):
+                with turn:
+                    add(loop.index, weights)
+    for band in range(bands):
+        _assembly(builder, [f"tilestored %tmm{band}, ($0,$1,1)"], code.offset(sums, band, TILE_BYTES), LONG(LINE))
