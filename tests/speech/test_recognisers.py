@@ -1,7 +1,9 @@
 """Each kind of recogniser against transformers' own decoding, and what batches and drafts must not change."""
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +20,9 @@ from triptych.models.hub import Checkpoint, Source
 from triptych.settings import Settings
 from triptych.speech.recognisers.choosing import load_recogniser
 from triptych.speech.recognisers.recogniser import Listening
+from triptych.speech.recognisers.whisper import Heard, _change_of_language
 from triptych.speech.recognisers.whisper_decoder import WhisperDecoder
+from triptych.speech.recognisers.whisper_tokens import WhisperTokens
 from triptych.speech.windows import FRAME, Window
 from triptych.types import TranscriptionRequest
 
@@ -174,3 +178,41 @@ def test_larger_recognisers(library, say, name):
     ).split()
     assert heard.words[0].start == pytest.approx(2, abs=0.25)
     triptych.unload(fetched(name))
+
+
+def test_the_cpus_short_cuts_change_no_word(whisper, say):
+    hurried = load_recogniser(Source("openai/whisper-tiny"), Settings(device="cpu"), Waiter())
+    windows = [window_of(say(each)) for each in SAYINGS]
+    for options in ({}, {"live": True}):
+        exact, quick = (read_together(each, windows, language="en", **options)[0] for each in (whisper, hurried))
+        assert [_words(each) for each in quick] == [_words(each) for each in exact]
+
+
+def _words(segments):
+    return re.findall(r"\w+", " ".join(each.text for each in segments).lower())
+
+
+def test_a_sentence_that_whisper_leaps_over_is_read_again(whisper, say, monkeypatch):
+    window, stretches = (
+        window_of(np.concatenate([say(SAYINGS[1]), silence(1), say(SAYINGS[1])])),
+        WhisperTokens.stretches,
+    )
+
+    def leaping(self, tokens, seconds):
+        found, unclosed = stretches(self, tokens, seconds)
+        is_whole = seconds == window.seconds
+        return ([replace(found[0], end=seconds, tokens=found[0].tokens[:2])], []) if is_whole else (found, unclosed)
+
+    monkeypatch.setattr(WhisperTokens, "stretches", leaping)
+    window.speech[len(window.speech) // 2 - 10 : len(window.speech) // 2 + 10] = False
+    assert _words(read_together(whisper, [window], language="en")[0][0]).count("herds") == 2
+
+
+def test_a_window_is_parted_where_its_language_changes():
+    def heard(*french):
+        phrases = {2.0 * at: {"en": 1 - each, "fr": each} for at, each in enumerate(french)}
+        return Heard(None, None, None, {"en": 0.8, "fr": 0.2}, phrases, 0)
+
+    assert _change_of_language(heard(0.001, 0.002, 0.3, 0.2)) == 4
+    assert _change_of_language(heard(0.3, 0.001)) == 2
+    assert [_change_of_language(heard(*odds)) for odds in ((), (0.001, 0.05), (0.2, 0.3))] == [None] * 3

@@ -11,7 +11,7 @@ from triptych.models.hub import Source
 from triptych.settings import Settings
 from triptych.speech.voices.piper_voice import PiperVoice
 from triptych.speech.voices.voice_files import VoiceFiles
-from triptych.speech.voices.voice_names import PIPER_REPO
+from triptych.speech.voices.voice_names import KOKORO_REPO, PIPER_REPO, published_voices
 from triptych.streams.stream import PYTHON, Stream
 from triptych.types import Downloaded
 
@@ -63,3 +63,16 @@ def test_a_voice_can_be_pulled(published, hub):
     Generation(Settings(chat_model="unused/model", asr_model="unused/ears", voice="en_GB-cori-high")).pull(NAME, stream)
     assert [event.total > 50e6 for event in stream if isinstance(event, Downloaded)] == [True]
     assert hub.downloads() == [f"{NAME}.onnx", f"{NAME}.onnx.json"]
+
+
+def test_voices_are_listed_with_the_default_first(app, hub):
+    hub.repos[PIPER_REPO] = {"voices.json": b'{"de_DE-thorsten-low": {}}'}
+    hub.repos[KOKORO_REPO] = {"voices/ff_siwis.bin": b"0", "voices/jf_alpha.bin": b"0", "tokenizer.json": b"{}"}
+    published_voices.cache_clear()
+    listed = app.http.get("/v1/audio/voices").json()["voices"]
+    published_voices.cache_clear()
+    assert [(each["id"], each["language"]) for each in listed] == [
+        (NAME, "en"),
+        ("de_DE-thorsten-low", "de"),
+        ("ff_siwis", "fr"),
+    ]

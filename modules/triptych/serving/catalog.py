@@ -11,7 +11,7 @@ from triptych.models.hub import HUB_HOST, Source
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
-from triptych.speech.voices.voice_names import is_voice, voice_source
+from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_source
 from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
@@ -86,7 +86,7 @@ class Catalog:
             return self.roles["chat_model"] if settings.force_model and entry.kind == "language" else entry
         if settings.force_model and not (trusted or self.allows(plain)):
             return self.roles["chat_model"]
-        if is_voice(plain):
+        if is_voice(plain) or (trusted and plain.endswith(VOICE_FILES)):
             return self.resolve(plain, "voice", trusted)
         entry = self.resolve(name, "chat_model", trusted)
         kind = None if entry.url else listing.kind_of(entry.source, fetch and not settings.force_model)

@@ -178,7 +178,8 @@ def test_omni_writes_text_and_speech_together_in_a_batch(with_omni, omni, folder
         audio = reply.choices[0].message.audio
         ours = samples_of(base64.b64decode(audio.data))
         tokens, their_codes, samples = generated(omni, inputs, speaker, len(ours) // 40, next(iter(codes)).noise)
-        assert (audio.transcript, their_codes in codes.values()) == (tokenizer.decode(tokens), True)
+        assert their_codes in codes.values()
+        assert audio.transcript.rstrip("\ufffd") == tokenizer.decode(tokens).rstrip("\ufffd")  # a cut character
         assert samples.std() > 0.01
         assert np.abs(ours - samples).max() < 2e-3
     assert max(sizes) > 1
