@@ -170,7 +170,7 @@ class OpWriter:
             if not op or "quantized" in op:
                 op = self.add(records.QUANTIZE, floats, floats, copies=operand.copies)
             rows, width = floats.shape
-            shape = (width, rows + BAND) if form == AS_HALVES else (width // 2 + LANES, rows)
+            shape = (width + LANES, rows + BAND) if form == AS_HALVES else (width // 2 + LANES, rows)
             buffer = self.buffer((floats.ctypes.data, form), *shape)
             op |= {"quantized": buffer.ctypes.data, "quantized_stride": buffer.strides[0], "quantized_as": form}
             operand.quantized[form] = buffer

@@ -1,7 +1,8 @@
 """Products on Intel's matrix unit (AMX), which multiplies bfloat16 many times as fast as vectors multiply floats.
 
 Weights that were published as bfloat16 stay so. Each input is split into two bfloat16 numbers, which together keep 16
-of its bits, and sums are float32. One row goes the same way as a hundred, so its result never depends on its batch.
+of its bits and are two lines of a tile. Sums are float32. One row goes the same way as a hundred, so its result never
+depends on its batch.
 """
 
 import ctypes
@@ -19,12 +20,15 @@ from triptych.engine.cpu.kernels.compiling import for_kernels
 from triptych.engine.cpu.kernels.primitives import Definition, floats_at, use_widest_vectors
 from triptych.engine.cpu.kernels.vectors import BYTE, INT, LANES, LONG, Vectors
 
-BAND = 16  # rows of a tile. Inputs are read in whole bands, so their buffers have so many rows to spare
+BAND = 8  # rows of a tile. Inputs are read in whole bands, so their buffers have so many rows to spare
 BANDS_AT_ONCE = 4  # of the eight tiles, these hold sums, two hold inputs and two weights
 DEPTH_A_TILE, TILE_BYTES, LINE = 32, 1024, 64
 STREAM_AHEAD = 4096
 ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA = 158, 0x1023, 18
-LAYOUT = bytes([1, *[0] * 15, *[LINE, 0] * 8, *[0] * 16, *[BAND] * 8, *[0] * 8])  # eight tiles of the largest size
+# The tiles' sizes, for each count of rows up to a band. A product takes a cycle for each line.
+LAYOUTS = b"".join(
+    bytes([1, *[0] * 15, *[LINE, 0] * 8, *[0] * 16, *[2 * rows] * 6, 16, 16, *[0] * 8]) for rows in range(1, BAND + 1)
+)
 
 
 @functools.cache
@@ -41,22 +45,22 @@ def _multiply(
 ) -> None:  # fmt: skip
     """All rows by one panel, fetching what follows the panel meanwhile."""
     use_widest_vectors()
-    sums, bands = _take_tiles(), (rows + BAND - 1) // BAND
+    sums, bands = _take_tiles(min(rows, BAND) - 1), (rows + BAND - 1) // BAND
     sweeps = (bands + BANDS_AT_ONCE - 1) // BANDS_AT_ONCE
     ahead, lines = panel + (STREAM_AHEAD if sweeps == 1 else panel_bytes), (TILE_BYTES // LINE + sweeps - 1) // sweeps
     first = 0
     for sweep in range(sweeps):
         count = bands // sweeps + (sweep < bands % sweeps)
-        _sweep(count, (inputs + first * input_stride, input_stride, panel, depth, ahead, lines, sums))
+        _sweep(count, (inputs + first * input_stride, input_stride // 2, panel, depth, ahead, lines, sums))
         ahead += depth // DEPTH_A_TILE * lines * LINE
         for row in range(min(count * BAND, rows - first)):
-            own, target = floats_at(sums + LINE * row), floats_at(outputs + (first + row) * output_stride)
+            own, target = floats_at(sums + 2 * LINE * row), floats_at(outputs + (first + row) * output_stride)
             if accumulate:
                 for lane in range(LANES):
-                    target[lane] += own[lane] * scale
+                    target[lane] += (own[lane] + own[LANES + lane]) * scale
             else:
                 for lane in range(LANES):
-                    target[lane] = own[lane] * scale
+                    target[lane] = (own[lane] + own[LANES + lane]) * scale
         first += count * BAND
 
 
@@ -72,22 +76,24 @@ def _assembly(builder: ir.IRBuilder, lines: list[str], *operands: Any) -> None:
 
 
 @intrinsic
-def _take_tiles(_: Any) -> Definition:
+def _take_tiles(_: Any, layout: Any) -> Definition:
     """Torch may have laid them out otherwise on this thread. Returns room on the stack for their sums."""
 
-    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, _arguments: Any) -> Any:
-        layout = cgutils.global_constant(builder, "tile_layout", cgutils.make_bytearray(LAYOUT))
-        _assembly(builder, ["ldtilecfg ($0)"], builder.ptrtoint(layout, LONG))
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
+        layouts = cgutils.global_constant(builder, "tile_layouts", cgutils.make_bytearray(LAYOUTS))
+        _assembly(
+            builder, ["ldtilecfg ($0,$1,1)"], builder.ptrtoint(layouts, LONG), builder.mul(arguments[0], LONG(LINE))
+        )
         sums = cgutils.alloca_once(builder, ir.ArrayType(BYTE, BANDS_AT_ONCE * TILE_BYTES), zfill=False)
         sums.align = LINE
         return builder.ptrtoint(sums, LONG)
 
-    return types.int64(), generate
+    return types.int64(types.int64), generate
 
 
 @intrinsic
 def _sweep(_: Any, count: Any, places: Any) -> Definition:
-    """sums[count * BAND, LANES] = inputs @ panel."""
+    """sums[count * BAND, 2, LANES] = inputs @ panel."""
 
     def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
         done = builder.append_basic_block()
@@ -111,10 +117,9 @@ def _emit_sweep(code: Vectors, bands: int, *places: Any) -> None:
     def add(step: Any, weights: int) -> None:
         """Tiles are not renamed, so loads take turns between two, and need not wait for the last product."""
         load(weights, code.offset(panel, step, TILE_BYTES), LONG(LINE))
-        for turn in range(2 * bands):
-            half, band = divmod(turn, bands)
-            start = code.offset(code.offset(inputs, BAND * band, stride), depth, 2 * half)
-            load(given := 4 + turn % 2, code.offset(start, step, LINE), stride)
+        for band in range(bands):
+            start = code.offset(inputs, 2 * BAND * band, stride)
+            load(given := 4 + (band + weights * bands) % 2, code.offset(start, step, LINE), stride)
             _assembly(builder, [f"tdpbf16ps %tmm{weights}, %tmm{given}, %tmm{band}"])
 
     _assembly(builder, [f"tilezero %tmm{band}" for band in range(bands)])

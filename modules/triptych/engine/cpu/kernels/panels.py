@@ -18,7 +18,7 @@ from triptych.models.tensors.blocks import BFLOAT16, Format
 
 # How a product wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
 AS_FLOATS, AS_SHORTS = 0, 1  # the second: int16, then the row's scale, so that a row's outliers cost nothing
-AS_HALVES = -1  # bfloat16, then as many more of what those left over
+AS_HALVES = -1  # bfloat16, and halfway to the next row as many more, of what those left over
 
 
 def input_form(stored: Format) -> int:

@@ -135,7 +135,7 @@ def _nearest_bfloat16(value: Any) -> Any:
 @kernel
 def _to_halves(source: int, target: int, width: int) -> None:
     use_widest_vectors()
-    values, highs, lows = floats_at(source), shorts_at(target), shorts_at(target + 2 * width)
+    values, highs, lows = floats_at(source), shorts_at(target), shorts_at(target + 2 * width + 64)
     for i in range(width):
         high = _nearest_bfloat16(values[i])
         highs[i], lows[i] = high >> 16, _nearest_bfloat16(values[i] - np.int32(high).view(np.float32)) >> 16
