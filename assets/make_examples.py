@@ -5,9 +5,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 import triptych
-from triptych.ui.audio_tab import EXAMPLES
+from triptych.ui.tabs import RECORDINGS
 
-STATIC = Path(triptych.__file__).parent / "ui" / "static"
+STATIC = Path(triptych.__file__).parent / "ui" / "static" / "examples"
 SIZE = (1024, 768)  # saved at half this, which smooths the edges
 
 
@@ -48,5 +48,5 @@ if __name__ == "__main__":
         image = Image.new("RGB", SIZE, "white")
         paint(ImageDraw.Draw(image))
         image.reduce(2).quantize(64).save(STATIC / f"{paint.__name__}.png", optimize=True)
-    for file_name, words in EXAMPLES:
+    for file_name, words in RECORDINGS:
         triptych.speak(words).save(STATIC / file_name)

@@ -20,6 +20,8 @@ import atheris
 
 with atheris.instrument_imports(include=["triptych"]):
     from inputs import QUESTION, picture_part, png
+    from triptych.ui.conversation import read_conversation
+    from triptych.ui.conversation_html import thread_html
 
     from triptych.backends.remote.payloads import chat_body
     from triptych.backends.remote.peers import PEERS
@@ -44,8 +46,6 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
     from triptych.types import Tool
     from triptych.ui import actions
-    from triptych.ui.conversation import read_conversation
-    from triptych.ui.conversation_html import thread_html
 
 LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
 CALL_FORMATS = (
@@ -154,7 +154,7 @@ def replies(data: bytes) -> None:
 
 def texts(data: bytes) -> None:
     text, cutter = data.decode(errors="ignore"), SentenceCutter(hurry=True)
-    html = markdown.to_html_once(text).lower()
+    html = markdown.to_html(text).lower()
     assert not any(tag in html for tag in ("<script", "<img", "<form", "<style", "<svg", 'href="javascript'))
     assert all(len(as_said(sentence.words, "en")) < 30_000 for sentence in [*cutter.feed(text), *cutter.finish()])
     with suppress(TriptychError):

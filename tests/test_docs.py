@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from triptych.ui.conversation import read_conversation
 
 from tests.support.apps import ROOT
 from tests.support.documents import pdf
@@ -14,7 +15,6 @@ from triptych.cli.flags import parse_settings
 from triptych.generation import Generation
 from triptych.library import functions
 from triptych.settings import Settings
-from triptych.ui.conversation import read_conversation
 from triptych.ui.page import build_page
 from triptych.ui.uploads import Files
 

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
-from html import escape
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -26,6 +25,7 @@ from triptych.running import noted_as_running
 from triptych.settings import Settings, on_zerogpu, read_settings
 from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
+from triptych.ui.page_routes import page_router
 from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
 from triptych.web.app import Api
@@ -96,14 +96,13 @@ class Server:
             return gradio_private.launch(
                 self._page,
                 self._files.folder,
-                lambda gradio: _SharedPort(self._generation, visits, gradio),
+                lambda gradio: _SharedPort(self._generation, self._files, visits, gradio),
                 lambda headers: bool(settings.mcp_server and settings.api_key) and is_authorized(headers, settings),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
                 root_path=settings.prefix,
                 share=settings.share,
                 auth=(lambda _user, password: is_key(password, settings)) if settings.api_key else None,
-                auth_message=f"The password of {escape(settings.title)} is its API key. Any user name will do.",
                 max_file_size=int(settings.max_body_mb * 1e6),
                 prevent_thread_lock=True,
                 quiet=True,
@@ -172,11 +171,11 @@ def wait_for_signal() -> None:
 class _SharedPort:
     """The API and Gradio's routes, behind one guard."""
 
-    def __init__(self, generation: Generation, visits: Visits, gradio: ASGIApp) -> None:
-        api = Api(generation, offered_protocols(generation.settings))
+    def __init__(self, generation: Generation, files: Files, visits: Visits, gradio: ASGIApp) -> None:
+        api = Api(generation, offered_protocols(generation.settings), page=page_router(files))
         self._visits = visits
         self._gradio = gradio
-        self._guard = Guard(generation.settings, api, PageGuard(generation, gradio, visits))
+        self._guard = Guard(generation.settings, api, PageGuard(generation, gradio, visits, api))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

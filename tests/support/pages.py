@@ -6,32 +6,39 @@ from playwright.sync_api import expect
 
 
 def log_in(page, key):
-    page.get_by_label("username").fill("anyone")
-    page.get_by_label("password").fill(key)
-    page.get_by_role("button", name="Login").click()
+    page.get_by_label("API key").fill(key)
+    page.get_by_role("button", name="Log in").click()
+
+
+def upload(name, data, kind="application/octet-stream"):
+    return {"name": name, "mimeType": kind, "buffer": data}
 
 
 class Tab:
-    def __init__(self, page, name):
+    def __init__(self, page, name="Chat"):
         self.page = page
+        expect(page.locator(".shell:visible")).to_be_visible()
         page.get_by_role("tab", name=name).click()
         self.root = page.locator("[role=tabpanel]:visible")
         self.questions = self.root.locator(".thread .turn.user")
         self.answers = self.root.locator(".thread .markdown")
-        self.live = self.root.locator(".live")
-        self.notice = self.root.locator(".notice")
-        self.box = self.root.locator(".composer textarea")
-        expect(self.root.locator("select option").first).to_be_attached()
+        self.errors = self.root.get_by_role("alert")
+        self.titles = self.root.locator(".saved .title > span")
+        self.box = self.root.get_by_label("Message", exact=True)
+        self.attached = self.root.locator(".composer .attachment:not(:has(.pending))")
+        self.notices = page.locator(".notice")
+        self.dialog = page.get_by_role("dialog")
+        self.settle()
 
-    def button(self, name):
-        return self.root.get_by_role("button", name=name, exact=True).last
+    def button(self, name, within=None):
+        return (within or self.root).get_by_role("button", name=name, exact=True).last
 
-    def click(self, name):
-        self.button(name).click()
+    def click(self, name, within=None):
+        self.button(name, within).click()
         self.settle()
 
     def settle(self):
-        expect(self.root.locator(".busy")).to_have_count(0)
+        expect(self.root.locator(".shell")).to_have_attribute("aria-busy", "false")
 
     def send(self, text, wait=True):
         self.box.fill(text)
@@ -40,23 +47,52 @@ class Tab:
         if wait:
             self.settle()
 
-    def open_drawer(self, name):
-        drawer = self.root.locator("button.label-wrap", has_text=name)
-        if "open" not in drawer.get_attribute("class").split():
-            drawer.click()
+    def set(self, **fields):
+        panel = self.root.get_by_role("complementary", name="Settings")
+        if not panel.count():
+            self.button("Settings").click()
+        for label, value in fields.items():
+            field = panel.get_by_label(label.replace("_", " ")).first
+            if isinstance(value, bool):
+                field.set_checked(value)
+            elif field.evaluate("field => field.matches('select')"):
+                field.select_option(label=value)
+            else:
+                field.fill(str(value))
 
-    def set(self, **boxes):
-        self.open_drawer("Settings")
-        for label, value in boxes.items():
-            self.root.get_by_label(label.replace("_", " ")).first.fill(str(value))
+    def pick(self, model):
+        self.root.locator(".picker").click()
+        self.root.locator(".model", has_text=model.rpartition("/")[2]).click()
+
+    def attach(self, *files):
+        before = self.attached.count()
+        self.root.get_by_label("Files to attach").set_input_files(files)
+        expect(self.attached).to_have_count(before + len(files))
+
+    def open(self, title):
+        self.titles.filter(has_text=title).click()
+        self.settle()
+
+    def code(self, style):
+        self.button("Get code").click()
+        self.dialog.get_by_role("radio", name=style, exact=True).check()
+        expect(self.dialog.locator("pre")).not_to_be_empty()
+        code = self.dialog.locator("pre").text_content()
+        self.page.keyboard.press("Escape")
+        return code
 
     def import_file(self, data):
         data = data if isinstance(data, bytes) else json.dumps(data).encode()
-        self.root.get_by_label("Conversation file").set_input_files(
-            {"name": "chat.json", "mimeType": "application/json", "buffer": data}
-        )
+        self.root.get_by_label("Conversation file").set_input_files(upload("chat.json", data, "application/json"))
+
+    def download(self, name, within=None):
+        with self.page.expect_download() as download:
+            self.button(name, within).click()
+        return download.value.suggested_filename, download.value.path().read_bytes()
 
     def export(self):
-        with self.page.expect_download() as download:
-            self.button("Export").click()
-        return download.value.path().read_bytes()
+        return self.download("Export")[1]
+
+    def reload(self):
+        self.page.reload()
+        self.settle()

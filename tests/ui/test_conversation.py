@@ -3,11 +3,11 @@
 import json
 
 import pytest
+from triptych.ui.conversation import read_conversation
+from triptych.ui.conversation_html import thread_html
 
 from triptych.errors import InvalidRequestError
 from triptych.settings import Limits
-from triptych.ui.conversation import read_conversation
-from triptych.ui.conversation_html import thread_html
 
 VERSION_1 = {
     "format": "triptych-conversation",

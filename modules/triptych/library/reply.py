@@ -255,8 +255,8 @@ class Reply:
 def _as_markdown(choice: Choice) -> str:
     """A notebook trusts its own output, so text that could hold HTML or an image is rendered here, harmlessly."""
     risky = "<" in choice.text or "![" in choice.text
-    body = _html_block(markdown.to_html_once(choice.text)) if risky else choice.text
-    thought = f"<details><summary>Reasoning</summary>{markdown.to_html_once(choice.reasoning)}</details>"
+    body = _html_block(markdown.to_html(choice.text)) if risky else choice.text
+    thought = f"<details><summary>Reasoning</summary>{markdown.to_html(choice.reasoning)}</details>"
     calls = [f"<code>{escape(call.name)}({escape(call.arguments)})</code>" for call in choice.tool_calls]
     return "\n\n".join([*([_html_block(thought)] if choice.reasoning else []), body, *map(_html_block, calls)])
 

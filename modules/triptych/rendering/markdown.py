@@ -1,12 +1,10 @@
 """Markdown, code and LaTeX to HTML. HTML in the text stays text, and an image becomes a link: nothing is fetched."""
 
 import functools
-import threading
 from html import escape, unescape
 from typing import Any
 from xml.etree import ElementTree
 
-from cachetools import LRUCache, cached
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
@@ -17,7 +15,6 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 LONGEST_PARSED = 100_000  # characters, of which the parser may read as few as 50,000 a second
-CACHED_CHARACTERS = 8_000_000
 LONGEST_FORMULA = 2000
 LONGEST_HIGHLIGHTED = 20_000
 # LaTeX can name links, styles and images; only the attributes of layout are kept.
@@ -28,21 +25,9 @@ MATH_ATTRIBUTES = {
 
 
 def to_html(text: str) -> str:
-    return _kept(text)[1]
-
-
-@cached(LRUCache(CACHED_CHARACTERS, lambda pair: 200 + sum(map(len, pair))), lock=threading.Lock())
-def _kept(text: str) -> tuple[str, str]:
-    return text, to_html_once(text)  # with its key, so that both are weighed
-
-
-def as_plain(text: str) -> str:
-    return f'<p style="white-space:pre-wrap">{escape(text)}</p>'
-
-
-def to_html_once(text: str) -> str:
-    """For text that is still growing, which is not worth keeping."""
-    return _parser.render(text) if len(text) <= LONGEST_PARSED else as_plain(text)
+    if len(text) > LONGEST_PARSED:
+        return f'<p style="white-space:pre-wrap">{escape(text)}</p>'
+    return _parser.render(text)
 
 
 def _code(code: str, language: str, _attributes: str) -> str:

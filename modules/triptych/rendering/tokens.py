@@ -27,14 +27,13 @@ def as_shown(logprobs: Iterable[TokenLogprob]) -> list[Shown]:
     return shown
 
 
-def to_html(tokens: Iterable[Shown], clickable: bool = False) -> str:
+def to_html(tokens: Iterable[Shown]) -> str:
     """Green for likely, through yellow, to red. Translucent, to suit light and dark pages alike."""
     spans = []
-    for position, (text, probability, alternatives) in enumerate(tokens):
+    for text, probability, alternatives in tokens:
         title = "\n".join(f"{each:.1%} {word!r}" for word, each in alternatives or [(text, probability)])
-        action = f' role="button" tabindex="0" data-token="{position}"' if clickable else ""
         colour = f"hsla({round(130 * probability)},75%,50%,.3)"
-        spans.append(f'<span style="background:{colour}" title="{escape(title)}"{action}>{escape(text)}</span>')
+        spans.append(f'<span style="background:{colour}" title="{escape(title)}">{escape(text)}</span>')
     return f'<div class="tokens" style="white-space:pre-wrap">{"".join(spans)}</div>'
 
 

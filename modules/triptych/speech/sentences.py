@@ -44,6 +44,10 @@ def plain_sentences(text: str) -> list[str]:
     return list(filter(None, pieces))
 
 
+def markdown_sentences(text: str) -> list[str]:
+    return [sentence.words for sentence in SentenceCutter().feed(text + "\n")]
+
+
 class SentenceCutter:
     """Markup is dropped: its marks, the addresses of links, and blocks of code."""
 

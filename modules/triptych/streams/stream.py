@@ -31,6 +31,7 @@ class Heading:
     messages_left_out: int = 0
     load_seconds: float = 0.0  # spent getting hold of the model
     prompt_tokens: int = 0  # of a local chat
+    endings: tuple[str, ...] = ()  # the end tokens of a local chat, as text
     passages: tuple[Passage, ...] = ()  # of the documents that did not fit
 
 

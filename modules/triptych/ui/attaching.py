@@ -1,59 +1,63 @@
-"""A message box that takes files, and its draft as a message's content."""
+"""The files of a conversation. The browser keeps them, and its messages name each as `stored:ID`.
+
+The server holds a copy for an hour after its last use, so that old pictures are not sent again.
+"""
 
 import mimetypes
-from pathlib import Path
+import secrets
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import gradio as gr
-
-from triptych.errors import TooLargeError
+from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media import fetch, images, sniffing
-from triptych.requests.refusals import blaming, refuse
 from triptych.settings import Limits
-from triptych.types import Detail
+from triptych.streams.stream import Stream
+from triptych.ui.asking import Json
+from triptych.ui.uploads import Files
 
-SHARE_OF_A_CONVERSATION = 0.5  # which travels as JSON, with its files in base64
-
-
-def message_box(label: str, placeholder: str, autofocus: bool = False) -> gr.MultimodalTextbox:
-    return gr.MultimodalTextbox(
-        label=label,
-        placeholder=placeholder,
-        show_label=False,
-        container=False,
-        file_count="multiple",
-        submit_btn=False,
-        max_lines=8,
-        max_plain_text_length=10**7,  # longer pastes would turn into files
-        autofocus=autofocus,
-        scale=1,
-    )
+STORED = "stored:"
+HOLD_A_FILE = ("url", "image_url", "video_url", "file_data")
 
 
-def holding(text: str) -> dict[str, Any]:
-    return {"text": text, "files": []}
+def attach(data: bytes, name: str, keep: Callable[[str, bytes], None], file_id: str, limits: Limits) -> list[Json]:
+    """One entry for a file, or for each page of a picture. A picture comes back in a form that any browser shows."""
+
+    def kept(content: bytes, under: str) -> str:
+        keep(under, content)
+        return under
+
+    medium = "document" if sniffing.as_document(data, name) else sniffing.medium_of(data)
+    if not medium:
+        raise sniffing.unknown_file(name)
+    if medium != "picture":
+        return [{"id": kept(data, file_id)}]
+    try:
+        pages = images.pages(images.as_picture(data, limits.max_image_pixels))
+        if len(pages) > limits.max_images:
+            raise TooLargeError(f"It has {len(pages)} pages; the limit is {limits.max_images} images.")
+        urls = list(map(images.portable_url, pages))
+    except InvalidRequestError as error:
+        raise type(error)(f"{name}: {error}") from None
+    return [{"id": kept(fetch.read_url(url, len(url)), secrets.token_hex(16)), "url": url} for url in urls]
 
 
-def content_with(text: str, files: list[Any], limits: Limits, detail: Detail = "auto") -> str | list[dict[str, Any]]:
-    if len(files) > limits.max_images:
-        refuse("files", f"are over the limit of {limits.max_images}")
-    parts, room = [], SHARE_OF_A_CONVERSATION * limits.max_json_mb * 1e6
-    for file in map(Path, files):
-        data = file.read_bytes()
-        medium = "document" if sniffing.as_document(data, file.name) else sniffing.medium_of(data)
-        if medium == "picture":
-            with blaming(file.name):
-                pages = images.pages(images.as_picture(data, limits.max_image_pixels))
-                if len(pages) > limits.max_images:
-                    raise TooLargeError(f"It has {len(pages)} pages; the limit is {limits.max_images} images.")
-                urls = list(map(images.portable_url, pages))
-            parts += [{"type": "image_url", "image_url": {"url": url, "detail": detail}} for url in urls]
-        elif not medium:
-            raise sniffing.unknown_file(file.name)
-        elif (room := room - len(data)) < 0:
-            most = SHARE_OF_A_CONVERSATION * limits.max_json_mb
-            raise TooLargeError(f"{file.name} takes the message's files over the page's limit of {most:g} MB.")
-        else:
-            encoded = fetch.data_url(data, mimetypes.guess_type(file.name)[0] or "application/octet-stream")
-            parts.append({"type": "file", "file": {"filename": file.name, "file_data": encoded}})
-    return [*parts, *([{"type": "text", "text": text}] if text else [])] if parts else text
+def with_files(messages: Iterable[Mapping[str, Any]], files: Files, stream: Stream, as_text: bool = False) -> list[Any]:
+    def opened(key: str, value: Any, name: str = "") -> Any:
+        if isinstance(value, list):
+            return [opened("", each) for each in value]
+        if isinstance(value, Mapping):
+            return {own: opened(own, each, str(value.get("filename", ""))) for own, each in value.items()}
+        if not (key in HOLD_A_FILE and isinstance(value, str) and value.startswith(STORED)):
+            return value
+        if not (path := files.find(stream.caller.client, value.removeprefix(STORED))):
+            raise InvalidRequestError("An attached file is no longer in this browser. Edit its message to remove it.")
+        stream.footprint.hold(3 * path.stat().st_size)
+        data = path.read_bytes()
+        return data if key == "file_data" and not as_text else fetch.data_url(data, _type_of(data, name))
+
+    return opened("", list(messages))
+
+
+def _type_of(data: bytes, name: str) -> str:
+    guessed = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    return guessed if name else "image/png" if data.startswith(b"\x89PNG") else "image/jpeg"

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import gradio as gr
-
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
 from triptych.requests.speech_body import SpeechBody
@@ -14,8 +12,8 @@ from triptych.ui.live_request import LiveRequest
 
 def transcription(
     generation: Generation,
-    visitor: gr.Request | None,
-    upload: str | Path | None,
+    stream: Stream,
+    upload: str | Path | bytes | None,
     language: str | None = None,
     translate: bool = False,
 ) -> LiveRequest:
@@ -23,18 +21,16 @@ def transcription(
         if not upload:
             raise InvalidRequestError("Choose a recording first.")
         generation.admission.admit(stream)
-        stream.footprint.hold(Path(upload).stat().st_size)
+        stream.footprint.hold(0 if isinstance(upload, bytes) else Path(upload).stat().st_size)
         body = TranscriptionBody.read({"language": (language or "").strip()}, generation.settings)
         generation.transcribe(body.request(upload, generation.settings, translate), stream)
 
-    return LiveRequest(visitor, start)
+    return LiveRequest(stream, start)
 
 
-def speech(
-    generation: Generation, visitor: gr.Request | None, text: str, voice: str | None, speed: float = 1
-) -> LiveRequest:
+def speech(generation: Generation, stream: Stream, text: str, voice: str | None, speed: float = 1) -> LiveRequest:
     def start(stream: Stream) -> None:
         body = SpeechBody.read({"input": text, "voice": voice, "speed": speed}, generation.settings)
         generation.speak(body.request(), stream)
 
-    return LiveRequest(visitor, start)
+    return LiveRequest(stream, start)

@@ -15,9 +15,9 @@ from triptych.requests.constraints import Array, JsonObject
 from triptych.requests.json_limits import check_tree
 from triptych.streams.stream import Stream
 from triptych.ui import audio_requests
-from triptych.ui.answering import page_request
-from triptych.ui.image_tab import DEFAULT_QUESTION
-from triptych.ui.live_request import LiveRequest, address_of, following
+from triptych.ui.asking import page_request
+from triptych.ui.live_request import LiveRequest, address_of, following, stream_for
+from triptych.ui.tabs import DEFAULT_QUESTION
 from triptych.ui.uploads import Files
 
 
@@ -32,7 +32,7 @@ def build(generation: Generation, files: Files) -> None:
             check_tree(body, generation.settings.max_json_depth, "The request")
             generation.chat(replace(page_request(generation, body, stream), drop_old_turns=False), stream)
 
-        with LiveRequest(request, start) as live:
+        with LiveRequest(stream_for(request), start) as live:
             async for _ in following(live):
                 yield live.answer.choices[0].text
         live.raise_failure()
@@ -103,7 +103,7 @@ def build(generation: Generation, files: Files) -> None:
             audio: The file, by URL or as a data URL.
             language: What is spoken, such as "de". It is otherwise detected.
         """
-        with audio_requests.transcription(generation, request, audio, language) as live:
+        with audio_requests.transcription(generation, stream_for(request), audio, language) as live:
             async for _ in following(live):
                 yield live.answer.transcript
         live.raise_failure()
@@ -112,7 +112,7 @@ def build(generation: Generation, files: Files) -> None:
         text: str, voice: str | None = None, request: gr.Request | None = None
     ) -> AsyncIterator[str | None]:
         """Read a text aloud, as a WAV file."""
-        with audio_requests.speech(generation, request, text, voice) as live:
+        with audio_requests.speech(generation, stream_for(request), text, voice) as live:
             async for _ in following(live):
                 yield None  # only a generator can be cancelled
         live.raise_failure()

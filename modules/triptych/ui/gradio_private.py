@@ -30,11 +30,6 @@ if TYPE_CHECKING:
 _api_info: ContextVar[Any] = ContextVar("api_info", default=None)
 
 
-def event_data(event: gr.EventData) -> Any:
-    """What the page's script sent with a custom event."""
-    return event._data
-
-
 def temporary_folder() -> Path:
     """Gradio accepts inputs only from inside it."""
     return Path(utils.get_upload_folder()).resolve()

@@ -1,11 +1,10 @@
-"""Follows requests from a Gradio event: never blocking its loop, and cancelling them when it ends."""
+"""Follows a request from the page or a Gradio event, never blocking the loop."""
 
 import asyncio
 import contextvars
 import threading
 from collections.abc import AsyncIterator, Callable
 from html import escape
-from typing import Any
 
 import gradio as gr
 
@@ -13,7 +12,6 @@ from triptych.errors import TriptychError
 from triptych.streams.answer import Answer
 from triptych.streams.stream import Caller, Stream
 
-PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
 # Each update costs the server and the browser time that a CPU would otherwise spend on tokens, so they
 # slow down once there is more on the page than anyone has read.
 FIRST_PAUSE, LONGEST_PAUSE = 0.08, 0.3
@@ -32,8 +30,8 @@ def stream_for(visitor: gr.Request | None) -> Stream:
 class LiveRequest:
     """One request, started on a thread of its own since it may wait for a download."""
 
-    def __init__(self, visitor: gr.Request | None, start: Callable[[Stream], object]) -> None:
-        self.stream = stream_for(visitor)
+    def __init__(self, stream: Stream, start: Callable[[Stream], object]) -> None:
+        self.stream = stream
         self.answer = Answer()
         self.done = False
 
@@ -74,14 +72,14 @@ def shown_error(error: Exception) -> gr.Error:
     return gr.Error(escape(str(error), quote=False), print_exception=False)
 
 
-async def following(*requests: LiveRequest) -> AsyncIterator[None]:
-    """Ticks until the requests end, whether or not they have news: Gradio can stop a generator only where it yields."""
+async def following(live: LiveRequest) -> AsyncIterator[None]:
+    """Ticks until the request ends, with or without news: Gradio can stop a generator only where it yields."""
     yield
     pause = FIRST_PAUSE
-    while running := [live for live in requests if not live.done]:
-        await asyncio.gather(*(live.read(LONGEST_PAUSE) for live in running))
+    while not live.done:
+        await live.read(LONGEST_PAUSE)
         yield
-        if not all(live.stream.ended for live in requests):
+        if not live.stream.ended:
             await asyncio.sleep(pause)
-        if any(live.answer.choices[0].text for live in running):
+        if live.answer.choices[0].text or live.answer.choices[0].reasoning:
             pause = min(LONGEST_PAUSE, 1.3 * pause)

@@ -5,16 +5,16 @@ import pprint
 import shlex
 from typing import Any
 
-from triptych.ui.controls import Body
+from triptych.ui.asking import Json
 
-STYLES = ("triptych", "openai", "gradio_client", "curl")
 CLIENT_OPTIONS = ("model", "temperature", "max_tokens", "seed")
 
 
-def snippet(style: str, body: Body, url: str, needs_key: bool) -> str:
+def snippet(style: str, body: Json, url: str, needs_key: bool) -> str:
     """`body` is a chat request. The key is never shown: the code reads it from the environment."""
     key = 'os.environ["TRIPTYCH_API_KEY"]'
     imports = "import os\n\n" if needs_key else ""
+    calls = "tools" in body
     if style == "curl":
         authorization = '  -H "Authorization: Bearer $TRIPTYCH_API_KEY" \\\n' if needs_key else ""
         return (
@@ -25,13 +25,16 @@ def snippet(style: str, body: Body, url: str, needs_key: bool) -> str:
         return (
             f"{imports}from openai import OpenAI\n\n"
             f"client = OpenAI(base_url={url + '/v1'!r}, api_key={key if needs_key else repr('none')})\n"
-            f"reply = client.chat.completions.create({_arguments(body)})\nprint(reply.choices[0].message.content)"
+            f"reply = client.chat.completions.create({_arguments(body)})\n"
+            f"message = reply.choices[0].message\nprint({'message.tool_calls or ' * calls}message.content)"
         )
     if style == "gradio_client":
         *history, last = body["messages"]
         options = {name: body[name] for name in CLIENT_OPTIONS if name in body}
         plain = last["role"] == "user" and isinstance(last["content"], str)
         arguments = {"message": last["content"] if plain else "", "history": history if plain else body["messages"]}
+        if body["messages"][0]["role"] != "system":  # or the server's own would be used
+            arguments["system"] = ""
         lost = sorted(body.keys() - options.keys() - {"messages"})
         note = f"# This endpoint has no {' or '.join(lost)}; the other three styles do.\n" if lost else ""
         return (
@@ -39,7 +42,8 @@ def snippet(style: str, body: Body, url: str, needs_key: bool) -> str:
             f"client = Client({url!r}{f', auth=({chr(34)}user{chr(34)}, {key})' if needs_key else ''})\n{note}"
             f"text = client.predict({_arguments(arguments | options | {'api_name': '/chat'})})\nprint(text)"
         )
-    return f'import triptych\n\nreply = triptych.chat({_arguments(body)})\nfor text in reply:\n    print(text, end="")'
+    printing = 'for text in reply:\n    print(text, end="")' + "\nprint(*reply.tool_calls)" * calls
+    return f"import triptych\n\nreply = triptych.chat({_arguments(body)})\n{printing}"
 
 
 def _arguments(values: dict[str, Any]) -> str:

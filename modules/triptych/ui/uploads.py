@@ -1,5 +1,6 @@
 """The page's uploads and generated files: in a folder of their own, bounded in age and size, and gone at exit."""
 
+import re
 import secrets
 import shutil
 import tempfile
@@ -24,7 +25,8 @@ LIFETIME_SECONDS = 3600
 LARGEST_UPLOADS_KEPT = 8
 LEAST_BYTES_KEPT = 10**9
 FILE_OVERHEAD = 64_000  # so that tiny files cannot use up the disk's inodes
-PREFIX = "triptych-"
+PREFIX, ATTACHMENT = "triptych-", "attachment"
+FILE_ID = re.compile("[0-9a-f]{32}")
 DOWNLOADS = "downloads"  # the client that they count against: Gradio does not say who asked
 
 
@@ -55,8 +57,7 @@ class Files:
             return True
         with suppress(OSError, ValueError):
             file = Path(path).resolve()
-            ours = self.folder in file.parents or file.parent == STATIC.resolve()
-            return ours and file.is_file()
+            return self.folder in file.parents and file.is_file()
         return False
 
     def note(self, client: str, paths: Iterable[str]) -> None:
@@ -66,15 +67,25 @@ class Files:
                     shutil.rmtree(evicted.parent, ignore_errors=True)
 
     def save(self, client: str, data: bytes, name: str) -> str:
-        path = self.folder / secrets.token_hex(16) / name
         try:
-            path.parent.mkdir(parents=True)
-            path.write_bytes(data)
-        except OSError as error:
-            shutil.rmtree(path.parent, ignore_errors=True)
-            raise shown_error(storage_error(error)) from None
+            return str(self._write(client, self.folder / secrets.token_hex(16) / name, data))
+        except TriptychError as error:
+            raise shown_error(error) from None
+
+    def keep(self, client: str, file_id: str, data: bytes) -> None:
+        """Under an id that the page chose, which nobody else can guess."""
+        if not FILE_ID.fullmatch(file_id):
+            raise InvalidRequestError("That is no id of a file.")
+        if not self.find(client, file_id):
+            self._write(client, self.folder / file_id / ATTACHMENT, data)
+
+    def find(self, client: str, file_id: str) -> Path | None:
+        """It then stays for another hour."""
+        if not (FILE_ID.fullmatch(file_id) and (path := self.folder / file_id / ATTACHMENT).is_file()):
+            return None
+        path.parent.touch()
         self.note(client, [str(path)])
-        return str(path)
+        return path
 
     def save_inline(self, data_url: str) -> str:
         return self.save(DOWNLOADS, fetch.read_url(data_url, self._largest), "file")
@@ -103,3 +114,15 @@ class Files:
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _write(self, client: str, path: Path, data: bytes) -> Path:
+        partial = path.with_name(secrets.token_hex(8))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(data)
+            partial.replace(path)
+        except OSError as error:
+            shutil.rmtree(path.parent, ignore_errors=True)
+            raise storage_error(error) from None
+        self.note(client, [str(path)])
+        return path

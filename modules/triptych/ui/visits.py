@@ -8,12 +8,13 @@ import asyncio
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 import gradio as gr
 
 from triptych.ui import gradio_private
-from triptych.ui.uploads import Files
+from triptych.ui.uploads import STATIC, Files
 
 TICK_SECONDS, SWEEP_SECONDS = 1.0, 60.0
 UNREAD_SECONDS = 300.0  # for a caller who posts an event with curl, and asks for its result by hand
@@ -33,6 +34,10 @@ class Visits:
 
     async def is_logged_in(self, connection: Any) -> bool:
         return await gradio_private.is_logged_in(self._page, connection)
+
+    def login_page(self) -> str:
+        """Gradio's own would ask for a user name."""
+        return (STATIC / "login.html").read_text("utf-8").replace("{title}", escape(self._page.title))
 
     def may_read(self, path: str) -> bool:
         return self._files.may_read(path)

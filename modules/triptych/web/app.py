@@ -29,7 +29,14 @@ def _routers(protocols: Sequence[WireProtocol]) -> list[APIRouter]:
 
 
 class Api:
-    def __init__(self, generation: Generation, protocols: Sequence[WireProtocol], store: Store | None = None) -> None:
+    def __init__(
+        self,
+        generation: Generation,
+        protocols: Sequence[WireProtocol],
+        store: Store | None = None,
+        page: APIRouter | None = None,
+    ) -> None:
+        """`serves` leaves out the routes of the `page`, which its own guard passes on."""
         self._protocols = protocols
         self._app = app = FastAPI(
             title="Triptych", version=__version__, openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None
@@ -39,7 +46,7 @@ class Api:
         app.state.metrics = monitoring.Metrics(generation)
         app.state.threads = anyio.CapacityLimiter(generation.settings.max_queue + 8)
         self.routes = routes_of(protocols)
-        for router in _routers(protocols):
+        for router in (*_routers(protocols), *filter(None, [page])):
             app.include_router(router)
         openapi.describe_bodies(app, _routers(protocols))
         for kind in (TriptychError, HTTPException, ClientDisconnect, Exception):

@@ -51,6 +51,14 @@ class Exchange:
             refuse("body", "must be an object")
         return values
 
+    async def file(self) -> bytes:
+        """A body that is one file."""
+        self.generation.admission.admit(self.stream)
+        chunks = body_limits.chunks(self.request, self.settings.max_body_mb, self._memory)
+        data = b"".join([chunk async for chunk in chunks])
+        self._watcher = asyncio.create_task(self._cancel_when_client_leaves())
+        return data
+
     async def form(self, lists: tuple[str, ...]) -> dict[str, Any]:
         """Files come as bytes, and the fields named in `lists` as lists."""
         if not self.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):

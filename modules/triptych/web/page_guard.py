@@ -11,14 +11,17 @@ from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import HTMLResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.shares import Allowance, Claim
 from triptych.web import body_limits, disk, root_path, wire
+from triptych.web.origins import is_own_page
 
 GRADIO_API = "/gradio_api/"
+OWN_ROUTES = f"{GRADIO_API}page/"
 ROUTES_IN_USE = re.compile(
     r"(info|openapi\.json|queue/(join|data|status)|cancel|reset|upload|upload_progress|login_check|user)/?"
     r"|theme\.css|(call|run|api|heartbeat)/.*|file=(?![a-zA-Z][\w+.-]+:).*",
@@ -38,6 +41,8 @@ class GuardedPage(Protocol):
 
     async def is_logged_in(self, connection: HTTPConnection) -> bool: ...
 
+    def login_page(self) -> str: ...
+
     def may_read(self, path: str) -> bool: ...
 
     def note_upload(self, address: str, paths: list[str]) -> None: ...
@@ -52,23 +57,32 @@ class PageGuard:
         *("/theme.css", "/favicon.ico", "/manifest.json", "/robots.txt", "/openapi.json"),
     )
 
-    def __init__(self, generation: Generation, gradio: ASGIApp, page: GuardedPage) -> None:
+    def __init__(self, generation: Generation, gradio: ASGIApp, page: GuardedPage, own: ASGIApp) -> None:
+        """`own` answers the page's script, and holds it to the limits itself."""
         self._settings = generation.settings
         self._memory = generation.admission.memory
-        self._gradio = gradio
+        self._gradio, self._own = gradio, own
         self._page = page
         # A visitor chooses their own session id, so all the visitors at one address may fill 3/4 of the queue.
         self._events = Allowance(max(FEWEST_EVENTS, 1.5 * self._settings.max_queue))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _, under_api, route = root_path.route_of(scope).partition(GRADIO_API)
+        path, connection = root_path.route_of(scope), HTTPConnection(scope)
+        _, under_api, route = path.partition(GRADIO_API)
         scope["address"] = body_limits.client_address(scope)
         scope["public_url"] = root_path.public_url(scope, self._settings)
-        is_socket = scope["type"] == "websocket"  # the page uses none
+        is_socket = scope["type"] == "websocket"
         app, guarded = self._gradio, is_socket or (under_api and route not in WITHOUT_LOGIN)
+        is_visit = path == "/" and "text/html" in connection.headers.get("accept", "")
 
-        if guarded and not await self._page.is_logged_in(HTTPConnection(scope)):
-            app = _refusal(401, "Log in first. The password is this server's API key.")
+        if (guarded or is_visit) and not await self._page.is_logged_in(connection):
+            refusal = _refusal(401, "Log in first. The password is this server's API key.")
+            app = refusal if guarded else HTMLResponse(self._page.login_page(), headers={"cache-control": "no-store"})
+        elif path.startswith(OWN_ROUTES):
+            # Even where --enable-cors lets all sites in, since a socket would lend them the visitor's login.
+            origin = connection.headers.get("origin")
+            is_own = not origin or is_own_page(origin, connection.headers, self._settings)
+            app = self._own if is_own else _refusal(403, "These routes are for the page itself.")
         elif is_socket or (guarded and not (ROUTES_IN_USE.fullmatch(route) or self._is_mcp(route))):
             app = _refusal(404, "There is no such route.")
         elif scope["method"] == "POST":

@@ -7,7 +7,7 @@ from triptych.text.forcing.grammar import GrammarConstraint, GrammarWriter
 from triptych.text.reading.reply_splitter import Begun, ReplySplitter
 from triptych.text.templates import continues
 from triptych.text.vocabulary import Detokenizer
-from triptych.types import ChatRequest, Prompt, Sampling
+from triptych.types import ChatRequest, Prompt, Sampling, ToolUse
 
 ENDING_TOKENS = 48  # of a prompt: enough to hold any marker, spelled out
 
@@ -49,9 +49,20 @@ class ChatReply:
         if shape is None and not use.required and not any(tool.strict or tool.input_grammar for tool in use.tools):
             return None
         if self._begun == "answer":
-            message = "A schema or a forced tool call binds a whole answer, so the last message cannot begin one."
-            raise InvalidRequestError(message, param="messages")
+            return self._after_its_start()
         may_reason = self._template.may_reason and not self._template.closes(self._ending)
         return GrammarWriter(self._vocabulary, self._template.reply_format).constraint(
             shape, use, self._sampling.stop_token_ids, may_reason, self.opens_in_reasoning
         )
+
+    def _after_its_start(self) -> GrammarConstraint:
+        """A shape binds the whole answer, with the part that the last message holds."""
+        request, shape = self._request, self._request.grammar or self._request.schema
+        if shape is None or request.tool_use.required:
+            message = "A forced or strict tool call binds a whole answer, so the last message cannot begin one."
+            raise InvalidRequestError(message, param="messages")
+        start = request.messages[-1].text.rpartition(self._template.reply_format.reasoning.end)[2].lstrip()
+        constraint = GrammarWriter(self._vocabulary).constraint(shape, ToolUse(), self._sampling.stop_token_ids)
+        if not constraint.accept(self._vocabulary.encode_plainly(start)):
+            raise InvalidRequestError("The answer as it has begun does not fit the schema.", param="messages")
+        return constraint

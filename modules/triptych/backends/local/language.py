@@ -118,6 +118,7 @@ class LanguageBackend(Backend):
         prompter = self._require_prompter()
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
         stream.heading.prompt_tokens = prompt.length
+        stream.heading.endings = tuple(filter(None, (self._vocabulary.decode([each]) for each in self._end_tokens)))
         sampling = self._sampling(request, prompt, "messages")
         if request.labels:
             return self._label(request.labels, prompt, stream)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
-from triptych.types import ChatRequest, Message, ToolUse
+from triptych.types import ChatRequest, Message, Options, ToolUse
 
 SPOKEN_MANNER = "You are a voice assistant. Answer in one to three short, plain sentences."
 NO_QUESTION = Message("user", ("...",))  # a last assistant message would be continued, and not followed
@@ -37,7 +37,7 @@ class Manner:
     voice: str | None = "default"  # None for text alone
     speed: float = 1.0
     tool_use: ToolUse = field(default_factory=ToolUse)
-    max_tokens: int | None = None
+    options: Options = field(default_factory=dict)
     effort: str | None = None
 
     def request(self, history: tuple[Message, ...], forgets: bool) -> ChatRequest:
@@ -45,7 +45,7 @@ class Manner:
         return ChatRequest(
             messages=messages if messages and messages[-1].role != "assistant" else (*messages, NO_QUESTION),
             model=self.model,
-            options={"max_tokens": self.max_tokens} if self.max_tokens else {},
+            options=self.options,
             tool_use=self.tool_use,
             reasoning_effort=self.effort,
             effort_if_able=True,

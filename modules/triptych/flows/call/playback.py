@@ -25,6 +25,11 @@ class Playback:
         self.is_settled = False  # the caller has said how much it played
         self._marks: list[Mark] = []
 
+    @property
+    def saying(self) -> str:
+        """The sentence that the newest sound belongs to."""
+        return self.text[slice(*self._marks[-1].span)].strip() if self._marks else ""
+
     def add(self, sound: AudioDelta, now: float) -> None:
         start, seconds = self.seconds, len(sound.pcm) / 2 / SPEECH_RATE
         self.seconds, self.ends_at = start + seconds, max(self.ends_at, now) + seconds

@@ -51,6 +51,10 @@ class GrammarConstraint:
         if token not in self._end_tokens:
             self._matcher.consume_token(token)
 
+    def accept(self, tokens: list[int]) -> bool:
+        """Those that were written before, if they fit."""
+        return self._matcher.try_consume_tokens(tokens) == len(tokens)
+
     def copy(self) -> GrammarConstraint:
         twin = copy.copy(self)
         twin._matcher = self._matcher.deep_copy()

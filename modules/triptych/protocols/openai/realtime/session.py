@@ -180,7 +180,7 @@ class Answering(ToolOptions):
             voice=self.audio.output.voice if self.modality == "audio" else None,
             speed=self.audio.output.speed,
             tool_use=self.tool_use(),
-            max_tokens=self.max_output_tokens if isinstance(self.max_output_tokens, int) else None,
+            options={"max_tokens": self.max_output_tokens} if isinstance(self.max_output_tokens, int) else {},
             effort=self.reasoning.effort,
         )
 

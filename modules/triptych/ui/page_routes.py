@@ -1,0 +1,217 @@
+"""The routes that the page's script calls. They lie behind its login, and are no public API."""
+
+import base64
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response, WebSocket
+from starlette.staticfiles import StaticFiles
+
+from triptych.errors import TriptychError
+from triptych.media import subtitles
+from triptych.requests.body import Body
+from triptych.requests.constraints import Array, Range
+from triptych.requests.json_limits import load_json
+from triptych.speech.sentences import markdown_sentences
+from triptych.types import Segment, ToolCall
+from triptych.ui import attaching, audio_requests
+from triptych.ui.answer_html import rendered
+from triptych.ui.answering import Answerer
+from triptych.ui.asking import Json, Knobs, Question
+from triptych.ui.inspector import Inspection, inspect
+from triptych.ui.live_request import LiveRequest, following
+from triptych.ui.model_list import model_list
+from triptych.ui.plain_words import in_plain_words
+from triptych.ui.talk import Talk, failure
+from triptych.ui.tool_steps import PageTools
+from triptych.ui.uploads import STATIC, Files
+from triptych.web import wire
+from triptych.web.exchange import Checked, Exchange, OpenExchange
+from triptych.web.page_guard import OWN_ROUTES
+from triptych.web.sockets import JsonSocket
+from triptych.web.streaming import Streamed
+
+RENDERED_AT_ONCE = 200_000  # characters
+Seconds = Annotated[float, Range(0, 10**7)]
+
+
+class FileIds(Body):
+    ids: Annotated[tuple[str, ...], Array("max_messages")]
+
+
+class Unrendered(Body):
+    text: str = ""
+    reasoning: str = ""
+
+
+class AllUnrendered(Body):
+    answers: Annotated[tuple[Unrendered, ...], Array("max_messages")]
+
+
+class ApprovedCall(Body):
+    name: str
+    arguments: str
+
+
+class TextToRead(Knobs):
+    text: str
+    is_markdown: bool = False
+
+
+class Cue(Body):
+    start: Seconds
+    end: Seconds
+    text: str
+
+
+class Cues(Body):
+    format: Literal["srt", "vtt"]
+    segments: Annotated[tuple[Cue, ...], Array()]
+
+
+def page_router(files: Files) -> APIRouter:
+    router = APIRouter(prefix=OWN_ROUTES.rstrip("/"), include_in_schema=False)
+    assets = StaticFiles(directory=STATIC)
+
+    @router.get("/static/{path:path}")
+    async def static(path: str, request: Request) -> Response:
+        response = await assets.get_response(path, request.scope)
+        response.headers["cache-control"] = "no-cache"  # or an upgrade would mix old modules with new
+        return response
+
+    @router.post("/answer")
+    async def answer(exchange: OpenExchange) -> Response:
+        return _lines(Answerer(exchange.generation, files, await _read(exchange, Question), exchange.stream).news())
+
+    @router.post("/tool")
+    async def run_tool(exchange: OpenExchange) -> Response:
+        call = ToolCall("", **(await _read(exchange, ApprovedCall)).model_dump())
+        live = LiveRequest(exchange.stream, lambda stream: PageTools(exchange.generation, True).run(call, stream))
+        return _lines(_news(live))
+
+    @router.post("/inspect")
+    async def show_code(exchange: OpenExchange) -> Response:
+        asked = await _read(exchange, Inspection)
+        return await _whole(exchange, lambda: inspect(exchange.generation, files, asked, exchange.stream))
+
+    @router.post("/render")
+    async def render(exchange: OpenExchange) -> Response:
+        """As many of the first as are quickly done."""
+
+        def some(answers: tuple[Unrendered, ...]) -> list[dict[str, str]]:
+            done, room = [], RENDERED_AT_ONCE
+            for each in answers:
+                done.append(rendered(each.text, each.reasoning))
+                if (room := room - len(each.text) - len(each.reasoning)) < 0:
+                    break
+            return done
+
+        asked = await _read(exchange, AllUnrendered)
+        return await _whole(exchange, lambda: some(asked.answers))
+
+    @router.post("/attach/{file_id}")
+    async def attach(exchange: OpenExchange, file_id: str, name: str = "file") -> Response:
+        data, keep = await exchange.file(), partial(files.keep, exchange.stream.caller.client)
+        return await _whole(exchange, lambda: attaching.attach(data, name[-200:], keep, file_id, exchange.settings))
+
+    @router.post("/json")
+    async def read_json(exchange: OpenExchange) -> Response:
+        data = await exchange.file()
+        return await _whole(exchange, lambda: load_json(data, exchange.settings, "The file"))
+
+    @router.post("/missing")
+    async def missing_files(exchange: OpenExchange) -> Response:
+        ids, client = (await _read(exchange, FileIds)).ids, exchange.stream.caller.client
+        return await _whole(exchange, lambda: [each for each in ids if not files.find(client, each)])
+
+    @router.post("/files/{file_id}")
+    async def keep_file(exchange: OpenExchange, file_id: str) -> Response:
+        data = await exchange.file()
+        return await _whole(exchange, lambda: files.keep(exchange.stream.caller.client, file_id, data))
+
+    @router.get("/models")
+    async def models(exchange: OpenExchange, panel: str = "") -> Response:
+        return await _whole(exchange, lambda: model_list(exchange.generation, panel == "image"))
+
+    @router.post("/load")
+    async def load(exchange: OpenExchange) -> Response:
+        name = (await _read(exchange, Knobs)).model
+        live = LiveRequest(exchange.stream, lambda stream: exchange.generation.ready(name, "chat_model", None, stream))
+        return _lines(_news(live))
+
+    @router.get("/voices")
+    async def voices(exchange: OpenExchange) -> Response:
+        return await _whole(exchange, exchange.generation.voices)
+
+    @router.post("/speak")
+    async def speak(exchange: OpenExchange) -> Response:
+        asked = await _read(exchange, TextToRead)
+        text = "\n\n".join(markdown_sentences(asked.text)) if asked.is_markdown else asked.text
+        live = audio_requests.speech(exchange.generation, exchange.stream, text, asked.voice, asked.speed)
+        return _lines(_news(live))
+
+    @router.post("/transcribe")
+    async def transcribe(exchange: OpenExchange, language: str = "", translate: bool = False) -> Response:
+        data = await exchange.file()
+        live = audio_requests.transcription(exchange.generation, exchange.stream, data, language, translate)
+        return _lines(_news(live))
+
+    @router.post("/subtitles")
+    async def write_subtitles(exchange: OpenExchange) -> Response:
+        asked = await _read(exchange, Cues)
+        segments = (Segment(each.start, each.end, each.text, "") for each in asked.segments)
+        return await _whole(exchange, lambda: getattr(subtitles, asked.format)(segments))
+
+    @router.websocket("/call")
+    async def hold_call(peer: WebSocket) -> None:
+        socket = JsonSocket(peer)
+        talk = Talk(socket.generation, files, socket.stream, socket.send)
+        try:
+            await peer.accept()
+            await socket.serve(talk.handle, failure)
+        finally:
+            talk.call.close()
+            socket.stream.cancel()
+
+    return router
+
+
+async def _read(exchange: Exchange, model: type[Checked]) -> Checked:
+    return await exchange.check(model, await exchange.json(), any_fields=True)
+
+
+async def _whole(exchange: Exchange, work: Callable[[], object]) -> Response:
+    try:
+        return wire.json_response(await exchange.run(work))
+    except TriptychError as error:
+        raise type(error)(in_plain_words(error)) from None
+
+
+async def _news(live: LiveRequest) -> AsyncIterator[Json]:
+    """Each has what came since the one before."""
+    answer = live.answer
+    async for _ in following(live):
+        yield {
+            "waiting": live.stream.progress(),
+            "segments": [{"start": each.start, "end": each.end, "text": each.text} for each in answer.segments],
+            "sound": base64.b64encode(answer.pcm).decode(),
+            "steps": list(map(vars, answer.steps)),
+            "done": live.done and not live.error,
+        }
+        answer.segments, answer.pcm, answer.steps = [], bytearray(), []
+    if live.error:
+        raise live.error
+
+
+def _lines(news: AsyncIterator[Json]) -> Response:
+    """A JSON object a line. The last has `done`, or else `error`."""
+
+    async def lines() -> AsyncIterator[bytes]:
+        try:
+            async for each in news:
+                yield wire.encode(each) + b"\n"
+        except TriptychError as error:
+            yield wire.encode({"error": in_plain_words(error)}) + b"\n"
+
+    return Streamed(lines(), "text/event-stream", b"\n")  # the one type that no proxy holds back

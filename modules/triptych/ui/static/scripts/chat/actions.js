@@ -1,0 +1,92 @@
+// What a turn's buttons do. None removes words: each adds a version, or chooses among them.
+import { changed } from "../redraw.js";
+import { recall, remember } from "../saving/memory.js";
+import * as store from "../saving/store.js";
+import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
+
+/** @typedef {import("./chat.js").Chat} Chat */
+/** @typedef {{id: string, text: string, attachments: Part[]}} Edit */
+
+/** Another answer in place of this one, or a first one to this question. @param {Chat} chat @param {Turn} turn @param {boolean} [closer] */
+export function retry(chat, turn, closer) {
+  const { conversation } = chat;
+  if (chat.isBusy) return;
+  chat.call?.hangUp(); // its history would no longer be this one
+  const isAnswer = turn.message.role === "assistant";
+  settle(chat, turn);
+  for (const each of isAnswer ? conversation.childrenOf(turn.parent) : []) {
+    if (isEmpty(each.message)) conversation.discard(each.id);
+  }
+  chat.isFollowing = true;
+  chat.answering(conversation, closer).after(isAnswer ? turn.parent : turn.id);
+}
+
+/** @param {Chat} chat @param {Turn} turn */
+export async function goOn(chat, turn) {
+  const answering = chat.answering();
+  const tokens = await tokensOf(turn);
+  if (!answering.conversation.work) answering.from(turn, tokens);
+}
+
+/** The answer up to one token, and then an alternative to it. @param {Chat} chat @param {Turn} turn @param {Token[]} tokens @param {number} at @param {[string, number]} picked */
+export function regrow(chat, turn, tokens, at, picked) {
+  if (chat.isBusy) return undefined;
+  /** @type {Token[]} */
+  const kept = [...tokens.slice(0, at), [...picked, tokens[at][2]]];
+  const { tool_calls: _calls, ...message } = turn.message;
+  const content = kept.map(([text]) => text).join("");
+  const begun = chat.conversation.add(turn.parent, { ...message, content: content.trimStart() });
+  chat.answering().from(begun, kept);
+  return begun;
+}
+
+/** @param {Turn} turn */
+export async function tokensOf(turn) {
+  return turn.hasTokens ? (await store.get("tokens", turn.id))?.tokens.slice() : undefined;
+}
+
+/** Of a comparison. The others stay as versions. @param {Chat} chat @param {Turn} turn */
+export function keep(chat, turn) {
+  const { compare, model, otherModel } = chat.settings.values;
+  if (compare === "models") {
+    const isSecond = chat.conversation.rivalsOf(turn).indexOf(turn) === 1;
+    chat.settings.set({ compare: "off", ...(isSecond && otherModel && { model: otherModel, otherModel: model }) });
+  }
+  settle(chat, turn);
+  chat.conversation.choose(turn.parent, turn.id);
+}
+
+/** The last question goes back into the message box. It also stays in the tree, with its answers. @param {Chat} chat */
+export function undo(chat) {
+  const question = chat.conversation.path.findLast(
+    ({ message, details }) => message.role !== "assistant" && !details.label,
+  );
+  if (!question || chat.isBusy) return;
+  chat.draft.takeBack(textOf(question.message), attachmentsOf(question.message));
+  chat.conversation.choose(question.parent, "");
+}
+
+/** @param {Chat} chat @returns {Edit | null} */
+export function editOf(chat) {
+  return recall(`edit.${chat.conversation.id}`);
+}
+
+/** @param {Chat} chat @param {Edit | null} edit */
+export function setEdit(chat, edit) {
+  remember(`edit.${chat.conversation.id}`, edit);
+  changed();
+}
+
+/** Whether it could be saved. @param {Chat} chat @param {Turn} turn @param {Edit} edit */
+export function saveEdit(chat, turn, { text, attachments }) {
+  if (chat.isBusy || !(text.trim() || attachments.length)) return false;
+  const edited = chat.conversation.add(turn.parent, { ...turn.message, content: contentOf(text, attachments) });
+  setEdit(chat, null);
+  if (edited.message.role !== "assistant") retry(chat, edited);
+  return true;
+}
+
+/** @param {Chat} chat @param {Turn} turn */
+function settle({ conversation }, turn) {
+  for (const rival of conversation.rivalsOf(turn)) conversation.revise(rival.id, { comparison: undefined });
+}

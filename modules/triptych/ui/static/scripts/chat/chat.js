@@ -1,0 +1,151 @@
+// One tab: which conversation it shows, and sending to it.
+import { notify } from "../notices.js";
+import { changed } from "../redraw.js";
+import { listed } from "../saving/library.js";
+import { recall, remember } from "../saving/memory.js";
+import { speaker } from "../sound/speaker.js";
+import { Answering, decline } from "./answering.js";
+import { Conversation, conversations } from "./conversation.js";
+import { Draft } from "./draft.js";
+import { awaitedCall, contentOf, isEmpty, openCalls } from "./messages.js";
+import { Models } from "./models.js";
+import { Settings } from "./settings.js";
+
+export class Chat {
+  /** @type {import("../sound/call.js").Call | undefined} */
+  call;
+  /** Whether the view keeps to the end. */
+  isFollowing = true;
+  /** @type {Map<string, Draft>} */
+  #drafts = new Map();
+
+  /** @param {Setup} setup */
+  constructor(setup) {
+    this.setup = setup;
+    this.settings = new Settings(setup);
+    this.models = new Models(setup.panel);
+    const open = recall(`open.${setup.panel}`) ?? listed(setup.panel)[0]?.id;
+    const blank = Conversation.blank(setup.panel, recall(`system.${setup.panel}`) ?? setup.system);
+    this.conversation = conversations.get(open) ?? blank;
+    this.conversation.load();
+  }
+
+  get draft() {
+    const key = this.conversation.isSaved ? this.conversation.id : this.setup.panel;
+    const draft = this.#drafts.get(key) ?? new Draft(key);
+    this.#drafts.set(key, draft);
+    return draft;
+  }
+
+  get isBusy() {
+    return Boolean(this.conversation.work);
+  }
+
+  /** @param {Conversation} [conversation] none for a new one */
+  async open(conversation) {
+    if (conversation === this.conversation) return;
+    this.call?.hangUp();
+    speaker.hush();
+    this.conversation = conversation ?? Conversation.blank(this.setup.panel, this.setup.system);
+    this.isFollowing = true;
+    remember(`open.${this.setup.panel}`, conversation?.id ?? "");
+    remember(`system.${this.setup.panel}`, null);
+    changed();
+    await conversation?.load();
+  }
+
+  /** It may have been deleted, here or in another window. */
+  leaveIfGone() {
+    const { summary, isSaved } = this.conversation;
+    if (summary.deleted || (summary.updated && !isSaved)) this.open();
+  }
+
+  /** @param {Conversation} conversation */
+  delete(conversation) {
+    const wasOpen = conversation === this.conversation;
+    conversation.work?.abort();
+    conversation.update({ deleted: Date.now() });
+    notify(`Deleted “${conversation.title}”.`, () => {
+      conversation.update({ deleted: undefined });
+      if (wasOpen) this.open(conversation);
+    });
+  }
+
+  /** @param {string} system */
+  setSystem(system) {
+    if (!this.conversation.isSaved) remember(`system.${this.setup.panel}`, system);
+    this.conversation.update({ system });
+  }
+
+  /** @param {string} model */
+  async pick(model) {
+    const before = this.settings.values.model;
+    this.settings.set({ model });
+    const isLoaded = await this.models.load(model);
+    if (!isLoaded && this.settings.values.model === model) this.settings.set({ model: before });
+  }
+
+  async send() {
+    const { draft, conversation } = this;
+    if (draft.isEmpty || this.isBusy) return;
+    if (draft.held.unchecked.length || !conversation.isLoaded) {
+      await Promise.all([draft.checking, conversation.load()]);
+      if (draft.error || draft.isEmpty || conversation.work) return;
+    }
+    const { text, attachments } = draft.held;
+    draft.error = "";
+    draft.set({ text: "", attachments: [] });
+    await this.say(contentOf(text.trim() || this.setup.defaultQuestion, attachments), conversation);
+  }
+
+  /** @param {string | Part[]} content @param {Conversation} conversation @param {Details} [details] */
+  async say(content, conversation = this.conversation, details = {}) {
+    const turn = this.append(content, conversation, details);
+    if (this.call) return this.call.say(turn);
+    if (!openCalls(conversation.lineTo(turn.id)).length) await this.answering(conversation).after(turn.id);
+  }
+
+  /** Adds what the person says, after settling whatever the last answer left open. @param {string | Part[]} content @param {Conversation} conversation @param {Details} details */
+  append(content, conversation, details) {
+    const last = conversation.path.at(-1);
+    let parent = last?.id ?? "";
+    for (const rival of last ? conversation.rivalsOf(last) : [])
+      conversation.revise(rival.id, { comparison: undefined });
+    if (last && isEmpty(last.message) && !conversation.elsewhere.has(last.id)) {
+      conversation.discard(last.id);
+      parent = conversation.path.at(-1)?.id ?? "";
+    }
+    // To write something else is to decline a call.
+    for (
+      let awaited = awaitedCall(conversation.lineTo(parent));
+      awaited;
+      awaited = awaitedCall(conversation.lineTo(parent))
+    ) {
+      parent = decline(conversation, parent, awaited.call).id;
+    }
+    const [call] = typeof content === "string" ? openCalls(conversation.lineTo(parent)) : [];
+    const message = /** @type {Message} */ (
+      call ? { role: "tool", tool_call_id: call.id, content } : { role: "user", content }
+    );
+    const turn = conversation.add(parent, message, { details });
+    if (conversation === this.conversation) {
+      this.isFollowing = true;
+      remember(`open.${this.setup.panel}`, conversation.id);
+      remember(`system.${this.setup.panel}`, null);
+    }
+    return turn;
+  }
+
+  /** With the settings as they now stand. @param {Conversation} conversation @param {boolean} closer */
+  answering(conversation = this.conversation, closer = this.settings.values.closer) {
+    const { knobs, contenders } = this.settings;
+    if (this.models.find(knobs.model)?.state !== "ready") setTimeout(() => this.models.refresh(), 500);
+    return new Answering(conversation, contenders, { knobs, closer, withTools: this.setup.panel === "chat" });
+  }
+
+  stop() {
+    this.conversation.work?.abort();
+    if (this.call) this.call.interrupt();
+    else speaker.hush();
+  }
+}

@@ -1,0 +1,79 @@
+// A message that is being written, with its attachments.
+import { wordsOf } from "../notices.js";
+import { changed } from "../redraw.js";
+import { blobIn, blobOf, keep, STORED } from "../saving/files.js";
+import { recall, remember } from "../saving/memory.js";
+import * as store from "../saving/store.js";
+import { ask, LOGGED_OUT, UNREACHABLE } from "../server.js";
+
+/** @typedef {{id: string, name: string}} Unchecked a file that the server has not yet looked at */
+
+export class Draft {
+  error = "";
+  /** Files are checked in turn, so that they keep their order. */
+  checking = Promise.resolve();
+
+  /** @param {string} key */
+  constructor(key) {
+    this.key = `draft.${key}`;
+    /** @type {{text: string, attachments: Part[], unchecked: Unchecked[]}} */
+    this.held = { text: "", attachments: [], unchecked: [], ...recall(this.key) };
+    this.check();
+  }
+
+  get isEmpty() {
+    return !this.held.text.trim() && !this.held.attachments.length && !this.held.unchecked.length;
+  }
+
+  /** @param {Partial<Draft["held"]>} change */
+  set(change) {
+    this.held = { ...this.held, ...change };
+    remember(this.key, this.isEmpty ? null : this.held);
+    changed();
+  }
+
+  /** Before what is there. @param {string} text @param {Part[]} attachments */
+  takeBack(text, attachments) {
+    const joined = [text, this.held.text].filter(Boolean).join("\n\n");
+    this.set({ text: joined, attachments: [...attachments, ...this.held.attachments] });
+  }
+
+  /** @param {File[]} files @param {number} largest */
+  attach(files, largest) {
+    const { fit = [], large = [] } = Object.groupBy(files, (file) => (file.size > largest ? "large" : "fit"));
+    this.set({ unchecked: [...this.held.unchecked, ...fit.map((file) => ({ id: keep(file), name: file.name }))] });
+    this.check();
+    this.error = large.map((file) => `${file.name} is over the limit of ${largest / 1e6} MB.`).join(" ");
+  }
+
+  check() {
+    this.error = "";
+    this.checking = this.checking.then(async () => {
+      for (const file of this.held.unchecked) await this.#checkOne(file);
+    });
+  }
+
+  /** @param {Unchecked} file */
+  async #checkOne(file) {
+    /** @type {Part[]} */
+    let parts = [];
+    try {
+      const blob = await blobOf(file.id);
+      if (!blob) throw new Error(`${file.name} was not saved. Attach it again.`);
+      const found = await ask(`attach/${file.id}?name=${encodeURIComponent(file.name)}`, blob);
+      parts = found.map((/** @type {{id: string, url?: string}} */ { id, url }) => {
+        const picture = url && blobIn(url);
+        if (!picture) return { type: "file", file: { filename: file.name, file_data: STORED + id } };
+        return { type: "image_url", image_url: { url: STORED + keep(picture, id), detail: "auto" } };
+      });
+    } catch (error) {
+      const words = wordsOf(error);
+      this.error = this.error.includes(words) ? this.error : `${this.error} ${words}`.trim();
+      if (words === UNREACHABLE || words === LOGGED_OUT) return changed(); // it waits for another try
+    }
+    const { attachments, unchecked } = this.held;
+    if (!unchecked.includes(file)) return;
+    this.set({ attachments: [...attachments, ...parts], unchecked: unchecked.filter((each) => each !== file) });
+    if (!parts[0]?.file) store.remove("files", file.id);
+  }
+}

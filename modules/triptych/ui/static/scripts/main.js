@@ -1,0 +1,49 @@
+// Where each of Gradio's tabs hands over to the script: ui/page.py.
+import { render } from "../vendor/libraries.js";
+import { changed, onceDrawn, painters } from "./redraw.js";
+import { loaded } from "./saving/library.js";
+import { recall, remember } from "./saving/memory.js";
+import { Tab } from "./tab.js";
+import { noticeList } from "./views/alerts.js";
+import { dialog } from "./views/dialog.js";
+import { acceptFiles } from "./views/dropping.js";
+import { followAnswers } from "./views/scrolling.js";
+import { shell } from "./views/shell.js";
+import { restoreTheme } from "./views/theme.js";
+
+const lastTab = recall("tab");
+/** @type {Tab | undefined} */
+let shown;
+
+const overlays = document.createElement("div");
+document.getElementById("page")?.append(overlays);
+painters.add(() => render([noticeList(), dialog()], overlays));
+acceptFiles((files) => shown?.receive(files));
+restoreTheme();
+
+/** @param {HTMLElement} element @param {Setup} setup */
+export async function mount(element, setup) {
+  const label = /** @type {HTMLElement | null} */ (document.querySelector(`[role=tab][data-tab-id=${setup.panel}]`));
+  if (setup.panel === lastTab) label?.click();
+  await loaded;
+  const tab = new Tab(element, setup);
+  painters.add(() => {
+    tab.chat.leaveIfGone();
+    tab.chat.call?.keepUp();
+    if (tab !== shown) return;
+    render(shell(tab), element);
+    followAnswers(tab);
+  });
+  let isVisible = false;
+  new ResizeObserver(([{ contentRect }]) => {
+    const wasVisible = isVisible;
+    isVisible = contentRect.width > 0;
+    if (!isVisible || wasVisible) return;
+    if (shown !== tab) shown?.chat.call?.hangUp(); // no microphone stays open out of sight
+    if (!document.activeElement?.matches("[role=tab]:focus-visible")) onceDrawn(() => tab.focusBox());
+    shown = tab;
+    remember("tab", setup.panel);
+    tab.chat.models.refresh();
+    changed();
+  }).observe(element);
+}

@@ -1,0 +1,68 @@
+// Push to talk, which needs no socket. In the Audio tab the words are sent at once; elsewhere they go into the box.
+import { wordsOf } from "../notices.js";
+import { changed } from "../redraw.js";
+import { keep, STORED } from "../saving/files.js";
+import { follow } from "../server.js";
+import { closeDevice, openDevice } from "./devices.js";
+import { speaker } from "./speaker.js";
+
+export class Dictation {
+  /** @type {MediaRecorder | undefined} */
+  recorder;
+  /** What it is doing with a recording, in words. */
+  status = "";
+
+  /** @param {import("../chat/chat.js").Chat} chat */
+  constructor(chat) {
+    this.chat = chat;
+  }
+
+  async toggle() {
+    if (this.recorder) return this.recorder.stop();
+    const { chat } = this;
+    if (chat.setup.panel === "audio") chat.stop();
+    speaker.hush();
+    chat.draft.error = "";
+    try {
+      const recorder = new MediaRecorder(await openDevice("microphone"));
+      recorder.ondataavailable = ({ data }) => {
+        closeDevice(recorder.stream);
+        this.recorder = undefined;
+        this.use(new File([data], "Recording", { type: data.type }));
+      };
+      recorder.start();
+      this.recorder = recorder;
+    } catch (error) {
+      chat.draft.error = wordsOf(error);
+    }
+    changed();
+  }
+
+  /** Until its words are known it lies in the draft, so that a failure or a reload does not lose it. @param {File} file */
+  async use(file) {
+    const { chat } = this;
+    const { draft, conversation } = chat;
+    const recording = STORED + keep(file);
+    const part = { type: "file", file: { filename: file.name, file_data: recording } };
+    draft.set({ attachments: [...draft.held.attachments, part] });
+    this.status = "Recognising…";
+    try {
+      let words = "";
+      for await (const { segments, waiting } of follow("transcribe", file, new AbortController().signal)) {
+        words += segments.map((/** @type {Segment} */ each) => each.text).join("");
+        this.status = waiting || "Recognising…";
+        changed();
+      }
+      if (!draft.held.attachments.includes(part)) return; // it was sent or removed meanwhile
+      draft.set({ attachments: draft.held.attachments.filter((each) => each !== part) });
+      if (!words.trim()) draft.error = "No speech was heard in that recording.";
+      else if (chat.setup.panel === "audio" && !conversation.work) chat.say(words.trim(), conversation, { recording });
+      else draft.set({ text: `${draft.held.text} ${words.trim()}`.trim() });
+    } catch (error) {
+      draft.error = wordsOf(error);
+    } finally {
+      this.status = "";
+      changed();
+    }
+  }
+}

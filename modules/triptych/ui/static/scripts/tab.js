@@ -1,0 +1,89 @@
+// What one of the three tabs has open.
+import { Chat } from "./chat/chat.js";
+import { changed, onceDrawn } from "./redraw.js";
+import { recall, remember } from "./saving/memory.js";
+import { Search } from "./saving/search.js";
+import { Dictation } from "./sound/dictation.js";
+import { Transcripts } from "./sound/transcripts.js";
+
+export const MODES = { talk: "Talk", transcribe: "Transcribe", read: "Read aloud" };
+
+export class Tab {
+  /** On a narrow screen, the sidebar shows only when it is asked for. @type {"" | "sidebar" | "settings"} */
+  side = "";
+  search = new Search();
+  /** The id of the conversation whose title is being typed. */
+  renaming = "";
+
+  /** @param {HTMLElement} element @param {Setup} setup */
+  constructor(element, setup) {
+    this.element = element;
+    this.setup = setup;
+    this.chat = new Chat(setup);
+    this.dictation = new Dictation(this.chat);
+    this.transcripts = setup.panel === "audio" ? new Transcripts() : undefined;
+  }
+
+  /** @returns {string} */
+  get mode() {
+    return (this.transcripts && recall("mode")) ?? "talk";
+  }
+
+  set mode(mode) {
+    if (mode !== "talk") this.chat.call?.hangUp();
+    if (this.transcripts) remember("mode", mode);
+    changed();
+  }
+
+  /** @param {Tab["side"]} side */
+  toggle(side) {
+    const isOpening = this.side !== side;
+    this.side = isOpening ? side : "";
+    this.focus(isOpening ? `.${side} button` : `.opens-${side}`);
+  }
+
+  /** @param {import("./chat/conversation.js").Conversation} [conversation] none for a new one */
+  async open(conversation) {
+    if (this.side === "sidebar") this.side = "";
+    this.mode = "talk";
+    await this.chat.open(conversation);
+  }
+
+  /** Chosen, dropped or pasted. @param {File[]} files */
+  receive(files) {
+    const { largestFile } = this.setup;
+    if (this.transcripts && this.mode !== "talk") {
+      this.mode = "transcribe";
+      this.transcripts.add(files, largestFile);
+    } else if (
+      this.transcripts &&
+      files.length === 1 &&
+      files[0].type.startsWith("audio/") &&
+      files[0].size <= largestFile
+    ) {
+      this.dictation.use(files[0]);
+    } else {
+      this.chat.draft.attach(files, largestFile);
+      this.focusBox();
+    }
+  }
+
+  /** @param {string} selector @returns {HTMLElement | null} */
+  find(selector) {
+    return this.element.querySelector(selector);
+  }
+
+  /** @param {string} selector */
+  focus(selector) {
+    onceDrawn(() => this.find(selector)?.focus());
+  }
+
+  /** Not on a phone, where the keyboard would cover the page. */
+  focusBox() {
+    if (!isTouchScreen()) this.focus(".composer textarea");
+  }
+}
+
+export function isTouchScreen() {
+  return matchMedia("(pointer: coarse)").matches;
+}

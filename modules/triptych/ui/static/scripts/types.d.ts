@@ -1,0 +1,148 @@
+/** What the server says of a tab: ui/tabs.py. */
+interface Setup {
+  panel: "chat" | "image" | "audio";
+  title: string;
+  description: string;
+  examples: { file: string; text: string }[];
+  defaultQuestion: string;
+  system: string;
+  model: string;
+  anyModel: boolean;
+  voice: string;
+  canSpeak: boolean;
+  hasKey: boolean;
+  largestFile: number;
+}
+
+/** OpenAI's, except that a data URL is `stored:ID`. */
+interface Part {
+  type: string;
+  text?: string;
+  image_url?: string | { url: string; detail?: string };
+  video_url?: string | { url: string };
+  file?: { filename?: string; file_data?: string };
+}
+
+interface ToolCall {
+  id?: string;
+  function: { name: string; arguments?: unknown };
+}
+
+interface Message {
+  role: "system" | "developer" | "user" | "assistant" | "tool";
+  content?: string | Part[] | null;
+  reasoning_content?: string;
+  tool_calls?: ToolCall[];
+  tool_call_id?: string;
+}
+
+/** Its text, its probability, and the same for its alternatives. */
+type Token = [string, number, [string, number][]];
+
+interface Passage {
+  file: string;
+  text: string;
+  page?: number;
+  line?: number;
+}
+
+/** What stands beside a message. */
+interface Details {
+  label?: string;
+  model?: string;
+  finish_reason?: string;
+  first_token_ms?: number;
+  tokens_per_second?: number;
+  context_used?: number;
+  context_length?: number;
+  messages_left_out?: number;
+  error?: string;
+  sources?: string;
+  passages?: Passage[];
+  /** The tools among its calls that the server can run. */
+  runnable?: string[];
+  /** Of a question that was spoken. */
+  recording?: string;
+}
+
+/** A node of a conversation's tree. Never changed in place, so views can compare by identity. */
+interface Turn {
+  id: string;
+  conversation: string;
+  /** Empty for a first message. */
+  parent: string;
+  created: number;
+  message: Message;
+  details: Details;
+  files: string[];
+  /** Only ever from the server, never from a file. */
+  html?: string;
+  reasoningHtml?: string;
+  hasTokens?: boolean;
+  /** Shared by answers that stand side by side until one is kept. */
+  comparison?: string;
+  /** The tools among its calls that need no approval. */
+  unasked?: string[];
+  isUnfinished?: boolean;
+}
+
+interface Summary {
+  id: string;
+  panel: string;
+  /** Empty unless it was renamed. */
+  name: string;
+  opening: string;
+  updated: number;
+  system: string;
+  /** The version that is shown after each turn; empty if that was undone. Otherwise it is the newest. */
+  chosen: Record<string, string>;
+  deleted?: number;
+}
+
+interface Segment {
+  start: number;
+  end: number;
+  text: string;
+}
+
+/** Its id is also that of its file. */
+interface Transcript {
+  id: string;
+  name: string;
+  created: number;
+  segments: Segment[];
+  isWhole: boolean;
+  error: string;
+}
+
+interface Tables {
+  conversations: Summary;
+  turns: Turn;
+  tokens: { id: string; conversation: string; tokens: Token[] };
+  files: { id: string; blob: Blob; created: number };
+  transcripts: Transcript;
+}
+
+interface ModelChoice {
+  id: string;
+  state: "unloaded" | "downloading" | "loading" | "ready" | "failed" | "remote";
+  detail: string;
+  progress: number | null;
+  bytes: number;
+  parameters: number;
+  abilities: string[] | null;
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: JSON from a file or from the server
+type Json = any;
+type View = unknown;
+type Tab = import("./tab.js").Tab;
+type Shape = import("lucide").IconNode;
+/** An event whose target is a box, a slider, a checkbox or a list. */
+type Typed = Event & { target: HTMLInputElement };
+
+declare const sampleRate: number;
+declare function registerProcessor(name: string, processor: unknown): void;
+declare class AudioWorkletProcessor {
+  port: MessagePort;
+}

@@ -1,0 +1,129 @@
+// What a model wrote: alone, or beside its rivals.
+import {
+  Brain,
+  FileText,
+  Highlighter,
+  html,
+  nothing,
+  Square,
+  StepForward,
+  Volume2,
+  ZoomIn,
+} from "../../vendor/libraries.js";
+import { goOn, keep, retry } from "../chat/actions.js";
+import { partsOf, textOf } from "../chat/messages.js";
+import { shortName } from "../chat/settings.js";
+import { notify, wordsOf } from "../notices.js";
+import { speaker } from "../sound/speaker.js";
+import { failure } from "./alerts.js";
+import { button, copyButton, icon, iconButton } from "./controls.js";
+import { markdown } from "./markdown.js";
+import { toolCall } from "./steps.js";
+import { tokens, tokenView } from "./tokens.js";
+import { copyAndEdit, retryButton, undoButton, versions } from "./turn_actions.js";
+
+/** @type {Record<string, string>} */
+const ENDINGS = { length: "cut off", cancelled: "stopped" };
+
+/** @param {Tab} tab @param {Turn} turn @param {boolean} isLast */
+export function answer(tab, turn, isLast) {
+  const { chat } = tab;
+  const isStep = !isLast && turn.message.tool_calls?.length && chat.conversation.childrenOf(turn.parent).length < 2;
+  const isUnfinished = isLast && textOf(turn.message) && Object.hasOwn(ENDINGS, turn.details.finish_reason ?? "");
+  const hasPictures =
+    isLast && chat.conversation.path.some(({ message }) => partsOf(message).some((part) => part.image_url));
+  const idle = { isOff: chat.isBusy };
+  const actions = html`${versions(tab, turn)}${copyAndEdit(tab, turn)}${playButton(tab, turn)}${retryButton(tab, turn)}
+    ${turn.hasTokens ? iconButton(Highlighter, "Tokens", () => tokenView.toggle(turn), { isOn: tokenView.id === turn.id }) : nothing}
+    ${isUnfinished ? iconButton(StepForward, "Continue", () => goOn(chat, turn), idle) : nothing}
+    ${hasPictures ? iconButton(ZoomIn, "Look closer", () => retry(chat, turn, true), idle) : nothing}
+    ${isLast ? undoButton(tab) : nothing}`;
+  return content(tab, turn, isStep ? undefined : actions);
+}
+
+/** @param {Tab} tab @param {Turn} turn @param {Turn[]} rivals */
+export function comparison(tab, turn, rivals) {
+  const card = (/** @type {Turn} */ each) => {
+    const choose = () => {
+      keep(tab.chat, each);
+      tab.focusBox();
+    };
+    const actions = [
+      button("Keep this one", choose),
+      copyButton("Copy", () => textOf(each.message)),
+      playButton(tab, each),
+    ];
+    return html`<div class="rival"><p class="label">${each.details.label}</p>${content(tab, each, actions)}</div>`;
+  };
+  return html`<div class="compare">${rivals.map(card)}</div><div class="actions">${retryButton(tab, turn)}${undoButton(tab)}</div>`;
+}
+
+/** @param {Tab} tab @param {Turn} turn @param {View} [actions] */
+function content(tab, turn, actions) {
+  const { chat } = tab;
+  const { id, message, details } = turn;
+  const isGrowing = chat.conversation.writing.has(id) || chat.conversation.elsewhere.has(id);
+  const text = textOf(message);
+  const waiting = chat.conversation.writing.get(id) || (text || message.reasoning_content ? "" : "Reading…");
+  const asTokens = tokenView.id === id && !isGrowing && tokens(tab, turn);
+  const words =
+    turn.html === undefined
+      ? html`<div class="markdown text" dir="auto">${text}</div>`
+      : html`<div class="markdown rich" dir="auto" ${markdown(turn.html)}></div>`;
+  const footer = html`<div class="footer"><div class="actions">${actions}</div><p class="stats">${statsOf(details)}</p></div>`;
+  return html`${reasoning(turn, isGrowing && !text)}${asTokens || words}
+    ${message.tool_calls?.map((call) => toolCall(call, !isGrowing && !details.runnable?.includes(call.function.name)))}
+    ${passages(details)}${failure(details.error, !chat.isBusy && (() => retry(chat, turn)))}
+    ${isGrowing ? html`<p class="waiting"><i class="dot ready"></i>${waiting}</p>` : actions ? footer : nothing}`;
+}
+
+/** @param {Turn} turn @param {boolean} isThinking */
+function reasoning({ message, reasoningHtml }, isThinking) {
+  if (!(reasoningHtml ?? message.reasoning_content)?.trim()) return nothing;
+  return html`<details class="step reasoning"><summary>${icon(Brain)}${isThinking ? "Thinking…" : "Reasoning"}</summary>
+    ${reasoningHtml ? html`<div class="rich" ${markdown(reasoningHtml)}></div>` : html`<div class="text">${message.reasoning_content}</div>`}</details>`;
+}
+
+/** @param {Details} details */
+function passages({ sources, passages = [] }) {
+  const shown = passages.map(({ file, page, line, text }) => {
+    const place = page ? `, page ${page}` : line ? `, line ${line}` : "";
+    return html`<div class="passage"><p class="label">${file}${place}</p><div class="text" dir="auto">${text}</div></div>`;
+  });
+  return sources
+    ? html`<details class="step sources"><summary>${icon(FileText)}${sources}</summary>${shown}</details>`
+    : nothing;
+}
+
+/** @param {Tab} tab @param {Turn} turn */
+function playButton({ setup, chat }, { id, message }) {
+  if (!setup.canSpeak || !textOf(message)) return nothing;
+  if (speaker.saying === id)
+    return iconButton(Square, "Stop speaking", () => (chat.call ? chat.call.interrupt() : speaker.hush()), {
+      kind: "speaking",
+    });
+  return iconButton(Volume2, "Play aloud", () =>
+    speaker.say(id, { text: textOf(message), is_markdown: true }).catch((error) => notify(wordsOf(error))),
+  );
+}
+
+/** @param {Details} details */
+function statsOf({
+  finish_reason = "",
+  model = "",
+  error,
+  first_token_ms,
+  tokens_per_second,
+  context_used,
+  context_length,
+}) {
+  const count = (/** @type {number} */ number) => number.toLocaleString("en");
+  const facts = [
+    !error && Object.hasOwn(ENDINGS, finish_reason) && ENDINGS[finish_reason],
+    shortName(model),
+    first_token_ms && `first token ${(first_token_ms / 1000).toFixed(2)} s`,
+    tokens_per_second && `${tokens_per_second.toFixed(0)} tokens/s`,
+    context_used && `context ${count(context_used)}${context_length ? ` of ${count(context_length)}` : ""}`,
+  ];
+  return facts.filter(Boolean).join(" · ");
+}

@@ -1,0 +1,46 @@
+// The message box.
+import { ArrowUp, Camera, html, Mic, nothing, Paperclip, Square } from "../../vendor/libraries.js";
+import { attachments, removable } from "./attachments.js";
+import { showCamera } from "./camera.js";
+import { filePicker, growingBox, iconButton, onEscape } from "./controls.js";
+
+const HINTS = { chat: "Ask anything", image: "Drop or paste a picture, and ask", audio: "Or type" };
+
+/** @param {Tab} tab */
+export function composer(tab) {
+  const { chat, dictation, setup } = tab;
+  const { draft } = chat;
+  const { text, attachments: parts, unchecked } = draft.held;
+  const pending = unchecked.map((file) => {
+    const remove = () => draft.set({ unchecked: unchecked.filter((each) => each !== file) });
+    return removable(file.name, html`<span class="file pending"><span>Reading ${file.name}…</span></span>`, remove);
+  });
+  const remove = (/** @type {number} */ at) => {
+    draft.set({ attachments: parts.toSpliced(at, 1) });
+    tab.focusBox();
+  };
+  // The second of a double click would stop what the first sent.
+  const sendOrStop = (/** @type {MouseEvent} */ { detail }) => (chat.isBusy ? detail > 1 || chat.stop() : chat.send());
+  const isRecording = Boolean(dictation.recorder);
+  return html`<div class="composer" @keydown=${onEscape(() => chat.stop())}>
+    ${attachments(parts, remove, pending.length ? pending : undefined)}
+    ${growingBox(
+      "Message",
+      text,
+      (typed) => draft.set({ text: typed }),
+      () => chat.send(),
+      HINTS[setup.panel],
+    )}
+    <div class="row">
+      ${filePicker(
+        "Files to attach",
+        (files) => tab.receive(files),
+        (open) => iconButton(Paperclip, "Attach files", open),
+      )}
+      ${setup.panel === "image" ? iconButton(Camera, "Take a picture", () => showCamera(tab)) : nothing}
+      <p class="hint" role="status">${isRecording ? "Recording. Press the microphone again to finish." : dictation.status}</p>
+      ${chat.call ? nothing : iconButton(Mic, "Record", () => dictation.toggle(), { isOn: isRecording, kind: "record" })}
+      ${iconButton(chat.isBusy ? Square : ArrowUp, chat.isBusy ? "Stop" : "Send", sendOrStop, { kind: "send", isOff: !chat.isBusy && draft.isEmpty })}
+    </div>
+  </div>`;
+}

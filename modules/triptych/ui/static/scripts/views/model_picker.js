@@ -1,0 +1,80 @@
+// The model that answers, and the list to choose it from.
+import { Brain, Check, ChevronDown, Ear, html, nothing, Picture, Volume2, Wrench } from "../../vendor/libraries.js";
+import { isOnItsWay } from "../chat/models.js";
+import { shortName } from "../chat/settings.js";
+import { icon } from "./controls.js";
+
+/** @type {Record<string, [Shape, string]>} */
+const ABILITIES = {
+  pictures: [Picture, "Pictures"],
+  hears: [Ear, "Hears"],
+  speaks: [Volume2, "Speaks"],
+  tools: [Wrench, "Tools"],
+  thinks: [Brain, "Thinks"],
+};
+const STATES = {
+  unloaded: "Not loaded",
+  downloading: "Downloading",
+  loading: "Loading",
+  ready: "Loaded",
+  failed: "Failed to load",
+  remote: "Remote",
+};
+
+/** @param {Tab} tab */
+export function modelPicker(tab) {
+  const { models, settings } = tab.chat;
+  const { model } = settings.values;
+  const current = models.find(model);
+  const id = `models-${tab.setup.panel}`;
+  const pick = (/** @type {string} */ name) => {
+    tab.find(".models")?.hidePopover();
+    if (name) tab.chat.pick(name);
+  };
+  const opening = (/** @type {ToggleEvent & {target: HTMLElement}} */ { newState, target }) => {
+    if (newState !== "open") return;
+    const { left = 0, bottom = 0 } = tab.find(".picker")?.getBoundingClientRect() ?? {};
+    target.style.cssText = `--left: ${left}px; --top: ${bottom}px`;
+    models.refresh();
+  };
+  const submitted = (/** @type {Json} */ event) => {
+    event.preventDefault();
+    pick(event.target.elements[0].value.trim());
+  };
+  const byName = html`<form @submit=${submitted}><input type="text" aria-label="Any model on the Hub" placeholder="Any model on the Hub: owner/name"
+    spellcheck="false" autocapitalize="off"><button class="button">Load</button></form>`;
+  return html`<button type="button" class="picker" popovertarget=${id} aria-label="Model: ${shortName(model)}">
+      <i class="dot ${current?.state}"></i><b>${shortName(model)}</b>${icon(ChevronDown)}</button>
+    ${current && isOnItsWay(current) ? html`<span class="loading" role="status">${progress(current)}</span>` : nothing}
+    <div class="models" id=${id} popover @beforetoggle=${opening}>
+      ${models.listed.map((each) => choice(each, each.id === model, () => pick(each.id)))}${tab.setup.anyModel ? byName : nothing}
+    </div>`;
+}
+
+/** @param {ModelChoice} model @param {boolean} isCurrent @param {() => void} pick */
+function choice(model, isCurrent, pick) {
+  const facts = [
+    model.id.includes("/") && model.id.slice(0, model.id.lastIndexOf("/")),
+    model.parameters && `${rounded(model.parameters, "M", "B")} parameters`,
+    model.bytes && rounded(model.bytes, " MB", " GB"),
+  ];
+  const abilities = (model.abilities ?? []).map(
+    (name) => html`<span class="chip">${icon(ABILITIES[name][0])}${ABILITIES[name][1]}</span>`,
+  );
+  return html`<button type="button" class="model" aria-current=${isCurrent} @click=${pick}>
+    <span class="row"><b>${shortName(model.id)}</b>${isCurrent ? icon(Check) : nothing}</span>
+    <small>${facts.filter(Boolean).join(" · ")}</small>
+    <span class="chips"><span class="chip"><i class="dot ${model.state}"></i>${isOnItsWay(model) ? progress(model) : STATES[model.state]}</span>${abilities}</span>
+  </button>`;
+}
+
+/** @param {ModelChoice} model */
+function progress({ state, progress, detail }) {
+  if (progress === null) return `${STATES[state]}…`;
+  return html`<progress aria-label="Download" value=${progress}></progress>${detail}`;
+}
+
+/** @param {number} count @param {string} millions @param {string} billions */
+function rounded(count, millions, billions) {
+  return count < 1e9 ? `${Math.ceil(count / 1e6)}${millions}` : `${(count / 1e9).toFixed(1)}${billions}`;
+}

@@ -1,0 +1,47 @@
+// The side panel.
+import { html, nothing, X } from "../../vendor/libraries.js";
+import { COMPARISONS, shortName } from "../chat/settings.js";
+import { box, button, iconButton, list, onEscape, slider, toggle } from "./controls.js";
+import { voiceControls } from "./voices.js";
+
+const SCHEMA_HINT = '{"type": "object", "properties": {"city": {"type": "string"}}}';
+const TOOLS_HINT = '[{"type": "function", "function": {"name": "clock"}}]';
+
+/** @typedef {import("../chat/settings.js").Values} Values */
+
+/** @param {Tab} tab */
+export function settingsPanel(tab) {
+  const { chat, setup } = tab;
+  const { settings } = chat;
+  const { values } = settings;
+  const set = (/** @type {keyof Values} */ name) => (/** @type {unknown} */ value) => settings.set({ [name]: value });
+  const close = () => tab.toggle("settings");
+  const neverThinks = chat.models.find(values.model)?.abilities?.includes("thinks") === false;
+  const forText = html`${toggle("Thinking", values.thinking, set("thinking"))}
+    ${neverThinks ? html`<p class="hint">This model answers without thinking, either way.</p>` : nothing}`;
+  return html`<aside class="settings" aria-label="Settings" @keydown=${onEscape(close)}>
+    <div class="row"><h2>Settings</h2>${iconButton(X, "Close the settings", close)}</div>
+    ${box("System prompt", chat.conversation.summary.system, (system) => chat.setSystem(system), { rows: 3, hint: "For this conversation" })}
+    ${setup.panel === "audio" ? nothing : forText}
+    ${setup.panel === "image" ? toggle("Always look closer", values.closer, set("closer")) : nothing}
+    ${slider("Temperature", values.temperature, [0, 2], set("temperature"))}
+    ${slider("Top p", values.top_p, [0.05, 1], set("top_p"))}
+    <div class="row">${box("Max tokens", values.max_tokens, set("max_tokens"), { hint: "No limit" })}${box("Seed", values.seed, set("seed"), { hint: "Random" })}</div>
+    ${setup.panel === "audio" ? nothing : html`${comparing(tab)}${box("JSON Schema", values.json_schema, set("json_schema"), { rows: 2, hint: SCHEMA_HINT, kind: "mono" })}`}
+    ${setup.panel === "chat" ? box("Tools", values.tools, set("tools"), { rows: 2, hint: TOOLS_HINT, kind: "mono" }) : nothing}
+    ${setup.canSpeak ? html`${toggle("Speak every answer", values.aloud, set("aloud"))}${voiceControls(setup)}` : nothing}
+    ${button("Reset", () => settings.reset())}
+  </aside>`;
+}
+
+/** @param {Tab} tab */
+function comparing({ chat: { settings, models } }) {
+  const { compare, model, otherModel, otherTemperature } = settings.values;
+  const names = [...models.listed.map((each) => each.id), otherModel].filter(Boolean);
+  const choose = (/** @type {string} */ own) =>
+    settings.set({ compare: own, otherModel: otherModel || names.find((name) => name !== model) || model });
+  const byName = Object.fromEntries(names.map((name) => [name, shortName(name)]));
+  return html`${list("Compare", compare, COMPARISONS, choose)}
+    ${compare === "temperatures" ? slider("Second temperature", otherTemperature, [0, 2], (own) => settings.set({ otherTemperature: own })) : nothing}
+    ${compare === "models" ? list("Second model", otherModel, byName, (own) => settings.set({ otherModel: own })) : nothing}`;
+}

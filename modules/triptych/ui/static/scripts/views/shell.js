@@ -1,0 +1,68 @@
+// A tab's frame: the sidebar, the bar at the top, what lies between, and the settings.
+import { ArrowDown, Code, Download, html, Menu, nothing, SlidersHorizontal } from "../../vendor/libraries.js";
+import { exportOne } from "../saving/transfer.js";
+import { MODES } from "../tab.js";
+import { failure, storeTrouble } from "./alerts.js";
+import { callBar } from "./call_bar.js";
+import { showCode } from "./code.js";
+import { composer } from "./composer.js";
+import { iconButton, segments } from "./controls.js";
+import { modelPicker } from "./model_picker.js";
+import { readAloud } from "./read_aloud.js";
+import { scrollToEnd } from "./scrolling.js";
+import { settingsPanel } from "./settings_panel.js";
+import { sidebar } from "./sidebar.js";
+import { thread } from "./thread.js";
+import { transcribe } from "./transcribe.js";
+import { welcome } from "./welcome.js";
+
+/** @param {Tab} tab */
+export function shell(tab) {
+  const { mode, side, transcripts } = tab;
+  const middle =
+    mode === "talk" || !transcripts ? talk(tab) : mode === "read" ? readAloud(tab) : transcribe(tab, transcripts);
+  return html`<div class="shell" data-side=${side} aria-busy=${tab.chat.isBusy || !tab.chat.conversation.isLoaded}>
+    ${sidebar(tab)}
+    <div class="middle">${topBar(tab)}${storeTrouble()}${middle}</div>
+    ${side === "settings" && mode === "talk" ? settingsPanel(tab) : nothing}
+    <div class="scrim" @click=${() => tab.toggle(side)}></div>
+  </div>`;
+}
+
+/** @param {Tab} tab */
+function topBar(tab) {
+  const { chat, mode, side } = tab;
+  const isTalk = mode === "talk";
+  const setMode = (/** @type {string} */ own) => {
+    [tab.mode, tab.side] = [own, ""];
+  };
+  const tools = html`<div class="tools">
+    ${iconButton(Download, "Export", () => exportOne(chat.conversation), { isOff: !chat.conversation.isSaved })}
+    ${iconButton(Code, "Get code", () => showCode(chat))}
+    ${iconButton(SlidersHorizontal, "Settings", () => tab.toggle("settings"), { isOn: side === "settings", kind: "opens-settings" })}
+  </div>`;
+  return html`<div class="top-bar">
+    ${iconButton(Menu, "Conversations", () => tab.toggle("sidebar"), { kind: "opens-sidebar" })}
+    ${isTalk ? modelPicker(tab) : nothing}
+    ${tab.transcripts && segments("Mode", mode, MODES, setMode)}
+    ${isTalk ? tools : nothing}
+  </div>`;
+}
+
+/** @param {Tab} tab */
+function talk(tab) {
+  const { chat } = tab;
+  const { conversation, draft } = chat;
+  const isBlank = conversation.isLoaded && !conversation.turns.size;
+  return html`<div class="conversation" role="region" aria-label="Conversation" tabindex="0">
+      <div class="column ${isBlank ? "blank" : "thread"}">${isBlank ? welcome(tab) : thread(tab)}</div>
+    </div>
+    <div class="foot column">
+      ${chat.isFollowing || isBlank ? nothing : iconButton(ArrowDown, "Go to the end", () => scrollToEnd(tab), { kind: "to-the-end" })}
+      ${failure(chat.models.error)}
+      ${failure(draft.error, draft.held.unchecked.length > 0 && (() => draft.check()))}
+      ${tab.transcripts && callBar(tab)}
+      ${composer(tab)}
+      <p class="unseen" role="status">${chat.isBusy ? "Answering" : "Ready"}</p>
+    </div>`;
+}

@@ -1,0 +1,160 @@
+// The saved conversations, by date.
+import {
+  guard,
+  html,
+  LogOut,
+  live,
+  nothing,
+  Pencil,
+  Plug,
+  repeat,
+  Search,
+  SquarePen,
+  SunMoon,
+  Trash2,
+  Undo2,
+  X,
+} from "../../vendor/libraries.js";
+import { notify, wordsOf } from "../notices.js";
+import { changed, onceDrawn } from "../redraw.js";
+import { DAYS_IN_THE_BIN, destroy, listed } from "../saving/library.js";
+import { exportAll, importFile } from "../saving/transfer.js";
+import { button, filePicker, icon, iconButton, onEscape, typed } from "./controls.js";
+import { switchTheme } from "./theme.js";
+
+const DAY_MS = 86_400_000;
+const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" });
+
+/** @typedef {import("../chat/conversation.js").Conversation} Conversation */
+
+/** @param {Tab} tab */
+export function sidebar(tab) {
+  const { search, setup } = tab;
+  const startNew = () => tab.open().then(() => tab.focusBox());
+  return html`<nav class="sidebar" aria-label="Saved conversations" @keydown=${onEscape(() => tab.side === "sidebar" && tab.toggle("sidebar"))}>
+    ${button("New chat", startNew, { shape: SquarePen, kind: "new" })}
+    <label class="search">${icon(Search)}<input type="search" aria-label="Search conversations" placeholder="Search"
+      .value=${live(search.query)} @input=${typed((query) => search.set(query))}></label>
+    <div class="saved" @keydown=${moveByArrows}>${byDate(tab)}</div>
+    ${bin(tab)}
+    <div class="tools">
+      ${button("Export all", exportAll)}
+      ${filePicker(
+        "Conversation file",
+        (files) => importAll(tab, files),
+        (open) => button("Import", open),
+      )}
+      ${iconButton(SunMoon, "Light or dark", switchTheme)}
+      <a class="icon" href="?view=api" aria-label="Use via API" title="Use via API">${icon(Plug)}</a>
+      ${setup.hasKey ? html`<a class="icon" href="logout?all_session=false" aria-label="Log out" title="Log out">${icon(LogOut)}</a>` : nothing}
+    </div>
+  </nav>`;
+}
+
+/** @param {Tab} tab */
+function byDate(tab) {
+  const { search, chat } = tab;
+  const { pattern } = search;
+  const shown = listed(tab.setup.panel).filter((each) => search.matches.has(each.id) || pattern.test(each.title));
+  if (!shown.length)
+    return html`<p class="hint">${search.query ? "Nothing was found." : "Conversations are kept here, in this browser."}</p>`;
+  const stop = shown.includes(chat.conversation) ? chat.conversation : shown[0]; // of the Tab key; arrows reach the rest
+  const midnight = new Date().setHours(24, 0, 0, 0);
+  const groups = Map.groupBy(shown, (each) => periodOf(each.summary.updated, midnight));
+  const guarded = (/** @type {Conversation} */ each) => {
+    const state = [each.summary, each === chat.conversation, each === stop, each.work, search.matches.get(each.id)];
+    return guard([...state, tab.renaming === each.id], () => row(tab, each, each === stop));
+  };
+  return repeat(
+    groups,
+    ([period]) => period,
+    ([period, own]) => html`<h2>${period}</h2><ul>${repeat(own, (each) => each.id, guarded)}</ul>`,
+  );
+}
+
+/** @param {number} time @param {number} midnight */
+function periodOf(time, midnight) {
+  const days = (midnight - time) / DAY_MS;
+  if (days <= 2) return days <= 1 ? "Today" : "Yesterday";
+  return days <= 8 ? "Previous 7 days" : days <= 31 ? "Previous 30 days" : MONTHS.format(time);
+}
+
+/** @param {Tab} tab @param {Conversation} conversation @param {boolean} isStop */
+function row(tab, conversation, isStop) {
+  if (tab.renaming === conversation.id) return html`<li>${titleBox(tab, conversation)}</li>`;
+  const found = tab.search.matches.get(conversation.id);
+  const open = async () => {
+    await tab.open(conversation);
+    if (!found) return tab.focusBox();
+    conversation.reveal(found.turn);
+    tab.chat.isFollowing = false;
+    onceDrawn(() => tab.find(`[data-turn="${CSS.escape(found.turn)}"]`)?.scrollIntoView({ block: "center" }));
+  };
+  const rename = () => {
+    tab.renaming = conversation.id;
+    onceDrawn(() => /** @type {HTMLInputElement | null} */ (tab.find(".saved input"))?.select());
+  };
+  const remove = () => {
+    tab.chat.delete(conversation);
+    tab.focus(".sidebar .new");
+  };
+  return html`<li>
+    <button type="button" class="title ${conversation.work ? "working" : ""}" tabindex=${isStop ? 0 : -1}
+      aria-current=${conversation === tab.chat.conversation} @click=${open}>
+      <span dir="auto">${conversation.title}</span>${found && html`<small dir="auto">${found.before}<mark>${found.match}</mark>${found.after}</small>`}
+    </button>${iconButton(Pencil, "Rename", rename)}${iconButton(Trash2, "Delete", remove)}
+  </li>`;
+}
+
+/** @param {Tab} tab @param {Conversation} conversation */
+function titleBox(tab, conversation) {
+  const end = (/** @type {string | undefined} */ name) => {
+    if (tab.renaming !== conversation.id) return;
+    tab.renaming = "";
+    if (name !== undefined) conversation.update({ name: name.trim() });
+    changed();
+  };
+  const pressed = (/** @type {KeyboardEvent & Typed} */ event) => {
+    event.stopPropagation();
+    if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+    event.preventDefault();
+    end(event.key === "Enter" ? event.target.value : undefined);
+    tab.focus('.saved .title[tabindex="0"]');
+  };
+  return html`<input type="text" aria-label="Title" maxlength="200" .value=${conversation.title} @keydown=${pressed} @blur=${typed(end)}>`;
+}
+
+/** @param {KeyboardEvent & {target: Element, currentTarget: Element}} event */
+function moveByArrows(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const rows = [...event.currentTarget.querySelectorAll("li")];
+  rows[rows.findIndex((each) => each.contains(event.target)) + step]?.querySelector("button")?.focus();
+}
+
+/** @param {Tab} tab */
+function bin(tab) {
+  const deleted = listed(tab.setup.panel, true);
+  const rows = deleted.map(
+    (each) => html`<li><span class="title"><span dir="auto">${each.title}</span></span>
+      ${iconButton(Undo2, "Restore", () => each.update({ deleted: undefined }))}${iconButton(X, "Delete for good", () => destroy(each))}</li>`,
+  );
+  if (!rows.length) return nothing;
+  return html`<details class="bin"><summary>Recently deleted (${rows.length})</summary>
+    <p class="hint">Each goes for good after ${DAYS_IN_THE_BIN} days.</p><ul>${rows}</ul></details>`;
+}
+
+/** @param {Tab} tab @param {File[]} files */
+async function importAll(tab, files) {
+  for (const file of files) {
+    try {
+      const added = await importFile(file, tab.setup.panel);
+      if (added.length !== 1) notify(`Imported ${added.length} conversations.`);
+      const own = added.findLast((each) => each.summary.panel === tab.setup.panel);
+      if (own) await tab.open(own);
+    } catch (error) {
+      notify(`${file.name} was not imported. ${wordsOf(error)}`);
+    }
+  }
+}

@@ -1,0 +1,51 @@
+// The turns on screen. Each is drawn again only when something that it shows has changed.
+import { guard, html, nothing, repeat } from "../../vendor/libraries.js";
+import { editOf } from "../chat/actions.js";
+import { renderMissing } from "../chat/rendering.js";
+import { speaker } from "../sound/speaker.js";
+import { answer, comparison } from "./answer.js";
+import { button } from "./controls.js";
+import { editor } from "./editor.js";
+import { question } from "./question.js";
+import { nextStep, toolResult } from "./steps.js";
+import { tokenView } from "./tokens.js";
+
+/** @param {Tab} tab */
+export function thread(tab) {
+  const { chat } = tab;
+  const { conversation } = chat;
+  const { path } = conversation;
+  const last = path.at(-1);
+  const edit = editOf(chat);
+  const leftOut = path.findLast((turn) => turn.details.context_used)?.details.messages_left_out ?? 0;
+  renderMissing(conversation, [...path, ...(last ? conversation.rivalsOf(last) : [])]);
+
+  const shown = (/** @type {Turn} */ turn, /** @type {number} */ at) => html`
+    ${at && at === leftOut ? html`<p class="aside">The ${leftOut} faded messages above were left out to fit the model's context.</p>` : nothing}
+    <article class="turn ${turn.message.role} ${at < leftOut ? "left-out" : ""}" data-turn=${turn.id}>
+      ${edit?.id === turn.id ? editor(tab, turn, edit) : body(tab, turn, turn === last)}
+    </article>`;
+  const guarded = (/** @type {Turn} */ turn, /** @type {number} */ at) => {
+    const isLively = [last?.id, edit?.id, speaker.saying, tokenView.id].includes(turn.id) || turn.isUnfinished;
+    return guard([isLively ? {} : turn, leftOut, chat.isBusy, conversation.childrenOf(turn.parent).length], () =>
+      shown(turn, at),
+    );
+  };
+  // By place, so that the arrows keep the keyboard's focus from one version to the next.
+  return html`${repeat(path, (_, at) => `${conversation.id} ${at}`, guarded)}${nextStep(tab, path)}${undone(tab, last?.id ?? "")}`;
+}
+
+/** @param {Tab} tab @param {Turn} turn @param {boolean} isLast */
+function body(tab, turn, isLast) {
+  const { role } = turn.message;
+  const rivals = isLast ? tab.chat.conversation.rivalsOf(turn) : [];
+  if (role === "assistant") return rivals.length > 1 ? comparison(tab, turn, rivals) : answer(tab, turn, isLast);
+  return role === "tool" && turn.details.label ? toolResult(tab, turn, isLast) : question(tab, turn, isLast);
+}
+
+/** @param {Tab} tab @param {string} parent */
+function undone({ chat: { conversation } }, parent) {
+  const hidden = conversation.childrenOf(parent).at(-1);
+  if (!hidden) return nothing;
+  return html`<p class="aside">What followed was undone. ${button("Restore", () => conversation.choose(parent, hidden.id))}</p>`;
+}

@@ -1,0 +1,91 @@
+// Recordings and their text.
+import { Download, guard, html, nothing, repeat, Square, Trash2, Upload, until } from "../../vendor/libraries.js";
+import { changed } from "../redraw.js";
+import { addressOf } from "../saving/files.js";
+import { recall, remember } from "../saving/memory.js";
+import { paragraphsOf, plainText, save } from "../sound/transcripts.js";
+import { failure } from "./alerts.js";
+import { player } from "./attachments.js";
+import { box, button, copyButton, filePicker, iconButton, toggle } from "./controls.js";
+import { exampleFile } from "./welcome.js";
+
+/** @typedef {import("../sound/transcripts.js").Transcripts} Transcripts */
+
+/** @param {Tab} tab @param {Transcripts} transcripts */
+export function transcribe(tab, transcripts) {
+  const options = { language: "", translate: false, ...recall("transcribe") };
+  const set = (/** @type {object} */ change) => {
+    remember("transcribe", { ...options, ...change });
+    changed();
+  };
+  const tryExample = async () => tab.receive([await exampleFile(tab.setup.examples[0].file)]);
+  const { listed } = transcripts;
+  return html`<div class="sheet"><div class="column">
+    <div class="drop-zone"><p>Drop recordings or videos anywhere.</p><div class="row">
+      ${filePicker(
+        "Files to transcribe",
+        (files) => tab.receive(files),
+        (open) => button("Choose files", open, { shape: Upload, kind: "primary" }),
+      )}
+      ${listed.length ? nothing : button("Try an example", tryExample)}</div></div>
+    <div class="row options">${box("Language", options.language, (language) => set({ language }), { hint: "Detected, or a code such as fr" })}
+      ${toggle("Translate into English", options.translate, (translate) => set({ translate }))}</div>
+    ${repeat(
+      listed,
+      (each) => each.id,
+      (each) => card(transcripts, each),
+    )}
+  </div></div>`;
+}
+
+/** @param {Transcripts} transcripts @param {Transcript} transcript */
+function card(transcripts, transcript) {
+  const { id, name, segments, isWhole, error } = transcript;
+  const run = transcripts.active.get(id);
+  const again = () => transcripts.start(transcript);
+  const outcome = isWhole ? (segments.length ? "" : "No speech was heard.") : error ? "" : "Stopped before the end.";
+  const downloads = ["txt", "srt", "vtt"].map((format) =>
+    button(`.${format}`, () => save(transcript, format), { shape: Download }),
+  );
+  return html`<section class="transcript" aria-label=${name}>
+    <div class="row"><h2>${name}</h2>
+      ${run ? button("Stop", () => transcripts.stop(id), { shape: Square }) : isWhole || error ? nothing : button("Start again", again)}
+      ${iconButton(Trash2, "Remove", () => transcripts.remove(transcript))}</div>
+    ${guard([id], () => until(addressOf(id).then((found) => found && player(found, name, { onTime: follow }))))}
+    ${guard([segments], () => (segments.length ? html`<div class="paragraphs">${paragraphsOf(segments).map(paragraph)}</div>` : nothing))}
+    <p class="hint" role="status">${run ? `${run.status}…` : outcome}</p>${failure(error, again)}
+    ${segments.length ? html`<div class="actions">${downloads}${copyButton("Copy", () => plainText(segments))}</div>` : nothing}
+  </section>`;
+}
+
+/** @param {Segment[]} segments */
+function paragraph(segments) {
+  const { start } = segments[0];
+  const clock = new Date(1000 * start).toISOString().slice(start < 3600 ? 14 : 11, 19);
+  const span = (/** @type {Segment} */ each) =>
+    html`<span data-start=${each.start} @click=${jump(each.start)}>${each.text}</span>`;
+  return html`<button type="button" aria-label="Play from ${clock}" @click=${jump(start)}>${clock}</button><p dir="auto">${segments.map(span)}</p>`;
+}
+
+/** @param {number} seconds */
+function jump(seconds) {
+  return (/** @type {Json} */ { target }) => {
+    const media = target.closest(".transcript").querySelector("audio, video");
+    if (!media || (target.matches("span") && String(getSelection()))) return;
+    media.currentTime = seconds;
+    media.play().catch(() => {}); // the player itself shows what it cannot play
+  };
+}
+
+/** Marks what is being said, and keeps it in view. @param {{target: HTMLMediaElement}} event */
+function follow({ target }) {
+  const text = target.parentElement?.querySelector(".paragraphs");
+  const said = [...(text?.querySelectorAll("span") ?? [])].findLast(
+    (span) => Number(span.dataset.start) <= target.currentTime + 0.05,
+  );
+  const before = text?.querySelector("[aria-current]");
+  if (said === before) return;
+  before?.removeAttribute("aria-current");
+  said?.setAttribute("aria-current", "true");
+  if (said) text?.scrollTo({ top: said.offsetTop - text.clientHeight / 3, behavior: "smooth" });
+}
