@@ -16,7 +16,9 @@ SMALLEST = (
     *("--chat-model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--vision-model", "HuggingFaceTB/SmolVLM-256M-Instruct"),
     *("--asr-model", "openai/whisper-tiny", "--prefix-cache-gb", "0.1", "--model-timeout", "0"),
 )
-QUESTION = Path(__file__).parents[1] / "modules/triptych/ui/static/capital.mp3"  # "What is the capital of France?"
+QUESTION = (
+    Path(__file__).parents[1] / "modules/triptych/ui/static/examples/capital.mp3"
+)  # "What is the capital of France?"
 
 
 def png(colour: Any = "red", size: int = 64, mode: str = "RGB") -> bytes:

@@ -1,13 +1,25 @@
 """One tab of the page, as a person uses it."""
 
+import base64
 import json
 
 from playwright.sync_api import expect
+
+HAND_OVER = """(target, [event, name, data, type]) => {
+    const files = new DataTransfer();
+    files.items.add(new File([Uint8Array.from(atob(data), (each) => each.charCodeAt(0))], name, {type}));
+    const options = {dataTransfer: files, clipboardData: files, bubbles: true, cancelable: true};
+    return !target.dispatchEvent(new (event === "drop" ? DragEvent : ClipboardEvent)(event, options));
+}"""
 
 
 def log_in(page, key):
     page.get_by_label("API key").fill(key)
     page.get_by_role("button", name="Log in").click()
+
+
+def exchange(question, answer):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
 
 
 def upload(name, data, kind="application/octet-stream"):
@@ -96,3 +108,15 @@ class Tab:
     def reload(self):
         self.page.reload()
         self.settle()
+
+    def drop(self, name, data, kind, event="drop"):
+        """Or paste. Whether the page took it, so that the browser would not open the file."""
+        return self.root.locator(".conversation, .sheet").evaluate(
+            HAND_OVER, [event, name, base64.b64encode(data).decode(), kind]
+        )
+
+    def mode(self, name):
+        self.root.get_by_role("radio", name=name).check()
+
+    def clipboard(self):
+        return self.page.evaluate("navigator.clipboard.readText()")

@@ -1,19 +1,20 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
-from tests.support.files import encoded
+from tests.support.files import encoded, silence
 from tests.support.pages import Tab
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=float(os.getenv("PAGE_PATIENCE_MS", "90000")))
 
 
 @pytest.fixture(scope="module")  # Playwright holds this thread's event loop for as long as it runs
 def browser(tmp_path_factory, say):
     microphone = tmp_path_factory.mktemp("sound") / "question.wav"
-    microphone.write_bytes(encoded(say("What is the capital of France?"), rate=48000))
+    microphone.write_bytes(encoded(np.concatenate([silence(2), say("What is the capital of France?")]), rate=48000))
     flags = [
         "--use-fake-device-for-media-stream",
         "--use-fake-ui-for-media-stream",
@@ -31,17 +32,19 @@ def browser(tmp_path_factory, say):
 
 @pytest.fixture
 def visit(browser, app):
-    """Opens the page as a new visitor. No test may make it call another host, or throw."""
+    """Opens the page as a new visitor, or `beside` another's tab. No test may make it call another host, or throw."""
     contexts, problems = [], []
 
-    def open_page(tab="Chat", at=app):
-        contexts.append(browser.new_context(permissions=["clipboard-read", "clipboard-write", "microphone", "camera"]))
+    def open_page(tab="Chat", at=app, beside=None, first_run="", **options):
+        permissions = ["clipboard-read", "clipboard-write", "microphone", "camera"]
+        contexts.append(beside.page.context if beside else browser.new_context(permissions=permissions, **options))
         page = contexts[-1].new_page()
         page.on(
             "request",
             lambda request: request.url.startswith((at.url, "data:", "blob:")) or problems.append(request.url),
         )
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda error: problems.append(error.stack or error))
+        page.add_init_script(first_run)
         page.goto(at.url)
         return Tab(page, tab)
 

@@ -1,18 +1,16 @@
 """The page in Chromium, through nginx and under a prefix."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.apps import eventually, launched
+from tests.support.apps import launched
 from tests.support.files import encoded, plain
-from tests.support.pages import Tab, log_in
+from tests.support.pages import Tab, log_in, upload
 from tests.support.proxies import LOCATIONS, proxied
 from tests.support.scripting import Script
-from tests.ui.test_media_tabs import upload
 
 KEY = "a-test-key"
 TURNED_OFF = ("/monitoring/summary", "/mcp/schema")  # which "Use via API" asks for all the same
@@ -42,55 +40,45 @@ def page(request, inside, browser):
     assert [each for each in problems if not str(each).endswith(TURNED_OFF)] == []
 
 
-def downloaded(page, link):
-    with page.expect_download() as download:
-        link.click()
-    return download.value.path().read_bytes()
-
-
 def test_all_three_tabs(page, inside, script, say, monkeypatch):
     url = page.url.removesuffix("/")
     tab = Tab(page, "Chat")
     script("Hello there")
     tab.send("Hi")
     expect(tab.answers).to_have_text("Hello there")
-    tab.open_drawer("Get code")
-    tab.root.get_by_role("radio", name="openai").check()
-    box = tab.root.locator(".inspected textarea")
-    eventually(lambda: f"'{url}/v1'" in box.input_value())
+    assert f"'{url}/v1'" in (code := tab.code("openai"))
     monkeypatch.setenv("TRIPTYCH_API_KEY", KEY)
-    assert subprocess.check_output([sys.executable, "-c", box.input_value()], text=True) == "Hello there\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Hello there\n"
 
     tab = Tab(page, "Image + text")
     Script(inside.backend("vision_model"), monkeypatch)("Red.")
-    tab.root.locator(".composer input[type=file]").set_input_files(upload("a.png", plain("red"), "image/png"))
-    thumbnail = tab.root.locator(".composer .thumbnail-item img")
-    eventually(lambda: thumbnail.evaluate("image => image.naturalWidth"))
+    tab.attach(upload("a.png", plain("red"), "image/png"))
     tab.send("What colour?")
     expect(tab.answers).to_have_text("Red.")
 
     tab = Tab(page, "Audio")
-    tab.root.locator(".microphone").get_by_label("Upload file").click()
-    recording = upload("a.wav", encoded(say("Good morning to you.")), "audio/wav")
-    tab.root.locator(".microphone input[type=file]").set_input_files(recording)
+    tab.drop("a.wav", encoded(say("Good morning to you.")), "audio/wav")
     expect(tab.questions).to_contain_text("morning")
     expect(tab.answers).to_have_text("Hello there")
 
-    tab.root.get_by_role("radio", name="Transcribe").check()
-    tab.root.get_by_role("button", name="tea.mp3").click()
-    assert len(downloaded(page, tab.root.locator(".file-preview a[download]"))) > 1000
-    tab.button("Transcribe").click()
-    expect(tab.root.get_by_text("Download .srt")).to_be_enabled()
-    assert b"cup of tea" in downloaded(page, tab.root.get_by_text("Download .srt"))
+    tab.mode("Transcribe")
+    tab.click("Try an example")
+    assert b"capital of France" in tab.download(".srt")[1]
 
-    tab.root.get_by_role("radio", name="Read aloud").check()
+    tab.mode("Read aloud")
     tab.root.get_by_label("Text", exact=True).fill("Good evening to all of you, and welcome.")
-    tab.button("Read aloud").click()
-    assert downloaded(page, tab.root.locator(".mode:visible a[download$='.wav']")).startswith(b"RIFF")
-    expect(tab.root.locator(".mode:visible #duration")).to_have_text(re.compile("0:0[1-9]"))
+    tab.click("Read aloud")
+    assert tab.download(".wav")[1].startswith(b"RIFF")
 
-    page.get_by_role("button", name="Use via API").click()
+    page.get_by_role("link", name="Use via API").click()
     expect(page.locator(".api-docs")).to_contain_text(f'Client("{url}')
+
+
+@pytest.mark.parametrize("page", ["documented"], indirect=True)
+def test_a_call_passes_the_documented_proxy(page):
+    tab = Tab(page, "Audio")
+    tab.click("Start a call")
+    expect(tab.root.locator(".call-bar b")).to_have_text("Listening")
 
 
 def test_the_printed_url_needs_no_proxy(visit, script):

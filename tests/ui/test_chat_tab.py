@@ -1,15 +1,19 @@
-"""The Chat tab in Chromium."""
+"""Everyday chat, in Chromium."""
 
 import json
+import re
 import subprocess
 import sys
 
 from playwright.sync_api import expect
 
-from tests.support.apps import CHAT, VISION, eventually, launched, user
-from tests.support.pages import log_in
+from tests.support.apps import CHAT, VISION, eventually, launched
+from tests.support.pages import Tab, exchange, log_in
+from tests.support.tiny import language_model
+from tests.ui.test_asking import THINKS
 
-PAIR = [*user("Caf\u00e9?"), {"role": "assistant", "content": "Oui."}]
+CLOCK = '[{"type": "function", "function": {"name": "clock"}}]'
+TO_THE_END = "view => view.scrollHeight - view.scrollTop - view.clientHeight"
 
 
 def test_a_real_answer_with_its_stats_and_the_token_view(visit, app):
@@ -20,52 +24,77 @@ def test_a_real_answer_with_its_stats_and_the_token_view(visit, app):
     expect(tab.answers).to_have_text(expected)
     expect(tab.root.locator(".stats")).to_contain_text("tokens/s \u00b7 context 48 of 8,192")
     tab.click("Continue")
-    expect(tab.root.locator(".tokens > span")).to_have_count(24)
+    expect(tab.root.locator(".stats")).to_contain_text("context 60")
 
-    tab.button("Tokens").click()
-    start = "".join(tab.root.locator(".tokens > span").all_text_contents()[:3])
-    tab.root.locator(".tokens > span").nth(3).click()
+    tab.click("Tokens")
+    tokens = tab.root.locator(".tokens > span")
+    expect(tokens).to_have_count(24)
+    expect(tab.root.locator(".legend")).to_contain_text("Unlikely")
+    start = "".join(tokens.all_text_contents()[:3])
+    tokens.nth(3).click()
     option = tab.root.locator(".alternatives button").last
     picked = json.loads(option.locator("code").text_content())
     option.click()
-    expect(tab.root.locator(".tokens > span")).to_have_count(16)
+    expect(tokens).to_have_count(16)
     assert tab.root.locator(".tokens").text_content().startswith(start + picked)
 
 
-def test_retry_edit_copy_undo_and_the_system_prompt(visit, script):
+def test_a_schema_holds_when_an_answer_goes_on_and_the_end_token_ends_it(visit, script):
+    tab = visit()
+    tab.set(Max_tokens=3, JSON_Schema='{"const": {"city": "Oslo", "country": "Norway"}}')
+    tab.send("Where?")
+    tab.set(Max_tokens=40)
+    tab.click("Continue")
+    expect(tab.answers.locator("code")).to_have_text('{"city": "Oslo", "country": "Norway"}')
+
+    tab.set(JSON_Schema="", Temperature=0, Max_tokens=8)
+    tab.click("New chat")
+    tab.send("What is the capital of France? Be brief.")
+    tab.set(Max_tokens=4)
+    # Among alternatives that are all as unlikely, the lowest ids come first, and the end token is one of those.
+    script("One two three")
+    tab.click("Retry")
+    tab.click("Tokens")
+    tab.root.locator(".tokens > span").nth(2).click()
+    tab.root.locator(".alternatives button", has_text="<|im_end|>").click()
+    tab.settle()
+    assert json.loads(tab.export())["messages"][-1]["content"] == "One two"
+
+
+def test_copy_undo_and_the_system_prompt(visit, script):
     tab = visit()
     tab.set(System_prompt="Be brief.")
-    script("First.")
+    script("Run\n```sh\nls -l\n```")
     tab.send("One")
     assert "system\nBe brief." in script.prompt
     expect(tab.box).to_have_value("")
-    script("Second.")
-    tab.click("Retry")
-    expect(tab.answers).to_have_text(["Second."])
-    tab.button("Copy").click()
-    assert tab.page.evaluate("navigator.clipboard.readText()") == "Second."
-
-    tab.questions.get_by_role("button", name="Edit").click()
-    tab.root.get_by_label("Edit the message").fill("Two")
-    tab.click("Save")
-    assert "Two" in script.prompt
-    assert "One" not in script.prompt
+    tab.click("Copy")
+    assert tab.clipboard() == "Run\n```sh\nls -l\n```"
+    tab.click("Copy the code")
+    assert tab.clipboard() == "ls -l"
     tab.click("Undo")
     expect(tab.questions).to_have_count(0)
-    expect(tab.box).to_have_value("Two")
+    expect(tab.box).to_have_value("One")
+
+    tab.click("New chat")
+    tab.send("Two")
+    assert "Be brief." not in script.prompt
 
 
-def test_stop_keeps_the_text_and_a_closed_tab_ends_the_work(visit, app, script):
+def test_one_button_sends_or_stops_and_a_closed_tab_ends_the_work(visit, app, script):
     tab, engine = visit(), app.backend().engine
     script("word " * 3000, delay=0.1)
-    tab.send("Go", wait=False)
-    expect(tab.live).to_contain_text("word word")
+    tab.box.fill("Go")
+    expect(tab.button("Stop")).to_have_count(0)
+    tab.button("Send").dblclick()
+    expect(tab.answers).to_contain_text("word word word")
+    expect(tab.button("Send")).to_have_count(0)
     tab.click("Stop")
     expect(tab.root.locator(".stats")).to_contain_text("stopped")
     expect(tab.answers).to_contain_text("word word")
     eventually(lambda: not engine.busy, seconds=5)
     tab.send("Again", wait=False)
-    expect(tab.live).to_contain_text("word word")
+    expect(tab.answers.nth(1)).to_contain_text("word word")
     tab.page.close()
     eventually(lambda: not engine.busy, seconds=10)
 
@@ -76,109 +105,132 @@ def test_text_stays_text_and_rich_answers_render(visit, script):
     hostile += " <form><input></form> ${alert(1)} {{x}}"
     script(f"<think>Let me see.</think>{hostile}\n\n$x^2$ **bold**\n```python\nif a < b: pass\n```")
     tab.send(hostile)
-    for shown in (tab.questions, tab.answers):
+    for shown in (tab.questions, tab.answers, tab.titles):
         expect(shown).to_contain_text("<hello there> <img")
-    expect(tab.root.locator(".thread").locator("img, form, input, script")).to_have_count(0)
+    expect(tab.root.locator(".thread, .saved").locator("img, form, input, script")).to_have_count(0)
     expect(tab.answers.locator("math, strong, pre .k")).to_have_count(4)
     expect(tab.root.locator(".reasoning p")).to_be_hidden()
     tab.root.get_by_text("Reasoning").click()
     expect(tab.root.locator(".reasoning p")).to_have_text("Let me see.")
 
 
-def test_conversations_survive_a_reload_and_go_through_files(visit):
+def test_the_view_follows_the_answer_until_the_reader_scrolls_up(visit, script):
     tab = visit()
-    tab.import_file(
-        ("\ufeff" + json.dumps(PAIR, indent=1, ensure_ascii=False).replace("\n", "\r\n")).encode("utf-16-le")
-    )
-    expect(tab.answers).to_have_text(["Oui."])
-    tab.import_file(b"not JSON")
-    expect(tab.notice).to_contain_text("not valid JSON")
-    exported = tab.export()
-    assert json.loads(exported) == {
-        "format": "triptych-conversation",
-        "version": 1,
-        "messages": PAIR,
-        "details": [{}, {}],
-    }
+    view, lines = tab.root.locator(".conversation"), tab.answers.locator("p")
+    script("a\n\n" * 2000, delay=0.02)
+    tab.send("Go", wait=False)
+    expect(lines.nth(40)).to_be_attached()
+    expect(tab.root.locator(".waiting")).to_be_in_viewport()
+    assert view.bounding_box()["height"] > 0.75 * tab.page.viewport_size["height"]
 
-    tab.page.reload()
-    expect(tab.answers).to_have_text(["Oui."])
-    tab.click("New chat")
-    expect(tab.answers).to_have_count(0)
-    tab.root.get_by_label("Saved conversations").select_option(label="Caf\u00e9?")
-    expect(tab.answers).to_have_text(["Oui."])
-    other = visit()
-    expect(other.answers).to_have_count(0)
-    other.import_file(exported)
-    expect(other.answers).to_have_text(["Oui."])
+    view.hover()
+    tab.page.mouse.wheel(0, -10_000)
+    expect(tab.questions).to_be_in_viewport()
+    lines.first.select_text()
+    expect(lines.nth(lines.count() + 15)).to_be_attached()
+    expect(tab.questions).to_be_in_viewport()
+    assert tab.page.evaluate("String(getSelection())") == "a"
+
+    tab.button("Go to the end").click()
+    expect(lines.nth(lines.count() + 15)).to_be_attached()
+    tab.click("Stop")
+    eventually(lambda: view.evaluate(TO_THE_END) < 2)
 
 
-def test_a_failure_loses_nothing(visit, script):
+def test_errors_are_in_plain_words_beside_what_failed(visit, script):
     tab = visit()
     script("Fine.")
     tab.send("One")
-    script("Never", fail_at=0)
-    tab.click("Retry")
-    expect(tab.notice).to_contain_text("scripted fault")
-    expect(tab.answers).to_have_text(["Fine."])
-    tab.send("Two")
-    expect(tab.questions).to_have_count(2)
-    tab.set(JSON_Schema="{")
-    tab.box.fill("Three")
-    tab.button("Send").click()
-    expect(tab.notice).to_contain_text("JSON Schema box")
-    expect(tab.box).to_have_value("Three")
+    for fields, words in [
+        ({"Max_tokens": "many"}, "^Max tokens must be"),
+        ({"Max_tokens": "", "Tools": '[{"type": "function"}]'}, "^Tool 1 in the Tools box"),
+        ({"Tools": "", "JSON_Schema": "{"}, "JSON Schema box"),
+        ({"JSON_Schema": '{"city": "string"}'}, 'Try: {"type": "object", "properties": {"city": {"type": "string"}}'),
+    ]:
+        tab.set(**fields)
+        tab.click("Retry")
+        expect(tab.root.locator(".turn.assistant .error p")).to_contain_text(re.compile(words))
+    tab.set(JSON_Schema="")
+    tab.click("Retry", tab.errors)
+    expect(tab.answers).to_have_text("Fine.")
+    expect(tab.root.locator(".versions")).to_have_text("2/2")
 
 
-def test_it_says_which_turns_were_left_out_and_streams_without_resending_them(visit, script):
+def test_it_says_which_turns_were_left_out(visit, script):
     tab = visit()
-    tab.import_file([*user("old " * 5000), PAIR[1], *user("new " * 5000), PAIR[1]])
+    tab.import_file([*exchange("old " * 5000, "Yes."), *exchange("new " * 5000, "Yes.")])
     expect(tab.answers).to_have_count(2)
-    tab.page.evaluate(
-        "window.redraws = 0; new MutationObserver(() => redraws++)"
-        ".observe(document.querySelector('.thread'), {childList: true})"
-    )
-    script("word " * 20, delay=0.03)
+    script("Fine.")
     tab.send("And now?")
     expect(tab.root.locator(".left-out")).to_have_count(2)
-    expect(tab.root.locator(".left-out-note")).to_contain_text("left out")
+    expect(tab.root.locator(".aside")).to_contain_text("left out")
     assert "old" not in script.prompt
-    assert tab.page.evaluate("redraws") == 2
 
 
-def test_compare_and_keep_one(visit):
+def test_compare_and_keep_one_with_its_model(visit):
     tab = visit()
-    tab.set(Max_tokens=6, Seed=2)
-    tab.root.get_by_label("Three samples").check()
+    tab.set(Max_tokens=6, Seed=2, Compare="Three samples")
     tab.send("Tell a story.")
     last = tab.answers.all_text_contents()[2]
     tab.click("Keep this one")
     expect(tab.answers).to_have_text([last])
-    tab.root.get_by_label("Two temperatures").check()
+    tab.set(Compare="Two temperatures")
     tab.click("Retry")
     expect(tab.root.locator(".compare .label")).to_have_text(["Temperature 0.7", "Temperature 1.2"])
-    tab.root.get_by_label("Two models").check()
+    tab.set(Compare="Two models")
     expect(tab.root.get_by_label("Second model")).to_have_value(VISION)
     tab.click("Retry")
     expect(tab.root.locator(".compare .stats")).to_contain_text(["SmolLM2-135M", "SmolVLM-256M"])
+    tab.click("Keep this one")
+    tab.send("Go on.")
+    expect(tab.root.locator(".stats")).to_contain_text(["SmolVLM-256M"] * 2)
 
 
-def test_schema_tools_the_picker_and_the_exact_prompt(visit, script):
+def test_the_picker_tells_of_each_model_and_refuses_one_that_does_not_exist(visit):
+    tab = visit()
+    tab.root.locator(".picker").click()
+    expect(tab.root.locator(".model").first).to_contain_text(re.compile(r"135M parameters \u00b7 270 MB\s+Loaded"))
+    expect(tab.root.locator(".model", has_text="SmolVLM-256M")).to_contain_text("Pictures")
+    tab.root.get_by_label("Any model on the Hub").fill("no such")
+    tab.click("Load")
+    expect(tab.errors).to_contain_text("no such")
+    expect(tab.root.locator(".picker")).to_have_text("SmolLM2-135M-Instruct")
+
+
+def test_the_picker_shows_a_downloads_progress(visit, hub, tmp_path):
+    language_model("llama", vocab_size=100_000).save_pretrained(tmp_path / "slow")
+    hub.publish("someone/slow", tmp_path / "slow")
+    hub.faults["GET .*safetensors"] = hub.half_then_stall
+    tab = visit()
+    tab.root.locator(".picker").click()
+    tab.root.get_by_label("Any model on the Hub").fill("someone/slow")
+    tab.click("Load")
+    expect(tab.root.locator(".top-bar > .loading")).to_contain_text(re.compile(r"\d+ of \d+ MB"))
+    expect(tab.root.get_by_role("progressbar")).to_be_visible()
+
+
+def test_the_switch_for_thinking(visit):
+    with launched(chat_template=THINKS, tabs="chat") as app:
+        tab = visit(at=app)
+        assert tab.code("Exact prompt").endswith("<think>")
+        tab.set(Thinking=False)
+        assert tab.code("Exact prompt").endswith("<think></think>")
+        assert "reasoning_effort='none'" in tab.code("openai")
+
+
+def test_a_tool_call_by_hand_and_its_code(visit, script):
     tab = visit()
     script('<tool_call>{"name": "clock", "arguments": {}}</tool_call>')
-    tab.set(Tools='[{"type": "function", "function": {"name": "clock"}}]')
+    tab.set(Tools=CLOCK)
     tab.send("The time?")
     expect(tab.root.locator(".call code")).to_have_text("clock({})")
-    tab.open_drawer("Get code")
-    tab.root.get_by_label("Exact prompt").check()
-    expect(tab.root.locator(".inspected textarea")).to_have_value(script.prompt)
-
-    tab.set(Tools="", JSON_Schema='{"const": {"city": "Oslo"}}')
-    tab.root.get_by_label("Model", exact=True).click()
-    tab.page.get_by_role("option", name=VISION).click()
-    tab.click("Retry")
-    expect(tab.answers.locator("code")).to_have_text('{"city": "Oslo"}')
-    expect(tab.root.locator(".stats")).to_contain_text("SmolVLM")
+    assert tab.code("Exact prompt") == script.prompt
+    assert "name='clock'" in subprocess.check_output([sys.executable, "-c", tab.code("openai")], text=True)
+    script("It is noon.")
+    tab.box.fill("12:00")
+    tab.click("Send")
+    expect(tab.answers.last).to_have_text("It is noon.")
+    assert "<tool_response>\n12:00" in script.prompt
 
 
 def test_the_code_runs_as_shown(visit):
@@ -186,59 +238,23 @@ def test_the_code_runs_as_shown(visit):
     tab.set(Max_tokens=5, Seed=3, System_prompt='It\'s "$HOME"\nJSON')
     tab.send("Name a fruit.")
     answer = json.loads(tab.export())["messages"][-1]["content"]
-    tab.open_drawer("Get code")
-    box = tab.root.locator(".inspected textarea")
-    for style, sign in [
-        ("openai", "OpenAI("),
-        ("gradio_client", "client.predict"),
-        ("curl", "curl "),
-        ("triptych", "import triptych"),
-    ]:
-        tab.root.get_by_label(style, exact=True).check()
-        code = eventually(lambda sign=sign: sign in (text := box.input_value()) and text)
-        printed = subprocess.check_output(["bash" if style == "curl" else sys.executable, "-c", code], text=True)
+    for style in ("openai", "gradio_client", "curl", "triptych"):
+        command = ["bash" if style == "curl" else sys.executable, "-c", tab.code(style)]
+        printed = subprocess.check_output(command, text=True)
         assert answer in (json.loads(printed)["choices"][0]["message"]["content"] if style == "curl" else printed)
 
 
-def test_four_visitors_are_batched_see_only_their_own_and_a_fifth_waits(visit, app, script, monkeypatch):
-    engine, tabs = app.backend().engine, [visit() for _ in range(5)]
-    monkeypatch.setattr(engine.runner, "max_sequences", 4)
-    script("word " * 3000, delay=0.3)
-    for number, tab in enumerate(tabs):
-        tab.send(f"Visitor {number}", wait=False)
-    expect(tabs[4].live).to_contain_text("Number 1 in the queue")
-    assert len(engine.scheduler.running) == 4
-    for number, tab in enumerate(tabs):
-        tab.click("Stop")
-        expect(tab.questions.locator(".text")).to_have_text([f"Visitor {number}"])
-
-
-def test_an_owners_demo_behind_a_key(browser, tmp_path):
-    (tmp_path / "examples.txt").write_text("First example\r\nSecond example\r\n", "utf-8-sig")
-    options = {
-        "title": "My <model>",
-        "description": "It *rhymes*.",
-        "system_prompt": "Rhyme.",
-        "examples": tmp_path / "examples.txt",
-    }
-    with launched(chat_model=CHAT, tabs="chat", api_key="sesame", **options) as app, browser.new_page() as page:
-        page.goto(app.url)
-        log_in(page, "sesame")
-        expect(page.get_by_role("heading", name="My <model>")).to_be_visible()
-        expect(page.get_by_role("tab")).to_have_text(["Chat"])
-        expect(page.locator(".examples button")).to_have_text(["First example", "Second example"])
-        page.get_by_role("button", name="Settings").first.click()
-        expect(page.get_by_label("System prompt")).to_have_value("Rhyme.")
-
-
-def test_an_answer_that_a_shutdown_cuts_short_is_kept(visit, script):
-    script("word " * 3000, delay=0.05)
-    with launched(tabs="chat") as app:
+def test_the_code_keeps_a_system_prompt_empty(visit, script):
+    script("Fine.")
+    with launched(system_prompt="Rhyme.", tabs="chat") as app:
         tab = visit(at=app)
-        tab.send("Go", wait=False)
-        expect(tab.live).to_contain_text("word word")
-    expect(tab.answers).to_contain_text("word word")
-    expect(tab.root.locator(".thread .error")).to_contain_text("shutting down")
+        tab.set(System_prompt="")
+        tab.send("Hello")
+        asked = script.prompts.pop()
+        for style in ("gradio_client", "openai"):
+            subprocess.check_output([sys.executable, "-c", tab.code(style)])
+            assert script.prompts.pop() == asked
+    assert "Rhyme" not in asked
 
 
 def test_the_code_leaves_the_temperature_to_a_model_that_has_its_own(visit, tmp_path):
@@ -246,10 +262,47 @@ def test_the_code_leaves_the_temperature_to_a_model_that_has_its_own(visit, tmp_
     config.write_text(f"[models.cool]\nsource = '{CHAT}'\ndefaults = {{ temperature = 0.1 }}")
     with launched(config=config, chat_model="cool", tabs="chat") as app:
         tab = visit(at=app)
-        tab.open_drawer("Get code")
-        box = tab.root.locator(".inspected textarea")
-        assert "temperature" not in eventually(box.input_value)
-        tab.open_drawer("Settings")
-        tab.root.get_by_label("Model", exact=True).click()
-        tab.page.get_by_role("option", name=VISION).click()
-        eventually(lambda: "temperature=0.7" in box.input_value())
+        assert "temperature" not in tab.code("triptych")
+        tab.pick(VISION)
+        assert "temperature=0.7" in tab.code("triptych")
+
+
+def test_two_visitors_are_batched_see_only_their_own_and_a_third_waits(visit, app, script, monkeypatch):
+    engine, tabs = app.backend().engine, [visit() for _ in range(3)]
+    monkeypatch.setattr(engine.runner, "max_sequences", 2)
+    script("word " * 3000, delay=0.3)
+    for number, tab in enumerate(tabs):
+        tab.send(f"Visitor {number}", wait=False)
+        expect(tab.root.locator(".thread")).to_contain_text("word" if number < 2 else "Number 1 in the queue")
+    assert len(engine.scheduler.running) == 2
+    for number, tab in enumerate(tabs):
+        tab.click("Stop")
+        expect(tab.questions.locator(".text")).to_have_text([f"Visitor {number}"])
+
+
+def test_an_owners_demo_behind_a_key_with_a_way_in_and_out(browser, script, tmp_path):
+    (tmp_path / "examples.txt").write_text("First example\r\nSecond example\r\n", "utf-8-sig")
+    options = {"title": "My <model>", "description": "It *rhymes*.", "system_prompt": "Rhyme.", "api_key": "sesame"}
+    options |= {"examples": tmp_path / "examples.txt", "tabs": "chat"}
+    script("Fine.")
+    with browser.new_page() as page:
+        with launched(**options) as app:
+            page.goto(app.url)
+            expect(page.locator("input:visible")).to_have_count(1)
+            log_in(page, "barley")
+            expect(page.get_by_role("alert")).to_have_text("That is not the key.")
+            log_in(page, "sesame")
+            tab = Tab(page)
+            expect(page.get_by_role("heading", name="My <model>")).to_be_visible()
+            expect(page.get_by_role("tab")).to_have_text(["Chat"])
+            expect(page.locator(".description em")).to_have_text("rhymes")
+            expect(page.locator(".examples button")).to_have_text(["First example", "Second example"])
+        with launched(**options, port=int(app.url.rpartition(":")[2])):
+            tab.send("Still there?")
+            tab.button("Log in").click()
+            log_in(page, "sesame")
+            tab.click("Retry", tab.errors)
+            expect(tab.answers).to_have_text("Fine.")
+            assert "Rhyme." in script.prompt
+            page.get_by_role("link", name="Log out").click()
+            expect(page.get_by_label("API key")).to_be_visible()

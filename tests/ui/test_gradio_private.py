@@ -18,7 +18,6 @@ PACKAGE = Path(__file__).parents[2] / "modules/triptych"
 # Each part, and the words in its source that we count on: a parameter, or a sign that Gradio still uses a part as we
 # think. Setting an attribute that nobody reads, or replacing a function that nobody calls, would raise nothing.
 IN_SOURCE = {
-    "gradio.events:EventData": ["self._data = "],
     "gradio.blocks:Blocks.launch": ["_app:", "_frontend and not networking.url_ok("],
     "gradio.blocks:Blocks.preprocess_data": ["self.validate_inputs(block_fn, inputs)"],
     "gradio.blocks:Block": ["self.GRADIO_CACHE = "],

@@ -16,6 +16,7 @@ from tests.support import mcp_server
 from tests.support.apps import launched
 from tests.support.documents import pdf, report
 from tests.support.files import data_url, plain
+from tests.support.pages import upload
 from triptych.flows.tools.mcp_tools import close_mcp_servers
 
 KEY = {"Authorization": "Bearer a-test-key"}
@@ -69,20 +70,17 @@ def test_the_api_is_not_given_the_owners_tools(with_tools, script):
 def test_a_document_is_attached_and_the_answer_says_which_pages(visit, script):
     script("Under the pot.")
     tab = visit()
-
-    def attach(name, data):
-        tab.root.locator(".composer input[type=file]").set_input_files({"name": name, "mimeType": "", "buffer": data})
-        expect(tab.root.locator(".composer .thumbnail-item")).to_have_count(1)
-
-    attach("estate.pdf", pdf(report(80)))
+    tab.attach(upload("estate.pdf", pdf(report(80))))
     tab.send("Where is the key to the boathouse?")
     expect(tab.questions.last.locator(".file")).to_have_text("estate.pdf")
     tab.send("And what colour is the pot?")
     expect(tab.root.locator(".sources")).to_contain_text(["From estate.pdf, pages", " 37"])
     assert "flowerpot" in script.prompt
-    attach("locked.pdf", pdf(["x"], "secret"))
+    tab.root.locator(".sources summary").last.click()
+    expect(tab.root.locator(".passage:visible", has_text="flowerpot").first).to_contain_text("estate.pdf, page 37")
+    tab.attach(upload("locked.pdf", pdf(["x"], "secret")))
     tab.send("And this?")
-    expect(tab.notice).to_contain_text("locked.pdf is encrypted")
+    expect(tab.errors).to_contain_text("locked.pdf is encrypted")
 
 
 @pytest.fixture(scope="module")

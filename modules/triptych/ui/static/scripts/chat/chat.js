@@ -139,7 +139,9 @@ export class Chat {
   /** With the settings as they now stand. @param {Conversation} conversation @param {boolean} closer */
   answering(conversation = this.conversation, closer = this.settings.values.closer) {
     const { knobs, contenders } = this.settings;
-    if (this.models.find(knobs.model)?.state !== "ready") setTimeout(() => this.models.refresh(), 500);
+    const isMissing = () => !["ready", "remote"].includes(this.models.find(knobs.model)?.state ?? "");
+    this.models.isAwaited = () => Boolean(conversation.work) && isMissing();
+    if (isMissing()) setTimeout(() => this.models.refresh(), 500);
     return new Answering(conversation, contenders, { knobs, closer, withTools: this.setup.panel === "chat" });
   }
 

@@ -12,6 +12,8 @@ export class Models {
   error = "";
   #picking = new AbortController();
   #isPicking = false;
+  /** Whether an answer may be waiting for its model. */
+  isAwaited = () => false;
   #timer = 0;
 
   /** @param {string} panel */
@@ -29,7 +31,8 @@ export class Models {
     this.listed = await ask(`models?panel=${this.panel}`).catch(() => this.listed.filter((each) => !isOnItsWay(each)));
     changed();
     clearTimeout(this.#timer);
-    if (this.#isPicking || this.listed.some(isOnItsWay)) this.#timer = setTimeout(() => this.refresh(), LOOKS_APART_MS);
+    if (this.#isPicking || this.isAwaited() || this.listed.some(isOnItsWay))
+      this.#timer = setTimeout(() => this.refresh(), LOOKS_APART_MS);
   }
 
   /** Whether it loaded. @param {string} model */

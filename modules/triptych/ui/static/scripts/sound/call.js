@@ -10,17 +10,18 @@ import { EchoGate } from "./echo_gate.js";
 import { speaker } from "./speaker.js";
 
 const FRAMES_A_MESSAGE = 2;
+const SENTENCE_END = /[.!?…。！？:]["”')*]*$|.{120}/;
 const NO_SOCKET =
   "A live call cannot be opened from here. The microphone button still works: press it, speak, and press it again.";
 
-/** @typedef {{item: string, turn: string, text: string, seconds: number}} Reply */
+/** @typedef {{item: string, turn: string, text: string, sentence: string, seconds: number}} Reply */
 
 export class Call {
   /** @type {"connecting" | "listening" | "hearing" | "thinking"} */
   #phase = "connecting";
   caption = "";
   isMuted = false;
-  /** Told how loud the microphone is, too often for a redraw. @type {(level: number) => void} */
+  /** Told how loud either side is, too often for a redraw. @type {(level: number) => void} */
   onLevel = () => {};
   /** @type {WebSocket | undefined} */
   #socket;
@@ -114,7 +115,7 @@ export class Call {
 
   /** @param {import("./capture.js").Frame} frame */
   #hear(frame) {
-    this.onLevel(this.isMuted ? 0 : frame.near);
+    this.onLevel(Math.max(this.isMuted ? 0 : frame.near, frame.far));
     if (this.#phase === "connecting") return;
     // Muted, it sends silence, which ends a turn that had begun.
     this.#unsent.push(...(this.isMuted ? [new Int16Array(frame.samples.length)] : this.#gate.pass(frame)));
@@ -189,14 +190,18 @@ export class Call {
     );
     conversation.writing.set(id, "");
     speaker.begin(id);
-    this.#reply = { item, turn: id, text: "", seconds: 0 };
+    this.#reply = { item, turn: id, text: "", sentence: "", seconds: 0 };
     return this.#reply;
   }
 
   /** @param {Reply} reply @param {string} words @param {string} sound */
   #spoke(reply, words, sound) {
+    // A sentence may be spoken a clause at a time.
+    if (!reply.sentence.endsWith(words))
+      reply.sentence = SENTENCE_END.test(reply.sentence) ? words : `${reply.sentence} ${words}`;
+    const caption = reply.sentence || reply.text;
     const showCaption = () => {
-      if (speaker.saying === reply.turn) this.caption = words || reply.text;
+      if (speaker.saying === reply.turn) this.caption = caption;
       changed();
     };
     setTimeout(showCaption, 1000 * speaker.player.unplayed);

@@ -58,13 +58,14 @@ function choice(model, isCurrent, pick) {
     model.parameters && `${rounded(model.parameters, "M", "B")} parameters`,
     model.bytes && rounded(model.bytes, " MB", " GB"),
   ];
+  const state = model.state === "unloaded" && !model.bytes ? "Downloads when chosen" : STATES[model.state];
   const abilities = (model.abilities ?? []).map(
     (name) => html`<span class="chip">${icon(ABILITIES[name][0])}${ABILITIES[name][1]}</span>`,
   );
   return html`<button type="button" class="model" aria-current=${isCurrent} @click=${pick}>
     <span class="row"><b>${shortName(model.id)}</b>${isCurrent ? icon(Check) : nothing}</span>
     <small>${facts.filter(Boolean).join(" · ")}</small>
-    <span class="chips"><span class="chip"><i class="dot ${model.state}"></i>${isOnItsWay(model) ? progress(model) : STATES[model.state]}</span>${abilities}</span>
+    <span class="chips"><span class="chip"><i class="dot ${model.state}"></i>${isOnItsWay(model) ? progress(model) : state}</span>${abilities}</span>
   </button>`;
 }
 

@@ -41,10 +41,12 @@ export function tokens(tab, turn) {
     select(next);
     tab.focus(".tokens");
   };
+  const left = (/** @type {Json} */ { currentTarget, relatedTarget }) =>
+    currentTarget.contains(relatedTarget) || select(-1);
   const token = (/** @type {Token} */ [text, probability], /** @type {number} */ at) =>
     html`<span role="option" id="token-${at}" aria-selected=${at === tokenView.at} title=${percent(probability)} style="--p: ${probability}"
       @click=${() => select(at === tokenView.at ? -1 : at)}>${text}</span>`;
-  return html`<div class="token-view" @keydown=${pressed}>
+  return html`<div class="token-view" @keydown=${pressed} @focusout=${left}>
     <p class="legend">Unlikely<i></i>Likely<span>Pick a token for its alternatives.</span></p>
     <div class="tokens text" role="listbox" tabindex="0" aria-label="Tokens" aria-orientation="horizontal"
       aria-activedescendant=${tokenView.at < 0 ? nothing : `token-${tokenView.at}`}>${all.map(token)}</div>
@@ -61,7 +63,7 @@ function alternatives(tab, turn, all, at) {
     return html`<button type="button" aria-current=${picked[0] === all[at][0]} style="--p: ${picked[1]}"
       @click=${pick}><code>${JSON.stringify(picked[0])}</code>${percent(picked[1])}</button>`;
   };
-  return html`<div class="alternatives" role="group" aria-label="Alternatives"><p class="label">Regrow from here with</p>${all[at][2].map(option)}</div>`;
+  return html`<div class="alternatives" tabindex="-1" role="group" aria-label="Alternatives"><p class="label">Regrow from here with</p>${all[at][2].map(option)}</div>`;
 }
 
 /** @param {Tab} tab */

@@ -4,7 +4,7 @@ from tests.support.apps import CHAT, user
 from triptych.generation import Generation
 from triptych.settings import read_settings
 from triptych.streams.stream import Caller, Stream
-from triptych.ui.answering import page_request
+from triptych.ui.asking import page_request
 
 THINKS = (
     "{% for m in messages %}{{ m.content }}\n{% endfor %}"
