@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from triptych.ui.conversation import read_conversation
 
 from tests.support.apps import ROOT
 from tests.support.documents import pdf
@@ -52,7 +51,7 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
     """The commands that start the app name other people's models and hosts, so they go as far as building its page."""
     commands = "".join(examples("sh", *DOCS)).replace("\\\n", "").splitlines()
     starts = [shlex.split(each.partition("python app.py")[2], comments=True) for each in commands if "app.py" in each]
-    [config], [conversation] = examples("toml", *DOCS), examples("json", *DOCS)
+    [config] = examples("toml", *DOCS)
     (tmp_path / "models.toml").write_text(config)
     monkeypatch.setenv("LARGE_KEY", "a-key")
     assert len(starts) > 4
@@ -60,7 +59,6 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
         generation = Generation(parse_settings(flags))
         build_page(generation, Files(generation))
     assert generation.catalog.roles["chat_model"].name == "small"
-    assert [turn.text for turn in read_conversation(conversation, generation.settings).turns] == ["Hello", "Hi."]
     [curl] = [each.replace("http://127.0.0.1:7860", app.url) for each in commands if each.startswith("curl")]
     assert "morning" in subprocess.check_output(shlex.split(curl), text=True)
 

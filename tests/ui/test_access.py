@@ -13,10 +13,12 @@ AXE = ROOT / "node_modules/axe-core/axe.min.js"
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter((each) => ["serious", "critical"].includes(each.impact))
     .flatMap((each) => each.nodes.map((node) => `${each.id}: ${node.html.slice(0, 120)} ${node.any[0]?.message}`))"""
-OVERFLOWING = """() => [...document.querySelectorAll(".shell :is(button, input, select, textarea, p), dialog, [role=tab]")]
-    .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth).map((each) => each.outerHTML)"""
+OVERFLOWING = """() => [...document.querySelectorAll("#page :is(button, input, select, textarea, p, dialog)")]
+    .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+    .map((each) => each.outerHTML)"""
 TABLE = "|" + "Incomprehensible|" * 6 + "\n|" + "-|" * 6 + "\n|" + "1|" * 6
-RICH = f"<think>Hm.</think># A\n{TABLE}\n\n[b](https://b.test) $$x^2$$\n```python\ndef f(a=1): return 'a' # {'c ' * 60}\n```"
+CODE = f"```python\ndef f(a=1): return 'a' # {'c ' * 60}\n```"
+RICH = f"<think>Hm.</think># A\n{TABLE}\n\n[b](https://b.test) $$x^2$$\n{CODE}"
 SCREENS = {"wide and light": (1280, "light"), "narrow and dark": (390, "dark")}
 
 

@@ -15,7 +15,8 @@ NOTE_STATES = """window.noted = new Set();
 new MutationObserver(() => {
     const bar = document.querySelector(".call-bar");
     noted.add(bar?.dataset.state);
-    if (bar?.querySelector(".level").style.getPropertyValue("--level") > 0.2) noted.add(`loud while ${bar.dataset.state}`);
+    const level = bar?.querySelector(".level").style.getPropertyValue("--level");
+    if (level > 0.2) noted.add(`loud while ${bar.dataset.state}`);
 }).observe(document, {subtree: true, attributes: true, childList: true});"""
 
 

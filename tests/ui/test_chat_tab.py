@@ -47,10 +47,7 @@ def test_a_schema_holds_when_an_answer_goes_on_and_the_end_token_ends_it(visit, 
     tab.click("Continue")
     expect(tab.answers.locator("code")).to_have_text('{"city": "Oslo", "country": "Norway"}')
 
-    tab.set(JSON_Schema="", Temperature=0, Max_tokens=8)
-    tab.click("New chat")
-    tab.send("What is the capital of France? Be brief.")
-    tab.set(Max_tokens=4)
+    tab.set(JSON_Schema="")
     # Among alternatives that are all as unlikely, the lowest ids come first, and the end token is one of those.
     script("One two three")
     tab.click("Retry")
@@ -197,8 +194,9 @@ def test_the_picker_tells_of_each_model_and_refuses_one_that_does_not_exist(visi
     expect(tab.root.locator(".picker")).to_have_text("SmolLM2-135M-Instruct")
 
 
-def test_the_picker_shows_a_downloads_progress(visit, hub, tmp_path):
+def test_the_picker_shows_a_downloads_progress(visit, app, hub, tmp_path):
     language_model("llama", vocab_size=100_000).save_pretrained(tmp_path / "slow")
+    app.backend()._vocabulary.tokenizer.save_pretrained(tmp_path / "slow")
     hub.publish("someone/slow", tmp_path / "slow")
     hub.faults["GET .*safetensors"] = hub.half_then_stall
     tab = visit()

@@ -14,8 +14,8 @@ from triptych.ui.uploads import STATIC, Files
 from triptych.web.page_guard import OWN_ROUTES
 
 STATIC_URL = f".{OWN_ROUTES}static"
-MOUNT = f"""import(new URL('{STATIC_URL}/scripts/main.js', location.href))
-    .then((main) => main.mount(element, JSON.parse(JSON.stringify(props.setup))));"""
+MAIN = f"import(new URL('{STATIC_URL}/scripts/main.js', location.href))"
+MOUNT = f"{MAIN}.then((main) => main.mount(element, JSON.parse(JSON.stringify(props.setup))));"
 
 
 def build_page(generation: Generation, files: Files) -> gr.Blocks:
@@ -24,11 +24,13 @@ def build_page(generation: Generation, files: Files) -> gr.Blocks:
     with gr.Blocks(title=settings.title, analytics_enabled=False) as page:
         with gr.Column(elem_id="page"):
             gr.HTML(f"<h1>{escape(settings.title)}</h1>", js_on_load=None, elem_id="masthead", **plain)
-            with gr.Tabs():
+            with gr.Tabs() as tabs:
                 for name in dict.fromkeys(settings.tabs):
                     with gr.Tab(LABELS[name], id=name, render_children=True):
                         gr.HTML(html_template="", js_on_load=MOUNT, setup=setup_of(name, generation), **plain)
         endpoints.build(generation, files)
+        reopen = f"async () => ({{__type__: 'update', selected: (await {MAIN}).tabToOpen({list(settings.tabs)})}})"
+        page.load(outputs=tabs, js=reopen, api_visibility="private")
 
     # Gradio would run one call of each event at a time, and nothing would batch. The queue that counts is ours, but
     # ZeroGPU limits Gradio's to one unless it has a size.

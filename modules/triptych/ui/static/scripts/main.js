@@ -21,10 +21,13 @@ painters.add(() => render([noticeList(), dialog()], overlays));
 acceptFiles((files) => shown?.receive(files));
 restoreTheme();
 
+/** @param {string[]} names */
+export function tabToOpen(names) {
+  return names.includes(lastTab) ? lastTab : names[0];
+}
+
 /** @param {HTMLElement} element @param {Setup} setup */
 export async function mount(element, setup) {
-  const label = /** @type {HTMLElement | null} */ (document.querySelector(`[role=tab][data-tab-id=${setup.panel}]`));
-  if (setup.panel === lastTab) label?.click();
   await loaded;
   const tab = new Tab(element, setup);
   painters.add(() => {
