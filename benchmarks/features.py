@@ -1,11 +1,9 @@
-"""What speculation gains, and what sampling, the page and starting up cost, on the default chat model."""
+"""What speculation gains, and what sampling and starting up cost, on the default chat model."""
 
-import shutil
 import time
 from functools import partial
 
 import psutil
-from playwright.sync_api import sync_playwright
 from timing import SUBJECTS, Server, essay, medians, started
 
 FUNCTION = """def summarize(orders):
@@ -47,26 +45,6 @@ def row(title: str, figures: dict[str, float]) -> None:
     )
 
 
-def page_against_api(url: str, server: Server) -> dict[str, float]:
-    """The page's rate is the one that it prints under the answer, with the browser on the same cores."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(url)
-        page.get_by_role("button", name="Settings").click()
-        page.get_by_label("Max tokens").first.fill("128")
-        page.get_by_label("Seed").first.fill("1")
-
-        def in_page() -> float:
-            page.get_by_role("button", name="New chat").first.click()
-            time.sleep(1.5)
-            page.get_by_label("Message").fill(essay("tides"))
-            page.get_by_label("Message").press("Enter")
-            stats = page.wait_for_function("document.querySelector('.stats')?.textContent", polling=1000).json_value()
-            return float(stats.partition(" tokens/s")[0].split()[-1])
-
-        return medians(5, page=in_page, API=partial(rate, server, [essay("tides")], temperature=0.7, seed=1))
-
-
 def main() -> None:
     for quantization in ("none", "int8"):
         began = time.perf_counter()
@@ -84,7 +62,6 @@ def main() -> None:
                     row(title, medians(3, speculating=partial(rate, on, prompts), plain=partial(rate, off, prompts)))
                 greedy = partial(rate, off, [essay("tides")])
                 row("Sampling", medians(5, sampled=partial(greedy, temperature=0.7, top_p=0.9, seed=1), greedy=greedy))
-            row("The browser", page_against_api(url, on))
 
 
 if __name__ == "__main__":

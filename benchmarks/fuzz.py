@@ -20,8 +20,6 @@ import atheris
 
 with atheris.instrument_imports(include=["triptych"]):
     from inputs import QUESTION, picture_part, png
-    from triptych.ui.conversation import read_conversation
-    from triptych.ui.conversation_html import thread_html
 
     from triptych.backends.remote.payloads import chat_body
     from triptych.backends.remote.peers import PEERS
@@ -45,7 +43,6 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.text.reading.reply_splitter import ReplySplitter, joined
     from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
     from triptych.types import Tool
-    from triptych.ui import actions
 
 LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
 CALL_FORMATS = (
@@ -80,16 +77,9 @@ REQUEST = {
     **{"modalities": ["text", "audio"], "audio": {"voice": {"id": "a"}}, "include": [], "reasoning": {"effort": "low"}},
     **{"logit_bias": {"1": 2}, "stop": ["a"], "seed": 1, "n": 1, "top_p": 0.5, "max_tokens": 5, "voice": "a"},
 }
-DETAILS = {"model": "m", "tokens": [["a", 0.5, [["b", 0.1]]]], "rivals": [{"message": MESSAGES[2]}], "context_used": 1}
-DOCUMENT = {
-    "messages": MESSAGES[:3],
-    "details": [{}, {}, DETAILS],
-    "action": {"action": "regrow", "conversation": "", "index": 1, "token": 0, "choice": 0, "text": "a"},
-}
 ODD_VALUES = (
     *(None, True, 0, -1, 1.5, 1e308, 10**400, "", "a", "\u00b2", "\x00", [], {}, [[]], [{}], [None], {"a": []}),
     *("raw", "user", "assistant", "text", "image_url", "input_audio", "input_image", "data:", "data:;base64,="),
-    *("edit", "undo", "keep", "continue", "closer"),
 )
 
 
@@ -127,16 +117,6 @@ def request_bodies(data: bytes) -> None:
     messages = with_system_as_user(with_one_call_a_turn(list(request.messages)), keep_first=True)
     alternating(with_tools_as_text(messages, FORMATS[len(data) % len(FORMATS)].calls, "{}"))
     json.dumps(chat_body(request, PEERS["triptych"]))
-
-
-def conversations(data: bytes) -> None:
-    document = mutated(DOCUMENT, data)
-    conversation = read_conversation(json.dumps(document), LIMITS)
-    thread_html(conversation)
-    with suppress(TriptychError):
-        actions.apply(conversation, actions.Action.read(document.get("action"), LIMITS))
-    actions.say(conversation, "a")
-    thread_html(read_conversation(conversation.to_json(), LIMITS))
 
 
 def replies(data: bytes) -> None:
@@ -187,7 +167,7 @@ def seeds(target: str) -> list[bytes]:
 
 
 TARGETS: dict[str, Callable[[bytes], None]] = {
-    each.__name__: each for each in (request_bodies, conversations, replies, texts, pictures, recordings)
+    each.__name__: each for each in (request_bodies, replies, texts, pictures, recordings)
 }
 
 

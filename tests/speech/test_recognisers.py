@@ -208,6 +208,20 @@ def test_a_sentence_that_whisper_leaps_over_is_read_again(whisper, say, monkeypa
     assert _words(read_together(whisper, [window], language="en")[0][0]).count("herds") == 2
 
 
+@pytest.mark.parametrize("pause", [2, 4, 8])
+def test_a_long_pause_loses_no_short_sentence_and_no_subtitle_stands_through_it(library, say, pause, monkeypatch):
+    before, stretches = say("The weather is fine today."), WhisperTokens.stretches
+
+    def leaping(self, tokens, seconds):
+        found, unclosed = stretches(self, tokens, seconds)
+        return [replace(each, end=seconds) for each in (found + unclosed)[:1]], []
+
+    monkeypatch.setattr(WhisperTokens, "stretches", leaping)
+    first, second = triptych.transcribe(encoded(np.concatenate([before, silence(pause), say("Thank you.")]))).segments
+    assert _words([first, second])[-3:] == ["today", "thank", "you"]
+    assert second.start - first.end > pause - 1.2
+
+
 def test_a_window_is_parted_where_its_language_changes():
     def heard(*french):
         phrases = {2.0 * at: {"en": 1 - each, "fr": each} for at, each in enumerate(french)}

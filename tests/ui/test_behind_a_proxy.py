@@ -70,7 +70,7 @@ def test_all_three_tabs(page, inside, script, say, monkeypatch):
     tab.click("Read aloud")
     assert tab.download(".wav")[1].startswith(b"RIFF")
 
-    page.get_by_role("link", name="Use via API").click()
+    tab.click("Use via API")
     expect(page.locator(".api-docs")).to_contain_text(f'Client("{url}')
 
 

@@ -35,6 +35,7 @@ SURE_OF_A_LANGUAGE = 0.7
 HINT_OF_A_LANGUAGE, STANDS_OUT = 0.1, 10  # in one phrase, and so many times what it has in another
 BRIEFEST, SILENCE_HEARD = 10.0, 4.0  # seconds
 DOUBTFUL_LOGPROB = -0.8
+SHORTEST_SENTENCE = 0.4  # seconds
 SHORTEST_PHRASE = 1.2  # seconds whose language is judged
 MOST_ROWS, BYTES_FOR_ROWS = 16, 1 << 30
 
@@ -97,7 +98,7 @@ class Whisper(Recogniser[Row]):
                 parts, briefly = [*parts, part], False
                 continue
             stretches, unclosed = self._tokens.stretches(decoded.tokens, part.seconds)
-            if _skips_speech(part, stretches + unclosed) and (middle := part.middle_pause(SHORTEST_PHRASE)):
+            if middle := _cut_for_skipped_speech(part, stretches + unclosed):
                 parts += [part.after(middle), part.before(middle)]
                 continue
             # A search can stop short of a window's end. What it left is read as a window of its own.
@@ -180,10 +181,11 @@ class Whisper(Recogniser[Row]):
         if request.word_times and stretches:
             opening, texts = self._tokens.opening(language, request.translate), [each.tokens for each in stretches]
             words = list(self._aligner.words(heard.states, opening, texts, window.seconds, name))
+        times = [window.without_long_pauses(each.start, each.end) for each in stretches]
         segments = [
             Segment(
-                start=window.absolute(stretch.start),
-                end=window.absolute(stretch.end),
+                start=window.absolute(start),
+                end=window.absolute(end),
                 text=self._tokens.text(stretch.tokens),
                 language=name,
                 words=tuple(
@@ -194,7 +196,7 @@ class Whisper(Recogniser[Row]):
                 mean_logprob=decoded.mean_logprob,
                 no_speech_probability=heard.no_speech_probability,
             )
-            for stretch, own in zip(stretches, words, strict=True)
+            for stretch, own, (start, end) in zip(stretches, words, times, strict=True)
         ]
         return [segment for segment in segments if segment.text.strip()]
 
@@ -213,11 +215,15 @@ def _change_of_language(heard: Heard) -> float | None:
     return next((start for start, each in zip(starts, is_other, strict=True) if each != is_other[0]), None)
 
 
-def _skips_speech(window: Window, stretches: list[Stretch]) -> bool:
+def _cut_for_skipped_speech(window: Window, stretches: list[Stretch]) -> float | None:
     """Whisper now and then leaps over whole sentences, and stretches the time of the words before them."""
     starts = [0.0, *(each.end for each in stretches)]
-    spoken = ((window.speech_between(start, each.end), each) for start, each in zip(starts, stretches, strict=False))
-    return any(seconds > LONGEST_SKIP + len(each.tokens) / FEWEST_TOKENS_A_SECOND for seconds, each in spoken)
+    for start, each in zip(starts, stretches, strict=False):
+        if pause := window.long_pause_within(start, each.end, SHORTEST_SENTENCE):  # after which a short one is lost
+            return pause
+        if window.speech_between(start, each.end) > LONGEST_SKIP + len(each.tokens) / FEWEST_TOKENS_A_SECOND:
+            return window.middle_pause(SHORTEST_PHRASE)
+    return None
 
 
 def _likeliest(odds: dict[str, float]) -> str:

@@ -30,7 +30,7 @@ export async function write(conversation, turn, manner, signal, begun) {
   const label = turn.details.label ? { label: turn.details.label } : {};
   const tokens = begun ?? (isEmpty(turn.message) ? [] : undefined);
   /** @type {Json} */
-  const state = { details: { finish_reason: "cancelled" } };
+  const state = { details: { finish_reason: "cancelled" }, passages: [], tool_calls: [] };
   const save = (/** @type {Partial<Turn>} */ change) => conversation.revise(id, change);
 
   conversation.writing.set(id, "");
@@ -45,7 +45,8 @@ export async function write(conversation, turn, manner, signal, begun) {
       if (sound) speaker.play(id, sound);
       conversation.writing.set(id, state.waiting);
       const details = { ...label, ...state.details, ...(state.passages.length && { passages: state.passages }) };
-      save({ details, unasked: state.unasked, ...((state.text || isEmpty(turn.message)) && wordsIn(state, turn)) });
+      const hasWords = state.text || isEmpty(turn.message) || details.finish_reason === "stop"; // or those begun stay
+      save({ details, unasked: state.unasked, ...(hasWords && wordsIn(state, turn)) });
     }
   } catch (error) {
     const { details } = conversation.turns.get(id) ?? turn;

@@ -6,7 +6,7 @@ import { recall } from "../saving/memory.js";
 import * as store from "../saving/store.js";
 import { ask, follow } from "../server.js";
 
-const PARAGRAPH_PAUSE = 1.5; // seconds
+const PARAGRAPH_PAUSE = 1.2; // seconds
 const [SHORT_PARAGRAPH, LONG_PARAGRAPH] = [400, 1200]; // characters, after which it ends: at a sentence; anywhere
 
 export class Transcripts {

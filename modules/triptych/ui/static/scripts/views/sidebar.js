@@ -45,7 +45,7 @@ export function sidebar(tab) {
         (open) => button("Import", open),
       )}
       ${iconButton(SunMoon, "Light or dark", switchTheme)}
-      <a class="icon" href="?view=api" aria-label="Use via API" title="Use via API">${icon(Plug)}</a>
+      ${iconButton(Plug, "Use via API", showGradiosApiPage)}
       ${setup.hasKey ? html`<a class="icon" href="logout?all_session=false" aria-label="Log out" title="Log out">${icon(LogOut)}</a>` : nothing}
     </div>
   </nav>`;
@@ -157,4 +157,8 @@ async function importAll(tab, files) {
       notify(`${file.name} was not imported. ${wordsOf(error)}`);
     }
   }
+}
+
+function showGradiosApiPage() {
+  /** @type {HTMLElement | null} */ (document.querySelector("footer .show-api"))?.click();
 }
