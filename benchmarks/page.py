@@ -11,15 +11,18 @@ from playwright.sync_api import Page, sync_playwright
 from timing import Server, essay, medians, started
 
 CONVERSATIONS, LONG_ONES, TURNS = 500, 6, 200
-# From the click to the first paint that has every turn.
+# From the click to the paint of the conversation's end, and to that of every turn.
 SWITCH = """async ([title, turns]) => {
     const began = performance.now();
     [...document.querySelectorAll(".saved .title")].find((each) => each.textContent.trim() === title).click();
     const shown = () => document.querySelectorAll(".thread .turn");
-    do await new Promise(requestAnimationFrame);
-    while (shown().length < turns || !shown()[0].textContent.includes(title));
-    await new Promise((resolve) => setTimeout(resolve));
-    return performance.now() - began;
+    const painted = async (count) => {
+        do await new Promise(requestAnimationFrame);
+        while (shown().length < count || !shown()[0].textContent.includes(title));
+        await new Promise((resolve) => scheduler.postTask(resolve, {priority: "user-blocking"}));
+        return performance.now() - began;
+    };
+    return [await painted(1), await painted(turns)];
 }"""
 
 
@@ -44,7 +47,7 @@ def library() -> bytes:
     return json.dumps({"format": "triptych-conversations", "version": 1, "conversations": listed}).encode()
 
 
-def switching(page: Page) -> list[float]:
+def switching(page: Page) -> list[list[float]]:
     file = {"name": "all.json", "mimeType": "application/json", "buffer": library()}
     page.get_by_label("Conversation file").set_input_files(file)
     titles = [f"Conversation {number}." for number in range(LONG_ONES)]
@@ -65,8 +68,8 @@ def main() -> None:
             server.ask("Hello", 2)
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.goto(url)
-            times = switching(page)
-            print(f"| Switching, ms | median {statistics.median(times):.0f}, slowest {max(times):.0f} | |")
+            for shown, times in zip(("Its end", "Every turn"), zip(*switching(page), strict=True), strict=True):
+                print(f"| {shown}, ms | median {statistics.median(times):.0f}, slowest {max(times):.0f} | |")
             page.get_by_role("button", name="Settings").click()
             page.get_by_label("Max tokens").fill("128")
             page.get_by_label("Seed").fill("1")

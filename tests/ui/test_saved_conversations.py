@@ -114,6 +114,17 @@ def test_the_sidebar_groups_searches_renames_and_exports_all(visit):
     expect(Tab(other.page, "Image + text").titles).to_have_text(["Seen"])
 
 
+def test_a_long_conversation_opens_whole_and_at_its_end(visit):
+    tab = visit()
+    long = [message for number in range(100) for message in exchange(f"Question {number}", "**Yes**\n\n" * 5)]
+    tab.import_file(all_of((1, "chat", long), (0, "chat", exchange("Short", "Yes."))))
+    for _ in range(2):
+        tab.open("Question 0")
+        expect(tab.answers.locator("strong")).to_have_count(500)
+        expect(tab.button("Undo")).to_be_in_viewport()
+        tab.open("Short")
+
+
 def test_delete_can_be_undone_at_once_or_later(visit):
     tab = visit()
     tab.import_file(exchange("One", "Yes."))

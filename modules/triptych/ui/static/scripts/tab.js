@@ -14,6 +14,8 @@ export class Tab {
   search = new Search();
   /** The id of the conversation whose title is being typed. */
   renaming = "";
+  /** The conversation of which every turn has been drawn. */
+  whollyDrawn = "";
 
   /** @param {HTMLElement} element @param {Setup} setup */
   constructor(element, setup) {

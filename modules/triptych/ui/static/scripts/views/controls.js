@@ -4,10 +4,13 @@ import { notify } from "../notices.js";
 import { isTouchScreen } from "../tab.js";
 
 const TICK_SHOWN_MS = 1500;
+/** @type {Map<Shape, SVGElement>} */
+const drawings = new Map();
 
 /** @param {Shape} shape */
 export function icon(shape) {
-  return guard([shape], () => drawIcon(shape, { "aria-hidden": "true" }));
+  if (!drawings.has(shape)) drawings.set(shape, drawIcon(shape, { "aria-hidden": "true" }));
+  return guard([shape], () => drawings.get(shape)?.cloneNode(true));
 }
 
 /**

@@ -15,9 +15,8 @@ class Markdown extends Directive {
   /** @param {Json} part @param {[string]} given */
   update({ element }, [html]) {
     if (html === this.#html) return noChange;
-    const { content } = Object.assign(document.createElement("template"), { innerHTML: html });
-    const fresh = [...content.children];
-    const blocks = fresh.map((block) => block.outerHTML);
+    const fresh = [...Object.assign(document.createElement("div"), { innerHTML: html }).children];
+    const blocks = this.#html ? fresh.map((block) => block.outerHTML) : []; // most are drawn once, and never compared
     let same = 0;
     while (same < blocks.length && blocks[same] === this.#blocks[same]) same++;
     for (const stale of [...element.children].slice(same)) stale.remove();

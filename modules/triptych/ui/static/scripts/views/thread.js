@@ -2,6 +2,7 @@
 import { guard, html, nothing, repeat } from "../../vendor/libraries.js";
 import { editOf } from "../chat/actions.js";
 import { renderMissing } from "../chat/rendering.js";
+import { changed } from "../redraw.js";
 import { speaker } from "../sound/speaker.js";
 import { answer, comparison } from "./answer.js";
 import { button } from "./controls.js";
@@ -9,6 +10,8 @@ import { editor } from "./editor.js";
 import { question } from "./question.js";
 import { nextStep, toolResult } from "./steps.js";
 import { tokenView } from "./tokens.js";
+
+const DRAWN_AT_ONCE = 20;
 
 /** @param {Tab} tab */
 export function thread(tab) {
@@ -20,19 +23,39 @@ export function thread(tab) {
   const leftOut = path.findLast((turn) => turn.details.context_used)?.details.messages_left_out ?? 0;
   renderMissing(conversation, [...path, ...(last ? conversation.rivalsOf(last) : [])]);
 
+  const isLively = (/** @type {Turn} */ turn) =>
+    turn.isUnfinished || [last?.id, edit?.id, speaker.saying, tokenView.id].includes(turn.id);
   const shown = (/** @type {Turn} */ turn, /** @type {number} */ at) => html`
     ${at && at === leftOut ? html`<p class="aside">The ${leftOut} faded messages above were left out to fit the model's context.</p>` : nothing}
-    <article class="turn ${turn.message.role} ${at < leftOut ? "left-out" : ""}" data-turn=${turn.id}>
+    <article class="turn ${turn.message.role} ${at < leftOut ? "left-out" : ""} ${isLively(turn) ? "" : "at-rest"}" data-turn=${turn.id}>
       ${edit?.id === turn.id ? editor(tab, turn, edit) : body(tab, turn, turn === last)}
     </article>`;
   const guarded = (/** @type {Turn} */ turn, /** @type {number} */ at) => {
-    const isLively = [last?.id, edit?.id, speaker.saying, tokenView.id].includes(turn.id) || turn.isUnfinished;
-    return guard([isLively ? {} : turn, leftOut, chat.isBusy, conversation.childrenOf(turn.parent).length], () =>
+    return guard([isLively(turn) ? {} : turn, leftOut, chat.isBusy, conversation.childrenOf(turn.parent).length], () =>
       shown(turn, at),
     );
   };
+  const first = firstDrawn(tab, path.length);
   // By place, so that the arrows keep the keyboard's focus from one version to the next.
-  return html`${repeat(path, (_, at) => `${conversation.id} ${at}`, guarded)}${nextStep(tab, path)}${undone(tab, last?.id ?? "")}`;
+  return html`${repeat(
+    [...path.entries()].slice(first),
+    ([at]) => `${conversation.id} ${at}`,
+    ([at, turn]) => guarded(turn, at),
+  )}${nextStep(tab, path)}${undone(tab, last?.id ?? "")}`;
+}
+
+/** A long conversation shows its end at once, and the rest after that is painted. @param {Tab} tab @param {number} count */
+function firstDrawn(tab, count) {
+  const { conversation, isFollowing } = tab.chat;
+  if (!conversation.isLoaded || tab.whollyDrawn === conversation.id) return 0;
+  const drawAll = () => {
+    tab.whollyDrawn = conversation.id;
+    changed();
+  };
+  const first = isFollowing ? Math.max(0, count - DRAWN_AT_ONCE) : 0;
+  if (first) requestAnimationFrame(() => setTimeout(() => conversation === tab.chat.conversation && drawAll()));
+  tab.whollyDrawn = first ? "" : conversation.id;
+  return first;
 }
 
 /** @param {Tab} tab @param {Turn} turn @param {boolean} isLast */
