@@ -36,6 +36,11 @@ def rate_in(page: Page) -> float:
     return float(page.wait_for_function(last, polling=1000, timeout=300_000).json_value())
 
 
+def rate_of(server: Server) -> float:
+    time.sleep(1.5)  # for the browser to come to rest
+    return rate(server, [essay("tides")], temperature=0.7, seed=1)
+
+
 def library() -> bytes:
     def messages(number: int) -> list[dict[str, str]]:
         question = {"role": "user", "content": f"Conversation {number}."}
@@ -74,8 +79,7 @@ def main() -> None:
             page.get_by_label("Max tokens").fill("128")
             page.get_by_label("Seed").fill("1")
             page.get_by_role("button", name="Close the settings").click()
-            by_api = partial(rate, server, [essay("tides")], temperature=0.7, seed=1)
-            row(f"`{quantization}`", medians(5, page=partial(rate_in, page), API=by_api))
+            row(f"`{quantization}`", medians(11, page=partial(rate_in, page), API=partial(rate_of, server)))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from tests.support.tiny import language_model
 from tests.ui.test_asking import THINKS
 
 CLOCK = '[{"type": "function", "function": {"name": "clock"}}]'
+COUNT_FRAMES = """const ask = requestAnimationFrame;
+window.requestAnimationFrame = (draw) => { window.drawn++; return ask(draw); };"""
 TO_THE_END = "view => view.scrollHeight - view.scrollTop - view.clientHeight"
 
 
@@ -132,6 +134,11 @@ def test_the_view_follows_the_answer_until_the_reader_scrolls_up(visit, script):
     expect(lines.nth(lines.count() + 15)).to_be_attached()
     tab.click("Stop")
     eventually(lambda: view.evaluate(TO_THE_END) < 2)
+
+
+def test_a_page_at_rest_draws_nothing(visit):
+    page = visit(first_run=COUNT_FRAMES).page
+    eventually(lambda: page.evaluate("drawn = 0; new Promise((done) => setTimeout(() => done(!drawn), 500))"))
 
 
 def test_errors_are_in_plain_words_beside_what_failed(visit, script):

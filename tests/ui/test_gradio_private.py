@@ -33,6 +33,7 @@ IN_SOURCE = {
     "gradio.route_utils:GradioMultiPartParser": ["async def parse(", "_files_to_close_on_error", ".set_done("],
     "gradio.route_utils:get_root_url": ["route_path: str, root_path:"],
     "gradio.routes:App": ["app.uploaded_file_dir", "def is_authenticated(", "route_utils.get_root_url("],
+    "gradio.routes:App.create_app": ["templates.TemplateResponse("],
     "gradio.tunneling:Tunnel": ["self.local_port = ", "def kill(", "CURRENT_TUNNELS"],
     "gradio.utils:get_upload_folder": ["GRADIO_TEMP_DIR"],
     "gradio_client.utils:is_http_url_like": [],

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 from fastapi.dependencies import models as fastapi_dependencies
-from gradio import http_server, processing_utils, route_utils, tunneling, utils
+from gradio import http_server, processing_utils, route_utils, routes, tunneling, utils
 from gradio.context import LocalContext
 from gradio.exceptions import ServerFailedToStartError
 from gradio.routes import App
@@ -27,6 +27,12 @@ from triptych.errors import TriptychError
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
+# The loading screen keeps the function that it finds, so it is given one that does nothing once main.js has run.
+_END_EARLY_FRAMES = b"""<script>{
+    const own = requestAnimationFrame;
+    window.requestAnimationFrame = (draw) => (requestAnimationFrame === own ? 0 : own(draw));
+    addEventListener("triptych-started", () => (window.requestAnimationFrame = own));
+}</script>"""
 _api_info: ContextVar[Any] = ContextVar("api_info", default=None)
 
 
@@ -215,6 +221,15 @@ def _run_in_thread(server: Any) -> None:
             raise
 
 
+def _page_response(request: Any, **options: Any) -> Any:
+    """Its loading screen goes on drawing sixty times a second once it is gone, which takes a seventh of a core."""
+    response = _gradios_page_response(request=request, **options)
+    if "public_url" in request.scope:
+        response.body = response.body.replace(b"<head>", b"<head>" + _END_EARLY_FRAMES, 1)
+        response.headers["content-length"] = str(len(response.body))
+    return response
+
+
 def _replace(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
     theirs = getattr(owner, name)
     setattr(owner, name, ours)
@@ -222,6 +237,7 @@ def _replace(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
 
 
 _gradios_download = _replace(processing_utils, "async_ssrf_protected_download", _download)
+_gradios_page_response = _replace(routes.templates, "TemplateResponse", _page_response)
 _gradios_root_url = _replace(route_utils, "get_root_url", _root_url)
 _gradios_parse_upload = _replace(route_utils.GradioMultiPartParser, "parse", _parse_upload)
 _gradios_run_in_thread = _replace(http_server.Server, "run_in_thread", _run_in_thread)

@@ -24,13 +24,12 @@ def build_page(generation: Generation, files: Files) -> gr.Blocks:
     with gr.Blocks(title=settings.title, analytics_enabled=False) as page:
         with gr.Column(elem_id="page"):
             gr.HTML(f"<h1>{escape(settings.title)}</h1>", js_on_load=None, elem_id="masthead", **plain)
-            with gr.Tabs() as tabs:
+            with gr.Tabs():
                 for name in dict.fromkeys(settings.tabs):
                     with gr.Tab(LABELS[name], id=name, render_children=True):
                         gr.HTML(html_template="", js_on_load=MOUNT, setup=setup_of(name, generation), **plain)
         endpoints.build(generation, files)
-        reopen = f"async () => ({{__type__: 'update', selected: (await {MAIN}).tabToOpen({list(settings.tabs)})}})"
-        page.load(outputs=tabs, js=reopen, api_visibility="private")
+        page.load(js=f"async () => (await {MAIN}).reopenLastTab()", api_visibility="private")
 
     # Gradio would run one call of each event at a time, and nothing would batch. The queue that counts is ours, but
     # ZeroGPU limits Gradio's to one unless it has a size.

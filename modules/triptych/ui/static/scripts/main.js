@@ -20,10 +20,10 @@ document.getElementById("page")?.append(overlays);
 painters.add(() => render([noticeList(), dialog()], overlays));
 acceptFiles((files) => shown?.receive(files));
 restoreTheme();
+dispatchEvent(new Event("triptych-started")); // for ui/gradio_private.py
 
-/** @param {string[]} names */
-export function tabToOpen(names) {
-  return names.includes(lastTab) ? lastTab : names[0];
+export function reopenLastTab() {
+  /** @type {HTMLElement | null} */ (document.querySelector(`[role=tab][data-tab-id=${lastTab}]`))?.click();
 }
 
 /** @param {HTMLElement} element @param {Setup} setup */
