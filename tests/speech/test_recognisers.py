@@ -208,7 +208,7 @@ def test_a_sentence_that_whisper_leaps_over_is_read_again(whisper, say, monkeypa
     assert _words(read_together(whisper, [window], language="en")[0][0]).count("herds") == 2
 
 
-@pytest.mark.parametrize("pause", [2, 4, 8])
+@pytest.mark.parametrize("pause", [3, 8])
 def test_a_long_pause_loses_no_short_sentence_and_no_subtitle_stands_through_it(library, say, pause, monkeypatch):
     before, stretches = say("The weather is fine today."), WhisperTokens.stretches
 

@@ -15,7 +15,7 @@ FRAME, CONTEXT = 512, 64  # Silero's: it judges 32 ms at a time, given the 4 ms 
 WINDOW = 30 * SAMPLE_RATE // FRAME * FRAME
 SPEECH, FAINT_SPEECH = 0.5, 0.25
 SHORTEST_SPEECH = 3  # frames
-LONG_PAUSE = 1.5  # seconds
+PAUSE, LONG_PAUSE = 0.75, 2.5  # seconds; to cut at less than the second costs more words than it saves
 MARGIN = SAMPLE_RATE * 2 // 5  # kept around speech, whose edges are quiet
 Memory = tuple[np.ndarray, np.ndarray]  # the detector's, of what came before
 
@@ -61,14 +61,14 @@ class Window:
 
     def long_pause_within(self, start: float, end: float, beside: float) -> float | None:
         """The middle of one that has so many seconds of the stretch's speech on either side."""
-        middles = self._long_pauses().mean(axis=1).tolist()
+        middles = self._pauses_of(LONG_PAUSE).mean(axis=1).tolist()
         sides = ((at, self.speech_between(start, at), self.speech_between(at, end)) for at in middles)
         return next((at for at, before, after in sides if min(before, after) >= beside), None)
 
-    def without_long_pauses(self, start: float, end: float) -> tuple[float, float]:
+    def without_pauses(self, start: float, end: float) -> tuple[float, float]:
         """A stretch less those at its edges, through which a subtitle would stand."""
         margin = MARGIN / SAMPLE_RATE
-        for first, last in self._long_pauses().tolist():
+        for first, last in self._pauses_of(PAUSE).tolist():
             if first - margin <= start < last - margin and last < end:
                 start = last - margin
             elif start < first and first + margin < end <= last + margin:
@@ -86,9 +86,9 @@ class Window:
         edges = np.flatnonzero(np.diff(self.speech, prepend=False, append=False)) * FRAME / SAMPLE_RATE
         return np.array([0, *edges, max(self.seconds, *edges[-1:], 0)]).reshape(-1, 2)
 
-    def _long_pauses(self) -> np.ndarray:
+    def _pauses_of(self, seconds: float) -> np.ndarray:
         pauses = self._pauses()
-        return pauses[pauses[:, 1] - pauses[:, 0] >= LONG_PAUSE]
+        return pauses[pauses[:, 1] - pauses[:, 0] >= seconds]
 
     def speech_between(self, start: float, end: float) -> float:
         """Seconds of speech in a stretch, timed from the window's start."""

@@ -166,6 +166,16 @@ def test_a_last_assistant_or_raw_message_is_continued(app, script, role, ending)
     assert script.prompt.endswith(ending)
 
 
+def test_a_schema_binds_a_continued_answer_from_its_start(app):
+    shape = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"const": {"city": "Oslo"}}}}
+
+    def after(start):
+        return [*user("Where?"), {"role": "assistant", "content": start}]
+
+    assert app.chat(after('{"city'), response_format=shape).choices[0].message.content == '": "Oslo"}'
+    assert "does not fit the schema" in app.post(messages=after("Well"), response_format=shape).text
+
+
 def test_bodies_as_real_clients_send_them(app, script):
     script("Ok")
     messages = [

@@ -181,16 +181,14 @@ class Whisper(Recogniser[Row]):
         if request.word_times and stretches:
             opening, texts = self._tokens.opening(language, request.translate), [each.tokens for each in stretches]
             words = list(self._aligner.words(heard.states, opening, texts, window.seconds, name))
-        times = [window.without_long_pauses(each.start, each.end) for each in stretches]
+        times = [window.without_pauses(each.start, each.end) for each in stretches]
         segments = [
             Segment(
                 start=window.absolute(start),
                 end=window.absolute(end),
                 text=self._tokens.text(stretch.tokens),
                 language=name,
-                words=tuple(
-                    Word(window.absolute(window.onset(w.start, w.end)), window.absolute(w.end), w.text) for w in own
-                ),
+                words=tuple(_timed(word, window) for word in own),
                 tokens=tuple(stretch.tokens),
                 temperature=decoded.temperature,
                 mean_logprob=decoded.mean_logprob,
@@ -199,6 +197,11 @@ class Whisper(Recogniser[Row]):
             for stretch, own, (start, end) in zip(stretches, words, times, strict=True)
         ]
         return [segment for segment in segments if segment.text.strip()]
+
+
+def _timed(word: Word, window: Window) -> Word:
+    start, end = window.without_pauses(window.onset(word.start, word.end), word.end)
+    return Word(window.absolute(start), window.absolute(end), word.text)
 
 
 def _change_of_language(heard: Heard) -> float | None:

@@ -27,12 +27,16 @@ def is_voice(name: str) -> bool:
 
 def is_phoneme_voice(source: Source) -> bool:
     """Any other is a whole model that writes codec tokens."""
-    return source.name.endswith(VOICE_FILES) if source.is_folder else "/" not in source.name
+    return source.name.endswith(VOICE_FILES) if source.is_folder else not _is_repository(source.name)
 
 
 def voice_source(name: str, trusted: bool) -> Source:
     is_path = name.endswith(VOICE_FILES) or (trusted and os.path.isfile(os.path.expanduser(f"{name}/config.json")))
-    return Source.of(name, trusted) if is_path or (HUB_NAME.fullmatch(name) and "/" in name) else Source(name)
+    return Source.of(name, trusted) if is_path or _is_repository(name) else Source(name)
+
+
+def _is_repository(name: str) -> bool:
+    return "/" in name and bool(HUB_NAME.fullmatch(name))
 
 
 def kokoro_language(name: str) -> str:
