@@ -20,7 +20,7 @@ class Inspection(Question):
 
 def inspect(generation: Generation, files: Files, asked: Inspection, stream: Stream) -> Json:
     settings = generation.settings
-    body = {"messages": with_files(asked.messages, files, stream, as_text=asked.style != "prompt")}
+    body: Json = {"messages": with_files(asked.messages, files, stream, as_text=asked.style != "prompt")}
     body |= asked.settings.body(settings)
     body = PageTools(generation, asked.with_tools).offered_in(body)
     if asked.style == "prompt":

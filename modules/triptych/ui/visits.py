@@ -37,7 +37,7 @@ class Visits:
 
     def login_page(self) -> str:
         """Gradio's own would ask for a user name."""
-        return (STATIC / "login.html").read_text("utf-8").replace("{title}", escape(self._page.title))
+        return (STATIC / "login.html").read_text("utf-8").replace("{title}", escape(str(self._page.title)))
 
     def may_read(self, path: str) -> bool:
         return self._files.may_read(path)

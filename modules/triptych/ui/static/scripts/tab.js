@@ -80,9 +80,9 @@ export class Tab {
     onceDrawn(() => this.find(selector)?.focus());
   }
 
-  /** Not on a phone, where the keyboard would cover the page. */
+  /** Not on a phone, where the keyboard would cover the page, nor away from the notebook around it. */
   focusBox() {
-    if (!isTouchScreen()) this.focus(".composer textarea");
+    if (!isTouchScreen() && document.hasFocus()) this.focus(".composer textarea");
   }
 }
 

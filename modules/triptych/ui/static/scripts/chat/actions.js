@@ -10,8 +10,7 @@ import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
 /** Another answer in place of this one, or a first one to this question. @param {Chat} chat @param {Turn} turn @param {boolean} [closer] */
 export function retry(chat, turn, closer) {
   const { conversation } = chat;
-  if (chat.isBusy) return;
-  chat.call?.hangUp(); // its history would no longer be this one
+  if (!makeWay(chat)) return;
   const isAnswer = turn.message.role === "assistant";
   settle(chat, turn);
   for (const each of isAnswer ? conversation.childrenOf(turn.parent) : []) {
@@ -23,6 +22,7 @@ export function retry(chat, turn, closer) {
 
 /** @param {Chat} chat @param {Turn} turn */
 export async function goOn(chat, turn) {
+  if (!makeWay(chat)) return;
   const answering = chat.answering();
   const tokens = await tokensOf(turn);
   if (!answering.conversation.work) answering.from(turn, tokens);
@@ -30,7 +30,7 @@ export async function goOn(chat, turn) {
 
 /** The answer up to one token, and then an alternative to it. @param {Chat} chat @param {Turn} turn @param {Token[]} tokens @param {number} at @param {[string, number]} picked */
 export function regrow(chat, turn, tokens, at, picked) {
-  if (chat.isBusy) return undefined;
+  if (!makeWay(chat)) return undefined;
   /** @type {Token[]} */
   const kept = [...tokens.slice(0, at), [...picked, tokens[at][2]]];
   const { tool_calls: _calls, ...message } = turn.message;
@@ -61,7 +61,7 @@ export function undo(chat) {
   const question = chat.conversation.path.findLast(
     ({ message, details }) => message.role !== "assistant" && !details.label,
   );
-  if (!question || chat.isBusy) return;
+  if (!question || !makeWay(chat)) return;
   chat.draft.takeBack(textOf(question.message), attachmentsOf(question.message));
   chat.conversation.choose(question.parent, "");
 }
@@ -79,11 +79,17 @@ export function setEdit(chat, edit) {
 
 /** Whether it could be saved. @param {Chat} chat @param {Turn} turn @param {Edit} edit */
 export function saveEdit(chat, turn, { text, attachments }) {
-  if (chat.isBusy || !(text.trim() || attachments.length)) return false;
+  if (!(text.trim() || attachments.length) || !makeWay(chat)) return false;
   const edited = chat.conversation.add(turn.parent, { ...turn.message, content: contentOf(text, attachments) });
   setEdit(chat, null);
   if (edited.message.role !== "assistant") retry(chat, edited);
   return true;
+}
+
+/** Whether the turns may change now. A call ends, since its history would no longer be theirs. @param {Chat} chat */
+function makeWay(chat) {
+  if (!chat.isBusy) chat.call?.hangUp();
+  return !chat.isBusy;
 }
 
 /** @param {Chat} chat @param {Turn} turn */

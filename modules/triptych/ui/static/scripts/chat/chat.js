@@ -65,7 +65,7 @@ export class Chat {
     const wasOpen = conversation === this.conversation;
     conversation.work?.abort();
     conversation.update({ deleted: Date.now() });
-    notify(`Deleted “${conversation.title}”.`, () => {
+    notify(`Deleted “${conversation.title}”`, () => {
       conversation.update({ deleted: undefined });
       if (wasOpen) this.open(conversation);
     });

@@ -88,7 +88,7 @@ function reasoning({ message, reasoningHtml }, isThinking) {
 function passages({ sources, passages = [] }) {
   const shown = passages.map(({ file, page, line, text }) => {
     const place = page ? `, page ${page}` : line ? `, line ${line}` : "";
-    return html`<div class="passage"><p class="label">${file}${place}</p><div class="text" dir="auto">${text}</div></div>`;
+    return html`<div class="passage"><p class="label">${file}${place}</p><p dir="auto">${text}</p></div>`;
   });
   return sources
     ? html`<details class="step sources"><summary>${icon(FileText)}${sources}</summary>${shown}</details>`
