@@ -6,7 +6,7 @@ The work then goes on in the background, and `stream` carries its events. Cancel
 
 import copy
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -234,10 +234,17 @@ class Generation:
 
     def warm_up(self, *roles: str) -> None:
         """Load these models now. A failure shows in their status, and the next request tries again."""
-        for role in roles:
+        self._warm_up(self.catalog.roles[role] for role in roles)
+
+    def warm_up_for_gpu(self) -> None:
+        """Every configured model that would use a lent one."""
+        self._warm_up(entry for entry in self.catalog.configured if entry.kind in ("language", "transcription"))
+
+    def _warm_up(self, entries: Iterable[ModelEntry]) -> None:
+        for entry in entries:
             stream = Stream()
             with suppress(TriptychError):
-                self._lease(self.catalog.roles[role], stream)
+                self._lease(entry, stream)
             stream.cancel()
 
     @staticmethod

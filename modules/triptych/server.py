@@ -15,6 +15,7 @@ from typing import Any
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from triptych.backends.local import zerogpu_loading
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
@@ -71,8 +72,8 @@ class Server:
         self._closing.callback(gradio_private.close, self._page)
         self._closing.callback(visits.wait_for_events, FAREWELL_SECONDS)
         self._closing.callback(generation.close)
-        if on_zerogpu():  # a worker has only the models that were there before the Space launched
-            generation.warm_up("chat_model", "vision_model", "asr_model")
+        if on_zerogpu():
+            zerogpu_loading.build_for(generation.warm_up_for_gpu)
         url, self.share_url = self._listen(settings, visits)
         self.url: str = url.rstrip("/")
         self._closing.enter_context(noted_as_running(self.url))
@@ -96,7 +97,7 @@ class Server:
             return gradio_private.launch(
                 self._page,
                 self._files.folder,
-                lambda gradio: _SharedPort(self._generation, self._files, visits, gradio),
+                lambda gradio: _SharedPort(self._generation, self._files, self._page, visits, gradio),
                 lambda headers: bool(settings.mcp_server and settings.api_key) and is_authorized(headers, settings),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
@@ -144,9 +145,9 @@ def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> 
         raise InvalidRequestError("Give either model or chat_model, not both.")
     if model is not None and not isinstance(model, tuple):
         settings["chat_model"] = model
-    if "google.colab" in sys.modules:
-        settings.setdefault("share", True)  # the only way in from there
     checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
+    if gradio_private.is_hosted_notebook() and "share" not in checked.model_fields_set:
+        checked = read_settings(**settings, share=True)  # the only way in from there
     server = Server(checked, pair)
     server._share_with_library(checked, pair)
     if block is None:
@@ -171,16 +172,16 @@ def wait_for_signal() -> None:
 class _SharedPort:
     """The API and Gradio's routes, behind one guard."""
 
-    def __init__(self, generation: Generation, files: Files, visits: Visits, gradio: ASGIApp) -> None:
+    def __init__(self, generation: Generation, files: Files, page: Any, visits: Visits, gradio: ASGIApp) -> None:
         api = Api(generation, offered_protocols(generation.settings), page=page_router(files))
-        self._visits = visits
+        self._page, self._visits = page, visits
         self._gradio = gradio
         self._guard = Guard(generation.settings, api, PageGuard(generation, gradio, visits, api))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
-            if on_zerogpu():  # it charges the quota to the visitor whose header it finds there
-                gradio_private.set_current_request(HTTPConnection(scope))
+            if on_zerogpu():
+                gradio_private.set_current_request(self._page, HTTPConnection(scope))
             return await self._guard(scope, receive, send)
         tidying = asyncio.create_task(self._visits.keep_tidy())
         try:

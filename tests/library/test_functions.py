@@ -1,6 +1,8 @@
 import asyncio
 import copy
 import gc
+import sys
+import types
 
 import httpx2
 import numpy as np
@@ -102,6 +104,21 @@ def test_a_model_in_memory_is_used_as_it_is_now_and_left_unchanged():
     with triptych.launch(model=(model, tokenizer), port=free_port(), block=False, tabs="chat") as server:
         reply = httpx2.post(f"{server.url}/v1/chat/completions", json={"messages": user("Hi"), "max_tokens": 2})
     assert reply.json()["model"].endswith("(in memory)")
+
+
+@pytest.mark.parametrize("host", ["Colab", "Kaggle"])
+def test_in_a_hosted_notebook_launch_makes_a_link_and_warns_if_it_has_no_key(library, monkeypatch, host):
+    warnings = []
+    if host == "Colab":
+        monkeypatch.setitem(sys.modules, "google.colab", types.ModuleType("google.colab"))
+    else:
+        monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
+    monkeypatch.setattr("gradio.networking.setup_tunnel", lambda **_: "https://link.test")
+    monkeypatch.setattr("triptych.server.logger.warning", lambda text, *_: warnings.append(text))
+    for settings, link in [({}, "https://link.test"), ({"api_key": "k"}, "https://link.test"), ({"share": False}, None)]:
+        with triptych.launch(**SMALL, port=free_port(), tabs="chat", block=False, **settings) as server:
+            assert server.share_url == link
+    assert ["no key" in each for each in warnings] == [True]
 
 
 def test_launch_shares_the_models_and_can_run_again_on_its_port(app):

@@ -6,6 +6,7 @@ tests/ui/test_gradio_private.py checks each part by name.
 from __future__ import annotations
 
 import base64
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -50,9 +51,15 @@ def safe_file_name(name: str) -> str:
     return strip_invalid_filename_characters(name)
 
 
-def set_current_request(request: Any) -> None:
-    """As if in an event of the page."""
+def set_current_request(page: gr.Blocks, request: Any) -> None:
+    """ZeroGPU finds there whose quota to charge, and the port whose connections a worker must let go of."""
     LocalContext.request.set(gr.Request(request))
+    LocalContext.blocks.set(page)
+
+
+def is_hosted_notebook() -> bool:
+    """Colab, Kaggle or SageMaker."""
+    return "google.colab" in sys.modules or utils.is_hosted_notebook()
 
 
 def tune(page: Any, folder: Path, download: Callable[[str], Awaitable[str]]) -> None:

@@ -22,7 +22,7 @@ def in_plain_words(error: TriptychError) -> str:
     if isinstance(error, ContextLengthError):
         return f"That is too long for this model. {text} Shorten it, attach it as a file, or choose another model."
     if isinstance(error, BusyError):
-        return f"The server is busy. {text}"
+        return text if "GPU" in text else f"The server is busy. {text}"
     if isinstance(error, GenerationError):
         return text.replace("Generation failed:", "The model stopped with a fault:")
     if not (error.param and text.startswith(quoted := f"'{error.param}'")):

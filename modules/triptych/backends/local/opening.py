@@ -8,6 +8,7 @@ import torch
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.backends.local import zerogpu_loading
 from triptych.backends.local.adapting import SharedLoading, open_adapter
 from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
@@ -28,19 +29,20 @@ logger = logging.getLogger(__name__)
 
 
 def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend:
-    forking, backend = on_zerogpu(), Backend()
-    if entry.kind == "language":
-        backend = open_adapter(entry, settings, loading) or _open_language(entry, settings, loading, forking)
-    elif entry.kind == "transcription":
-        with hardware.building:
-            from triptych.backends.local.transcription import TranscriptionBackend
-            from triptych.speech.recognisers.choosing import load_recogniser
-        backend = TranscriptionBackend(load_recogniser(entry.source, settings, loading), threaded=not forking)
-    elif entry.kind in ("embedding", "reranking"):
-        return _open_encoder(entry, settings, loading, forking)
-    else:
-        return _open_voice(entry, settings, loading, forking)
-    return ForkingBackend(backend) if forking else backend
+    if entry.kind in ("embedding", "reranking"):
+        return _open_encoder(entry, settings, loading, on_zerogpu())
+    if entry.kind == "speech":
+        return _open_voice(entry, settings, loading, on_zerogpu())
+    if not on_zerogpu():
+        return _open_for_device(entry, settings, loading, forking=False)
+
+    def open_forking() -> Backend:
+        backend = zerogpu_loading.built(lambda: _open_for_device(entry, settings, loading, forking=True))
+        on_cpu = settings.model_copy(update={"device": "cpu", "dtype": "auto"})
+        is_recogniser = entry.kind == "transcription"
+        return ForkingBackend(backend, _open_for_device(entry, on_cpu, loading, False) if is_recogniser else None)
+
+    return zerogpu_loading.kept((entry.source, entry.chat_template, repr(entry.load_settings)), open_forking)
 
 
 def default_budget(settings: Settings) -> float:
@@ -48,6 +50,15 @@ def default_budget(settings: Settings) -> float:
     if settings.device_map or on_zerogpu():
         return float("inf")
     return 0.75 * hardware.total_memory(hardware.choose_device(settings.device))
+
+
+def _open_for_device(entry: ModelEntry, settings: Settings, loading: SharedLoading, forking: bool) -> Backend:
+    if entry.kind == "language":
+        return open_adapter(entry, settings, loading) or _open_language(entry, settings, loading, forking)
+    with hardware.building:
+        from triptych.backends.local.transcription import TranscriptionBackend
+        from triptych.speech.recognisers.choosing import load_recogniser
+    return TranscriptionBackend(load_recogniser(entry.source, settings, loading), threaded=not forking)
 
 
 def _open_voice(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> Backend:

@@ -11,6 +11,7 @@ from triptych.flows.call.call_options import NO_QUESTION
 from triptych.flows.call.call_reply import CallReply, Outcome
 from triptych.flows.call.errands import Errands
 from triptych.flows.call.observer import CallObserver
+from triptych.settings import on_zerogpu
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
 
@@ -26,6 +27,7 @@ class RepliesInProgress:
         self._running: dict[CallReply, asyncio.Task[None]] = {}
         self._ahead: tuple[ChatRequest, Stream] | None = None
         self._priming: Stream | None = None
+        self._works_ahead = not on_zerogpu()  # where each request is charged to the caller's quota
 
     @property
     def current(self) -> CallReply | None:
@@ -36,13 +38,14 @@ class RepliesInProgress:
         messages = request.messages if request.messages[-1].role == "user" else (*request.messages, NO_QUESTION)
         if self._priming:
             self._priming.cancel()
-        self._priming = self._errands.chat(replace(request, messages=messages, options={"max_tokens": 1}, voice=None))
+        request = replace(request, messages=messages, options={"max_tokens": 1}, voice=None)
+        self._priming = self._errands.chat(request) if self._works_ahead else None
 
     def get_ahead(self, request: ChatRequest | None) -> None:
         """Its events wait in their stream, for a reply that makes the very same request. None drops them."""
         if self._ahead:
             self._ahead[1].cancel()
-        self._ahead = (request, self._errands.chat(request)) if request else None
+        self._ahead = (request, self._errands.chat(request)) if request and self._works_ahead else None
 
     def begin(self, reply: CallReply, forgets: bool, words_known: Callable[[list[Item]], Awaitable[None]]) -> None:
         if (current := self.current) and not reply.is_aside:
