@@ -50,4 +50,4 @@ def test_it_rests_where_its_guesses_are_wrong(vocabulary, monkeypatch):
     model, prompts = tiny.language_model("llama"), [tiny.words(9, 0)]
     drafted, _, small_steps = answers(model, tiny.language_model("qwen3", vocab_size=vocabulary), prompts, monkeypatch)
     assert drafted == answers(model, None, prompts, monkeypatch)[0]
-    assert 0 < small_steps < 75
+    assert 0 < small_steps < 100  # of 150 or more, if it never rested

@@ -170,7 +170,7 @@ def test_deep_colour_that_uses_only_the_low_bits(codec, layout):
 
 
 def test_each_page_of_a_tiff_is_a_picture_and_held_to_the_limit():
-    data = saved(Image.new("RGB", (8, 8), "red"), "TIFF", save_all=True, append_images=[UPRIGHT])
+    data = saved(Image.new("RGB", (8, 8), "red"), "TIFF", save_all=True, append_images=[UPRIGHT.copy()])
     first, second = map(decode, pages(as_picture(data, 10**4)))
     assert (first.getpixel((0, 0)), second.tobytes()) == ((255, 0, 0), UPRIGHT.tobytes())
     with pytest.raises(TooLargeError):

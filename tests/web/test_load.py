@@ -15,7 +15,7 @@ from triptych.engine import loop
 from triptych.generation import Generation
 from triptych.library import functions
 from triptych.shares import Allowance
-from triptych.speech import piper_voice
+from triptych.speech.voices import phoneme_voice
 from triptych.text import schema_trial
 from triptych.text.forcing import grammar
 from triptych.web import deadlines
@@ -97,9 +97,11 @@ def test_pictures_wait_for_memory_instead_of_being_refused(app, monkeypatch):
 
 def test_a_few_characters_that_are_many_words_are_said_in_pieces(app, monkeypatch):
     lengths = []
-    monkeypatch.setattr(piper_voice.Voice, "say", lambda _, phonemes, speed: lengths.append(len(phonemes)) or bytes(2))
+    monkeypatch.setattr(
+        phoneme_voice.PhonemeVoice, "say", lambda _, phonemes, speed: lengths.append(len(phonemes)) or bytes(2)
+    )
     assert app.post("/v1/audio/speech", input="777777777," * 29, response_format="pcm").status_code == 200
-    assert max(lengths) <= piper_voice.MOST_PHONEMES < sum(lengths) / 3
+    assert max(lengths) <= phoneme_voice.MOST_PHONEMES < sum(lengths) / 3
 
 
 def test_python_callers_wait_for_a_place(app, monkeypatch):

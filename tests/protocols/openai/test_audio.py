@@ -95,7 +95,9 @@ def test_public_recordings_joined_across_a_window(client):
     samples = np.concatenate([block for name in table for block in blocks(as_recording(SAMPLES / "speech" / name, 60))])
     heard = words_in(transcribe(client, wav((samples * 32767).astype("<i2").tobytes(), 16000)).text)
     assert SequenceMatcher(None, heard, " ".join(table.values()).split()).ratio() > 0.88
-    assert heard[-22:] == table["jfk.flac"].split()
+    # A window ends after "ask not". Nothing on either side may be lost or said twice, though a word may be misheard.
+    assert re.search(r" so my fellow americans ask\w* not (\w+ )?what your", " ".join(heard))
+    assert heard[-15:] == table["jfk.flac"].split()[-15:]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_several_turns_of_real_speech_in_real_time_with_an_interruption_and_a_to
         assert 5 < len(heard) < 100
 
         script("Very well.")
-        assert "ten of" in line.wait(TRANSCRIBED).transcript.lower()
+        assert line.wait(TRANSCRIBED).transcript.lower().startswith(("ten of", "10 of"))
         assert transcript_of(line.wait("response.done")) == "Very well."
         assert f"{heard}<|im_end|>" in script.prompt
 
