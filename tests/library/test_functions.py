@@ -115,7 +115,11 @@ def test_in_a_hosted_notebook_launch_makes_a_link_and_warns_if_it_has_no_key(lib
         monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
     monkeypatch.setattr("gradio.networking.setup_tunnel", lambda **_: "https://link.test")
     monkeypatch.setattr("triptych.server.logger.warning", lambda text, *_: warnings.append(text))
-    for settings, link in [({}, "https://link.test"), ({"api_key": "k"}, "https://link.test"), ({"share": False}, None)]:
+    for settings, link in [
+        ({}, "https://link.test"),
+        ({"api_key": "k"}, "https://link.test"),
+        ({"share": False}, None),
+    ]:
         with triptych.launch(**SMALL, port=free_port(), tabs="chat", block=False, **settings) as server:
             assert server.share_url == link
     assert ["no key" in each for each in warnings] == [True]

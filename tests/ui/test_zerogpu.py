@@ -65,6 +65,7 @@ def test_the_api_twice_on_one_connection_and_gradio_client_each_on_the_callers_q
     assert lent.scheduler.grants == [TOKEN, TOKEN, "d.e30.f"]
 
 
+@pytest.mark.heavy  # a picture takes over a minute on the pretended GPU
 def test_all_three_tabs_with_stop_and_one_call_for_a_spoken_turn(lent, tab, say):
     tab.send("Tell a very long story.", wait=False)
     expect(tab.answers).not_to_be_empty()

@@ -135,9 +135,7 @@ def _explained(error: Exception) -> Exception:
         parts = zip(wait.groups("0") if wait else (), (86_400, 3600, 60, 1), strict=False)
         seconds = sum(int(count) * unit for count, unit in parts)
         when = f"in {-(-seconds // 60)} min" if seconds else "later"
-        busy = BusyError(
-            f"The ZeroGPU quota is used up. Try again {when}, or from a Hub account that has more."
-        )
+        busy = BusyError(f"The ZeroGPU quota is used up. Try again {when}, or from a Hub account that has more.")
         busy.retry_after = str(seconds or 3600)
         return busy
     if "Expired" in message:

@@ -12,7 +12,8 @@ from triptych.backends.local.zerogpu import on_gpu
 from triptych.errors import ModelLoadError
 from triptych.threads import outcome, start_daemon
 
-_builds: SimpleQueue[tuple[Callable[[], Backend], Future[Backend]] | None] | None = None
+Builds = SimpleQueue[tuple[Callable[[], Backend], Future[Backend]] | None]
+_builds: Builds | None = None
 _built: dict[Hashable, Backend] = {}
 
 
@@ -20,7 +21,7 @@ def build_for(loads: Callable[[], object]) -> None:
     """Runs `loads` on another thread, and meanwhile builds on this one the models that it asks for."""
     global _builds
     on_gpu()  # a Space looks for the decorated function when it launches
-    _builds = builds = SimpleQueue()
+    _builds = builds = Builds()
     try:
         start_daemon(loads, "triptych-warm-up").add_done_callback(lambda _: builds.put(None))
         for build, future in iter(builds.get, None):
