@@ -3,10 +3,12 @@
 import base64
 import os
 import signal
+from contextlib import suppress
 
 import gradio_client
 import numpy as np
 import openai
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -133,3 +135,13 @@ def test_an_unloaded_model_comes_back_and_a_new_one_is_refused(lent):
     assert lent.post("/api/generate", model=CHAT, keep_alive=0).json()["done_reason"] == "unload"
     assert lent.chat(max_tokens=1).choices[0].message.content
     assert "started with" in lent.post(model="HuggingFaceTB/SmolLM2-360M-Instruct").text
+
+
+def test_no_worker_outlives_the_app(lent):
+    """Last, since it ends the app that the others share."""
+    lent.chat(max_tokens=1)
+    eventually(lambda: lent.scheduler.releases)
+    worker = psutil.Process(lent.scheduler.pids[-1])
+    lent.process.terminate()
+    with suppress(psutil.NoSuchProcess):
+        eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE)

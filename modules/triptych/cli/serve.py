@@ -1,6 +1,7 @@
 """`triptych`: serves the page and the API until it is interrupted."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import sys
@@ -54,5 +55,7 @@ def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
 
     close_mcp_servers()
     remove_own_downloads()
+    for worker in multiprocessing.active_children():  # ZeroGPU keeps an idle one, which holds the models
+        worker.kill()
     sys.stdout.flush()
     os._exit(0)  # every stream has been ended; a download or a long step need not be waited for
