@@ -26,6 +26,17 @@ def interrupt_inside(path):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=interrupt_inside, args=sys.argv[1:], daemon=True).start()
 """
+PASSING_ON = """
+import runpy, signal, threading
+
+def pass_on():
+    signal.sigwait([signal.SIGUSR1])
+    signal.raise_signal(signal.{})
+
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+threading.Thread(target=pass_on, daemon=True).start()
+runpy.run_path("app.py", run_name="__main__")
+"""
 ASK = f"triptych.chat('Hi', model={CHAT!r}, max_tokens=3).text"
 
 
@@ -74,6 +85,14 @@ def test_ctrl_c_in_a_download_ends_the_process_and_leaves_nothing(stalling):
         finally:
             process.kill()
     assert not list(stalling.cache.rglob("*.incomplete"))
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_server_ends_whichever_thread_the_signal_reaches(stalling, name):
+    with spawned("--chat-model", REPO, "--tabs", "chat", program=("-c", PASSING_ON.format(name))) as app:
+        assert stalling.stalled.wait(180)
+        app.process.send_signal(signal.SIGUSR1)
+        assert app.process.wait(60) == 0
 
 
 def test_a_server_that_is_stopped_in_a_download_leaves_nothing(stalling):

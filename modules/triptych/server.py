@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -24,6 +23,7 @@ from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
 from triptych.running import noted_as_running
 from triptych.settings import Settings, on_zerogpu, read_settings
+from triptych.threads import wait_awake
 from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
 from triptych.ui.page_routes import page_router
@@ -163,8 +163,7 @@ def wait_for_signal() -> None:
     on_main = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main else None
     with suppress(KeyboardInterrupt):
-        while True:
-            time.sleep(3600)
+        wait_awake(threading.Event().wait)
     if previous is not None:
         signal.signal(signal.SIGTERM, previous)
 

@@ -35,6 +35,7 @@ def _require_temporary_folder() -> None:
 
 def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a download may begin before the start is over
     try:
         settings = parse_settings(arguments, commands)
         _require_temporary_folder()

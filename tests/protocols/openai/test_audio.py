@@ -1,7 +1,6 @@
 import base64
 import io
 import re
-import threading
 from difflib import SequenceMatcher
 
 import av
@@ -78,7 +77,6 @@ def test_refusals(client, options, param):
 
 def test_a_long_recording_locks_nobody_out_and_can_be_cancelled(app, say):
     long = transcribe(app.client, encoded(np.tile(np.concatenate([say(QUESTION), silence(6)]), 200)), stream=True)
-    threading.Thread(target=next, args=(iter(long),), daemon=True).start()
     assert "France" in transcribe(app.client, encoded(say(QUESTION))).text
     assert app.chat().choices[0].message.content
     assert sum(app.backend("asr_model").load()) == 1
