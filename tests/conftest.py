@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import tempfile
 
 import pytest
@@ -12,6 +13,8 @@ settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_", "GRADIO_ROOT_PATH"))]:
     del os.environ[name]
 os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory()).name  # so that no test finds a real server
+if not shutil.which("nvidia-smi"):  # Triton reads it once, as it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
 if workers := os.getenv("PYTEST_XDIST_WORKER_COUNT"):  # kernel threads spin while they wait, so each needs a core
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(8, os.cpu_count()) // int(workers))))
 

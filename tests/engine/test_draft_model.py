@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.driving import cpu_runner, finish, submit
+from tests.support.driving import cpu_runner, finish, gpu_runner, submit
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.loop import Engine
 
@@ -17,16 +17,16 @@ def near(model):
     return twin
 
 
-def answers(model, small, prompts, monkeypatch, **options):
+def answers(model, small, prompts, monkeypatch, make=cpu_runner, **options):
     """The picks, the main model's steps, and the small one's."""
-    drafts, small_steps = small and DraftModel(cpu_runner(small), tiny.VOCABULARY), []
+    drafts, small_steps = small and DraftModel(make(small), tiny.VOCABULARY), []
     if drafts:  # as if the main model were twenty times as slow
         monkeypatch.setattr(
             drafts, "note_main_step", lambda _: setattr(drafts, "_main_seconds", 20 * drafts._own_seconds or 1)
         )
         forward = drafts.runner.forward
         monkeypatch.setattr(drafts.runner, "forward", lambda feeds: small_steps.append(1) or forward(feeds))
-    engine = Engine(cpu_runner(model), speculation=bool(drafts), draft_model=drafts)
+    engine = Engine(make(model), speculation=bool(drafts), draft_model=drafts)
     jobs = [submit(engine, prompt, 150, top_logprobs=1, **options) for prompt in prompts]
     steps = finish(engine)
     engine.close()
@@ -42,6 +42,16 @@ def test_good_guesses_save_steps_and_change_nothing(name, options, monkeypatch):
     drafted, steps, _ = answers(model, near(model), prompts, monkeypatch, **options)
     assert len(plain[0][0]) == 150
     assert drafted == plain
+    assert steps < 0.7 * plain_steps
+
+
+@pytest.mark.parametrize("name", ["sliding", "delta-net-and-full"])
+def test_so_it_is_on_the_gpus_runner(name, monkeypatch):
+    model, prompts, options = tiny.language_model(name), [tiny.words(40, 0)], {"temperature": 0.8, "seed": 3}
+    ([plain], plain_steps, _), ([drafted], steps, _) = (
+        answers(model, small, prompts, monkeypatch, gpu_runner, **options) for small in (None, near(model))
+    )
+    assert [pick.token for pick in drafted[0]] == [pick.token for pick in plain[0]]
     assert steps < 0.7 * plain_steps
 
 

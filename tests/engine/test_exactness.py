@@ -10,7 +10,7 @@ from tests.support.driving import (
     assert_matches_under_traffic,
     best_runner,
     generate,
-    graph_runner,
+    gpu_runner,
     new_engine,
     run,
     stock_runner,
@@ -20,12 +20,12 @@ from triptych.types import MediaSpan, Prompt
 RUNNERS = {
     "stock": stock_runner,
     "cpu": lambda model: best_runner(model, "float32"),
-    "graphs": graph_runner,
+    "gpu": gpu_runner,
 }
 CASES = [
     *(("stock", name) for name in ("llama", *tiny.STOCK_ONLY, *tiny.ODD_CACHES, "longrope")),
     *(("cpu", name) for name in tiny.DESCRIBED),
-    *(("graphs", name) for name in tiny.PLAIN),
+    *(("gpu", name) for name in tiny.DESCRIBED),
 ]
 END_OF_MESSAGE = 2
 

@@ -7,10 +7,12 @@ import torch
 from PIL import Image
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
+from tests.support.cards import DEVICE
 from tests.support.driving import (
     assert_matches_under_traffic,
     best_runner,
     generate,
+    gpu_runner,
     new_engine,
     run,
 )
@@ -87,6 +89,11 @@ def test_smollm2(chats, kind):
     runner = best_runner(AutoModelForCausalLM.from_pretrained(CHAT), stock_for=STOCK_FOR[kind])
     assert runner.name == kind
     assert_exact(runner, *chats)
+
+
+def test_smollm2_on_the_gpus_runner(chats):
+    model = AutoModelForCausalLM.from_pretrained(CHAT, dtype=torch.float32).to(DEVICE)
+    assert_exact(gpu_runner(model, cache_bytes=1 << 26), *chats)
 
 
 @pytest.mark.parametrize("kind", STOCK_FOR)

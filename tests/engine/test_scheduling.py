@@ -14,7 +14,7 @@ from tests.support.driving import (
     cpu_runner,
     finish,
     generate,
-    graph_runner,
+    gpu_runner,
     new_engine,
     run,
     stock_runner,
@@ -98,11 +98,11 @@ def test_the_prefix_cache_keeps_to_its_bytes_and_drops_the_least_recently_used(r
     assert run(engine, prompts[1], 2).cached == 0
 
 
-@pytest.mark.parametrize("kind", ["cpu", "graphs"])
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_with_too_little_cache_jobs_wait_and_are_still_right(model, runner, kind):
     tight = 330 * 512  # tokens times bytes
-    if kind == "graphs":
-        runner = graph_runner(model, tight)
+    if kind == "gpu":
+        runner = gpu_runner(model, cache_bytes=tight)
     gc.collect()  # earlier tests' engines
     engine = new_engine(runner, 96, tight, cache_bytes=tight)
     prompts = [tiny.words(30 + 9 * seed, seed) for seed in range(6)]
@@ -200,7 +200,7 @@ def test_beams_end_as_in_transformers(model, runner, early_stopping, length_pena
     ("make", "name", "token_bytes"),
     [
         (cpu_runner, "llama", 512),
-        (graph_runner, "llama", 512),
+        (gpu_runner, "llama", 512),
         (stock_runner, "llama", 512),
         (cpu_runner, "convolution-and-full", 256),
         (stock_runner, "convolution-and-full", 256),
@@ -264,7 +264,7 @@ def test_a_machine_out_of_memory_is_not_blamed_on_the_cache_setting(runner, monk
 
 
 def test_every_state_is_freed_or_kept_in_the_end(model):
-    runner = graph_runner(model)
+    runner = gpu_runner(model)
     engine = new_engine(runner, kept_bytes=100 * 512)
     made, new_state = [], runner.cache.new_state
     runner.cache.new_state = lambda *arguments: made.append(new_state(*arguments)) or made[-1]  # so none is collected

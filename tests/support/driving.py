@@ -59,9 +59,9 @@ def stock_runner(model):
     return StockRunner(model, CacheBudget())
 
 
-def graph_runner(model, cache_bytes=1 << 23, context=2048):
+def gpu_runner(model, precision="float32", cache_bytes=1 << 25, context=2048):
     """The GPU's runner, wherever the model is."""
-    options = RunnerOptions(cache_bytes=cache_bytes, context=context)
+    options = RunnerOptions(precision, cache_bytes=cache_bytes, context=context)
     return on_gpu(StoredModel.in_memory(model), describe(model.config), ModuleSource(model), options)
 
 

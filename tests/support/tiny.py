@@ -32,7 +32,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-PLAIN = {  # which the GPU's runner has too
+PLAIN = {
     "llama": ("llama", {}),
     "llama-biased": ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": LLAMA3_ROPE}),
     "mistral": ("mistral", {"sliding_window": None, "num_key_value_heads": 4, "head_dim": 48}),

@@ -10,7 +10,7 @@ from triptych.engine.cache import CacheFullError, State
 from triptych.engine.job import Sequence
 from triptych.engine.prefix_cache import PrefixCache
 from triptych.engine.runner import Feed, Runner
-from triptych.engine.sampling.sampler import NO_TOKEN, sample
+from triptych.engine.sampling.draw import NO_TOKEN
 from triptych.types import Prompt
 
 CATCH_UP_TOKENS = 512  # read in one step, while the others wait
@@ -92,9 +92,8 @@ class DraftModel:
         while len(draft) < limit:
             began = time.perf_counter()
             logits = self._read(follower.state, unread, drafted=len(draft))
-            row = logits[0].numpy()
-            likelihood *= _chance_of_agreement(1 / float(np.exp(row - row.max()).sum()))
-            [pick] = sample(logits, [sequence.draw(draft)])
+            likelihood *= _chance_of_agreement(_confidence(logits[0]))
+            [pick] = self.runner.draw(logits, [sequence.draw(draft)]).picks()
             if len(unread) <= 2:
                 self._own_seconds = _averaged(self._own_seconds, time.perf_counter() - began)
             cost = self._own_seconds / self._main_seconds + EXTRA_ROW_COST
@@ -113,7 +112,7 @@ class DraftModel:
     def _read(self, state: State, tokens: np.ndarray, drafted: int) -> torch.Tensor:
         self.runner.cache.reserve(state, state.length + len(tokens))
         known = tokens.clip(max=self.runner.vocabulary - 1)
-        logits = self.runner.forward([Feed(state, known, 1, Prompt(()), drafted)]).cpu()
+        logits = self.runner.forward([Feed(state, known, 1, Prompt(()), drafted)])
         if (missing := self._vocabulary - logits.shape[1]) > 0:
             return torch.nn.functional.pad(logits, (0, missing), value=-torch.inf)
         return logits[:, : self._vocabulary]
@@ -121,6 +120,13 @@ class DraftModel:
 
 def _averaged(average: float, latest: float) -> float:
     return 0.9 * average + 0.1 * min(latest, 3 * average) if average else latest
+
+
+def _confidence(logits: torch.Tensor) -> float:
+    if not logits.is_cpu:
+        return float(logits.softmax(0).max())
+    row = logits.numpy()  # torch would wake a thread pool, to compete with the kernels
+    return 1 / float(np.exp(row - row.max()).sum())
 
 
 def _chance_of_agreement(confidence: float) -> float:

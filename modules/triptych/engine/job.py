@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -90,6 +90,7 @@ class Sequence:
     dictation: Dictation | None = None
     state: State | None = None  # None until scheduled, and again once preempted
     drafter: Drafter = field(default_factory=Drafter)
+    drawn: tuple[Any, int] | None = None  # its next token, while only the device has it: see `Feed.drawn`
 
     @property
     def generated(self) -> int:
@@ -101,7 +102,7 @@ class Sequence:
 
     @property
     def pending(self) -> int:
-        """Tokens that the model has yet to read: 1 while decoding."""
+        """Tokens that the model has yet to read: 1 while decoding, or 0 while that one is only `drawn`."""
         return len(self.tokens) - self.computed
 
     @property
@@ -122,12 +123,12 @@ class Sequence:
         """For the next token, or for the one after `draft`."""
         tokens = self.tokens if draft is None else np.concatenate([self.tokens, draft])
         dictation = self.dictation
-        for token in tokens[len(self.tokens) :].tolist():
+        for token in () if draft is None else draft.tolist():
             dictation = dictation and dictation.after(token)
         return Draw(self.job.rules, tokens, self.index, self.constraint, dictation.dictated if dictation else None)
 
     def append(self, token: int) -> None:
-        self.tokens = np.append(self.tokens, token)
+        self.tokens = np.concatenate((self.tokens, (token,)))
         if self.constraint:
             self.constraint.advance(token)
         self.dictation = self.dictation and self.dictation.after(token)

@@ -56,7 +56,8 @@ class Engine:
     @property
     def busy(self) -> bool:
         speaks = self.runner.codec and self.runner.codec.busy
-        return bool(self.scheduler.running or self.scheduler.waiting or speaks or not self._inbox.empty())
+        has_jobs = self.scheduler.running or self.scheduler.waiting or self._stepper.flight
+        return bool(has_jobs or speaks or not self._inbox.empty())
 
     @property
     def alive(self) -> bool:

@@ -44,7 +44,9 @@ class PrefixCache:
         """The longest known start of `key`, as a state that the caller owns."""
         best, length = None, more_than
         for prefix in (*reversed(self._kept), *running):
-            shared = shared_length(prefix.key, key) if prefix.state.stretched == stretched else 0
+            # Most differ at the first token that would make them better, and so need no comparing.
+            is_promising = length < min(len(key), len(prefix.key)) and prefix.key[length] == key[length]
+            shared = shared_length(prefix.key, key) if is_promising and prefix.state.stretched == stretched else 0
             if shared > length and self._cache.resumable(prefix.state, shared):
                 best, length = prefix, shared
         if best is None:
@@ -62,7 +64,8 @@ class PrefixCache:
         if not length or not cache.resumable(state, length):
             return cache.free(state)
         for prefix in [prefix for prefix in self._kept if prefix.state.stretched == state.stretched]:
-            shared = shared_length(prefix.key, key[:length])
+            last = min(length, len(prefix.key)) - 1
+            shared = shared_length(prefix.key, key[:length]) if prefix.key[last] == key[last] else -1
             if shared == length and (cache.rewinds or shared == len(prefix.key)):
                 self._kept.remove(prefix)
                 self._kept.append(prefix)

@@ -86,6 +86,9 @@ class _Probe(SpanEncoder):
     def features(self, feed: Feed) -> tuple[np.ndarray, list[torch.Tensor]]:
         return np.arange(PICTURE.start, PICTURE.stop), self._picture
 
+    def may_move(self, feed: Feed) -> bool:
+        return True
+
     def positions(self, feed: Feed) -> np.ndarray:
         return self._positions[:, feed.state.length :][:, : len(feed.tokens)]
 

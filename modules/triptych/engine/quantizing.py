@@ -30,7 +30,7 @@ class Recipe:
     def format_for(self, use: MatrixUse) -> Format:
         if self.precision == "float32":
             return FLOAT32
-        if self.precision == "float16" or use.role == "control":
+        if self.precision in ("float16", "bfloat16") or use.role == "control":
             return FLOAT16
         depth = self._source.shapes[use.name][-2 if use.transposed else -1]
         if self.precision == "int4":

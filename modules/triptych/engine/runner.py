@@ -12,6 +12,9 @@ import torch
 
 from triptych.engine.cache import Cache, StateT
 from triptych.engine.families.description import UnsupportedError
+from triptych.engine.sampling.draw import Draw, Drawn
+from triptych.engine.sampling.sampler import Picked, sample
+from triptych.errors import ModelLoadError
 from triptych.models.lora import LowRank
 from triptych.types import MediaSpan, Prompt
 
@@ -31,6 +34,14 @@ class Adapter:
         self.serial = next(self._serials)  # never used again, since prefixes outlive the adapter that they came from
 
 
+def check_fit(updates: Mapping[str, LowRank], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for module, update in updates.items():
+        if module not in shapes:
+            raise UnsupportedError(f"it adapts {module}, which is not one of the text decoder's linear layers")
+        if (shape := (len(update.b), update.a.shape[1])) != shapes[module]:
+            raise ModelLoadError(f"The adapter is for another base: its {module} is {shape}, not {shapes[module]}.")
+
+
 @dataclass(frozen=True)
 class Feed(Generic[StateT]):
     """Tokens to append to a state. They hold at most one span of media, and all of it."""
@@ -41,6 +52,7 @@ class Feed(Generic[StateT]):
     prompt: Prompt
     drafted: int = 0  # how many of the last tokens may be taken back
     adapter: Adapter | None = None
+    drawn: tuple[Any, int] | None = None  # its one token is not known yet: it is this row of a `Drawn`'s tokens
 
     @property
     def span(self) -> MediaSpan | None:
@@ -64,6 +76,7 @@ class Runner(ABC, Generic[StateT]):
     vocabulary: int  # the width of its logits
     draft_rows: int = 0  # rows that cost about as much as one; needs a cache that can take tokens back
     rope_switch: int = NEVER  # a longer sequence has other rotary positions for all its tokens, the first too
+    overlaps: bool = False  # `forward` and `draw` only launch their work, and a feed's token may be `drawn`
     codec: "CodecBatch[Any] | None" = None  # what speaks the model's answers, and steps along with it
     sound_adapter: Adapter | None = None  # the model's own, for every chat that has sound in it
 
@@ -73,6 +86,10 @@ class Runner(ABC, Generic[StateT]):
 
         The caller has reserved the room and may change the logits. After an exception the states are unusable.
         """
+
+    def draw(self, logits: torch.Tensor, draws: list[Draw]) -> Drawn:
+        """One for each row of `logits`, which it overwrites."""
+        return Picked(sample(logits, draws))
 
     def load_adapter(self, updates: Mapping[str, LowRank]) -> Adapter:
         """For feeds to name. Any thread may call this."""

@@ -18,6 +18,7 @@ from triptych.engine.waiting import WaitingLine
 logger = logging.getLogger(__name__)
 
 WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
+UNKNOWN = np.zeros(1, np.int64)
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
 
@@ -52,21 +53,22 @@ class Scheduler:
         """One token, plus any draft, for each decoding sequence, then one chunk of prompts."""
         self._admit()
         sequences = [sequence for job in self.running for sequence in job.sequences]
-        for sequence in sequences:
+        ready = [sequence for sequence in sequences if not sequence.drawn]
+        for sequence in ready:
             if sequence.state and sequence.state.stretched != self._is_stretched(sequence):
                 self._free(sequence)
             if sequence.state is None:
                 with _planning(sequence.job):
                     self._adopt_prefix(sequence, sequences)
-        draft_limit = self._draft_rows // max(1, len(sequences)) - 1
-        work = []
-        for sequence in sequences:
+        work = [self._run_ahead(sequence) for sequence in sequences if sequence.drawn and self._can_run_ahead(sequence)]
+        draft_limit = self._draft_limit(len(sequences))
+        for sequence in ready:
             if sequence.pending == 1:
                 with _planning(sequence.job):
                     work.append(self._decode(sequence, draft_limit))
 
         # Taking turns lets a short prompt pass a long one without ever starving it.
-        reading = [sequence for sequence in sequences if sequence.pending > 1]
+        reading = [sequence for sequence in ready if sequence.pending > 1]
         self._oldest_first = not self._oldest_first
         if not self._oldest_first:
             reading.sort(key=lambda sequence: sequence.pending)
@@ -83,9 +85,15 @@ class Scheduler:
             budget -= self._runner.chunk_tokens if work[-1].feed.span else len(work[-1].feed.tokens)
 
         for item in work:
-            with _planning(item.sequence.job):
-                self._cache.reserve(item.feed.state, item.feed.state.length + len(item.feed.tokens))
+            self._reserve(item)
         return work
+
+    def expects_drafts(self) -> bool:
+        """A draft follows from the last token, and so gains more than a step that is launched before that is known."""
+        if self._draft_limit(sum(len(job.sequences) for job in self.running)) < 1:
+            return False
+        sequences = (each for job in self.running for each in job.sequences if self._may_draft(each))
+        return any(self.draft_model or len(each.drafter.propose(each.tokens, 1)) for each in sequences)
 
     def make_room(self) -> bool:
         """Free cache memory: kept prefixes first, then a job, which is recomputed later."""
@@ -231,12 +239,39 @@ class Scheduler:
             length = outside_spans(sequence.key, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
             job.shared_opening = length if length > sequence.computed + WORTH_ADOPTING // 4 else 0
 
+    def _reserve(self, work: Work) -> None:
+        while True:
+            try:
+                return self._cache.reserve(work.feed.state, work.feed.state.length + len(work.feed.tokens))
+            except CacheFullError:
+                if not self.prefix_cache.evict():
+                    raise
+            except Exception as error:
+                raise PlanningError(work.sequence.job, error) from error
+
+    def _can_run_ahead(self, sequence: Sequence) -> bool:
+        """Else it sits out one step. New samples have yet to share the state that read their prompt."""
+        job, length = sequence.job, len(sequence.tokens)
+        if length + 1 - job.prompt_length >= job.sampling.max_tokens or length == self._runner.rope_switch:
+            return False
+        return bool(sequence.state and job.sequences[-1].state)
+
+    def _run_ahead(self, sequence: Sequence) -> Work:
+        job = sequence.job
+        return Work(sequence, Feed(sequence.state, UNKNOWN, 1, job.prompt, 0, job.adapter, sequence.drawn), True)
+
+    def _draft_limit(self, sequences: int) -> int:
+        return self._draft_rows // max(1, sequences) - 1
+
+    def _may_draft(self, sequence: Sequence) -> bool:
+        return sequence.job.prompt_read and not sequence.job.beams and not sequence.constraint
+
     def _decode(self, sequence: Sequence, draft_limit: int) -> Work:
         job = sequence.job
         limit = min(draft_limit, job.sampling.max_tokens - sequence.generated - 1)
         if not self._is_stretched(sequence):
             limit = min(limit, self._runner.rope_switch - len(sequence.tokens))
-        if limit < 1 or not job.prompt_read or job.beams or sequence.constraint:
+        if limit < 1 or not self._may_draft(sequence):
             return self._prefill(sequence, 1)
         draft = sequence.drafter.propose(sequence.tokens, limit)
         if self.draft_model and not len(draft):  # looking up is free, so it goes first

@@ -34,7 +34,7 @@ QUANTIZED = ("int8", "int4")
 
 @dataclass(frozen=True)
 class RunnerOptions:
-    precision: str = "float16"  # of the matrices on the CPU: a dtype's name, or one of QUANTIZED
+    precision: str = "float16"  # of the matrices: a dtype's name, or one of QUANTIZED
     cache_bytes: float | None = None  # None: by the memory that the weights leave
     kept_bytes: float | None = None
     context: int | None = None  # None: the model's own
@@ -57,7 +57,7 @@ def select_runner(model: StoredModel, options: RunnerOptions, talking: Talking |
         logger.warning("The fused runner could not start.", exc_info=True)
         reason = f"it failed to start ({type(error).__name__}: {error})"
     on_cpu = model.device.type == "cpu"
-    if on_cpu and options.precision in QUANTIZED:
+    if options.precision in QUANTIZED:
         raise QuantizationError(f"{options.precision} needs the fused runner, but {reason}. Use --quantization none.")
     logger.info("Not using the fused runner: %s.", reason)
     gc.collect()  # whatever the attempt had packed
@@ -119,13 +119,6 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
 
 
 def on_gpu(model: StoredModel, decoder: Decoder, source: TensorSource, options: RunnerOptions) -> Runner:
-    """It has no windows, so the runner that is proved is the one that serves."""
-    from triptych.engine.gpu.network import Network
-    from triptych.engine.gpu.runner import GraphRunner
+    from triptych.engine.gpu.building import build_runner
 
-    context = options.context or 0
-    network, encoders = Network(decoder, source, model.device, model.dtype, context), media_encoders(model, source)
-    runner = GraphRunner(network, SpanEncoder(encoders), options.budget(model.device), context)
-    reference = Reference(model.model_class, narrowed(model.config, context), source, model.device)
-    prove(runner, decoder, reference, TOLERANCE[model.dtype])
-    return runner
+    return build_runner(model, decoder, source, options.precision, options.context or 0, options.budget)

@@ -11,6 +11,7 @@ from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.select import QUANTIZED
+from triptych.models.hardware import runs_quantized
 from triptych.models.hub import Loading
 from triptych.models.packed_linear import kernel_works
 from triptych.models.tensors.source import ModuleSource, decoder_prefix
@@ -21,15 +22,17 @@ BITSANDBYTES = {"bnb-8bit": 1.0, "bnb-4bit": 0.55}  # bytes a weight
 
 def admit(loading: Loading, outline: Outline) -> None:
     """Makes room, or has the refusal name a quantization that would fit."""
-    choices = (QUANTIZED if outline.device.type == "cpu" else BITSANDBYTES) if outline.quantizable else ()
+    choices = (QUANTIZED if runs_quantized(outline.device) else BITSANDBYTES) if outline.quantizable else ()
     nbytes = served_bytes(outline)
     others = {f"--quantization {each}": served_bytes(replace(outline, quantization=each)) for each in choices}
     loading.admit(nbytes, {choice: size for choice, size in others.items() if size < nbytes})
 
 
 def served_bytes(outline: Outline) -> int:
-    is_fused = outline.device.type == "cpu" and not (outline.stock_only or outline.quantization in BITSANDBYTES)
-    if is_fused and (outline.quantization in QUANTIZED or outline.dtype != torch.bfloat16):
+    is_fused = not (outline.stock_only or outline.quantization in BITSANDBYTES)
+    if is_fused and (
+        outline.device.type != "cpu" or outline.quantization in QUANTIZED or outline.dtype != torch.bfloat16
+    ):
         with suppress(UnsupportedError):
             return int(_fused(outline))
     return int(sum(_as_modules(outline).values()))

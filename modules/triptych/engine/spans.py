@@ -37,6 +37,10 @@ class SpanEncoder:
         slots = np.flatnonzero(feed.tokens[start : start + span.end - span.start] == slot)
         return start + slots, self._features[span.digest]
 
+    def may_move(self, feed: Feed) -> bool:
+        """If not, its tokens' positions are simply their places."""
+        return bool(feed.prompt.spans)
+
     def positions(self, feed: Feed) -> np.ndarray:
         """[3, tokens]: time, height and width, which are all one count but in and after some models' pictures."""
         counted = np.arange(feed.state.length, feed.state.length + len(feed.tokens))

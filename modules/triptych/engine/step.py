@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,10 +12,11 @@ from triptych.engine.cache import CacheFullError, SystemMemoryError
 from triptych.engine.job import Job, Sequence
 from triptych.engine.runner import Runner
 from triptych.engine.sampling.beams import BeamSearch
-from triptych.engine.sampling.draw import Draw, Pick
-from triptych.engine.sampling.sampler import NO_TOKEN, sample, score
+from triptych.engine.sampling.draw import NO_TOKEN, Draw, Drawn, Pick
+from triptych.engine.sampling.sampler import score
 from triptych.engine.scheduler import PlanningError, Scheduler, Work
 from triptych.errors import GenerationError, InvalidRequestError, as_triptych_error
+from triptych.models.hardware import upload
 from triptych.types import FinishReason
 
 logger = logging.getLogger(__name__)
@@ -24,12 +24,26 @@ logger = logging.getLogger(__name__)
 STEPS_ALONE = 32  # long enough that a batch which is simply too large is not rebuilt at every token
 
 
+@dataclass(frozen=True)
+class _Flight:
+    """Draws that have been launched and not yet recorded."""
+
+    sequences: list[Sequence]  # one for each
+    drawn: Drawn
+    drafts: dict[Sequence, np.ndarray]
+
+
 class Stepper:
-    """Advances every running job. A fault fails the job that caused it and no other."""
+    """Advances every running job. A fault fails the job that caused it and no other.
+
+    Where the runner overlaps, a step is launched before the last one's tokens are collected. So planning, listeners and
+    grammars all take their time while the device works.
+    """
 
     def __init__(self, runner: Runner, scheduler: Scheduler) -> None:
         self._runner = runner
         self._scheduler = scheduler
+        self.flight: _Flight | None = None
         self.breakdown = ""  # set while even the simplest input fails, as after some CUDA errors
 
     @torch.inference_mode()
@@ -38,21 +52,12 @@ class Stepper:
         for work in self._plan():
             job = work.sequence.job
             batches.setdefault(job if job.steps_alone else None, []).append(work)
-        for batch in batches.values():
+        overlaps = self._runner.overlaps and list(batches) == [None]
+        for batch in batches.values() or [[]]:
             try:
-                self._run(batch)
-                self.breakdown = ""
+                self._run(_still_wanted(batch), overlaps)
             except Exception as error:
-                jobs = {work.sequence.job for work in batch}
-                for job in jobs:
-                    self._scheduler.forget(job)
-                    job.steps_alone = STEPS_ALONE
-                if len(jobs) == 1:
-                    if not isinstance(error, InvalidRequestError):
-                        self._check_runner()
-                    self.fail(jobs.pop(), error)
-                else:
-                    logger.warning("A batch failed (%s); running its requests one by one.", error)
+                self._recover(batch, error)
 
     def fail(self, job: Job, error: Exception) -> None:
         if not job.sequences:
@@ -63,13 +68,31 @@ class Stepper:
         self._scheduler.remove(job)
         job.listener.on_error(as_triptych_error(error))
 
+    def _recover(self, batch: list[Work], error: Exception) -> None:
+        """Draws that are dropped are made again, with the same noise."""
+        sequences = [*(work.sequence for work in batch), *(self.flight.sequences if self.flight else ())]
+        self.flight, jobs = None, {sequence.job for sequence in sequences}
+        for sequence in sequences:
+            sequence.drawn = None
+        for job in jobs:
+            self._scheduler.forget(job)
+            job.steps_alone = STEPS_ALONE
+        if len(jobs) == 1:
+            if not isinstance(error, InvalidRequestError):
+                self._check_runner()
+            self.fail(jobs.pop(), error)
+        else:
+            logger.warning("A batch failed (%s); running its requests one by one.", error)
+
     def _check_runner(self) -> None:
+        state = self._runner.cache.new_state()
         try:
-            read(self._runner, [(self._runner.cache.new_state(), np.zeros(1, np.int64))])
+            read(self._runner, [(state, np.zeros(1, np.int64))]).cpu()
         except CacheFullError:
             pass
         except Exception as error:
             self.breakdown = f"It fails on any input ({type(error).__name__})."
+        self._runner.cache.free(state)
 
     def _plan(self) -> list[Work]:
         while True:
@@ -81,62 +104,79 @@ class Stepper:
                 if not self._scheduler.make_room():
                     self.fail(self._scheduler.running[0], _no_room(full))
 
-    def _run(self, batch: list[Work]) -> None:
+    def _run(self, batch: list[Work], overlaps: bool) -> None:
+        if not batch:
+            return self._collect()
         began = time.perf_counter()
         logits = self._runner.forward([work.feed for work in batch])
-        rows: list[int] = []
-        drawing: list[tuple[Sequence, Draw]] = []
+        self._collect()
+        flight = self.flight = self._draw(batch, logits)
+        self.breakdown = ""
+        if flight and overlaps and not flight.drafts and not self._scheduler.expects_drafts():
+            for row, sequence in enumerate(flight.sequences):
+                sequence.drawn = flight.drawn.tokens, row
+            return
+        self._collect()
+        if self._scheduler.draft_model and all(len(work.feed.tokens) == 1 + work.feed.drafted for work in batch):
+            self._scheduler.draft_model.note_main_step(time.perf_counter() - began)
+
+    def _draw(self, batch: list[Work], logits: torch.Tensor) -> _Flight | None:
+        drawing: list[tuple[int, Sequence, Draw]] = []
         end = 0
         for work in batch:
             start, end = end, end + work.feed.logit_rows
-            with self._blaming(work.sequence.job):
-                for offset, sequence, draw in self._read(work, logits[start:end]):
-                    rows.append(start + offset)
-                    drawing.append((sequence, draw))
+            try:
+                drawing += self._read(work, logits, range(start, end))
+            except Exception as error:
+                self.fail(work.sequence.job, error)
         if not drawing:
+            return None
+        rows, sequences, draws = map(list, zip(*drawing, strict=True))
+        if rows != list(range(len(logits))):
+            logits = logits[upload(np.array(rows), logits.device)]
+        drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.feed.drafted}
+        return _Flight(sequences, self._runner.draw(logits, draws), drafts)
+
+    def _collect(self) -> None:
+        if not (flight := self.flight):
             return
         picks: dict[Sequence, list[Pick]] = {}
-        drawn_rows = logits if rows == list(range(len(logits))) else logits[rows]
-        for (sequence, _), pick in zip(drawing, sample(drawn_rows, [draw for _, draw in drawing]), strict=True):
+        for sequence, pick in zip(flight.sequences, flight.drawn.picks(), strict=True):
             picks.setdefault(sequence, []).append(pick)
-        if self._scheduler.draft_model and all(len(work.feed.tokens) == 1 + work.feed.drafted for work in batch):
-            self._scheduler.draft_model.note_main_step(time.perf_counter() - began)
-        drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.feed.drafted}
-        for sequence, drawn in picks.items():
-            with self._blaming(sequence.job):
-                self._record(sequence, drawn, drafts.get(sequence, sequence.tokens[:0]))
-        for job in {sequence.job for sequence in picks}:
-            with self._blaming(job):
+            sequence.drawn = None
+        self.flight = None
+        for sequence, own in picks.items():
+            try:
+                self._record(sequence, own, flight.drafts.get(sequence, ()))
+            except Exception as error:
+                self.fail(sequence.job, error)
+        for job in {sequence.job for sequence in picks if sequence.job.finished_choices}:
+            try:
                 self._stop_early(job)
+            except Exception as error:
+                self.fail(job, error)
 
-    @contextmanager
-    def _blaming(self, job: Job) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.fail(job, error)
-
-    def _read(self, work: Work, logits: torch.Tensor) -> list[tuple[int, Sequence, Draw]]:
-        """Act on one feed's logits, and return the draws that they call for, each with its row and sequence."""
+    def _read(self, work: Work, logits: torch.Tensor, rows: range) -> list[tuple[int, Sequence, Draw]]:
+        """Act on one feed's rows of logits, and return the draws that they call for, each with its row and sequence."""
         sequence, job = work.sequence, work.sequence.job
-        if not job.sequences:
+        if sequence.state is not work.feed.state:  # it ended with the token that this step was launched on
             return []
         drawing = [sequence]
         if not job.prompt_read:
-            self._read_prompt(work, logits)
+            self._read_prompt(work, logits[rows.start : rows.stop])
             drawing = list(job.sequences)
         if not work.completes or not job.sequences:
             return []
         job.steps_alone = max(0, job.steps_alone - 1)
         if job.beams:
-            if survivors := job.beams.offer(sequence.draw(), logits[-1]):
+            if survivors := job.beams.offer(sequence.draw(), logits[rows[-1]]):
                 self._scheduler.rebranch(job, survivors)
             elif survivors is not None:
                 self._deliver_beams(job, job.beams)
             return []
         if work.feed.drafted:
-            return [(row, sequence, sequence.draw(work.feed.tokens[1 : row + 1])) for row in range(len(logits))]
-        return [(len(logits) - 1, each, each.draw()) for each in drawing]
+            return [(row, sequence, sequence.draw(work.feed.tokens[1 : at + 1])) for at, row in enumerate(rows)]
+        return [(rows[-1], each, each.draw()) for each in drawing]
 
     def _read_prompt(self, work: Work, logits: torch.Tensor) -> None:
         sequence, job = work.sequence, work.sequence.job
@@ -158,7 +198,7 @@ class Stepper:
             for each in list(job.sequences):
                 self._finish(each, "length")
 
-    def _record(self, sequence: Sequence, picks: list[Pick], draft: np.ndarray) -> None:
+    def _record(self, sequence: Sequence, picks: list[Pick], draft: np.ndarray | tuple[()]) -> None:
         """Keep picks for as long as they agree with the draft that their logits assumed."""
         job = sequence.job
         if not job.sequences:
@@ -194,6 +234,11 @@ class Stepper:
             ended = cut or hypothesis.picks[-1].token in job.sampling.stop_token_ids
             job.listener.on_finish(index, "stop" if ended else "length")
         self._scheduler.remove(job)
+
+
+def _still_wanted(batch: list[Work]) -> list[Work]:
+    """Running an earlier batch of the same step may have ended some."""
+    return [work for work in batch if work.sequence.state is work.feed.state]
 
 
 def _no_room(full: CacheFullError) -> Exception:

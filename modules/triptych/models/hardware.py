@@ -5,8 +5,10 @@ import math
 import os
 import threading
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -14,6 +16,7 @@ from triptych.errors import ModelLoadError
 from triptych.settings import on_zerogpu
 
 CPU_PREFIX_CACHE_BYTES = 2 * 10**9
+OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number
 CGROUP = Path("/sys/fs/cgroup")
 # transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
 building = threading.RLock()
@@ -31,13 +34,30 @@ def choose_device(setting: str) -> torch.device:
     return device
 
 
-def choose_dtype(setting: str, device: torch.device) -> torch.dtype:
-    """On the CPU, float16 is only how matrices are stored: the arithmetic is float32."""
+def choose_dtype(setting: str, device: torch.device, model_type: str = "") -> torch.dtype:
+    """On the CPU, float16 is only how matrices are stored: the arithmetic is float32.
+
+    `model_type` is for a model that runs on transformers' own code. An older GPU has bfloat16 too, if slowly.
+    """
     if setting != "auto":
         return getattr(torch, setting)
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
         return torch.bfloat16
-    return torch.float16
+    return torch.bfloat16 if device.type != "cpu" and model_type.startswith(OVERFLOWING) else torch.float16
+
+
+def runs_quantized(device: torch.device) -> bool:
+    """Whether there are kernels for quantized weights. ZeroGPU has only the stock runner."""
+    return device.type == "cpu" or (device.type == "cuda" and bool(find_spec("triton")) and not on_zerogpu())
+
+
+def pinned(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A copy from any other memory may wait for the GPU's work to end."""
+    return torch.from_numpy(array).pin_memory() if device.type == "cuda" else torch.from_numpy(array)
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    return pinned(array, device).to(device, non_blocking=device.type == "cuda")
 
 
 def multiplies_bfloat16() -> bool:

@@ -10,7 +10,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from triptych.errors import InvalidRequestError, ModelLoadError
+from triptych.errors import InvalidRequestError, ModelLoadError, QuantizationError
 from triptych.models import hardware, weights
 from triptych.models.gguf.loading import open_gguf
 from triptych.models.hearing import Ears, load_ears
@@ -100,7 +100,8 @@ def load(
 
     device = hardware.choose_device(settings.device)
     dtype = hardware.choose_dtype(settings.dtype, device)
-    options = _placement(settings, device, dtype)
+    stock_dtype = hardware.choose_dtype(settings.dtype, device, config.model_type)
+    options = _placement(settings, device, stock_dtype)
     model_class = auto_class._model_mapping.get(type(config), None)
     own_code = remote_code and hasattr(config, "auto_map")
     stored_as = (getattr(config, "quantization_config", None) or {}).get("quant_method", "mxfp4")
@@ -116,7 +117,7 @@ def load(
     files = [folder / name for name in checkpoint.weight_files if "adapter_model" not in name]
 
     def build() -> Any:
-        model = weights.build(auto_class, checkpoint, loading, device, dtype, **options, **trust)
+        model = weights.build(auto_class, checkpoint, loading, device, stock_dtype, **options, **trust)
         if own_config is not config:
             if talking:
                 talking.take_from(model, dtype)
@@ -207,9 +208,10 @@ def _continues_text(config: Any) -> bool:
 
 def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if settings.quantization in ("int8", "int4") and device.type != "cpu":
-        raise ModelLoadError(
-            f"--quantization {settings.quantization} is for the CPU. On a GPU, use bnb-8bit or bnb-4bit."
+    if settings.quantization in ("int8", "int4") and not hardware.runs_quantized(device):
+        raise QuantizationError(
+            f"--quantization {settings.quantization} needs a CPU, or a CUDA GPU with Triton that is not ZeroGPU's. "
+            "Use none, bnb-8bit or bnb-4bit."
         )
     if settings.attn_implementation:
         options["attn_implementation"] = settings.attn_implementation

@@ -1,4 +1,4 @@
-"""Adapters on the fused CPU runner give peft's answers, whatever they share a batch with."""
+"""Adapters on the fused runners give peft's answers, whatever they share a batch with."""
 
 import copy
 
@@ -8,7 +8,7 @@ import torch
 
 from tests.support import tiny, tiny_vision
 from tests.support.adapters import adapted, loaded_into
-from tests.support.driving import cpu_runner, finish, generate, new_engine, run, submit
+from tests.support.driving import cpu_runner, finish, generate, gpu_runner, new_engine, run, submit
 from triptych.engine.agreement import relative_errors
 from triptych.engine.runner import Feed
 from triptych.types import Prompt
@@ -45,12 +45,13 @@ def test_every_linear_layer_of_every_family_in_a_mixed_batch(name, tmp_path):
         base,
         adapted(base, tmp_path / "2", 1, target_modules="|".join(layers[1::3]), r=20),
     ]
-    runner, prompts = cpu_runner(copy.deepcopy(base)), [tiny.words(count, count) for count in (29, 3, 14)]
-    adapters = [loaded_into(runner, tmp_path / "0"), None, loaded_into(runner, tmp_path / "2")]
-    for model, prompt, logits in zip(models, prompts, logits_of(runner, prompts, adapters), strict=True):
-        assert relative_errors(logits, expected_logits(model, prompt)).max() < 1e-3
-        assert model is base or relative_errors(logits, expected_logits(base, prompt)).mean() > 0.02
-    runner.close()
+    prompts = [tiny.words(count, count) for count in (29, 3, 14)]
+    for runner in (cpu_runner(copy.deepcopy(base)), gpu_runner(copy.deepcopy(base))):
+        adapters = [loaded_into(runner, tmp_path / "0"), None, loaded_into(runner, tmp_path / "2")]
+        for model, prompt, logits in zip(models, prompts, logits_of(runner, prompts, adapters), strict=True):
+            assert relative_errors(logits, expected_logits(model, prompt)).max() < 1e-3
+            assert model is base or relative_errors(logits, expected_logits(base, prompt)).mean() > 0.02
+        runner.close()
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import tiny
-from tests.support.driving import cpu_runner, graph_runner
+from tests.support.driving import cpu_runner, gpu_runner
 
 
 def bytes_for(runner, length):
@@ -20,7 +20,7 @@ def test_only_layers_that_see_everything_grow(name, full_layers):
 
 def test_no_room_is_set_aside_past_the_context():
     model = tiny.language_model("llama")
-    runner, on_gpu = cpu_runner(model, context=64), graph_runner(model, 1 << 30, context=64)
+    runner, on_gpu = cpu_runner(model, context=64), gpu_runner(model, cache_bytes=1 << 30, context=64)
     assert bytes_for(runner, 60) == 64 * 512
-    assert on_gpu.cache.slots == on_gpu.max_sequences * 64 + 1
+    assert on_gpu.cache.stores[0].pool.count * 16 == on_gpu.max_sequences * 64
     runner.close()

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import tiny, tiny_vision
 from tests.support.driving import finish, new_engine, run, submit
+from triptych.engine import select
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.select import RunnerOptions, select_runner
 from triptych.models.tensors.safetensors_files import SafetensorsSource
@@ -21,7 +22,7 @@ def from_files(model, folder, precision="float32"):
         return SafetensorsSource(sorted(folder.glob("*.safetensors")), build_skeleton(type(model), model.config))
 
     stored = StoredModel(type(model), model.config, model.device, model.dtype, tensors, lambda: pytest.fail("stock"))
-    return select_runner(stored, RunnerOptions(precision))
+    return select_runner(stored, RunnerOptions(precision, cache_bytes=1 << 26))
 
 
 @torch.inference_mode()
@@ -43,8 +44,10 @@ def test_a_text_model(name, tmp_path):
     assert 0.01 < errors_on_text(model, from_files(model, tmp_path, "int4")).median() < 0.6
 
 
+@pytest.mark.parametrize("runner", ["_on_cpu", "on_gpu"])
 @pytest.mark.parametrize("name", tiny_vision.MODELS)
-def test_a_vision_model_with_a_picture_beside_text_and_from_the_cache(name, tmp_path):
+def test_a_vision_model_with_a_picture_beside_text_and_from_the_cache(name, runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(select, "_on_cpu", getattr(select, runner))
     model = tiny_vision.vision_model(name)
     model.save_pretrained(tmp_path)
     prompt = tiny_vision.with_picture(name, tiny.words(21, 1), tiny.words(7, 2))

@@ -13,21 +13,23 @@ from tests.support.driving import (
     best_runner,
     finish,
     generate,
+    gpu_runner,
     new_engine,
     run,
     submit,
 )
 from triptych.engine.agreement import agrees, read
-from triptych.engine.gpu.runner import GraphRunner
+from triptych.engine.gpu import trial
+from triptych.engine.gpu.network import Network
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("name", [*tiny.PLAIN, "sliding-and-full", "convolution-and-full"])
+@pytest.mark.parametrize("name", [*tiny.DESCRIBED, "gpt2"])
 def test_float32_tokens_equal_generate(name):
     model = tiny.language_model(name).cuda()
     runner = best_runner(copy.deepcopy(model))
-    assert runner.name == ("fused" if name in tiny.PLAIN else "stock")
+    assert runner.name == ("fused" if name in tiny.DESCRIBED else "stock")
     prompts = [tiny.words(length, seed=length) for length in (3, 505, 7, 90)]
     expected = [generate(model, prompt, 16)[0] for prompt in prompts]
     assert_matches_under_traffic(new_engine(runner, chunk_tokens=128), prompts, expected)
@@ -53,35 +55,38 @@ def test_16_bit_logits_through_graphs_and_chunks(name, dtype):
             assert agrees(got, reference[part], dtype)
 
 
+@pytest.mark.parametrize("precision", ["float16", "int8", "int4"])
+@pytest.mark.parametrize("name", ["llama", "gemma4", "gpt-oss", "delta-net-experts"])
+def test_no_kernel_fails_its_whole_trial(name, precision):
+    runner = gpu_runner(tiny.language_model(name).cuda().half(), precision)
+    assert [each.faults for each in trial.try_kernels(runner._network)] == [{}, {}]
+    assert runner._graphs
+
+
 def test_a_failed_capture_falls_back_to_the_stock_runner(monkeypatch):
     model = tiny.language_model("llama").cuda()
     expected = generate(model, tiny.words(9, 0))
-    step = GraphRunner._step
-
-    def step_that_waits(self, rows, span):
-        step(self, rows, span)
-        self._logits.sum().item()  # which a capture forbids
-
-    monkeypatch.setattr(GraphRunner, "_step", step_that_waits)
+    logits = Network.logits
+    # Reading a value waits for the device, which a capture forbids.
+    monkeypatch.setattr(Network, "logits", lambda *arguments: (result := logits(*arguments)) + 0 * result.sum().item())
     runner = best_runner(model)
     assert runner.name == "stock"
     assert [run(new_engine(runner), tiny.words(9, 0)).tokens] == expected
     assert len(run(new_engine(runner), tiny.words(9, 0), temperature=1).tokens) == 12
 
 
-def test_a_step_waits_for_the_device_once():
+def test_a_step_waits_only_for_the_last_ones_tokens():
     engine = new_engine(best_runner(tiny.language_model("llama").cuda().half()), speculation=False)
     for seed in range(4):
         submit(engine, tiny.words(3, seed), 50, temperature=0.7, top_p=0.9, repetition_penalty=1.1, min_tokens=20)
     for _ in range(5):
         engine.step()
-    torch.cuda.set_sync_debug_mode("warn")
+    torch.cuda.set_sync_debug_mode("error")  # for all but the wait on an event
     try:
-        with pytest.warns(UserWarning, match="synchroniz") as waits:
-            engine.step()
+        engine.step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(waits) == 1
+    assert [(job.steps_alone, len(job.listener.tokens)) for job in engine.scheduler.running] == [(0, 5)] * 4
 
 
 def test_a_seed_repeats_beside_traffic_and_speculation():

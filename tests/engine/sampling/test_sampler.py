@@ -5,9 +5,11 @@ import pytest
 import torch
 from transformers import generation
 
+from triptych.engine.gpu.kernels.race import RACE
 from triptych.engine.sampling.draw import Draw, Rules
+from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.sampling.penalties import adjust
-from triptych.engine.sampling.sampler import draw_on_device, draw_on_host
+from triptych.engine.sampling.sampler import draw_on_host, sample
 from triptych.types import Sampling
 
 LOGITS = torch.tensor([2.0, 1.5, 0.1, 1.0, -1.0, 0.5, -3.0, 1.8])
@@ -27,7 +29,11 @@ def on_host(logits, draws):
     return [draw_on_host(row, draw) for row, draw in zip(logits.numpy(), draws, strict=True)]
 
 
-@pytest.mark.parametrize("draw_all", [on_host, draw_on_device])
+def on_device(logits, draws):
+    return [pick.token for pick in DeviceDrawn(logits, draws, RACE.twin).picks()]
+
+
+@pytest.mark.parametrize("draw_all", [on_host, on_device])
 @pytest.mark.parametrize(
     "options",
     [
@@ -51,7 +57,7 @@ def test_draws_follow_the_warped_distribution(draw_all, options, monkeypatch):
     assert not shares[expected == 0].any()
 
 
-@pytest.mark.parametrize("draw_all", [on_host, draw_on_device])
+@pytest.mark.parametrize("draw_all", [on_host, on_device])
 @pytest.mark.parametrize("options", [{"top_p": 0}, {"min_p": 1}, {"top_k": 1}, {"temperature": 1e-4}])
 def test_the_narrowest_settings_are_greedy(draw_all, options):
     draws = [Draw(rules(seed=seed, **options), np.zeros(1)) for seed in range(20)]
@@ -61,6 +67,34 @@ def test_the_narrowest_settings_are_greedy(draw_all, options):
 def test_penalties_and_bias():
     row, tokens = LOGITS.numpy().copy(), np.array([0, 4, 1, 1, 3])
     options = {"repetition_penalty": 2, "presence_penalty": 0.5, "frequency_penalty": 0.25, "logit_bias": {7: -1}}
-    adjust(row, Draw(rules(2, **options), tokens), np.asarray)
+    adjust(row, Draw(rules(2, **options), tokens))
     # The repetition penalty counts the prompt too; OpenAI's two count only what was generated.
     assert row == pytest.approx([1.0, 0.75 - 0.5 - 0.5, 0.1, 0.5 - 0.5 - 0.25, -2.0, 0.5, -3.0, 0.8])
+
+
+class Only:
+    def __init__(self, *tokens):
+        self.allowed = lambda: np.isin(np.arange(len(LOGITS)), tokens)
+
+
+@pytest.mark.parametrize("all_constrained", [False, True])
+def test_a_batch_on_a_device_is_adjusted_and_scored_as_each_row_on_the_host(all_constrained):
+    tokens = np.array([0, 4, 7, 1, 7])
+    cases = [
+        ({}, {}),
+        ({"repetition_penalty": 3, "top_logprobs": 3}, {}),
+        ({"frequency_penalty": 1, "logit_bias": {0: -5, 7: 1}, "top_logprobs": 0}, {}),
+        ({"min_tokens": 9, "stop_token_ids": (0, 0, 7), "no_repeat_ngram_size": 2, "suppress_tokens": (0,)}, {}),
+        ({"top_logprobs": 0, "scored_tokens": (6, 2)}, {"constraint": Only(2, 6)}),
+        ({"suppress_tokens": (4,)}, {"dictated": 4}),
+        ({}, {"constraint": Only(3, 5), "dictated": 4}),
+        ({}, {"constraint": Only()}),
+    ][4 * all_constrained :]
+    draws = [Draw(rules(2, temperature=0, **options), tokens, **more) for options, more in cases]
+    expected = sample(LOGITS.repeat(len(draws), 1), draws)
+    picks = DeviceDrawn(LOGITS.repeat(len(draws), 1), draws, RACE.twin).picks()
+    assert (
+        [pick.token for pick in picks] == [pick.token for pick in expected] == [0, 3, 3, 3, 2, 4, 3, -1][-len(draws) :]
+    )
+    for pick, other in zip(picks, expected, strict=True):
+        assert (pick.logprob, dict(pick.top)) == (pytest.approx(other.logprob), pytest.approx(dict(other.top)))

@@ -1,5 +1,7 @@
 """Every type that the gguf package reads runs on the fused runner, and means what that package makes of it."""
 
+from dataclasses import replace
+
 import gguf
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from gguf import GGMLQuantizationType as Type
 
 from tests.support import tiny
 from tests.support.gguf_files import AS_IN_GGUF, convert, errors_against, opened, random_blocks, write
+from triptych.engine import select
 from triptych.engine.select import RunnerOptions, select_runner
 from triptych.errors import ModelLoadError
 from triptych.models.gguf import quants
@@ -52,6 +55,17 @@ def test_rows_and_columns_are_put_back_in_order_while_still_in_blocks(name, kind
     for name, matrix in packed.matrices.items():
         assert matrix.use.role == "control" or matrix.format.bits == {"Q5_1": 5, "MXFP4": 4, "BF16": 16}[kind.name]
         torch.testing.assert_close(packed.read(name), whole.floats(name), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("llama-biased", Type.Q5_1), ("gpt-oss", Type.MXFP4)])
+def test_the_gpus_runner_keeps_the_blocks_too(name, kind, tmp_path, monkeypatch):
+    model = tiny.language_model(name, **AS_IN_GGUF.get(name, {}))
+    path = write(tmp_path / "model.gguf", *convert(model, kind))
+    decoded, stored = opened(path, dtype="float32").take_weights().load_whole(), opened(path).take_weights()
+    monkeypatch.setattr(select, "_on_cpu", select.on_gpu)
+    runner = select_runner(replace(stored, dtype=torch.float32), RunnerOptions(cache_bytes=1 << 20))
+    assert runner._network._embeddings.format == quants.served_format(kind)
+    assert errors_against(decoded, runner).median() < 1e-3
 
 
 def test_gates_and_ups_of_two_types_are_widened(tmp_path):

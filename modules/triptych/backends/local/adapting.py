@@ -47,8 +47,8 @@ def open_adapter(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
 def _on_shared_base(files: AdapterFiles, entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend:
     if option := files.unusual_option:
         raise UnsupportedError(f"it has {option}")
-    if on_zerogpu() or hardware.choose_device(settings.device).type != "cpu":
-        raise UnsupportedError("its base does not run on the CPU")
+    if on_zerogpu():
+        raise UnsupportedError("ZeroGPU has only the stock runner")
     base_entry = ModelEntry(files.base.name, "language", files.base, remote_code=entry.remote_code, draft=entry.draft)
     base = loading.hold_base(base_entry)
     assert isinstance(base, LanguageBackend)

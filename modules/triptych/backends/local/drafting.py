@@ -51,7 +51,7 @@ def open_draft_model(
         raise ModelLoadError(f"--draft-model {source.name} has another tokenizer than the chat model.")
     own_options = replace(
         options,
-        precision="int8" if quantization == "int8" else options.precision,
+        precision="int8" if quantization == "int8" else "float16",
         cache_bytes=SHARE_OF_CACHE * main.cache.budget.total,
         kept_bytes=SHARE_OF_CACHE * main.cache.budget.kept,
     )

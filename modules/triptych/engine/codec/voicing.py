@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 import torch
 
-from triptych.engine.sampling.draw import Draw, Rules
-from triptych.engine.sampling.sampler import NO_TOKEN, sample
+from triptych.engine.sampling.draw import NO_TOKEN, Draw, Rules
+from triptych.engine.sampling.sampler import sample
 from triptych.errors import GenerationError
 
 logger = logging.getLogger(__name__)

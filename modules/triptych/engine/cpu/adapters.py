@@ -17,9 +17,7 @@ from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.packing import pack_floats
 from triptych.engine.cpu.plan import Plan
-from triptych.engine.families.description import UnsupportedError
-from triptych.engine.runner import Adapter
-from triptych.errors import ModelLoadError
+from triptych.engine.runner import Adapter, check_fit
 from triptych.models.lora import LowRank
 from triptych.models.tensors.blocks import FLOAT32
 
@@ -31,7 +29,7 @@ NO_ADAPTERS: tuple[int, ...] = (0, 0, 0, 0, 0)
 class PackedAdapter(Adapter):
     def __init__(self, updates: Mapping[str, LowRank], plan: Plan, instructions: str) -> None:
         super().__init__()
-        _check_fit(updates, plan)
+        check_fit(updates, {site.module: site.shape for site in plan.sites})
         self.multiply: Any = multiplier(FLOAT32, instructions).address
         self.modules = frozenset(updates)
         halves = {module: _padded(update) for module, update in updates.items()}
@@ -95,15 +93,6 @@ def _runs(by_row: Sequence[PackedAdapter | None]) -> list[tuple[int, int, int]]:
         if adapter:
             runs += [(at, min(ROWS_A_RUN, end - at), adapter.address) for at in range(start, end, ROWS_A_RUN)]
     return runs
-
-
-def _check_fit(updates: Mapping[str, LowRank], plan: Plan) -> None:
-    shapes = {site.module: site.shape for site in plan.sites}
-    for module, update in updates.items():
-        if module not in shapes:
-            raise UnsupportedError(f"it adapts {module}, which is not one of the text decoder's linear layers")
-        if (shape := (len(update.b), update.a.shape[1])) != shapes[module]:
-            raise ModelLoadError(f"The adapter is for another base: its {module} is {shape}, not {shapes[module]}.")
 
 
 def _padded(update: LowRank) -> tuple[torch.Tensor, torch.Tensor]:

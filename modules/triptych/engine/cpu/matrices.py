@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from triptych.engine.cpu.allocation import allocate
-from triptych.engine.cpu.disk_copy import DiskCopy
 from triptych.engine.cpu.kernels import matrix_unit
 from triptych.engine.cpu.kernels.panels import panel_bytes, stride_of
 from triptych.engine.cpu.kernels.products import unpacker
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.packing import pack_blocks, pack_floats
+from triptych.engine.disk_copy import DiskCopy
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.inventory import MatrixUse
 from triptych.engine.quantizing import VERSION, Recipe
@@ -56,11 +56,11 @@ class PackedWeights(TensorSource):
         if recipe.precision == "int4" and source.files:
             formats = [(use.name, stored) for use, stored, *_ in layout]
             on_disk = DiskCopy(source.files, recipe.precision, f"{VERSION} {formats}")
-        if not (on_disk and on_disk.read_into(self.memory)):
+        if not (on_disk and on_disk.read_into(torch.from_numpy(self.memory))):
             for matrix in self.matrices.values():
                 self._pack(matrix, recipe)
             if on_disk:
-                on_disk.write(self.memory)
+                on_disk.write(torch.from_numpy(self.memory))
         self.on_disk = on_disk
 
     @property

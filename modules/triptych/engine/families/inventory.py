@@ -1,6 +1,6 @@
 """The matrices that a description uses, in the order in which a step reads them."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -45,6 +45,12 @@ def inventory(decoder: Decoder, names: Container[str]) -> list[MatrixUse]:
     for use in uses:
         first_uses.setdefault(use.name, use)
     return list(first_uses.values())
+
+
+def linear_shapes(decoder: Decoder, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """By module, as an adapter names them."""
+    uses = [use for use in inventory(decoder, shapes) if use.role != "table" and use.name.endswith(".weight")]
+    return {"lm_head" if use.role == "head" else use.name.removesuffix(".weight"): shapes[use.name] for use in uses}
 
 
 def _uses_of(block: Block, outer_norm: Norm | None) -> Iterator[MatrixUse]:

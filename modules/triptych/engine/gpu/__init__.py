@@ -1,1 +1,1 @@
-"""The fused runner for GPUs: a preallocated cache, and steps replayed as CUDA graphs."""
+"""The fused runner for GPUs: a paged cache, Triton kernels, and steps replayed as CUDA graphs."""

@@ -1,144 +1,146 @@
-"""A described decoder's arithmetic in as few torch kernels as it takes, with no wait for the host."""
+"""A described decoder's arithmetic, in as few kernels as it takes and with no wait for the host."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
-from torch.nn.functional import embedding, linear, rms_norm, silu
 
-from triptych.engine.families.description import (
-    Activation,
-    Attention,
-    Block,
-    Decoder,
-    Dense,
-    Layer,
-    Norm,
-    Rope,
-    UnsupportedError,
-)
+from triptych.engine.families import description as parts
 from triptych.engine.families.inventory import EMBEDDINGS, head_of
-from triptych.engine.gpu.attention import Attend
-from triptych.models.tensors.source import TensorSource
+from triptych.engine.gpu import feed_forwards, mixers
+from triptych.engine.gpu.batch import Batch, Line
+from triptych.engine.gpu.cache import Store
+from triptych.engine.gpu.kernels.norm import NORM, Update
+from triptych.engine.gpu.kernels.pairs import Kernels
+from triptych.engine.gpu.kernels.products import LOOK_UP
+from triptych.engine.gpu.layout import Layout
+from triptych.engine.gpu.linear import Linear, Pass
+from triptych.engine.gpu.matrix import Matrix
+from triptych.engine.gpu.weights import DeviceWeights
 
 
 @dataclass(frozen=True)
-class Product:
-    weight: torch.Tensor
-    bias: torch.Tensor | None
+class Stage:
+    """A block, made ready."""
 
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        return linear(inputs, self.weight, self.bias)
-
-    def add_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> None:
-        residual.addmm_(inputs, self.weight.T)
-        if self.bias is not None:
-            residual += self.bias
-
-
-@dataclass(frozen=True)
-class LayerWeights:
-    attention_norm: Any
-    qkv: Product
-    query_norm: torch.Tensor | None
-    key_norm: torch.Tensor | None
-    rotates: bool
-    output: Product
-    mlp_norm: Any
-    gate_up: Product
-    down: Product
+    gains: torch.Tensor | None
+    body: Callable[[torch.Tensor, Pass], torch.Tensor]
+    post_gains: torch.Tensor | None
+    dtype: torch.dtype  # of its input, which stays float32 for a body that has norms of its own
+    stream_scale: float = 1.0
+    media_layer: int = 0  # which of a picture's features are added after it, if not 0
 
 
 class Network:
-    def __init__(
-        self, decoder: Decoder, source: TensorSource, device: torch.device, dtype: torch.dtype, context: int
-    ) -> None:
-        self.attention, rope = _require_plain(decoder, context)  # every layer's has the same shape
-        self.decoder, self.device, self.dtype = decoder, device, dtype
-        self._frequencies, self._rotary_scale = torch.tensor(rope.frequencies, device=device), rope.scale
+    """It keeps its weights, and not their source."""
 
-        def gains(norm: Norm | None) -> torch.Tensor | None:
-            return (norm.scale * (norm.offset + source.floats(norm.weight))).to(device, dtype) if norm else None
-
-        def stacked(names: list[str]) -> torch.Tensor:
-            parts = [source.read(name).to(device, dtype) for name in names]
-            whole = parts[0] if len(parts) == 1 else torch.cat(parts)
-            for name, view in zip(names, whole.split([len(part) for part in parts]), strict=True):
-                source.release(name, view)
-            return whole
-
-        def product(*modules: str) -> Product:
-            biases = [f"{module}.bias" for module in modules if f"{module}.bias" in source.shapes]
-            return Product(stacked([f"{module}.weight" for module in modules]), stacked(biases) if biases else None)
-
-        parts = zip(decoder.layers, decoder.parts(Attention), decoder.parts(Dense), strict=True)
-        self._layers = [
-            LayerWeights(
-                attention_norm=gains(layer.mixer.norm),
-                qkv=product(*attention.qkv),
-                query_norm=gains(attention.query_norm),
-                key_norm=gains(attention.key_norm),
-                rotates=attention.rope is not None,
-                output=product(attention.output),
-                mlp_norm=gains(layer.feed_forward.norm),
-                gate_up=product(*dense.gate_up),
-                down=product(dense.down),
+    def __init__(self, decoder: parts.Decoder, weights: DeviceWeights, context: int) -> None:
+        self.decoder, self.device, self.dtype, self.shapes = decoder, weights.device, weights.dtype, weights.shapes
+        self.layout = Layout(decoder, weights.shapes, weights.dtype, context)
+        self._stages: list[Stage] = []
+        for index, layer in enumerate(decoder.layers):
+            *stages, last = (self._stage(block, index, weights) for block in layer.blocks)
+            scale = weights.floats(layer.scale).item() if layer.scale else 1.0
+            media_layer = index + 1 if index < decoder.media_layers else 0
+            self._stages += [*stages, replace(last, stream_scale=scale, media_layer=media_layer)]
+        self._gains, self._head = weights.gains(decoder.norm), Linear(weights, head_of(weights.shapes))
+        self._embeddings = weights.matrix(f"{EMBEDDINGS}.weight")
+        if extra := decoder.layer_embeddings:
+            self._layer_table, self._layer_gains = weights.matrix(f"{extra.table}.weight"), weights.gains(extra.norm)
+            self._layer_projection = Linear(weights, extra.projection)
+        self._ropes = {
+            rope: (
+                torch.tensor([rope.frequencies, rope.stretched or rope.frequencies], device=self.device),
+                torch.tensor(rope.axes or (0,), device=self.device) + Line.TIME,
             )
-            for layer, attention, dense in parts
-        ]
-        self._final_norm: Any = gains(decoder.norm)
-        self._embeddings = product(EMBEDDINGS)
-        self._head = self._embeddings if (head := head_of(source.shapes)) == EMBEDDINGS else product(head)
+            for rope in decoder.ropes
+        }
 
-    def embed(self, tokens: torch.Tensor) -> torch.Tensor:
-        return embedding(tokens, self._embeddings.weight)
+    def logits(self, batch: Batch, stores: list[Store], kernels: Kernels, rows: torch.Tensor | None) -> torch.Tensor:
+        """Of `rows`, or of them all, in float32. The stores take in what the batch adds to its sequences."""
+        decoder, norm, update = self.decoder, kernels[NORM], None
+        own_rows = [batch.lines[Line.ADAPTERS, :, None] == at + 1 for at in range(len(batch.adapters))]
+        step = Pass(batch, kernels, stores, list(zip(batch.adapters, own_rows, strict=True)))
+        self._position(step)
+        stream = self._embed(step)
+        for stage in self._stages:
+            result = stage.body(norm(stream, stage.gains, decoder.epsilon, stage.dtype, update), step)
+            update = Update(result, stage.post_gains, float(decoder.residual_scale), stage.stream_scale)
+            for places, features in batch.media if stage.media_layer else ():
+                stream[places] += features[stage.media_layer]
+        normed = norm(stream, self._gains, decoder.epsilon, self.dtype, update)
+        if rows is not None:
+            if not len(rows):
+                return stream.new_empty(0, decoder.vocabulary)
+            normed, step.adapters = normed[rows], [(adapter, own[rows]) for adapter, own in step.adapters]
+        logits = self._head(normed, step)[0].float()
+        if decoder.logit_scale != 1:
+            logits *= decoder.logit_scale
+        return logits.div_(cap).tanh_().mul_(cap) if (cap := decoder.logit_cap) else logits
 
-    def run(
-        self, hidden: torch.Tensor, positions: torch.Tensor, slots: torch.Tensor, memory: torch.Tensor, attend: Attend
-    ) -> torch.Tensor:
-        """Pass `hidden`, [rows, width], through every layer in place, writing keys and values to `slots`."""
-        shape = self.attention
-        rotated = shape.heads + shape.kv_heads
-        angles = positions[:, None, None] * self._frequencies
-        cos, sin = (each * self._rotary_scale for each in (angles.cos(), angles.sin()))
-        cos, sin = torch.cat([cos, cos], -1).to(hidden.dtype), torch.cat([-sin, sin], -1).to(hidden.dtype)
+    def _position(self, step: Pass) -> None:
+        lines = step.batch.lines
+        for rope, (frequencies, axes) in self._ropes.items():
+            turns = lines[axes].T * (frequencies[lines[Line.STRETCHED]] if rope.stretched else frequencies[0])
+            angles = torch.stack([turns.cos(), turns.sin()], 1).contiguous()
+            step.angles[rope] = angles if rope.scale == 1 else angles * rope.scale
+        if self.decoder.query_growth:
+            rate, period = self.decoder.query_growth
+            step.growth = 1 + rate * (lines[Line.TIME, :, None, None] // period).float().log1p()
 
-        for layer, cache in zip(self._layers, memory, strict=True):
-            heads = layer.qkv(self._norm(hidden, layer.attention_norm)).unflatten(1, (-1, shape.head_dim))
-            queries, keys, both = heads[:, : shape.heads], heads[:, shape.heads : rotated], heads[:, :rotated]
-            if layer.query_norm is not None and layer.key_norm is not None:
-                queries.copy_(self._norm(queries, layer.query_norm))
-                keys.copy_(self._norm(keys, layer.key_norm))
-            if layer.rotates:
-                swapped = both.unflatten(2, (2, -1)).flip(2).flatten(2)
-                both.mul_(cos).addcmul_(swapped, sin)
-            cache.index_copy_(0, slots, heads[:, shape.heads :].unflatten(1, (2, -1)))
-            layer.output.add_to(hidden, attend(queries, cache).flatten(1))
-            gate, up = layer.gate_up(self._norm(hidden, layer.mlp_norm)).chunk(2, dim=1)
-            layer.down.add_to(hidden, silu(gate).mul_(up))
-        return hidden
+    def _embed(self, step: Pass) -> torch.Tensor:
+        def look_up(table: Matrix, tokens: torch.Tensor, scale: float) -> torch.Tensor:
+            rows = step.kernels[LOOK_UP](table, tokens, torch.float32) if table.format else table.read(tokens)
+            return rows if scale == 1 else rows.mul_(scale)
 
-    def logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._head(self._norm(hidden, self._final_norm)).float()
+        decoder, tokens = self.decoder, step.batch.lines[Line.TOKENS]
+        stream = look_up(self._embeddings, tokens, decoder.embedding_scale)
+        for places, features in step.batch.media:
+            stream[places] = features[0].float()
+            if decoder.layer_embeddings:
+                tokens = tokens.index_fill(0, places, decoder.layer_embeddings.media_token)
+        if extra := decoder.layer_embeddings:
+            projected = self._layer_projection(stream.to(self.dtype), step)[0] * extra.projection_scale
+            by_layer = projected.view(len(stream) * len(decoder.layers), -1)
+            normed = step.kernels[NORM](by_layer, self._layer_gains, decoder.epsilon, torch.float32)
+            mixed = (look_up(self._layer_table, tokens, extra.table_scale) + normed.view(projected.shape)) * 0.5**0.5
+            step.layer_inputs = mixed.to(self.dtype).chunk(len(decoder.layers), 1)
+        return stream
 
-    def _norm(self, inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        return rms_norm(inputs, weight.shape, weight, self.decoder.epsilon)
+    def _stage(self, block: parts.Block, layer: int, weights: DeviceWeights) -> Stage:
+        place, epsilon = self.layout.places[layer], self.decoder.epsilon
+        body: Callable[[torch.Tensor, Pass], torch.Tensor]
+        match part := block.body:
+            case tuple():
+                body = _SideBySide([self._stage(inner, layer, weights) for inner in part], epsilon)
+            case parts.Attention():
+                body = mixers.AttentionMixer(part, weights, place, epsilon)
+            case parts.Convolution():
+                body = mixers.ConvolutionMixer(part, weights, place)
+            case parts.DeltaRule():
+                body = mixers.DeltaMixer(part, weights, place, epsilon)
+            case parts.Dense():
+                body = feed_forwards.DenseFeedForward(part, weights)
+            case parts.LayerInput():
+                body = feed_forwards.LayerInputFeedForward(part, weights, layer)
+            case parts.Experts():
+                body = feed_forwards.ExpertsFeedForward(part, weights, epsilon)
+        has_own_norms = isinstance(part, tuple) or (isinstance(part, parts.Experts) and part.norm)
+        dtype = torch.float32 if has_own_norms and not block.norm else self.dtype
+        return Stage(weights.gains(block.norm), body, weights.gains(block.post_norm), dtype)
 
 
-def _require_plain(decoder: Decoder, context: int) -> tuple[Attention, Rope]:
-    """The description must equal a copy with only what is implemented here, so a part added later is refused too."""
-    attentions, denses = decoder.parts(Attention), decoder.parts(Dense)
-    if len(attentions) == len(denses) == len(decoder.layers) and (rope := attentions[0].rope):
-        first, rope = attentions[0], Rope(rope.frequencies, rope.scale)
-        shape = (first.heads, first.kv_heads, first.head_dim, first.head_dim**-0.5)
-        layers = []
-        for layer, attention, dense in zip(decoder.layers, attentions, denses, strict=True):
-            idle_window = attention.window if (attention.window or 0) >= context else None
-            norms = attention.query_norm, attention.key_norm
-            mixer = Attention(attention.qkv, attention.output, *shape, attention.rope and rope, idle_window, *norms)
-            feed_forward = Dense(dense.gate_up, dense.down, Activation("silu"))
-            layers.append(Layer(Block(layer.mixer.norm, mixer), Block(layer.feed_forward.norm, feed_forward)))
-        plain = Decoder(tuple(layers), decoder.norm, decoder.hidden, decoder.vocabulary, decoder.epsilon)
-        if decoder == plain and 2 * len(rope.frequencies) == first.head_dim:
-            return first, rope
-    raise UnsupportedError("on a GPU it has only dense layers of full attention, with the usual positions and scales")
+@dataclass(frozen=True)
+class _SideBySide:
+    stages: list[Stage]
+    epsilon: float
+
+    def __call__(self, inputs: torch.Tensor, step: Pass) -> torch.Tensor:
+        def normalized(values: torch.Tensor, gains: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
+            return values.to(dtype) if gains is None else step.kernels[NORM](values, gains, self.epsilon, dtype)
+
+        results = []
+        for stage in self.stages:
+            result = stage.body(normalized(inputs, stage.gains, stage.dtype), step)
+            results.append(result if stage.post_gains is None else normalized(result, stage.post_gains, torch.float32))
+        return sum(results[1:], results[0])

@@ -1,130 +1,134 @@
-"""Runs short steps as CUDA graphs, by batch size, and long ones directly."""
+"""Runs short steps as CUDA graphs, by batch size, and long ones directly. It never waits for the device."""
 
-import logging
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-import numpy as np
 import torch
+from cachetools import LRUCache
 
-from triptych.engine.cache import CacheBudget
-from triptych.engine.gpu import attention
-from triptych.engine.gpu.cache import SPARE_SLOT, SlotCache, SlotRun
+from triptych.engine.families.description import Convolution, DeltaRule, Experts
+from triptych.engine.families.inventory import linear_shapes
+from triptych.engine.gpu.adapters import DeviceAdapter
+from triptych.engine.gpu.batch import BatchTable, Line
+from triptych.engine.gpu.cache import PagedCache, PagedState
+from triptych.engine.gpu.graphs import recorder_for
+from triptych.engine.gpu.kernels.attention import ATTEND
+from triptych.engine.gpu.kernels.language import power_of_two
+from triptych.engine.gpu.kernels.pairs import Choice, Pair
+from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT
+from triptych.engine.gpu.kernels.race import RACE
+from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.network import Network
-from triptych.engine.runner import Feed, Runner
+from triptych.engine.runner import NEVER, Feed, Runner, check_fit
+from triptych.engine.sampling.draw import Draw, Drawn
+from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.spans import SpanEncoder
+from triptych.models.hardware import pinned, upload
+from triptych.models.lora import LowRank
 
-logger = logging.getLogger(__name__)
+ROW_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
+SHORT_PROMPT = 64  # tokens that are read as decoded rows are, each attending by itself
+SHORTEST_SPAN = 128  # that the twin of attention gathers in a graph
+MOST_NUMBERS = 1 << 22  # in a graph's input
+MOST_GRAPHS, MOST_ADAPTERS = 96, 2  # in a graph; a wider mix changes too often to be worth capturing
+NEEDED: dict[type, list[Pair]] = {Experts: [EXPERT_PRODUCT], Convolution: [CONVOLVE], DeltaRule: [CONVOLVE, DELTA_RULE]}
 
-ROW_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64)
-SHORTEST_SPAN = 512
-_capturing = threading.Lock()  # torch allows one capture at a time in a process
 
-
-class GraphRunner(Runner[SlotRun]):
+class GpuRunner(Runner[PagedState]):
     name = "fused"
     chunk_tokens = 2048
     max_sequences = ROW_BUCKETS[-1]
-    cache: SlotCache
     draft_rows = 8
+    cache: PagedCache
 
     @torch.inference_mode()
-    def __init__(self, network: Network, spans: SpanEncoder, budget: CacheBudget, context: int) -> None:
-        self.device, self.spans, self.vocabulary = network.device, spans, network.decoder.vocabulary
+    def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: Choice) -> None:
+        decoder, self.device = network.decoder, network.device
+        self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, decoder.vocabulary
+        self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
+        self.overlaps = self.device.type != "mps"
         self._network = network
-        self._flash = attention.has_flash(self.device, network.dtype, network.attention.head_dim)
-        self.cache = SlotCache(network, budget, self.max_sequences * context)
-        # What a graph reads, for each row: its token, its place in its sequence, where that one's run starts, and its
-        # rotary position.
-        self._inputs = torch.zeros(4, ROW_BUCKETS[-1], dtype=torch.long, device=self.device)
-        self._logits = torch.empty(ROW_BUCKETS[-1], network.decoder.vocabulary, device=self.device)
-        self._steps: dict[tuple[int, int], Callable[[], None]] = {}
-        if self.device.type == "cuda":
-            self._graph_memory = torch.cuda.graph_pool_handle()
-            self._capture_stream = torch.cuda.Stream(self.device)
-            for rows in reversed(ROW_BUCKETS):
-                self._steps[rows, SHORTEST_SPAN] = self._capture(rows, SHORTEST_SPAN)
+        self._numbers = torch.zeros(MOST_NUMBERS, dtype=torch.int32, device=self.device)
+        self._logits = torch.empty(ROW_BUCKETS[-1], self.vocabulary, device=self.device)
+        self._graphs: LRUCache[tuple, Callable[[], object]] = LRUCache(MOST_GRAPHS)
+        needed = [pair for part, pairs in NEEDED.items() if decoder.parts(part) for pair in pairs]
+        self._recorder = recorder_for(self.device) if kernels.short.can_capture(needed) else None
 
-    def forward(self, feeds: list[Feed[SlotRun]]) -> torch.Tensor:
-        counts = [len(feed.tokens) for feed in feeds]
-        table = np.stack([
-            np.concatenate([feed.tokens for feed in feeds]),
-            np.concatenate([np.arange(feed.state.length, feed.state.length + len(feed.tokens)) for feed in feeds]),
-            np.repeat([feed.state.start for feed in feeds], counts),
-            np.concatenate([self.spans.positions(feed)[0] for feed in feeds]),
-        ])  # fmt: skip
-        ends = np.cumsum(counts)
-        logit_rows = [row for feed, end in zip(feeds, ends, strict=True) for row in range(end - feed.logit_rows, end)]
-        # Without flash attention each row copies its whole context, which only decoding can afford.
-        short = ends[-1] <= ROW_BUCKETS[-1] and (self._flash or max(counts) <= self.draft_rows)
-        if short and not any(feed.span for feed in feeds):
-            logits = self._replay(table)
-            logits = logits if len(logit_rows) == len(logits) else logits[self._place(np.array(logit_rows, np.int64))]
-        else:
-            logits = self._run_directly(feeds, table, logit_rows)
-        for feed in feeds:
-            feed.state.length += len(feed.tokens)
+    def load_adapter(self, updates: Mapping[str, LowRank]) -> DeviceAdapter:
+        check_fit(updates, linear_shapes(self._network.decoder, self._network.shapes))
+        return DeviceAdapter(updates, self.device, self._network.dtype)
+
+    @torch.inference_mode()
+    def capture_graphs(self) -> None:
+        """The largest first, whose memory the others then share. Others are captured when first needed."""
+        with torch.accelerator.device_index(self.device.index):
+            for rows in reversed(ROW_BUCKETS) if self._recorder else ():
+                self._replay(BatchTable([], self.cache.stores, self.spans, rows), [])
+
+    @torch.inference_mode()
+    def forward(self, feeds: list[Feed[PagedState]]) -> torch.Tensor:
+        counts, has_media = [len(feed.tokens) for feed in feeds], any(feed.prompt.spans and feed.span for feed in feeds)
+        for feed, count in zip(feeds, counts, strict=True):
+            if feed.state.length + count > feed.state.writable:
+                raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
+            if feed.drafted:
+                self.cache.prepare_draft(feed.state)
+        longest = (
+            SHORT_PROMPT if ATTEND in self.kernels.short.chosen else self.draft_rows
+        )  # the twin copies each row's keys
+        is_short = max(counts) <= longest and sum(counts) <= ROW_BUCKETS[-1] and not has_media
+        padded_to = next(rows for rows in ROW_BUCKETS if rows >= sum(counts)) if is_short else 0
+        table = BatchTable(feeds, self.cache.stores, self.spans, padded_to)
+        if padded_to and len(table.numbers) > MOST_NUMBERS:
+            padded_to, table = 0, BatchTable(feeds, self.cache.stores, self.spans)
+        with torch.accelerator.device_index(self.device.index):
+            logits = self._replay(table, feeds) if padded_to else self._run_directly(table, feeds)
+        for feed, count in zip(feeds, counts, strict=True):
+            feed.state.length += count
         return logits
 
-    def _replay(self, table: np.ndarray) -> torch.Tensor:
-        count = table.shape[1]
-        rows = next(bucket for bucket in ROW_BUCKETS if bucket >= count)
-        span = max(SHORTEST_SPAN, 1 << int(table[1].max()).bit_length())
-        padded = np.zeros(self._inputs.shape, np.int64)
-        padded[2] = SPARE_SLOT
-        padded[:, :count] = table
-        self._inputs.copy_(torch.from_numpy(padded), non_blocking=self.device.type == "cuda")
-        if self.device.type != "cuda":
-            self._step(rows, span)
+    def draw(self, logits: torch.Tensor, draws: list[Draw]) -> Drawn:
+        if self.device.type == "mps":  # which draws on the host
+            return super().draw(logits, draws)
+        with torch.accelerator.device_index(self.device.index):
+            return DeviceDrawn(logits, draws, self.kernels.short[RACE]).send()
+
+    def _replay(self, table: BatchTable, feeds: list[Feed[PagedState]]) -> torch.Tensor:
+        self._numbers[: len(table.numbers)].copy_(
+            pinned(table.numbers, self.device), non_blocking=self.device.type == "cuda"
+        )
+        lines = table.lines_of(self._numbers)
+        _take_drawn_tokens(lines, feeds)
+        span = 0 if ATTEND in self.kernels.short.chosen else max(SHORTEST_SPAN, power_of_two(table.longest))
+        key = table.rows, span, *(adapter.serial for adapter in table.adapters)
+
+        def run() -> None:
+            batch = table.on(self._numbers, span)
+            self._logits[: table.rows] = self._network.logits(batch, self.cache.stores, self.kernels.short, None)
+
+        if key in self._graphs:
+            self._graphs[key]()
+        elif self._recorder and len(table.adapters) <= MOST_ADAPTERS:
+            self._graphs[key] = self._recorder.capture(run)  # which runs the step too
         else:
-            if (rows, span) not in self._steps:
-                self._steps[rows, span] = self._capture_or_run(rows, span)
-            self._steps[rows, span]()
-        return self._logits[:count]
+            run()
+        if table.logit_count == sum(len(feed.tokens) for feed in feeds):
+            return self._logits[: table.logit_count]
+        return self._logits[lines[Line.LOGIT_ROWS, : table.logit_count]]
 
-    def _step(self, rows: int, span: int) -> None:
-        """Every row is its own query, so drafts and short prompts use the same graphs as decoding."""
-        tokens, places, starts, positions = self._inputs[:, :rows]
-        shape, over_rows = self._network.attention, attention.flash_rows if self._flash else attention.gathered_rows
-        if self._flash and shape.heads == shape.kv_heads and rows <= 4 and span > 2 * SHORTEST_SPAN:
-            over_rows = attention.split_flash_rows
-        attend = over_rows(starts, places + 1, span)
-        hidden = self._network.embed(tokens)
-        self._network.run(hidden, positions, starts + places, self.cache.memory, attend)
-        self._logits[:rows] = self._network.logits(hidden)
+    def _run_directly(self, table: BatchTable, feeds: list[Feed[PagedState]]) -> torch.Tensor:
+        media = []
+        for feed, first in zip(feeds, table.firsts, strict=True):
+            if feed.prompt.spans and feed.span:
+                slots, features = self.spans.features(feed)
+                media.append((upload(first + slots, self.device), features))
+        batch = table.on(upload(table.numbers, self.device), media=media)
+        _take_drawn_tokens(batch.lines, feeds)
+        rows = batch.lines[Line.LOGIT_ROWS, : table.logit_count]
+        return self._network.logits(batch, self.cache.stores, self.kernels.long, rows)
 
-    def _capture(self, rows: int, span: int) -> Callable[[], None]:
-        graph, stream, current = torch.cuda.CUDAGraph(), self._capture_stream, torch.cuda.current_stream(self.device)
-        stream.wait_stream(current)
-        with _capturing, torch.cuda.stream(stream):
-            self._step(rows, span)  # libraries set themselves up on first use, which a capture forbids
-            # Other models' threads go on using the GPU meanwhile.
-            graph.capture_begin(self._graph_memory, capture_error_mode="thread_local")
-            try:
-                self._step(rows, span)
-            finally:
-                graph.capture_end()
-        current.wait_stream(stream)
-        return graph.replay
 
-    def _capture_or_run(self, rows: int, span: int) -> Callable[[], None]:
-        try:
-            return self._capture(rows, span)
-        except RuntimeError:
-            logger.warning("No CUDA graph for %d rows of %d tokens; running uncaptured.", rows, span, exc_info=True)
-            return lambda: self._step(rows, span)
-
-    def _run_directly(self, feeds: list[Feed[SlotRun]], table: np.ndarray, logit_rows: list[int]) -> torch.Tensor:
-        tokens, places, starts, positions = self._place(table)
-        hidden = self._network.embed(tokens)
-        for feed, rows in zip(feeds, hidden.split([len(feed.tokens) for feed in feeds]), strict=True):
-            if feed.span:
-                slots, [features] = self.spans.features(feed)
-                rows[self._place(slots)] = features.to(rows.dtype)
-        pieces = [(feed.state.start, feed.state.length + len(feed.tokens), len(feed.tokens)) for feed in feeds]
-        attend = attention.chunks(pieces, self._flash, self.device)
-        self._network.run(hidden, positions, starts + places, self.cache.memory, attend)
-        return self._network.logits(hidden[self._place(np.array(logit_rows, np.int64))])
-
-    def _place(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+def _take_drawn_tokens(lines: torch.Tensor, feeds: list[Feed[PagedState]]) -> None:
+    """A row that drew no token reads token 0, and its request fails once the host knows."""
+    if drawn := next((feed.drawn for feed in feeds if feed.drawn), None):
+        tokens, rows = lines[Line.TOKENS], lines[Line.DRAWN_ROWS]
+        tokens.copy_(drawn[0][rows - 1].clamp_(min=0).where(rows > 0, tokens))

@@ -41,7 +41,7 @@ class BeamSearch:
         sampling = self._sampling
         totals = logits.log_softmax(-1)
         for row, draw, hypothesis in zip(totals, draws, self._running, strict=True):
-            adjust(row, draw, torch.from_numpy)
+            adjust(row.numpy(), draw)
             row += hypothesis.score
         # Enough candidates that a full set survives even if every beam proposes every end token.
         count = max(2, 1 + len(sampling.stop_token_ids)) * sampling.num_beams

@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 import secrets
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from triptych.types import Sampling
+
+GREEDY_BELOW = 1e-5
+LEAST_EXPONENT = -60  # further down, numbers turn subnormal and slow
+NO_TOKEN = -1  # the row held NaN, or allowed nothing
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,17 @@ class Pick:
     token: int
     logprob: float | None = None
     top: tuple[tuple[int, float], ...] = ()
+
+
+class Drawn(Protocol):
+    """A batch's draws, which a device may still be working on."""
+
+    @property
+    def tokens(self) -> Any:
+        """For the runner that drew them."""
+
+    def picks(self) -> list[Pick]:
+        """Waits for them."""
 
 
 class Constraint(Protocol):
@@ -37,6 +52,9 @@ class Rules:
         self.sampling = sampling
         self.prompt_length = prompt_length
         self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
+        penalties = sampling.repetition_penalty != 1, sampling.presence_penalty, sampling.frequency_penalty
+        bans = sampling.suppress_tokens, sampling.no_repeat_ngram_size, sampling.min_tokens
+        self.is_plain = not any((*penalties, *bans, sampling.logit_bias))
 
     @functools.cached_property
     def biases(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,48 +1,60 @@
 """What a request's options do to one row of logits before a token is drawn."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from triptych.engine.sampling.draw import Draw
 
-# A numpy array on the host, or a torch tensor on a GPU: the indexing used here is common to both.
-Row = Any
+NO_TOKENS, NO_AMOUNTS = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
 
-def adjust(row: Row, draw: Draw, place: Callable[[np.ndarray], Row]) -> None:
-    """Change `row` in place. `place` moves an array to where the row is."""
+class Changes(NamedTuple):
+    """In the order in which they are made. No token is listed twice."""
+
+    repeated: np.ndarray = NO_TOKENS  # which get the repetition penalty
+    shifted: np.ndarray = NO_TOKENS
+    amounts: np.ndarray = NO_AMOUNTS  # that are added to those
+    allowed: np.ndarray | None = None
+
+
+def changes_for(draw: Draw, vocabulary: int) -> Changes | None:
+    if draw.rules.is_plain and not draw.constraint and draw.dictated is None:
+        return None
     sampling, tokens = draw.sampling, draw.tokens
-    generated = tokens[draw.rules.prompt_length :]
-
-    if sampling.repetition_penalty != 1:
-        seen = place(np.unique(tokens[-sampling.repetition_window :]))
-        values = row[seen]
-        row[seen] = values.clip(max=0) * sampling.repetition_penalty + values.clip(min=0) / sampling.repetition_penalty
-    if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):
-        repeated, counts = np.unique(generated, return_counts=True)
-        penalty = counts * sampling.frequency_penalty + sampling.presence_penalty
-        row[place(repeated)] -= place(penalty.astype(np.float32))
-    if sampling.logit_bias or sampling.suppress_tokens:
-        biased, amounts = draw.rules.biases
-        row[place(biased)] += place(amounts)
-
-    banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
-    allowed = draw.constraint.allowed() if draw.constraint else None
+    generated, allowed = tokens[draw.rules.prompt_length :], draw.constraint.allowed() if draw.constraint else None
     if draw.dictated is not None and (allowed is None or allowed[draw.dictated]):
-        row[:] = -np.inf
-        row[draw.dictated] = 0
-        return
+        return Changes(allowed=np.arange(vocabulary) == draw.dictated)
+
+    shifts = [draw.rules.biases] if sampling.logit_bias or sampling.suppress_tokens else []
+    if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):
+        used, counts = np.unique(generated, return_counts=True)
+        shifts.append((used, -(counts * sampling.frequency_penalty + sampling.presence_penalty)))
+    banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
     # A grammar that is complete can only end, however short it came out.
     if len(generated) < sampling.min_tokens and (
         allowed is None or np.delete(allowed, [*sampling.stop_token_ids]).any()
     ):
         banned += sampling.stop_token_ids
     if banned:
-        row[place(np.array(banned, np.int64))] = -np.inf
-    if allowed is not None:
-        row += place(np.where(allowed, np.float32(0), np.float32(-np.inf)))
+        shifts.append((np.unique(banned), np.full(len(set(banned)), -np.inf)))
+    shifted, amounts = shifts[0] if shifts else (NO_TOKENS, NO_AMOUNTS)
+    if len(shifts) > 1:
+        shifted, owners = np.unique(np.concatenate([each for each, _ in shifts]), return_inverse=True)
+        amounts = np.bincount(owners, np.concatenate([each for _, each in shifts]))
+    repeated = np.unique(tokens[-sampling.repetition_window :]) if sampling.repetition_penalty != 1 else NO_TOKENS
+    return Changes(repeated, shifted, amounts.astype(np.float32, copy=False), allowed)
+
+
+def adjust(row: np.ndarray, draw: Draw) -> None:
+    """Change `row` in place."""
+    if not (changes := changes_for(draw, len(row))):
+        return
+    values, penalty = row[changes.repeated], draw.sampling.repetition_penalty
+    row[changes.repeated] = values.clip(max=0) * penalty + values.clip(min=0) / penalty
+    row[changes.shifted] += changes.amounts
+    if changes.allowed is not None:
+        row += np.where(changes.allowed, np.float32(0), np.float32(-np.inf))
 
 
 def _ngram_endings(tokens: np.ndarray, size: int) -> list[int]:

@@ -5,30 +5,41 @@ noise depends only on the seed, the choice and the position, so batching and spe
 and a rounding difference in the logits matters only in a near-tie.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from triptych.engine.sampling.draw import Draw, Pick
+from triptych.engine.sampling.draw import GREEDY_BELOW, LEAST_EXPONENT, NO_TOKEN, Draw, Pick
+from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.sampling.penalties import adjust
 
-GREEDY_BELOW = 1e-5
 GROUP = 256
-LEAST_EXPONENT = np.float32(-60)  # further down, numbers turn subnormal and slow
-NO_TOKEN = -1  # the row held NaN, or allowed nothing
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Draws that are done."""
+
+    done: list[Pick]
+    tokens: None = None
+
+    def picks(self) -> list[Pick]:
+        return self.done
 
 
 def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
     """One pick for each row of `logits`, which it overwrites."""
-    scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
     if logits.is_cuda:
-        unadjusted = logits[scored] if scored else logits
-        tokens = draw_on_device(logits, draws)
-    else:
-        rows = logits.cpu().numpy()
-        unadjusted = torch.from_numpy(rows[scored])
-        tokens = [draw_on_host(row, draw) for row, draw in zip(rows, draws, strict=True)]
+        from triptych.engine.gpu.kernels.race import RACE
+
+        return DeviceDrawn(logits, draws, RACE.twin).picks()
+    scored, rows = (
+        [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None],
+        logits.cpu().numpy(),
+    )
+    unadjusted = torch.from_numpy(rows[scored])
+    tokens = [draw_on_host(row, draw) for row, draw in zip(rows, draws, strict=True)]
     picks = [Pick(token) for token in tokens]
     if scored:
         counts = [draws[row].sampling.top_logprobs or 0 for row in scored]
@@ -65,7 +76,7 @@ def _score_on_host(row: np.ndarray, token: int, count: int) -> Pick:
 def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     """In numpy, which unlike torch wakes no thread pool to compete with the kernels."""
     sampling = draw.sampling
-    adjust(row, draw, np.asarray)
+    adjust(row, draw)
     best = int(row.argmax())
     if not np.isfinite(row[best]):
         return NO_TOKEN
@@ -75,7 +86,7 @@ def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     row -= row[best]
     row /= np.float32(sampling.temperature)
     weights = np.exp(np.maximum(row, LEAST_EXPONENT, out=row), out=row)
-    floor = max(sampling.min_p, 2 * np.exp(LEAST_EXPONENT))
+    floor = max(sampling.min_p, 2 * np.exp(np.float32(LEAST_EXPONENT)))
     if 0 < sampling.top_k < len(weights):
         weights *= weights >= np.partition(weights, -sampling.top_k)[-sampling.top_k]
     if sampling.top_p < 1:
@@ -91,35 +102,3 @@ def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     start = GROUP * int((groups / noise(len(groups))).argmax())
     members = weights[start : start + GROUP]
     return start + int((members / noise(len(members))).argmax())
-
-
-def draw_on_device(logits: torch.Tensor, draws: list[Draw]) -> list[int]:
-    """The whole batch at once, waiting for the device only to read the result."""
-
-    def place(array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(logits.device, non_blocking=True)
-
-    for row, draw in zip(logits, draws, strict=True):
-        adjust(row, draw, place)
-    peaks, tokens = logits.max(-1)
-    sampled = [row for row, draw in enumerate(draws) if draw.sampling.temperature >= GREEDY_BELOW]
-    if sampled:
-        rows, vocabulary = place(np.array(sampled)), logits.shape[-1]
-        settings = [draws[row].sampling for row in sampled]
-        table = np.array([(s.temperature, s.top_p, min(s.top_k or vocabulary, vocabulary), s.min_p) for s in settings])
-        temperature, top_p, top_k, min_p = place(table.astype(np.float32)).T[..., None]
-        weights = ((logits[rows] - peaks[rows, None]) / temperature).exp()
-        floor = min_p
-        if any(s.top_k or s.top_p < 1 for s in settings):
-            ranked = weights.sort(descending=True).values
-            kth = ranked.gather(1, top_k.long() - 1)
-            mass = (ranked * (ranked >= kth)).cumsum(-1)
-            last = (mass < top_p * mass[:, -1:]).sum(-1, keepdim=True).clamp(max=vocabulary - 1)
-            floor = floor.maximum(kth).maximum(ranked.gather(1, last))
-        noise = torch.empty_like(weights, dtype=torch.float64)
-        generator = torch.Generator(logits.device)
-        for noise_row, row_index in zip(noise, sampled, strict=True):
-            generator.manual_seed(int(draws[row_index].seed.generate_state(1, np.uint64)[0]))
-            noise_row.exponential_(generator=generator)
-        tokens[rows] = (weights * (weights >= floor) / noise).argmax(-1)
-    return tokens.where(peaks.isfinite(), NO_TOKEN).tolist()

@@ -32,7 +32,7 @@ def open_gguf(
 ) -> tuple[StoredModel, PreTrainedTokenizerFast, GenerationConfig]:
     checkpoint, device = GgufCheckpoint(source), hardware.choose_device(settings.device)
     dtype, named_type = hardware.choose_dtype(settings.dtype, device), _type_in(checkpoint.weight_files[0])
-    as_floats = settings.dtype != "auto" or device.type != "cpu" or bool(settings.attn_implementation)
+    as_floats = settings.dtype != "auto" or not hardware.runs_quantized(device) or bool(settings.attn_implementation)
     on_hub = not source.is_folder and not all(path.exists() for path in checkpoint.paths)
     _refuse_settings(source, settings, device, on_hub and named_type not in (None, *quants.FLOATS))
     if on_hub:
@@ -59,7 +59,7 @@ def open_gguf(
 
     def load_whole() -> PreTrainedModel:
         model = build_skeleton(model_class, config, **({"attn_implementation": attention} if attention else {}))
-        return _filled(model, tensors, device, dtype)
+        return _filled(model, tensors, device, hardware.choose_dtype(settings.dtype, device, config.model_type))
 
     return StoredModel(model_class, config, device, dtype, lambda: tensors, load_whole), tokenizer, generation_config
 
@@ -70,7 +70,9 @@ def _refuse_settings(source: Source, settings: Settings, device: torch.device, i
         raise ModelLoadError(f"--device-map cannot place {source.name}, which is GGUF. Name the original model.")
     if settings.quantization != "none" and is_quantized:
         raise QuantizationError(f"{source.name} is quantized already, so {flag} cannot apply. Use --quantization none.")
-    if settings.quantization.startswith("bnb") or (settings.quantization != "none" and device.type != "cpu"):
+    if settings.quantization.startswith("bnb") or (
+        settings.quantization != "none" and not hardware.runs_quantized(device)
+    ):
         raise QuantizationError(f"{flag} cannot apply to {source.name}, which is GGUF, on {device.type}.")
 
 

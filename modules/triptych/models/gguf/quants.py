@@ -1,4 +1,4 @@
-"""GGUF's block types as the formats that the CPU's kernels read, each weight keeping its own number."""
+"""GGUF's block types as the formats that the kernels read, each weight keeping its own number."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -7,8 +7,7 @@ import pytest
 
 from tests.engine.families.test_checkpoints import errors_on_text, from_files
 from tests.support import tiny
-from triptych.engine import select
-from triptych.engine.cpu import disk_copy
+from triptych.engine import disk_copy, select
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.quantizing import Recipe
 from triptych.errors import QuantizationError

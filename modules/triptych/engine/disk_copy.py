@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
+import torch
 from filelock import FileLock
 
 from triptych.models.downloaded import quantized_place
@@ -24,7 +24,7 @@ HEADER_BYTES = 2 * DIGEST_BYTES + 4
 
 
 class DiskCopy:
-    """One file for each model: a digest of what decides its contents, the proof they passed, a checksum, the panels."""
+    """One file a model: a digest of what decides its contents, the proof they passed, a checksum, the weights."""
 
     def __init__(self, files: Sequence[Path], precision: str, layout: str) -> None:
         states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
@@ -32,12 +32,15 @@ class DiskCopy:
         self._digest = hashlib.sha256(f"{states} {layout}".encode()).digest()
         self.passed_proof = b""
 
-    def read_into(self, memory: np.ndarray) -> bool:
+    def read_into(self, memory: torch.Tensor) -> bool:
         def read_part(start: int) -> int:
             with self.path.open("rb") as file:
                 file.seek(HEADER_BYTES + start)
                 part = memory[start : start + PART_BYTES]
-                return zlib.crc32(part[: file.readinto(part.data)].data)
+                on_host = part if part.is_cpu else torch.empty_like(part, device="cpu")
+                checksum = zlib.crc32(on_host[: file.readinto(on_host.numpy().data)].numpy().data)
+                part.copy_(on_host)
+                return checksum
 
         with suppress(OSError), self.path.open("rb") as file, ThreadPoolExecutor(READERS) as readers:
             digest, proof, checksum = file.read(DIGEST_BYTES), file.read(DIGEST_BYTES), file.read(4)
@@ -52,7 +55,7 @@ class DiskCopy:
                 file.seek(DIGEST_BYTES)
                 file.write(proof)
 
-    def write(self, memory: np.ndarray) -> None:
+    def write(self, memory: torch.Tensor) -> None:
         """The partial file has one name, so a killed process leaves nothing that the next start does not replace."""
         partial = self.path.with_name(f"{self.path.name}.partial")
         try:
@@ -64,9 +67,13 @@ class DiskCopy:
                     if shutil.disk_usage(self.path.parent).free < len(memory) + SPARE_DISK_BYTES:
                         raise OSError("the disk is nearly full")
                     with partial.open("wb") as file:
-                        sums = (zlib.crc32(memory[start : start + PART_BYTES].data) for start in _starts(memory))
+                        file.seek(HEADER_BYTES)
+                        sums = []
+                        for part in memory.split(PART_BYTES):
+                            file.write(data := part.cpu().numpy().data)
+                            sums.append(zlib.crc32(data))
+                        file.seek(0)
                         file.write(self._digest + bytes(DIGEST_BYTES) + _checksum(sums))
-                        file.write(memory.data)
                     os.replace(partial, self.path)
                 finally:
                     partial.unlink(missing_ok=True)
@@ -74,7 +81,7 @@ class DiskCopy:
             logger.warning("The quantized weights are not kept in %s (%s).", self.path.parent, error)
 
 
-def _starts(memory: np.ndarray) -> range:
+def _starts(memory: torch.Tensor) -> range:
     return range(0, len(memory), PART_BYTES)
 
 

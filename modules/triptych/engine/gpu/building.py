@@ -1,0 +1,60 @@
+"""Puts a described model on a GPU: its weights, the kernels that pass their trial, the proof, and then the cache."""
+
+import gc
+import logging
+from collections.abc import Callable
+
+import torch
+
+from triptych.engine.agreement import TOLERANCE
+from triptych.engine.cache import CacheBudget
+from triptych.engine.families.description import Decoder
+from triptych.engine.families.inventory import inventory
+from triptych.engine.families.known import describe
+from triptych.engine.gpu.cache import PagedCache
+from triptych.engine.gpu.kernels.language import HAS_TRITON
+from triptych.engine.gpu.kernels.pairs import Choice
+from triptych.engine.gpu.network import Network
+from triptych.engine.gpu.runner import GpuRunner
+from triptych.engine.gpu.trial import choose_kernels
+from triptych.engine.gpu.weights import DeviceWeights
+from triptych.engine.proof import FEEDS, narrowed, prove
+from triptych.engine.quantizing import Recipe
+from triptych.engine.reference import Reference
+from triptych.engine.spans import SpanEncoder
+from triptych.models.tensors.skeleton import media_encoders
+from triptych.models.tensors.source import TensorSource
+from triptych.models.tensors.stored_model import StoredModel
+
+logger = logging.getLogger(__name__)
+
+
+def build_runner(
+    model: StoredModel, decoder: Decoder, source: TensorSource, precision: str, context: int,
+    budget: Callable[[torch.device], CacheBudget],
+) -> GpuRunner:  # fmt: skip
+    """`budget` is asked last, when the weights have their memory."""
+    device, recipe = model.device, Recipe(precision, decoder, source)
+    weights = DeviceWeights(inventory(decoder, source.shapes), source, recipe, device, model.dtype)
+    network, encoders = Network(decoder, weights, context), media_encoders(model, source)
+    kernels = kernels_for(network)
+    _prove(model, weights, kernels, context)
+    gc.collect()  # the trial's and the proof's caches and graphs
+    cache = PagedCache(network.layout, device, budget(device), GpuRunner.max_sequences, context)
+    runner = GpuRunner(network, cache, SpanEncoder(encoders), kernels)
+    runner.capture_graphs()
+    return runner
+
+
+def kernels_for(network: Network) -> Choice:
+    if network.device.type == "cuda" and not HAS_TRITON:
+        logger.warning("Triton is not installed, so plain torch stands in for every kernel.")
+    return choose_kernels(network) if network.device.type == "cuda" and HAS_TRITON else Choice()
+
+
+def _prove(model: StoredModel, weights: DeviceWeights, kernels: Choice, context: int) -> None:
+    config = narrowed(model.config, context)
+    network = Network(describe(config), weights, context)
+    cache = PagedCache(network.layout, model.device, CacheBudget(), 1, sum(FEEDS))
+    reference = Reference(model.model_class, config, weights, model.device)
+    prove(GpuRunner(network, cache, SpanEncoder(), kernels), network.decoder, reference, TOLERANCE[model.dtype])

@@ -1,0 +1,1 @@
+"""Triton kernels, each beside its twin in plain torch, which defines it and stands in for it."""

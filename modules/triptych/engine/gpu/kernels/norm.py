@@ -1,0 +1,75 @@
+"""Adds a block's result to the residual stream, and normalizes the stream for the next block.
+
+The stream and the gains are float32: Gemma's stream passes float16's largest number.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch.nn.functional import rms_norm
+
+from triptych.engine.gpu.kernels.language import Pointer, Scalar, Tile, jit, power_of_two, tl
+from triptych.engine.gpu.kernels.pairs import Pair
+
+
+class Update(NamedTuple):
+    """The stream becomes `stream_scale * (stream + scale * values)`, with the values normalized if there are gains."""
+
+    values: torch.Tensor
+    gains: torch.Tensor | None = None
+    scale: float = 1.0
+    stream_scale: float = 1.0
+
+
+def _twin(
+    stream: torch.Tensor, gains: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
+) -> torch.Tensor:
+    """`stream` is [rows, width]. Without gains it is only converted."""
+
+    def normalized(values: torch.Tensor, gains: torch.Tensor | None) -> torch.Tensor:
+        return values if gains is None else rms_norm(values.float(), gains.shape, gains, epsilon)
+
+    if update:
+        stream.add_(normalized(update.values, update.gains), alpha=update.scale)
+        if update.stream_scale != 1:
+            stream.mul_(update.stream_scale)
+    return normalized(stream, gains).to(dtype, copy=gains is None)
+
+
+@jit
+def _normalized(values: Tile, gains: Pointer, columns: Tile, epsilon: Scalar, WIDTH: tl.constexpr) -> Tile:
+    if gains is not None:
+        values *= tl.rsqrt(tl.sum(values * values) / WIDTH + epsilon) * tl.load(gains + columns, columns < WIDTH, 0.0)
+    return values
+
+
+@jit
+def _norm(
+    stream: Pointer, gains: Pointer, target: Pointer, epsilon: Scalar,
+    added: Pointer, added_gains: Pointer, scale: Scalar, stream_scale: Scalar,
+    WIDTH: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    columns = tl.arange(0, COLUMNS)
+    at, inside = tl.program_id(0) * WIDTH + columns, columns < WIDTH
+    values = tl.load(stream + at, inside, 0.0).to(tl.float32)
+    if added is not None:
+        change = _normalized(tl.load(added + at, inside, 0.0).to(tl.float32), added_gains, columns, epsilon, WIDTH)
+        values = (values + scale * change) * stream_scale
+        tl.store(stream + at, values, inside)
+    tl.store(target + at, _normalized(values, gains, columns, epsilon, WIDTH), inside)
+
+
+def _kernel(
+    stream: torch.Tensor, gains: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
+) -> torch.Tensor:
+    (rows, width), target = stream.shape, stream.new_empty(stream.shape, dtype=dtype)
+    added = (update.values.contiguous(), *update[1:]) if update else (None, None, 1.0, 1.0)
+    columns = power_of_two(width)
+    warps = min(16, max(1, columns // 256))
+    _norm[(rows,)](stream.contiguous(), gains, target, epsilon, *added, width, columns, num_warps=warps)
+    return target
+
+
+NORM = Pair("norm", _twin, _kernel, writes=(0,))

@@ -1,0 +1,145 @@
+"""Decides, at load, which kernels serve: those that agree with their twins on the model's own steps, and are faster."""
+
+import functools
+import logging
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from triptych.engine.agreement import read
+from triptych.engine.cache import CacheBudget
+from triptych.engine.gpu.cache import PagedCache
+from triptych.engine.gpu.graphs import recorder_for
+from triptych.engine.gpu.kernels.pairs import Choice, Kernels, Pair
+from triptych.engine.gpu.matrix import Matrix
+from triptych.engine.gpu.network import Network
+from triptych.engine.gpu.runner import GpuRunner
+from triptych.engine.sampling.draw import Draw, Rules
+from triptych.engine.spans import SpanEncoder
+from triptych.types import Sampling
+
+logger = logging.getLogger(__name__)
+
+STEPS = ((133, 70), (1,), (7, 1), (8,) * 4, (8,) * 8)  # each sequence's tokens: every way in which a kernel is launched
+SAMPLINGS: tuple[dict[str, Any], ...] = (
+    {"temperature": 0},
+    {},
+    {"top_p": 0.5},
+    {"top_k": 20, "top_p": 0.95, "temperature": 0.7},
+    {"min_p": 0.1},
+)
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.004, torch.bfloat16: 0.03}  # a few roundings of the largest value
+CALLS, ROUNDS = 4, 3
+
+
+class Trial(Kernels):
+    """Runs every call on its twin, and each new shape of call on the kernel too."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._device, self._tolerance = device, TOLERANCE[dtype]
+        self._seen: set[tuple] = set()
+        self.faults: dict[Pair, str] = {}
+        self.gains: defaultdict[Pair, list[float]] = defaultdict(list)
+
+    def can_capture(self, pairs: Iterable[Pair]) -> bool:
+        return False
+
+    def __getitem__(self, pair: Pair) -> Callable:
+        return functools.partial(self._call, pair)
+
+    def _call(self, pair: Pair, *arguments: Any) -> Any:
+        if pair in self.faults or (shape := (pair, _shape_of(arguments))) in self._seen:
+            return pair.twin(*arguments)
+        self._seen.add(shape)
+        written = [arguments[at] for at in pair.writes]
+        before = [each.clone() for each in written]
+        try:
+            got = [each.clone() for each in (*_tensors(pair.kernel(*arguments)), *written)]
+            timed = (functools.partial(each, *arguments) for each in (pair.twin, pair.kernel))
+            slow, fast = (seconds(each, self._device, captured=not pair.twin_waits) for each in timed)
+            self.gains[pair].append(slow / fast)
+        except Exception as error:
+            cause = str(error).strip().rpartition("\n")[2]  # a compiler's message opens with the source
+            self.faults[pair] = f"it failed ({type(error).__name__}: {cause})"
+        for each, saved in zip(written, before, strict=True):
+            each.copy_(saved)
+        expected = pair.twin(*arguments)
+        if pair not in self.faults and not all(map(self._agrees, got, (*_tensors(expected), *written))):
+            self.faults[pair] = "its results differ from its twin's"
+        return expected
+
+    def _agrees(self, got: torch.Tensor, expected: torch.Tensor) -> bool:
+        if not expected.is_floating_point():
+            return got.equal(expected)
+        error, size = (got.float() - expected).flatten(), expected.float().flatten()
+        return all(error.norm(p) <= self._tolerance * size.norm(p) for p in (2, torch.inf))
+
+
+def choose_kernels(network: Network) -> Choice:
+    trials = try_kernels(network)
+    faults = {pair: fault for trial in trials for pair, fault in trial.faults.items()}
+    for pair, fault in faults.items():
+        logger.warning("The %s kernel steps aside for plain torch: %s.", pair.name, fault)
+    chosen: list[list[Pair]] = [[], []]
+    for steps, trial, own in zip(Choice._fields, trials, chosen, strict=True):
+        for pair in [pair for pair in trial.gains if pair not in faults]:
+            gain = statistics.geometric_mean(trial.gains[pair])
+            logger.debug("In %s steps, the %s kernel is %.2f times as fast as its twin.", steps, pair.name, gain)
+            if gain > 1:
+                own.append(pair)
+            else:
+                logger.info("The %s kernel steps aside for plain torch in %s steps: it is no faster.", pair.name, steps)
+    return Choice(*map(Kernels, chosen))
+
+
+@torch.inference_mode()
+def try_kernels(network: Network) -> list[Trial]:
+    trials, random = [Trial(network.device, network.dtype) for _ in Choice._fields], np.random.default_rng(0)
+    cache = PagedCache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, STEPS)))
+    runner = GpuRunner(network, cache, SpanEncoder(), Choice(*trials))
+    states = [cache.new_state() for _ in max(STEPS, key=len)]
+    for counts in STEPS:
+        tokens = [random.integers(min(2000, runner.vocabulary), size=count) for count in counts]
+        logits = read(runner, list(zip(states, tokens, strict=False)))
+    for samplings in (SAMPLINGS[:1], SAMPLINGS):
+        draws = [Draw(Rules(Sampling(1, seed=at, **each), 0), tokens[0]) for at, each in enumerate(samplings)]
+        runner.draw(logits[: len(draws)], draws)
+    return trials
+
+
+def seconds(call: Callable[[], object], device: torch.device, captured: bool) -> float:
+    """In a graph where one can hold it, since the host's time then counts for nothing."""
+
+    def calls() -> None:
+        for _ in range(CALLS):
+            call()
+
+    recorder, times = recorder_for(device) if captured else None, []
+    run = recorder.capture(calls) if recorder else calls
+    for _ in range(ROUNDS):
+        torch.get_device_module(device).current_stream().synchronize()
+        began = time.perf_counter()
+        run()
+        torch.get_device_module(device).current_stream().synchronize()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def _tensors(result: torch.Tensor | tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _shape_of(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, Matrix):
+        return value.data.shape, value.format
+    if isinstance(value, tuple | list):
+        return tuple(map(_shape_of, value))
+    return None if isinstance(value, float) else value

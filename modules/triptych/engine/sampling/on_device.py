@@ -1,0 +1,98 @@
+"""Draws a whole batch's tokens where its logits are, without waiting for them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from triptych.engine.sampling.draw import GREEDY_BELOW, LEAST_EXPONENT, Draw, Pick
+from triptych.engine.sampling.penalties import changes_for
+from triptych.models.hardware import upload
+
+Race = Callable[[torch.Tensor, torch.Tensor | None], torch.Tensor]
+
+
+class DeviceDrawn:
+    def __init__(self, logits: torch.Tensor, draws: list[Draw], race: Race) -> None:
+        """It overwrites `logits`."""
+        self._draws, self._arrived = draws, None
+        self._scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
+        if self._scored:
+            rows = upload(np.array(self._scored), logits.device)
+            logprobs = logits[rows].log_softmax(-1)
+        _adjust(logits, draws)
+        self.tokens = race(logits, _settings(draws, logits))
+        self._results = [self.tokens]
+        if self._scored:
+            samplings = [draws[row].sampling for row in self._scored]
+            named = np.zeros((len(samplings), max(len(each.scored_tokens) for each in samplings)), np.int64)
+            for line, sampling in zip(named, samplings, strict=True):
+                line[: len(sampling.scored_tokens)] = list(sampling.scored_tokens)
+            top = logprobs.topk(min(max(each.top_logprobs or 0 for each in samplings), logits.shape[1]))
+            ids = torch.cat([self.tokens[rows, None].clamp(min=0), upload(named, logits.device)], 1)
+            self._results += [logprobs.gather(1, ids), top.indices, top.values]
+
+    def send(self) -> DeviceDrawn:
+        """Have the results copied to the host once they exist, ahead of whatever is launched next."""
+        if self.tokens.is_cuda:
+            self._results = [each.to("cpu", non_blocking=True) for each in self._results]
+            self._arrived = torch.cuda.current_stream(self.tokens.device).record_event()
+        return self
+
+    def picks(self) -> list[Pick]:
+        if self._arrived:
+            self._arrived.synchronize()
+        tokens, *scores = (each.tolist() for each in self._results)
+        picks = [Pick(token) for token in tokens]
+        for row, (own, *named), ids, values in zip(self._scored, *scores, strict=True):
+            sampling = self._draws[row].sampling
+            top = tuple(zip(ids, values, strict=True))[: sampling.top_logprobs]
+            picks[row] = Pick(tokens[row], own, tuple(zip(sampling.scored_tokens, named, strict=False)) or top)
+        return picks
+
+
+def _adjust(logits: torch.Tensor, draws: list[Draw]) -> None:
+    """All rows' changes of one kind together, since each launch costs the host more than the device."""
+    size, device = logits.shape[1], logits.device
+    changes = {row: each for row, draw in enumerate(draws) if (each := changes_for(draw, size))}
+
+    def places(tokens: dict[int, np.ndarray]) -> tuple[torch.Tensor, ...]:
+        rows = np.repeat(list(tokens), [len(each) for each in tokens.values()])
+        return upload(np.stack([rows, np.concatenate(list(tokens.values()))]), device).unbind()
+
+    if repeated := {row: each.repeated for row, each in changes.items() if len(each.repeated)}:
+        factors = np.array([draw.sampling.repetition_penalty for draw in draws], np.float32)
+        values = logits[at := places(repeated)]
+        penalties = upload(factors, device)[at[0]]
+        logits[at] = torch.where(values < 0, values * penalties, values / penalties)
+    if shifted := {row: each.shifted for row, each in changes.items() if len(each.shifted)}:
+        logits[places(shifted)] += upload(np.concatenate([changes[row].amounts for row in shifted]), device)
+    if masks := {row: np.packbits(each.allowed) for row, each in changes.items() if each.allowed is not None}:
+        bits, rows = upload(np.stack(list(masks.values())), device), upload(np.array(list(masks)), device)
+        forbidden = (bits[..., None] >> torch.arange(7, -1, -1, dtype=torch.uint8, device=device) & 1) == 0
+        if len(masks) == len(draws):
+            logits.masked_fill_(forbidden.flatten(1)[:, :size], -torch.inf)
+        else:
+            logits[rows] = logits[rows].masked_fill_(forbidden.flatten(1)[:, :size], -torch.inf)
+
+
+def _settings(draws: list[Draw], logits: torch.Tensor) -> torch.Tensor | None:
+    """As the race takes them."""
+    samplings, size = [draw.sampling for draw in draws], logits.shape[1]
+    if all(each.temperature < GREEDY_BELOW for each in samplings):
+        return None
+    keys = np.array([hash((draw.rules.seed, draw.choice, len(draw.tokens))) for draw in draws], np.int64)
+    top_k = np.array([min(each.top_k or size, size) for each in samplings], np.int32)
+    floats = [
+        (
+            each.temperature * (each.temperature >= GREEDY_BELOW),
+            each.top_p,
+            math.log(each.min_p) if each.min_p else LEAST_EXPONENT,
+        )
+        for each in samplings
+    ]
+    parts = keys[:, None].view(np.int32), top_k[:, None], np.array(floats, np.float32).view(np.int32)
+    return upload(np.concatenate(parts, 1), logits.device)

@@ -1,0 +1,203 @@
+"""Each Triton kernel against its twin: on a card if there is one, and else in Triton's interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import tiny, tiny_vision
+from tests.support.cards import DEVICE, needs_triton
+from tests.support.driving import finish, gpu_runner, new_engine, submit
+from triptych.engine.gpu import mixers, trial
+from triptych.engine.gpu.kernels import attention, products, race
+from triptych.engine.gpu.kernels.activation import ACTIVATE
+from triptych.engine.gpu.kernels.norm import NORM
+from triptych.engine.gpu.kernels.pairs import Choice, Kernels, Pair
+from triptych.engine.gpu.kernels.routing import ROUTE
+from triptych.engine.gpu.matrix import Matrix, row_bytes
+from triptych.engine.quantizing import SEARCHED
+from triptych.engine.sampling.draw import NO_TOKEN, Draw, Rules
+from triptych.engine.sampling.on_device import DeviceDrawn
+from triptych.models.gguf.quants import KEPT
+from triptych.models.tensors.blocks import INT8, Blocks
+from triptych.types import Sampling
+
+pytestmark = [needs_triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+FORMATS = {each.name: each for each in (INT8, *SEARCHED.values(), *(stored for stored, _ in KEPT.values()))}
+
+
+@pytest.fixture(autouse=True)
+def short_trial(monkeypatch):
+    """The interpreter takes milliseconds for each program."""
+    monkeypatch.setattr(trial, "STEPS", ((67, 2), (1,), (4, 1)))
+    monkeypatch.setattr(trial, "seconds", lambda call, *_, **__: 1 if call.func.__name__.endswith("twin") else 0.5)
+    monkeypatch.setattr(attention, "PROGRAMS", 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "only_here"),
+    [
+        ("mistral", torch.float32, {"norm", "positions", "attention", "activation", "sampling"}),
+        ("gemma4", torch.float32, set()),
+        ("longrope", torch.float16, set()),
+        ("gpt-oss", torch.float16, {"routing", "experts' product"}),
+        ("delta-net-experts", torch.float32, {"convolution", "delta rule"}),
+    ],
+)
+def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here):
+    trials = trial.try_kernels(gpu_runner(tiny.language_model(name).to(DEVICE, dtype))._network)
+    assert [each.faults for each in trials] == [{}, {}]
+    assert only_here <= {pair.name for pair in trials[0].gains}
+
+
+class EveryKernel(Kernels):
+    def __init__(self):
+        super().__init__([attention.ATTEND])
+
+    def __getitem__(self, pair):
+        return pair.kernel
+
+
+@pytest.mark.parametrize("name", ["gemma3", "convolution-and-full"])
+def test_a_padded_batch_and_a_picture_on_kernels_alone(name):
+    sees = name in tiny_vision.MODELS
+    model = (tiny_vision.vision_model if sees else tiny.language_model)(name).to(DEVICE)
+    first = tiny_vision.with_picture(name, tiny.words(12, 1), (5, 6)) if sees else tiny.words(19, 0)
+    runner, answers = gpu_runner(model), []
+    for kernels in (Choice(), Choice(EveryKernel(), EveryKernel())):
+        runner.kernels, engine = kernels, new_engine(runner, 64, speculation=False)
+        jobs = [submit(engine, prompt, 3, top_logprobs=0) for prompt in (first, (7, 8), (9,))]
+        finish(engine)
+        answers.append([pick.logprob for job in jobs for pick in job.listener.picks[0]])
+    assert len(answers[0]) == 9
+    assert answers[1] == pytest.approx(answers[0], abs=1e-4)
+
+
+def random_matrix(stored, rows, depth, experts=1):
+    torch.manual_seed(0)
+    size, blocks = (rows * experts, depth), (rows * experts, depth // stored.block, 1 + (stored.scales != "half"))
+    quants = torch.randint(-128, 128, size).char() if stored.bits == 8 else torch.randint(2**stored.bits, size).byte()
+    in_bytes = stored.scales == "bytes"
+    scales = torch.randint(256, blocks).byte() if in_bytes else torch.randn(blocks).half()
+    given = Blocks(stored, quants, scales, torch.rand(size[0]) if in_bytes else None)
+    data = torch.zeros(size[0], row_bytes(stored, depth), dtype=torch.uint8, device=DEVICE)
+    (matrix := Matrix(data, depth, stored, experts)).write(0, given)
+    return matrix, given.to_float().to(DEVICE)
+
+
+def assert_close(got, expected):
+    assert (got - expected).abs().max() <= 1e-4 * expected.abs().max()
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_of_weights(name):
+    depth = 1024 + 64 + 32 * (name != "int8")  # past one step of the kernel, and no multiple of it
+    matrix, weights = random_matrix(FORMATS[name], 11, depth)
+    rows = torch.tensor([10, 0], device=DEVICE)
+    assert products.LOOK_UP.twin(matrix, rows, torch.float32).equal(weights[rows])
+    assert_close(products.LOOK_UP.kernel(matrix, rows, torch.float32), weights[rows])
+    for count in (1, 5, 65) if name == "int5" else (1, 5):
+        inputs = torch.randn(count, depth, device=DEVICE)
+        for multiply in (products.MULTIPLY.twin, products.MULTIPLY.kernel):
+            assert_close(multiply(matrix, inputs), inputs @ weights.T)
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 60])
+def test_quantized_experts_of_which_some_get_no_rows(tokens):
+    (matrix, weights), inputs = random_matrix(FORMATS["mxfp4"], 20, 96, 8), torch.randn(tokens, 96, device=DEVICE)
+    chosen, bias = torch.tensor([[7, 2], [2, 1], [2, 5]] * 20).int()[:tokens].to(DEVICE), torch.randn(8, 20).to(DEVICE)
+    expected = (weights.view(8, 20, 96)[chosen] @ inputs[:, None, :, None])[..., 0] + bias[chosen]
+    assert_close(
+        products.EXPERT_PRODUCT.kernel(matrix, bias, inputs, products.Choices.of(chosen, 8)), expected.flatten(0, 1)
+    )
+
+
+def test_routing_breaks_ties_as_its_twin_and_gives_nan_experts_that_exist():
+    scores = torch.tensor([[1, 3, 3, 0, 3], [torch.nan] * 5], device=DEVICE)
+    (ours, weights), (theirs, expected) = (run(scores, scores[0], 2, False) for run in (ROUTE.kernel, ROUTE.twin))
+    assert ours.tolist() == theirs.tolist() == [[1, 2], [0, 1]]
+    assert_close(weights[0], expected[0])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0},
+        {"temperature": 2},
+        {"top_p": 0.3},
+        {"top_p": 0},
+        {"top_k": 7},
+        {"top_k": 250},
+        {"top_k": 40, "top_p": 0.7, "min_p": 0.2, "temperature": 0.6},
+    ],
+    ids=str,
+)
+def test_sampling_without_a_sort_draws_the_sorts_tokens(options, monkeypatch):
+    monkeypatch.setattr(race, "LANES", 128)
+    logits = torch.randn(12, 300, generator=torch.Generator().manual_seed(0))
+    logits[:4] = logits[:4].round()  # ties
+    logits[4:6, 20:], logits[6], logits[7, 299] = -torch.inf, -torch.inf, torch.nan
+    draws = [Draw(Rules(Sampling(1, seed=seed, **options), 0), np.zeros(1)) for seed in range(len(logits))]
+    ours, theirs = (DeviceDrawn(logits.to(DEVICE), draws, run).tokens for run in (race.RACE.kernel, race.RACE.twin))
+    assert ours.tolist() == theirs.tolist()
+    assert (ours == NO_TOKEN).nonzero().flatten().tolist() == [6, 7]
+
+
+def test_a_kernel_that_is_wrong_fails_or_is_no_faster_steps_aside(monkeypatch, caplog):
+    def one_value_off(cache, *arguments):
+        queries = mixers_remember.twin(cache, *arguments)
+        cache[1, 0, 0, 0, 0] += 1
+        return queries
+
+    def failing(*_):
+        raise RuntimeError("def kernel():\nno compiler")
+
+    def seconds(call, *_, **__):
+        return 0.5 if call.func is quick_norm and len(call.args[0]) < 64 else 1 + (call.func is quick_norm)
+
+    network, mixers_remember = gpu_runner(tiny.language_model("llama").to(DEVICE))._network, mixers.REMEMBER
+    norm = replace(NORM, kernel=(quick_norm := lambda *arguments: NORM.twin(*arguments)))
+    monkeypatch.setattr("triptych.engine.gpu.network.NORM", norm)
+    monkeypatch.setattr(mixers, "REMEMBER", replace(mixers_remember, kernel=one_value_off))
+    monkeypatch.setattr(mixers, "ATTEND", replace(attention.ATTEND, kernel=failing))
+    monkeypatch.setattr("triptych.engine.gpu.feed_forwards.ACTIVATE", Pair("activation", *[ACTIVATE.twin] * 2))
+    monkeypatch.setattr(trial, "seconds", seconds)
+    with caplog.at_level("INFO", "triptych"):
+        assert [each.chosen for each in trial.choose_kernels(network)] == [{norm}, set()]
+    for line in (
+        "The positions kernel steps aside for plain torch: its results differ from its twin's.",
+        "The attention kernel steps aside for plain torch: it failed (RuntimeError: no compiler).",
+        "The norm kernel steps aside for plain torch in long steps: it is no faster.",
+    ):
+        assert line in caplog.messages
+
+
+def compiled(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.support.compiling", *arguments]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+CARDS = pytest.mark.parametrize("card", [("75", "float16", 64), ("90", "bfloat16", 227)], ids=["T4", "H100"])
+
+
+@CARDS
+def test_every_kernel_compiles_for_a_card_and_fits_its_shared_memory(card):
+    kernels = compiled(*card[:2], "delta-net-experts:int8")
+    assert len({each["name"] for each in kernels}) == 11
+    assert max(each["shared"] for each in kernels) <= card[2] * 1024
+    assert card[0] == "75" or all(each["tensor_cores"] for each in kernels if each["name"] == "_attend")
+
+
+@pytest.mark.heavy
+@CARDS
+def test_so_do_the_other_shapes_and_formats(card):
+    kernels = compiled(*card[:2], "gemma4:float16", "gpt-oss:int4", "llama:int4", "qwen3-experts:float16")
+    assert max(each["shared"] for each in kernels) <= card[2] * 1024

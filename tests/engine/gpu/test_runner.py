@@ -1,0 +1,125 @@
+"""The GPU's runner, on the CPU: graphs, weights as they are stored, adapters, and what a T4 needs."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gguf import GGMLQuantizationType as Type
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, WhisperForConditionalGeneration
+
+from tests.support import gguf_files, tiny
+from tests.support.adapters import adapted, loaded_into
+from tests.support.cards import Rerunner
+from tests.support.driving import assert_matches_under_traffic, finish, generate, gpu_runner, new_engine, submit
+from triptych.engine import select
+from triptych.engine.agreement import read, relative_errors
+from triptych.engine.families.known import describe
+from triptych.engine.gpu.layout import Layout
+from triptych.engine.quantizing import Recipe
+from triptych.engine.sizing import served_bytes
+from triptych.models import hardware
+from triptych.models.tensors.skeleton import build_skeleton
+from triptych.models.weights import Outline
+from triptych.serving.catalog import GPU_DEFAULTS
+from triptych.settings import read_settings
+
+TEXT = np.array(tiny.words(40, 0))
+
+
+@pytest.fixture
+def rerunner(monkeypatch):
+    monkeypatch.setattr("triptych.engine.gpu.runner.recorder_for", lambda _: Rerunner())
+
+
+def logits_of(runner):
+    return read(runner, [(runner.cache.new_state(), TEXT)])
+
+
+@pytest.mark.parametrize("name", ["ministral3", "gemma4", "longrope"])
+def test_a_graph_needs_nothing_from_the_host_but_its_numbers(name, rerunner):
+    model = tiny.language_model(name)
+    runner, prompts = gpu_runner(copy.deepcopy(model)), [tiny.words(length, length) for length in (3, 120, 7, 21)]
+    assert_matches_under_traffic(new_engine(runner), prompts, [generate(model, each, 14)[0] for each in prompts])
+    assert runner._recorder.replays > 10
+
+
+def test_a_twin_that_waits_for_the_device_is_never_captured(rerunner):
+    assert [gpu_runner(tiny.language_model(name))._recorder for name in ("gpt-oss", "delta-net-and-full")] == [None] * 2
+
+
+def test_adapters_share_steps_and_graphs(rerunner, tmp_path):
+    base, prompt = tiny.language_model("llama"), tiny.words(10, 0)
+    runner, models = gpu_runner(copy.deepcopy(base)), [adapted(base, tmp_path / str(seed), seed) for seed in range(3)]
+    adapters, engine = [loaded_into(runner, tmp_path / str(seed)) for seed in range(3)], new_engine(runner, 96)
+    for order in ([0], [1], [1, 0], [0, 1], [2, 1, 0]):
+        jobs = [submit(engine, prompt, adapter=adapter) for adapter in (*(adapters[at] for at in order), None)]
+        finish(engine)
+        expected = [generate(model, prompt) for model in (*(models[at] for at in order), base)]
+        assert [[job.listener.tokens] for job in jobs] == expected
+    assert runner._recorder.replays > 30
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_only_a_quantization_quantizes(precision):
+    runner = gpu_runner(tiny.language_model("llama").to(getattr(torch, precision)), precision)
+    assert runner._network._embeddings.data.dtype == getattr(torch, precision)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("name", ["llama-biased", "gemma4-experts", "gpt-oss", "delta-net-experts"])
+def test_quantized_weights_are_those_of_the_cpu(name, precision):
+    model = tiny.language_model(name)
+    runner, on_cpu = (
+        gpu_runner(copy.deepcopy(model), precision),
+        select.select_runner(select.StoredModel.in_memory(copy.deepcopy(model)), select.RunnerOptions(precision)),
+    )
+    on_cpu.close()
+    for key, weight in model.named_parameters():
+        if (key := key.removeprefix("model.")) in on_cpu._weights.matrices:
+            weight.data = on_cpu._weights.read(key).clone()
+    with torch.inference_mode():
+        assert relative_errors(logits_of(runner), model(torch.tensor(TEXT[None])).logits[0]).median() < 2e-3
+
+
+def test_int4_is_quantized_once(tmp_path, monkeypatch):
+    from tests.engine.families.test_checkpoints import from_files
+
+    (model := tiny.language_model("qwen2")).save_pretrained(tmp_path)
+    monkeypatch.setattr(select, "_on_cpu", select.on_gpu)
+    first = logits_of(from_files(model, tmp_path, "int4"))
+    monkeypatch.setattr(Recipe, "quantize", None)
+    assert logits_of(from_files(model, tmp_path, "int4")).equal(first)
+
+
+@torch.inference_mode()
+def test_gemmas_stream_may_pass_the_largest_float16():
+    model = tiny.language_model("sliding-and-full", initializer_range=0.05)
+    for layer in model.model.layers:
+        layer.post_feedforward_layernorm.weight[:3] = 60_000
+    ids, halved = torch.tensor(TEXT[None]), copy.deepcopy(model).half()
+    assert not halved(ids).logits.isfinite().all()
+    assert relative_errors(logits_of(gpu_runner(halved, "float16")), model(ids).logits[0]).max() < 0.02
+
+
+def test_on_transformers_own_code_such_families_get_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    chosen = [hardware.choose_dtype("auto", torch.device("cuda"), name) for name in ("gemma2", "glm4", "llama")]
+    assert chosen == [torch.bfloat16, torch.bfloat16, torch.float16]
+
+
+def test_the_default_models_fit_on_a_t4_together(monkeypatch):
+    device, free, overhead = torch.device("cuda"), 15e9, 0.5e9  # a runner's graphs and logits
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, None))
+    for name, auto in [
+        (GPU_DEFAULTS["language"], AutoModelForCausalLM),
+        (read_settings().vision_model, AutoModelForImageTextToText),
+    ]:
+        config = AutoConfig.from_pretrained(name)
+        skeleton = build_skeleton(auto._model_mapping[type(config)], config)
+        free -= served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None))
+        layout, cache = Layout(describe(config), {}, torch.float16, 8192), hardware.default_cache_bytes(device)
+        assert 16 * cache / layout.page_bytes(*layout.kinds) > 24_000  # tokens
+        free -= cache + overhead
+    whisper = build_skeleton(WhisperForConditionalGeneration, AutoConfig.from_pretrained(GPU_DEFAULTS["transcription"]))
+    assert free - 2 * whisper.num_parameters() > 0.8e9
