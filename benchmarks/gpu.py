@@ -1,39 +1,58 @@
-"""The engine beside transformers on one CUDA GPU, on random bfloat16 weights of real shapes.
+"""The engine's bars on one CUDA GPU, on random bfloat16 weights of real shapes, with speculation off.
 
-    PYTHONPATH=modules python benchmarks/gpu.py 1.7B 8B
+    python benchmarks/gpu.py                # every shape; 30B-A3B needs 80 GB
+    python benchmarks/gpu.py 1.7B 8B
 
-Needs only torch and transformers, and no download.
+Needs no download. `--shrunk` tries this program itself on a CPU, and its figures mean nothing.
 """
 
 import argparse
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import tokenizers
 import torch
-from transformers import AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig, LlamaConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
+from triptych.engine.families.description import Experts
+from triptych.engine.families.inventory import inventory
+from triptych.engine.families.known import describe
 from triptych.engine.job import Job
 from triptych.engine.loop import Engine
-from triptych.engine.sampling.draw import Pick
-from triptych.engine.select import RunnerOptions, select_runner
+from triptych.engine.sampling.draw import Constraint, Pick
+from triptych.engine.select import RunnerOptions, on_gpu
+from triptych.models.tensors.source import ModuleSource
 from triptych.models.tensors.stored_model import StoredModel
-from triptych.types import Prompt, Sampling
+from triptych.text.forcing.grammar import GrammarWriter
+from triptych.text.vocabulary import Vocabulary
+from triptych.types import Prompt, Sampling, ToolUse
 
-# Those of SmolLM2-1.7B and Llama-3.1-8B.
-SHAPES = {
-    "1.7B": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24, "vocab_size": 49152},
-    "8B": {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256},
-}
-PROMPT_TOKENS, NEW_TOKENS, STREAMS = 128, 256, 32
+SHAPES: dict[str, dict[str, Any]] = {
+    "1.7B": {  # SmolLM2-1.7B
+        "model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
+        "vocab_size": 49152, "tie_word_embeddings": True,
+    },
+    "8B": {"model_type": "llama", "intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256},
+    "Qwen3.5": {"model_type": "qwen3_5_text"},  # transformers' defaults are the 9B
+    "Gemma-4": {"model_type": "gemma4_text"},  # and here its own 30 layers
+    "30B-A3B": {"model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128},
+}  # fmt: skip
+SHARES = {"1.7B": 0.6, "8B": 0.75}  # of the bandwidth limit; half for the others
+SHRUNK = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 2000, "num_hidden_layers": 6, "head_dim": 16}
+SHRUNK_PARTS = {"moe_intermediate_size": 32, "vocab_size_per_layer_input": 2000, "linear_value_head_dim": 16}
+SCHEMA = {"type": "array", "items": {"type": "string"}, "minItems": 1000}
 
 
 class Counter:
-    tokens = 0
+    tokens = cached = 0
 
-    def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None: ...
+    def on_prompt(self, cached_tokens: int, scores: list[Pick]) -> None:
+        self.cached += cached_tokens
 
     def on_token(self, index: int, pick: Pick) -> bool:
         self.tokens += 1
@@ -45,85 +64,113 @@ class Counter:
         raise SystemExit(error)
 
 
-def prompts(count: int, length: int = PROMPT_TOKENS) -> list[list[int]]:
-    return torch.randint(10, 40000, (count, length)).tolist()
+class Bench:
+    def __init__(self, shrunk: bool) -> None:
+        self.shrunk, self.device = shrunk, torch.device("cpu" if shrunk else "cuda")
+        self.reads, self.writes, self.runs = (4, 3, 1) if shrunk else (128, 256, 3)
+        numbers = torch.randn(1 << (16 if shrunk else 30), device=self.device)
+        self.bandwidth = self.rate(lambda: sum(numbers.sum().numel() * numbers.nbytes for _ in range(20)))
+        name = "a CPU" if shrunk else torch.cuda.get_device_name()
+        print(f"On {name}, which reads {self.bandwidth / 1e9:,.0f} GB/s\n\n| | Measured | Bar | |\n|---|---|---|---|")
+
+    def rate(self, work: Callable[[], int]) -> float:
+        """The median, after one run to warm up. Tokens a second include the reading of prompts."""
+        rates, wait = [], torch.get_device_module(self.device).synchronize
+        for _ in range(self.runs + 1):
+            wait()
+            start, count = time.perf_counter(), work()
+            wait()
+            rates.append(count / (time.perf_counter() - start))
+        return statistics.median(rates[1:])
+
+    def model(self, shape: str) -> PreTrainedModel:
+        gc.collect()
+        torch.cuda.empty_cache()
+        sizes = SHAPES[shape] | (SHRUNK | SHRUNK_PARTS if self.shrunk else {})
+        config = AutoConfig.for_model(**sizes, max_position_embeddings=16384, eos_token_id=None, pad_token_id=0)
+        with self.device:
+            return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+    def engine(self, model: PreTrainedModel, precision: str = "bfloat16") -> Engine:
+        """Random weights soon repeat themselves, which would flatter speculation."""
+        options = RunnerOptions(precision, cache_bytes=1 << 28 if self.shrunk else None, context=16384)
+        return Engine(on_gpu(StoredModel.in_memory(model), describe(model.config), ModuleSource(model), options), False)
+
+    def write(self, engine: Engine, streams: int, schema: Constraint | None = None, **options: Any) -> int:
+        counter, sampling = Counter(), Sampling(self.writes, **{"temperature": 0} | options)
+        for prompt in torch.randint(10, 2000, (streams, self.reads)).tolist():
+            engine.submit(Job(Prompt(tuple(prompt)), sampling, counter, schema and schema.copy()))
+        while engine.busy:
+            engine.step()
+        return counter.tokens
+
+    def generate(self, model: PreTrainedModel) -> int:
+        ids = torch.randint(10, 2000, (1, self.reads), device=self.device)
+        return model.generate(ids, max_new_tokens=self.writes, do_sample=False).shape[1] - self.reads
+
+    def measure(self, shape: str) -> None:
+        model = self.model(shape)
+        plain, limit = self.rate(partial(self.generate, model)), self.bandwidth / bytes_a_token(model)
+        engine = self.engine(model)
+        one = self.rate(partial(self.write, engine, 1))
+        report(f"{shape}, one stream of {one:.0f} tokens/s: share of the limit", one / limit, SHARES.get(shape, 0.5))
+        report(f"{shape}: times generate()", one / plain, 0 if shape in SHARES else 5)
+        if shape != "8B":
+            return
+        many, schema = self.rate(partial(self.write, engine, 256)), constraint_for(model.config.vocab_size)
+        report("8B, 256 streams: tokens/s", many, 12_000)
+        for streams, greedy in ((1, one), (256, many)):
+            top_p = self.rate(partial(self.write, engine, streams, temperature=0.7, top_p=0.9))
+            report(f"8B, {streams} at once: top-p against greedy", top_p / greedy, 0.95)
+            forced = self.rate(partial(self.write, engine, streams, schema))
+            report(f"8B, {streams} at once: a schema against greedy", forced / greedy, 0.95)
+        self.share_an_opening(engine)
+        del engine, model
+        for precision, bar in (("int8", 1.6), ("int4", 2.3)):
+            quantized = self.rate(partial(self.write, self.engine(self.model(shape), precision), 1))
+            report(f"8B, one stream: {precision} against bfloat16", quantized / one, bar)
+
+    def share_an_opening(self, engine: Engine) -> None:
+        while engine.scheduler.prefix_cache.evict():
+            pass
+        counter, opening = Counter(), torch.randint(10, 2000, (400 if self.shrunk else 8000,)).tolist()
+        for request in range(64):
+            engine.submit(Job(Prompt((*opening, 10 + request)), Sampling(4, temperature=0), counter))
+        while engine.busy:
+            engine.step()
+        pool, unshared = engine.runner.cache.stores[0].pool, 64 * (len(opening) + 1)
+        report("8B, 64 requests with one opening: times fewer tokens read", unshared / (unshared - counter.cached), 55)
+        report("The same: times fewer pages stored", unshared / 16 / (pool.count - pool.free), 55)
 
 
-def rate(work: Callable[[], int], runs: int = 3) -> float:
-    """Median tokens a second, prompts included, after one run to warm up."""
-    rates = []
-    for _ in range(runs + 1):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        tokens = work()
-        torch.cuda.synchronize()
-        rates.append(tokens / (time.perf_counter() - start))
-    return statistics.median(rates[1:])
+def bytes_a_token(model: PreTrainedModel) -> float:
+    decoder, shapes = describe(model.config), ModuleSource(model).shapes
+    used = next((each.used for each in decoder.parts(Experts)), 0)
+    read = [shapes[use.name] for use in inventory(decoder, shapes) if use.role != "table"]
+    return 2 * sum(math.prod(shape) if len(shape) == 2 else used * math.prod(shape[1:]) for shape in read)
 
 
-def with_generate(model: PreTrainedModel) -> int:
-    ids = torch.tensor(prompts(1), device="cuda")
-    return model.generate(ids, max_new_tokens=NEW_TOKENS, do_sample=False).shape[1] - PROMPT_TOKENS
+def constraint_for(size: int) -> Constraint:
+    """Over a made-up vocabulary of that size: every byte, and then words."""
+    words = ("".join(chr(97 + number // 26**at % 26) for at in range(4)) for number in range(size - 257))
+    vocabulary = {
+        token: at for at, token in enumerate(["</s>", *tokenizers.pre_tokenizers.ByteLevel.alphabet(), *words])
+    }
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    backend.pre_tokenizer, backend.decoder = tokenizers.pre_tokenizers.ByteLevel(False), tokenizers.decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>")
+    return GrammarWriter(Vocabulary(tokenizer, size, 16384)).constraint(SCHEMA, ToolUse(), (0,))
 
 
-def with_continuous_batching(model: PreTrainedModel, cuda_graphs: bool) -> float:
-    generation = GenerationConfig(max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=-1, pad_token_id=0)
-    batching = ContinuousBatchingConfig(use_cuda_graph=cuda_graphs, max_memory_percent=0.4)
-    context = model.continuous_batching_context_manager(generation, continuous_batching_config=batching)
-    with context as manager:
-
-        def work() -> int:
-            manager.add_requests(prompts(STREAMS), max_new_tokens=NEW_TOKENS)
-            return sum(len(manager.get_result(timeout=120).generated_tokens) for _ in range(STREAMS))
-
-        return rate(work)
-
-
-def with_engine(engine: Engine, streams: int, length: int = PROMPT_TOKENS, **options: float) -> int:
-    counter, sampling = Counter(), Sampling(NEW_TOKENS, **{"temperature": 0} | options)
-    for prompt in prompts(streams, length):
-        engine.submit(Job(Prompt(tuple(prompt)), sampling, counter))
-    while engine.busy:
-        engine.step()
-    return counter.tokens
-
-
-def report(name: str, figure: float) -> None:
-    print(f"| {name} | {figure:.0f} |", flush=True)
-
-
-def measure(shape: str, peers: bool) -> None:
-    config = LlamaConfig(**SHAPES[shape], max_position_embeddings=8192, eos_token_id=None, pad_token_id=0)
-    with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    print(f"\n| {shape} on {torch.cuda.get_device_name()} | tokens/s |\n|---|---|")
-    if peers:
-        report("generate(), 1 stream", rate(partial(with_generate, model), runs=2))
-        for graphs in (False, True):
-            name = f"transformers' continuous batching, {STREAMS} streams, CUDA graphs {'on' if graphs else 'off'}"
-            report(name, with_continuous_batching(model, graphs))
-            gc.collect()
-        model.set_attn_implementation("sdpa")
-
-    # Random weights soon repeat themselves, which would flatter speculation.
-    options = RunnerOptions(cache_bytes=20 << 30, kept_bytes=1 << 30)
-    engine = Engine(select_runner(StoredModel.in_memory(model), options), speculation=False)
-    ours = f"Triptych ({engine.runner.name})"
-    report(f"{ours}, 1 stream", rate(partial(with_engine, engine, 1)))
-    report(f"{ours}, 1 stream, sampled", rate(partial(with_engine, engine, 1, temperature=0.7, top_p=0.9)))
-    report(f"{ours}, 1 stream after 4,000 tokens", rate(partial(with_engine, engine, 1, 4000)))
-    report(f"{ours}, {STREAMS} streams", rate(partial(with_engine, engine, STREAMS)))
-    report(
-        f"{ours}, {STREAMS} streams, sampled", rate(partial(with_engine, engine, STREAMS, temperature=0.7, top_p=0.9))
-    )
+def report(name: str, figure: float, bar: float) -> None:
+    print(f"| {name} | {figure:,.2f} | {bar or ''} | {'' if figure >= bar else 'missed'} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("shapes", nargs="+", choices=SHAPES)
-    parser.add_argument("--no-peers", action="store_true", help="measure only Triptych")
+    parser.add_argument("shapes", nargs="*", help=", ".join(SHAPES))
+    parser.add_argument("--shrunk", action="store_true")
     arguments = parser.parse_args()
-    for each in arguments.shapes:
-        measure(each, peers=not arguments.no_peers)
-        gc.collect()
-        torch.cuda.empty_cache()
+    bench = Bench(arguments.shrunk)
+    for each in arguments.shapes or SHAPES:
+        bench.measure(each)

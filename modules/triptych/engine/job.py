@@ -15,6 +15,8 @@ from triptych.engine.sampling.draw import Constraint, Draw, Pick, Rules
 from triptych.errors import TriptychError
 from triptych.types import FinishReason, Prompt, Sampling
 
+SPARE_TOKENS = 64
+
 
 class Listener(Protocol):
     """Hears of a job's progress, on the engine's thread. An exception fails that job alone."""
@@ -91,6 +93,7 @@ class Sequence:
     state: State | None = None  # None until scheduled, and again once preempted
     drafter: Drafter = field(default_factory=Drafter)
     drawn: tuple[Any, int] | None = None  # its next token, while only the device has it: see `Feed.drawn`
+    _room: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # that `tokens` grows into
 
     @property
     def generated(self) -> int:
@@ -128,7 +131,11 @@ class Sequence:
         return Draw(self.job.rules, tokens, self.index, self.constraint, dictation.dictated if dictation else None)
 
     def append(self, token: int) -> None:
-        self.tokens = np.concatenate((self.tokens, (token,)))
+        length = len(self.tokens)
+        if length >= len(self._room):
+            self._room = np.concatenate([self.tokens, np.empty(SPARE_TOKENS, np.int64)])
+        self._room[length] = token
+        self.tokens = self._room[: length + 1]
         if self.constraint:
             self.constraint.advance(token)
         self.dictation = self.dictation and self.dictation.after(token)

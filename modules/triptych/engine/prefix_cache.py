@@ -19,7 +19,7 @@ class Prefix:
 def shared_length(first: np.ndarray, second: np.ndarray) -> int:
     length = min(len(first), len(second))
     differs = first[:length] != second[:length]
-    return int(differs.argmax()) if differs.any() else length
+    return at if length and differs[at := int(differs.argmax())] else length
 
 
 def outside_spans(key: np.ndarray, length: int) -> int:

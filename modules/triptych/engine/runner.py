@@ -42,7 +42,7 @@ def check_fit(updates: Mapping[str, LowRank], shapes: Mapping[str, tuple[int, ..
             raise ModelLoadError(f"The adapter is for another base: its {module} is {shape}, not {shapes[module]}.")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Feed(Generic[StateT]):
     """Tokens to append to a state. They hold at most one span of media, and all of it."""
 

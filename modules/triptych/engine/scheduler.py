@@ -22,7 +22,7 @@ UNKNOWN = np.zeros(1, np.int64)
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Work:
     sequence: Sequence
     feed: Feed
@@ -54,12 +54,14 @@ class Scheduler:
         self._admit()
         sequences = [sequence for job in self.running for sequence in job.sequences]
         ready = [sequence for sequence in sequences if not sequence.drawn]
+        adopted = set()
         for sequence in ready:
             if sequence.state and sequence.state.stretched != self._is_stretched(sequence):
                 self._free(sequence)
             if sequence.state is None:
                 with _planning(sequence.job):
                     self._adopt_prefix(sequence, sequences)
+                adopted.add(sequence)
         work = [self._run_ahead(sequence) for sequence in sequences if sequence.drawn and self._can_run_ahead(sequence)]
         draft_limit = self._draft_limit(len(sequences))
         for sequence in ready:
@@ -77,7 +79,8 @@ class Scheduler:
             if budget <= 0:
                 break
             with _planning(sequence.job):
-                self._adopt_prefix(sequence, sequences)
+                if sequence not in adopted:
+                    self._adopt_prefix(sequence, sequences)
                 if self._follows(sequence, work):
                     continue
                 self._note_shared_opening(sequence, reading)
@@ -207,7 +210,7 @@ class Scheduler:
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
         usable = 0 if job.reads_all and not job.prompt_read else outside_spans(key, usable)
-        running = [Prefix(other.key[: other.computed], other.state) for other in others if other.state]
+        running = [Prefix(each.key[: state.length], state) for each in others if (state := each.state) and state.length]
         try:
             found = self.prefix_cache.take(key[:usable], stretched, running, before + WORTH_ADOPTING if before else 0)
         except CacheFullError:

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import hashlib
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,12 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def cache_folder() -> Path:
-    return Path(hf.constants.HF_HUB_CACHE).expanduser().resolve()
+    return _resolved(os.path.abspath(os.path.expanduser(hf.constants.HF_HUB_CACHE)))
+
+
+@functools.cache  # every request asks
+def _resolved(folder: str) -> Path:
+    return Path(folder).resolve()
 
 
 def snapshot_folder(repo: str, revision: str | None) -> Path | None:

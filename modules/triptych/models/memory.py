@@ -6,11 +6,25 @@ import sys
 from contextlib import suppress
 
 
+_freezes = False
+
+
+def freeze_lasting_objects() -> None:
+    """Now and after each load, for a process that is all ours: walking torch's objects halts every stream for 0.4 s."""
+    global _freezes
+    _freezes = True
+    gc.freeze()
+
+
 def return_memory() -> bool:
     """Allocators keep what is freed unless told. False if cycles are left, because a collection was under way."""
     before = gc.get_stats()[-1]["collections"]
+    if _freezes:
+        gc.unfreeze()
     gc.collect()
     collected = gc.get_stats()[-1]["collections"] > before
+    if _freezes and collected:
+        gc.freeze()
     torch = sys.modules.get("torch")
     with suppress(AttributeError):  # another thread may be in the middle of importing it
         if torch and torch.cuda.is_initialized():

@@ -20,14 +20,15 @@ class Channel:
         self.error: TriptychError | None = None
         self.taken = 0  # events so far
         self._events: list[Event] = []
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._wakers: set[Callable[[], object]] = set()
         self._on_end: list[Callable[[], object]] = []
 
     # The writer's side.
 
     def put(self, event: Event) -> None:
-        with self._changed:
+        with self._lock:
             if not self.ended:
                 self._events.append(event)
                 self._wake()
@@ -41,7 +42,7 @@ class Channel:
 
     def on_end(self, callback: Callable[[], object]) -> None:
         """Call back once, on whichever thread finishes, fails or cancels the channel; at once if one has."""
-        with self._changed:
+        with self._lock:
             if not self.ended:
                 self._on_end.append(callback)
                 return
@@ -54,7 +55,7 @@ class Channel:
 
     def wait(self, seen: int, timeout: float | None = None) -> bool:
         """Whether more than `seen` events have been put, or the end came. Readers that share the events each count."""
-        with self._changed:
+        with self._lock:
             if timeout is None:
                 wait_awake(lambda step: self._changed.wait_for(lambda: self._has_news(seen), step))
             else:
@@ -62,12 +63,14 @@ class Channel:
             return self._has_news(seen)
 
     async def wait_async(self, seen: int, timeout: float | None = None) -> None:
+        if self._has_news(seen):
+            return
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
             loop.call_soon_threadsafe(arrived.set)
 
-        with self._changed:
+        with self._lock:
             if self._has_news(seen):
                 return
             self._wakers.add(wake)
@@ -76,13 +79,14 @@ class Channel:
                 async with asyncio.timeout(timeout):
                     await arrived.wait()
         finally:
-            with self._changed:
+            with self._lock:
                 self._wakers.discard(wake)
 
     def take(self, timeout: float | None = None) -> list[Event] | None:
         """All events so far: none if `timeout` passes first, None once there will be no more."""
-        with self._changed:
-            self.wait(self.taken, timeout)
+        with self._lock:
+            if not self._events:
+                self.wait(self.taken, timeout)
             events, self._events = self._events, []
             self.taken += len(events)
             if events or not self.ended:
@@ -114,7 +118,7 @@ class Channel:
         return self.ended or self.taken + len(self._events) > seen
 
     def _end(self, summary: Summary | None = None, error: TriptychError | None = None) -> None:
-        with self._changed:
+        with self._lock:
             if self.ended:
                 return
             self.ended, self.summary, self.error = True, summary, error

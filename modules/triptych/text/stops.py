@@ -16,6 +16,8 @@ class StopFilter:
     def feed(self, text: str) -> str:
         if self.stopped:
             return ""
+        if not self._stops:
+            return text
         text, self._held = self._held + text, ""
         # The stop that is complete first wins, as it would if the text came a character at a time.
         found = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]

@@ -13,6 +13,7 @@ from triptych.errors import TriptychError, as_triptych_error
 from triptych.generation import Generation
 from triptych.serving.stored_responses import MemoryStore, Store
 from triptych.web import disk, monitoring, openapi
+from triptych.web.pacing import Pacer
 from triptych.web.protocol import WireProtocol
 from triptych.web.root_path import route_of
 
@@ -44,6 +45,7 @@ class Api:
         app.state.generation = generation
         app.state.store = store or MemoryStore()
         app.state.metrics = monitoring.Metrics(generation)
+        app.state.pacer = Pacer()
         app.state.threads = anyio.CapacityLimiter(generation.settings.max_queue + 8)
         self.routes = routes_of(protocols)
         for router in (*_routers(protocols), *filter(None, [page])):

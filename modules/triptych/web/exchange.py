@@ -5,6 +5,7 @@ import copy
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -21,7 +22,7 @@ from triptych.serving.admission import JSON_COPIES
 from triptych.streams.answer import Answer
 from triptych.streams.stream import Caller, Stream
 from triptych.types import Event
-from triptych.web import body_limits, streaming
+from triptych.web import body_limits, pacing, streaming
 
 logger = logging.getLogger(__name__)
 
@@ -144,10 +145,18 @@ class Exchange:
     async def events(
         self, translate: Callable[[Event], bytes], failure: Callable[[TriptychError], bytes]
     ) -> AsyncIterator[bytes]:
+        loop, wake, paused = asyncio.get_running_loop(), asyncio.Event(), False
+
+        def wake_at_end() -> None:
+            with suppress(RuntimeError):  # the event loop has closed
+                loop.call_soon_threadsafe(wake.set)
+
+        self.stream.on_end(wake_at_end)
         try:
             while (events := await self.stream.take_async()) is not None:
-                if data := b"".join(map(translate, events)):
+                if data := b"".join(map(translate, pacing.joined(events) if paused else events)):
                     yield data
+                    paused = not self.stream.ended and await self.request.app.state.pacer.pause_after_write(wake)
         except TriptychError as error:
             yield failure(error)
 

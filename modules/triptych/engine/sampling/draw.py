@@ -16,7 +16,7 @@ LEAST_EXPONENT = -60  # further down, numbers turn subnormal and slow
 NO_TOKEN = -1  # the row held NaN, or allowed nothing
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pick:
     token: int
     logprob: float | None = None
@@ -63,7 +63,7 @@ class Rules:
         return np.fromiter(table, np.int64), np.fromiter(table.values(), np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Draw:
     rules: Rules
     tokens: np.ndarray  # what precedes the token to draw, earlier drafted tokens included

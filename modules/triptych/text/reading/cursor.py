@@ -10,6 +10,7 @@ T = TypeVar("T")
 Reading = Generator[None, None, T]
 
 END = "\udfff"  # follows the last character. No decoded text holds a lone surrogate
+# Its searches are not `concurrent`: they are far shorter than the wait to get the interpreter back.
 _compiled = functools.lru_cache(maxsize=1024)(lambda pattern: regex.compile(pattern, regex.DOTALL))
 
 
@@ -21,10 +22,24 @@ class Cursor:
         self.ended = False
         self.cut_short = False  # the reply ended for its length
         self.tape: list[str] | None = None  # while it is a list, it gets all that is read
+        self._seeking: tuple[regex.Pattern, Callable[[str], object]] | None = None  # while `until` waits
+
+    def let_through(self, text: str) -> bool:
+        """Give out at once a text in which nothing that is sought could begin. If False, it is still to be read."""
+        if not self._seeking or self.unread:
+            return False
+        sought, give = self._seeking
+        if (match := sought.search(text, partial=True, concurrent=False)) and match.start() < len(text):
+            return False
+        self.unread = text
+        give(self.advance(len(text)))
+        return True
 
     def peek(self, pattern: str) -> Reading[regex.Match | None]:
         compiled = _compiled(pattern)
-        while not self.unread or ((match := compiled.match(self.unread, partial=not self.ended)) and match.partial):
+        while not self.unread or (
+            (match := compiled.match(self.unread, partial=not self.ended, concurrent=False)) and match.partial
+        ):
             yield
         return match
 
@@ -37,12 +52,14 @@ class Cursor:
         """Gives out the text before the pattern, as early as it can. The match stays unread; None is the end."""
         compiled = _compiled(pattern)
         while True:
-            match = compiled.search(self.unread, partial=not self.ended)
+            match = compiled.search(self.unread, partial=not self.ended, concurrent=False)
             if text := self.advance(match.start() if match else len(self.unread)):
                 give(text)
             if self.ended or (match and not match.partial):
                 return match
+            self._seeking = compiled, give
             yield
+            self._seeking = None
 
     def skip_space(self) -> Reading[None]:
         yield from self.until(r"\S", len)

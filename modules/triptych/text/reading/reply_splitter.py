@@ -48,7 +48,7 @@ class ReplySplitter:
     def feed(self, text: str) -> list[Piece]:
         if self._parser is None:
             self._give("answer", text)
-        else:
+        elif text and not self._cursor.let_through(text):
             for character in text:
                 self._cursor.unread += character
                 next(self._parser)
@@ -115,7 +115,8 @@ class ReplySplitter:
 
     def _taken(self) -> list[Piece]:
         pieces, self._pieces = self._pieces, []
-        return joined(piece for piece in pieces if piece[1] or piece[0] == "called")
+        pieces = [piece for piece in pieces if piece[1] or piece[0] == "called"]
+        return joined(pieces) if len(pieces) > 1 else pieces
 
 
 def joined(pieces: Iterable[Piece]) -> list[Piece]:

@@ -1,0 +1,152 @@
+"""How much of the engine's rate reaches 32 and 200 streaming clients over HTTP.
+
+    python benchmarks/streams.py                    # the network costs nothing, and the server has one core
+    python benchmarks/streams.py --step-ms 7 14     # each step takes that long, as on a device, for 32 and for 200
+    python benchmarks/streams.py --model FOLDER     # a real model, on whatever device there is
+
+Without a model, all else is the GPU runner's own code: pages, batches, the overlapped loop, detokenizing.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import statistics
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from socket import create_server
+from typing import Any
+
+CHAT, STREAMS, TOKENS, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", (32, 200), 256, 5
+QUESTION = "Tell me of the tides. " * 16  # with the template, 128 tokens
+
+
+class Device:
+    """Work that is launched ends one step's time after the work before it."""
+
+    step_seconds = busy_until = 0.0
+
+
+def use_a_free_network() -> None:
+    import torch
+
+    from triptych.backends.local import opening
+    from triptych.engine.cache import CacheBudget
+    from triptych.engine.families.known import describe
+    from triptych.engine.gpu.cache import PagedCache
+    from triptych.engine.gpu.kernels.pairs import Choice
+    from triptych.engine.gpu.layout import Layout
+    from triptych.engine.gpu.runner import GpuRunner
+    from triptych.engine.sampling.on_device import DeviceDrawn
+    from triptych.engine.spans import SpanEncoder
+
+    words = torch.arange(1000, 1512)
+
+    class FreeNetwork:
+        device = torch.device("cpu")
+
+        def logits(self, batch: Any, stores: Any, kernels: Any, rows: torch.Tensor | None) -> torch.Tensor:
+            Device.busy_until = max(Device.busy_until, time.perf_counter()) + Device.step_seconds
+            return torch.empty(batch.lines.shape[1] if rows is None else len(rows), 1)
+
+    class Later(DeviceDrawn):
+        def picks(self) -> list:
+            if (left := self.ready - time.perf_counter()) > 0:
+                time.sleep(left)
+            return super().picks()
+
+    class FreeRunner(GpuRunner):
+        def draw(self, logits: torch.Tensor, draws: list) -> Later:
+            drawn = Later(logits, draws, lambda logits, _: words[: len(logits)])
+            drawn.ready = Device.busy_until
+            return drawn
+
+    def select_runner(model: Any, *_: Any) -> GpuRunner:
+        network: Any = FreeNetwork()
+        network.decoder = describe(model.config)
+        object.__setattr__(network.decoder, "vocabulary", 1)
+        cache = PagedCache(
+            Layout(network.decoder, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
+        )
+        return FreeRunner(network, cache, SpanEncoder(), Choice())
+
+    opening.select_runner = select_runner
+
+
+def own_rate(engine: Any, streams: int) -> float:
+    from gpu import Counter
+
+    from triptych.engine.job import Job
+    from triptych.types import Prompt, Sampling
+
+    counter, finished, began = Counter(), threading.Semaphore(0), time.perf_counter()
+    counter.on_finish = lambda *_: finished.release()
+    for _ in range(streams):
+        engine.submit(Job(Prompt(tuple(os.urandom(128))), Sampling(TOKENS, temperature=0), counter))
+    for _ in range(streams):
+        finished.acquire()
+    return counter.tokens / (time.perf_counter() - began)
+
+
+def rate_over_http(port: int, streams: int, may_end: bool) -> float:
+    """On bare sockets, since a client library would be the slower side."""
+
+    async def ask() -> int:
+        messages = [{"role": "user", "content": f"{os.urandom(2).hex()} {QUESTION}"}]
+        options = {"max_tokens": TOKENS, "temperature": 0, "stream_options": {"include_usage": True}}
+        body = json.dumps({"model": "default", "messages": messages, "stream": True, "ignore_eos": may_end} | options)
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        head = f"Host: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        writer.write(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        answer = await reader.read()
+        writer.close()
+        assert b"[DONE]" in answer, answer[-500:]
+        return int(re.findall(rb"completion_tokens\":(\d+)", answer)[-1])
+
+    async def ask_all() -> int:
+        return sum(await asyncio.gather(*(ask() for _ in range(streams))))
+
+    began = time.perf_counter()
+    return asyncio.run(ask_all()) / (time.perf_counter() - began)
+
+
+def main(model: str | None, step_ms: list[float], server_cores: int) -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(1, get_context("spawn"), os.sched_setaffinity, (0, cores[-1:])) as clients:
+        os.sched_setaffinity(0, cores if model else cores[:server_cores])
+        from triptych.models.memory import freeze_lasting_objects
+        from triptych.server import Server
+        from triptych.serving.pool import pool
+        from triptych.settings import read_settings
+        from triptych.streams.stream import Stream
+
+        freeze_lasting_objects()
+        if not model:
+            use_a_free_network()
+        with create_server(("127.0.0.1", 0)) as unused:
+            port = unused.getsockname()[1]
+        settings = read_settings(
+            chat_model=model or CHAT, port=port, tabs="chat", no_speculation=True, log_level="warning"
+        )
+        with Server(settings) as server:
+            engine = pool.lease(server._generation.catalog.roles["chat_model"], settings, 0, Stream()).engine
+            print("| Streams | The engine's tokens/s | Over HTTP | |\n|---|---|---|---|")
+            for streams, milliseconds in zip(STREAMS, step_ms, strict=True):
+                Device.step_seconds = milliseconds / 1000
+                rounds = [
+                    (own_rate(engine, streams), clients.submit(rate_over_http, port, streams, bool(model)).result())
+                    for _ in range(ROUNDS + 1)
+                ]
+                own, served = map(statistics.median, zip(*rounds[1:], strict=True))
+                print(f"| {streams} | {own:,.0f} | {served:,.0f} | {served / own:.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--model")
+    parser.add_argument("--step-ms", type=float, nargs=2, default=[0, 0])
+    parser.add_argument("--server-cores", type=int, default=1)
+    main(**vars(parser.parse_args()))
