@@ -17,16 +17,25 @@ from pathlib import Path
 from typing import Any
 
 import atheris
+import gguf
+import numpy as np
 
 with atheris.instrument_imports(include=["triptych"]):
-    from inputs import QUESTION, picture_part, png
+    from inputs import QUESTION, picture_part, png, video
 
     from triptych.backends.remote.payloads import chat_body
     from triptych.backends.remote.peers import PEERS
+    from triptych.cli.tables.input_rows import RowSource
     from triptych.errors import TriptychError
-    from triptych.media import audio, fetch, images, sound_files
+    from triptych.flows.tools.mcp_file import read_mcp_file
+    from triptych.media import audio, fetch, images, sniffing, sound_files
+    from triptych.media.video import as_video, sample_frames
+    from triptych.models.gguf.header import GgufError, read_header
+    from triptych.protocols.anthropic.reading import CreateMessage
     from triptych.protocols.fastchat.reading import WorkerGeneration
+    from triptych.protocols.ollama.reading import OllamaChat, OllamaGenerate
     from triptych.protocols.openai.chat import CreateChatCompletion
+    from triptych.protocols.openai.realtime.session import CallSession
     from triptych.protocols.openai.responses.reading import CreateResponse
     from triptych.rendering import markdown
     from triptych.requests.completion_body import CompletionBody
@@ -40,6 +49,7 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.text.formats.call_writing import write_calls
     from triptych.text.formats.reply_format import CallFormat, LiteralArguments, ReplyFormat, TaggedArguments
     from triptych.text.formats.stated import CALLS_BY_SIGN, DEFAULT_FORMAT, HARMONY, NAMED_JSON, THINK
+    from triptych.text.gbnf import as_lark
     from triptych.text.reading.reply_splitter import ReplySplitter, joined
     from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
     from triptych.types import Tool
@@ -77,6 +87,46 @@ REQUEST = {
     **{"modalities": ["text", "audio"], "audio": {"voice": {"id": "a"}}, "include": [], "reasoning": {"effort": "low"}},
     **{"logit_bias": {"1": 2}, "stop": ["a"], "seed": 1, "n": 1, "top_p": 0.5, "max_tokens": 5, "voice": "a"},
 }
+BLOCKS = [
+    {"type": "thinking", "thinking": "a", "signature": "b"},
+    {"type": "tool_use", "id": "a", "name": "f", "input": {"a": 1}},
+]
+RESULTS = [
+    {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "b"}], "is_error": True},
+    {"type": "document", "title": "a", "source": {"type": "text", "media_type": "text/plain", "data": "a"}},
+    {"type": "search_result", "source": "a", "title": "b", "content": [{"type": "text", "text": "c"}]},
+]
+ANTHROPIC = {
+    "messages": [{"role": "assistant", "content": BLOCKS}, {"role": "user", "content": RESULTS}],
+    "system": [{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}],
+    "tools": [{"name": "f", "input_schema": {"type": "object"}, "defer_loading": False}],
+    **{"tool_choice": {"type": "tool", "name": "f"}, "thinking": {"type": "enabled", "budget_tokens": 1024}},
+    **{"max_tokens": 2000, "stop_sequences": ["a"], "output_config": {"effort": "low"}},
+}
+OLLAMA = {
+    "messages": [
+        {"role": "assistant", "thinking": "a", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+        {"role": "tool", "tool_name": "f", "content": "b", "images": []},
+    ],
+    "tools": [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"a": {"type": "a, b"}}}}}],
+    **{"prompt": "a", "context": [], "format": "json", "think": True, "keep_alive": "1h5m", "options": {"stop": ["a"]}},
+}
+SESSION = {
+    "type": "realtime",
+    "audio": {
+        "input": {"format": {"type": "audio/pcmu"}, "turn_detection": {"type": "server_vad", "threshold": 0.5}},
+        "output": {"voice": "alloy", "speed": 1},
+    },
+    "tools": [{"type": "function", "name": "f", "parameters": {"type": "object"}}],
+    **{"truncation": {"type": "retention_ratio", "retention_ratio": 0.5}, "max_output_tokens": "inf", "model": "a"},
+}
+MCP = {
+    "mcpServers": {
+        "a": {"command": "b", "args": ["${HOME}"], "env": {"a": "b"}},
+        "c": {"url": "http://d", "timeout": 1},
+    }
+}
+SCRATCH = Path((_folder := tempfile.TemporaryDirectory()).name)
 ODD_VALUES = (
     *(None, True, 0, -1, 1.5, 1e308, 10**400, "", "a", "\u00b2", "\x00", [], {}, [[]], [{}], [None], {"a": []}),
     *("raw", "user", "assistant", "text", "image_url", "input_audio", "input_image", "data:", "data:;base64,="),
@@ -119,6 +169,41 @@ def request_bodies(data: bytes) -> None:
     json.dumps(chat_body(request, PEERS["triptych"]))
 
 
+def other_bodies(data: bytes) -> None:
+    for model, body in ((CreateMessage, ANTHROPIC), (OllamaChat, OLLAMA), (OllamaGenerate, OLLAMA)):
+        with suppress(TriptychError):
+            model.read(mutated(body, data), LIMITS).request(LIMITS, Stream())
+    with suppress(TriptychError):
+        CallSession.read(mutated(SESSION, data), LIMITS).options()
+    read_mcp_file(saved(json.dumps(mutated(MCP, data)).encode()))
+
+
+def saved(data: bytes, name: str = "file") -> Path:
+    (SCRATCH / name).write_bytes(data)
+    return SCRATCH / name
+
+
+def grammars(data: bytes) -> None:
+    with suppress(ValueError):
+        as_lark(data.decode(errors="ignore"))
+
+
+def tables(data: bytes) -> None:
+    rows = RowSource(saved(data[1:], ("a.csv", "a.jsonl")[data[0] % 2]), None, ["text"])
+    assert all(isinstance(row.cells, dict) for row in rows)
+
+
+def gguf_headers(data: bytes) -> None:
+    with suppress(GgufError):
+        read_header(saved(data), with_tokens=True)
+
+
+def attachments(data: bytes) -> None:
+    if sniffing.medium_of(data) == "video":
+        assert len(sample_frames(as_video(data, 60), 2, lambda: None)) <= 2
+    sniffing.as_document(data, "a")
+
+
 def replies(data: bytes) -> None:
     """However a reply is cut into pieces, it splits the same way, and every call's arguments are an object."""
     reply_format, size, text = FORMATS[data[0] % len(FORMATS)], 1 + data[1] % 5, data[2:].decode(errors="ignore")
@@ -157,6 +242,21 @@ def seeds(target: str) -> list[bytes]:
     if target == "recordings":
         made = [sound_files.whole_file(bytes(2000), name) for name in ("wav", "flac", *sound_files.CODECS)]
         return [QUESTION.read_bytes()[:2000], *made]
+    if target == "grammars":
+        return [b'root ::= (a | "b\\n\\x41"){1,2} [^a-z\\]]* # c\na ::= . root? <a> |\n "\\u00e9"+']
+    if target == "tables":
+        return [b'\0Title\r\nid;text\r\n1;"a ""b"""\r\n', b'\1{"text": "a"}\n[1]\n', b"\0" + "text\na".encode("utf-16")]
+    if target == "attachments":
+        return [video(3, size=(16, 16)), b"<!doctype html><p>a", b"PK\3\4", b"%PDF-1.4", "a,b".encode("utf-16")]
+    if target == "gguf_headers":
+        writer = gguf.GGUFWriter(SCRATCH / "seed", "llama")
+        writer.add_token_list(["a", "b"])
+        writer.add_token_scores([1.0, 2.0])
+        writer.add_custom_alignment(32)
+        writer.add_tensor("a", np.ones((1, 2), np.float16))
+        for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+            write()
+        return [(SCRATCH / "seed").read_bytes()]
     if target == "replies":
         calls = [("id", "f", {"a": "x\n'", "b": [{"k": None}, 1.5], "c": 1, "d": True})] * 2
         replies = (
@@ -167,7 +267,19 @@ def seeds(target: str) -> list[bytes]:
 
 
 TARGETS: dict[str, Callable[[bytes], None]] = {
-    each.__name__: each for each in (request_bodies, replies, texts, pictures, recordings)
+    each.__name__: each
+    for each in (
+        request_bodies,
+        other_bodies,
+        replies,
+        texts,
+        grammars,
+        tables,
+        gguf_headers,
+        pictures,
+        recordings,
+        attachments,
+    )
 }
 
 

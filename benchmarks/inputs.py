@@ -3,11 +3,14 @@
 import base64
 import functools
 import io
+import json
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+import soxr
+from fpdf import FPDF
 from PIL import Image
 
 from triptych.media import audio, sound_files
@@ -52,3 +55,49 @@ def silence_flac(seconds: int, rate: int = 8000) -> bytes:
             container.mux(track.encode(frame))
         container.mux(track.encode(None))
     return file.getvalue()
+
+
+def as_pcm(path: Path, rate: int) -> bytes:
+    samples = soxr.resample(np.concatenate(list(audio.blocks(audio.as_recording(path, 60)))), audio.SAMPLE_RATE, rate)
+    return (samples.clip(-1, 1) * 32767).astype("<i2").tobytes()
+
+
+def pdf(pages: list[str]) -> bytes:
+    file = FPDF()
+    file.set_font("helvetica", size=11)
+    for page in pages:
+        file.add_page()
+        file.multi_cell(0, 6, page)
+    return bytes(file.output())
+
+
+def file_part(data: bytes, name: str = "file") -> dict[str, Any]:
+    return {"type": "file", "file": {"filename": name, "file_data": f"data:;base64,{base64.b64encode(data).decode()}"}}
+
+
+def video(frames: int, rate: int = 10, size: tuple[int, int] = (160, 96), shade: int = 0) -> bytes:
+    file, frame = (
+        io.BytesIO(),
+        av.VideoFrame.from_image(Image.new("RGB", size, (shade, 0, 0))).reformat(format="yuv420p"),
+    )
+    with av.open(file, "w", "mp4") as container:
+        track = container.add_stream("libx264", rate, {"preset": "ultrafast"}, width=size[0], height=size[1])
+        for frame.pts in range(frames):
+            container.mux(track.encode(frame))
+        container.mux(track.encode(None))
+    return file.getvalue()
+
+
+def save_adapter(folder: Path, seed: int) -> None:
+    """A random one, for the smallest chat model."""
+    from safetensors.numpy import save_file
+
+    random, config = np.random.default_rng(seed), {"peft_type": "LORA", "r": 4, "target_modules": ["o_proj"]}
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps(config | {"base_model_name_or_path": SMALLEST[1]}))
+    halves = {
+        f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{half}.weight": random.normal(0, 0.07, shape)
+        for layer in range(30)
+        for half, shape in (("A", (4, 576)), ("B", (576, 4)))
+    }
+    save_file({name: half.astype(np.float32) for name, half in halves.items()}, folder / "adapter_model.safetensors")

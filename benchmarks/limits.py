@@ -7,10 +7,13 @@ It fails if a refusal is slow or costly, if a flood holds up another client, or 
 
 import argparse
 import base64
+import gzip
+import io
 import json
 import signal
 import threading
 import time
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,8 +25,10 @@ import gradio_client
 import httpx2
 import openai
 import psutil
-from inputs import SMALLEST, picture_part, png, repeated_speech, silence_flac
+from inputs import SMALLEST, file_part, pdf, picture_part, png, repeated_speech, silence_flac, video
 from timing import Server, medians, started, unseen_text, user
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 MOST_SECONDS, MOST_MB = 5, 500  # for a refusal
 MOST_FLOOD_MB, MOST_WAIT = 3000, 10
@@ -84,6 +89,28 @@ def reference_chain(length: int) -> dict[str, Any]:
     return {"$defs": links | {f"d{length}": {"type": "null"}}, "$ref": "#/$defs/d0"}
 
 
+def about(data: bytes) -> dict[str, Any]:
+    return chat(messages=[user([file_part(data), {"type": "text", "text": "What is the code?"}])])
+
+
+def word_bomb() -> bytes:
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("[Content_Types].xml", "<Types/>")
+        with archive.open("word/document.xml", "w") as part:
+            part.writelines(gigabyte())
+    return file.getvalue()
+
+
+def zipped(data: bytes) -> dict[str, Any]:
+    return {"content": gzip.compress(data, 1), "headers": {"Content-Encoding": "gzip"}}
+
+
+def rules(count: int) -> str:
+    return "\n".join(
+        ["root ::= r0", *(f'r{at} ::= "{at}" r{at + 1} | "x"' for at in range(count)), f'r{count} ::= "y"']
+    )
+
+
 LONG = 60 * 10**6
 OVERSIZED: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
     "A gigabyte of JSON, of no declared size": (CHAT, lambda: {"content": gigabyte()}),
@@ -115,6 +142,20 @@ OVERSIZED: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
     "A schema that chains 15,000 references": (CHAT, lambda: shaped(reference_chain(15_000))),
     "A pattern nested 100,000 deep": (CHAT, lambda: shaped({"type": "string", "pattern": "(" * 10**5 + ")" * 10**5})),
     "A schema of 2,000 patterns": (CHAT, lambda: shaped({"patternProperties": {f"^a{n}x": {} for n in range(2000)}})),
+    "A gigabyte, in gzip": (CHAT, lambda: zipped(b"".join(gigabyte()))),
+    "60 MB to Anthropic's API": ("/v1/messages", lambda: chat(messages=[user("a " * (LONG // 2))])),
+    "60 MB to Ollama's": ("/api/chat", lambda: chat(messages=[user("a " * (LONG // 2))], stream=False)),
+    "A million texts to rerank": ("/v1/rerank", lambda: chat(query="a", documents=["a"] * 10**6)),
+    "A text file of 45 MB": (CHAT, lambda: about(b"a few words " * 3_750_000)),
+    "A PDF of 5,000 pages": (CHAT, lambda: about(pdf(["a"] * 5000))),
+    "A Word file that unpacks to a gigabyte": (CHAT, lambda: about(word_bomb())),
+    "HTML nested 200,000 deep": (CHAT, lambda: about(b"<!doctype html>" + b"<div>" * 200_000 + b"a")),
+    "1,000 files": (CHAT, lambda: chat(messages=[user([file_part(b"a")] * 1000)])),
+    "A video of five hours": (CHAT, lambda: about(video(18_000, rate=1, size=(16, 16)))),
+    "A video of 60 million pixels a frame": (CHAT, lambda: about(video(1, size=(8192, 7424)))),
+    "A grammar of a million characters": (CHAT, lambda: chat(grammar=rules(40_000))),
+    "A grammar nested 40,000 deep": (CHAT, lambda: chat(grammar="root ::= " + "(" * 40_000 + '"a"' + ")" * 40_000)),
+    "A grammar that repeats a billion times": (CHAT, lambda: chat(grammar='root ::= (("a"{1000}){1000}){1000} root?')),
 }
 
 
@@ -125,6 +166,21 @@ def oversized(url: str, pid: int) -> None:
             status = httpx2.post(url + path, timeout=60, **arguments).status_code
         within = cost.seconds < MOST_SECONDS and cost.megabytes < MOST_MB
         report(name, f"{status}  {cost.seconds:5.2f} s {cost.megabytes:5.0f} MB", status in (400, 413) and within)
+    events = {
+        "A socket event of 100 MB": lambda: json.dumps({"type": "input_audio_buffer.append", "audio": "A" * 10**8}),
+        "A socket event nested a million deep": lambda: "[" * 10**6,
+    }
+    for name, write in events.items():
+        event = write()
+        with connect(f"ws{url[4:]}/v1/realtime", compression=None) as peer, measuring(pid) as cost:
+            peer.recv(60)
+            try:
+                peer.send(event)
+                told = json.loads(peer.recv(60))["type"]
+            except ConnectionClosed:
+                told = "closed"
+        within = cost.seconds < MOST_SECONDS and cost.megabytes < MOST_MB
+        report(name, f"{told}  {cost.seconds:5.2f} s {cost.megabytes:5.0f} MB", told in ("error", "closed") and within)
 
 
 def floods(url: str, pid: int) -> None:
@@ -190,11 +246,30 @@ def tenfold(url: str, pid: int) -> None:
     def transcribe(seconds: int) -> None:
         server.client.audio.transcriptions.create(model="whisper-1", file=("a", repeated_speech(seconds)))
 
+    def post(path: str, body: dict[str, Any]) -> None:
+        httpx2.post(url + path, timeout=600, **body).raise_for_status()
+
+    def texts(count: int) -> list[str]:
+        return [unseen_text(200) for _ in range(count)]
+
+    def hold_silent_call(seconds: int) -> None:
+        with server.client.realtime.connect(model="gpt-realtime") as call:
+            for _ in range(10 * seconds):
+                call.input_audio_buffer.append(audio="A" * 6400)
+            call.input_audio_buffer.clear()
+            next(event for event in call if event.type == "input_audio_buffer.cleared")
+
     jobs: dict[str, tuple[int, float, Callable[[int], Any]]] = {
         "Prompt tokens": (400, 25, lambda size: server.ask(unseen_text(size), 4)),
         "Turns of history": (8, 25, lambda size: server.ask(history(size), 4)),
         "Pictures": (2, 13, lambda size: server.ask(pictures(size), 4)),
         "Seconds of speech": (60, 13, transcribe),
+        "Pages of a PDF": (40, 13, lambda size: post(CHAT, about(pdf(texts(size))))),
+        "Seconds of video": (1, 13, lambda size: post(CHAT, about(video(10 * size, shade=next(shades))))),
+        "Texts to rerank": (10, 13, lambda size: post("/v1/rerank", chat(query="tea", documents=texts(size)))),
+        "Megabytes in gzip": (5, 13, lambda size: post(CHAT, zipped(chat()["content"] + b" " * size * 10**6))),
+        "Rules of a grammar": (300, 13, lambda size: post(CHAT, chat(grammar=rules(size + next(shades))))),
+        "Seconds of a call": (20, 13, hold_silent_call),
     }
     for name, (usual, most, run) in jobs.items():
         peaks = []
@@ -247,6 +322,7 @@ def main() -> None:
             server.ask([user([picture_part(png())])], 2)  # each model is loaded before anything is measured
             server.ask("Hi", 2, response_format={"type": "json_object"})
             server.client.embeddings.create(model="default", input="Hi")
+            httpx2.post(f"{url}/v1/models/load", json={"model": "rerank-v3.5"}, timeout=600)
             server.client.audio.speech.create(model="tts-1", voice="alloy", input="Hi")
             server.client.audio.transcriptions.create(model="whisper-1", file=("a", repeated_speech(3)))
             measure(url, process.pid)

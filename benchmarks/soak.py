@@ -1,25 +1,35 @@
-"""32 clients mix chat, pictures, speech, schemas and disconnects, by the API and by Gradio, on the smallest models.
+"""32 clients use every door, with adapters, loads, unloads and disconnects, on the smallest models.
 
-    python benchmarks/soak.py --minutes 20
+    python benchmarks/soak.py --minutes 60
 
 It fails on a hang, a server error, a greedy answer that differs from the one given alone, or growth after warm-up.
 """
 
 import argparse
+import base64
 import json
 import random
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
+import anthropic
 import httpx2
+import ollama
 import psutil
-from inputs import QUESTION, SMALLEST, picture_part, png
+from inputs import QUESTION, SMALLEST, as_pcm, file_part, pdf, picture_part, png, save_adapter
 from timing import SUBJECTS, Server, essay, started, unseen_text, user
 
 CLIENTS = 32
-SOUND = QUESTION.read_bytes()
+SOUND, PCM = QUESTION.read_bytes(), base64.b64encode(as_pcm(QUESTION, 24_000) + bytes(48_000)).decode()
+ADAPTERS = ("first", "second")
+WEIGHTS = {
+    **{"chat": 8, "responses": 4, "messages": 4, "ollama": 4, "page": 6, "adapter": 6, "schema": 4, "disconnect": 6},
+    **{"rerank": 2, "embed": 1, "document": 1, "picture": 2, "audio": 1, "speech": 1, "call": 1, "reload": 0.3},
+}
 SHAPE = {
     "type": "object",
     "properties": {"count": {"enum": [1, 2, 3]}},
@@ -40,6 +50,66 @@ class Traffic:
         self._gradio = httpx2.Client(base_url=f"{url}/gradio_api", timeout=900)
         self._questions = [*([user(essay(subject))] for subject in SUBJECTS), *map(picture_question, ("red", "blue"))]
         self._alone = [server.ask(question, 16).text for question in self._questions]
+        self._anthropic = anthropic.Anthropic(base_url=url, api_key="none", max_retries=0, timeout=900)
+        self._ollama, self._http = ollama.Client(url, timeout=900), httpx2.Client(base_url=url, timeout=900)
+        self._adapted = {name: server.ask(essay("tides"), 16, model=name).text for name in ADAPTERS}
+        self._document = [user([file_part(pdf(["The door code is 4711."])), {"type": "text", "text": "The code?"}])]
+        self._read_alone = server.ask(self._document, 8).text
+        assert len({*self._adapted.values(), self._alone[0]}) == 3
+
+    def _any_essay(self) -> tuple[list[Any], str]:
+        return self._questions[which := random.randrange(len(SUBJECTS))], self._alone[which]
+
+    def responses(self) -> bool:
+        question, alone = self._any_essay()
+        options: dict[str, Any] = {"model": "default", "temperature": 0, "max_output_tokens": 16}
+        with self._server.client.responses.stream(input=question, store=False, **options) as events:
+            return "".join(each.delta for each in events if each.type == "response.output_text.delta") == alone
+
+    def messages(self) -> bool:
+        question, alone = self._any_essay()
+        options: dict[str, Any] = {"model": "default", "max_tokens": 16, "extra_body": {"temperature": 0}}
+        with self._anthropic.messages.stream(messages=question, **options) as answer:
+            return answer.get_final_text() == alone
+
+    def ollama(self) -> bool:
+        question, alone = self._any_essay()
+        lines = self._ollama.chat("default", question, options={"temperature": 0, "num_predict": 16}, stream=True)
+        return "".join(line.message.content or "" for line in lines) == alone
+
+    def adapter(self) -> bool:
+        return self._server.ask(essay("tides"), 16, model=(name := random.choice(ADAPTERS))).text == self._adapted[name]
+
+    def reload(self) -> bool:
+        """Others go on using the model meanwhile."""
+        body = {"model": random.choice((*ADAPTERS, "rerank-v3.5", "text-embedding-3-small", "whisper-1", "tts-1"))}
+        return all(self._http.post(f"/v1/models/{verb}", json=body).is_success for verb in ("unload", "load"))
+
+    def rerank(self) -> bool:
+        body = {"query": "What is the capital of France?", "documents": [unseen_text(30), "Paris is France's capital."]}
+        return self._http.post("/v1/rerank", json=body).json()["results"][0]["index"] == 1
+
+    def embed(self) -> bool:
+        return (
+            len(self._server.client.embeddings.create(model="default", input=unseen_text(30)).data[0].embedding) == 384
+        )
+
+    def document(self) -> bool:
+        return self._server.ask(self._document, 8).text == self._read_alone
+
+    def call(self) -> bool:
+        """One in four hangs up as the answer begins."""
+        last, heard, sound = random.choice(("response.created", *["response.done"] * 3)), "", False
+        with self._server.client.realtime.connect(model="gpt-realtime") as call:
+            call.session.update(session={"type": "realtime", "max_output_tokens": 8})
+            call.input_audio_buffer.append(audio=PCM)
+            for event in call:
+                assert event.type != "error", event
+                heard += event.transcript if event.type.endswith("input_audio_transcription.completed") else ""
+                sound |= event.type == "response.output_audio.delta"
+                if event.type == last:
+                    return last == "response.created" or (sound and "France" in heard)
+        return False
 
     def _same_as_alone(self, which: int) -> bool:
         return self._server.ask(self._questions[which], 16).text == self._alone[which]
@@ -85,31 +155,32 @@ class Traffic:
         return True
 
 
+def with_adapters(folder: Path) -> list[str]:
+    for seed, name in enumerate(ADAPTERS):
+        save_adapter(folder / name, seed)
+    (folder / "models.toml").write_text("".join(f"[models.{name}]\nsource = '{folder / name}'\n" for name in ADAPTERS))
+    return ["--config", str(folder / "models.toml")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=60)
     seconds = 60 * parser.parse_args().minutes
-    with started(*SMALLEST) as (url, child):
+    with tempfile.TemporaryDirectory() as folder, started(*SMALLEST, *with_adapters(Path(folder))) as (url, child):
         traffic, process = Traffic(url), psutil.Process(child.pid)
-        kinds = [
-            traffic.chat,
-            traffic.schema,
-            traffic.disconnect,
-            traffic.page,
-            traffic.picture,
-            traffic.audio,
-            traffic.speech,
-        ]
+        kinds = [getattr(traffic, name) for name in WEIGHTS]
         deadline = time.monotonic() + seconds
 
         def client(_: int) -> Counter[str]:
             outcomes: Counter[str] = Counter()
             while time.monotonic() < deadline:
-                [kind] = random.choices(kinds, weights=(16, 8, 8, 8, 3, 1, 1))
+                [kind] = random.choices(kinds, list(WEIGHTS.values()))
                 try:
-                    outcomes[kind.__name__ + ("" if kind() else ": WRONG")] += 1
+                    assert kind(), "a wrong answer"
+                    outcomes[kind.__name__] += 1
                 except Exception as error:
-                    outcomes[f"{kind.__name__}: FAILED {error!r}"] += 1
+                    outcomes[f"{kind.__name__}: FAILED"] += 1
+                    print(f"{kind.__name__}: {error!r}", flush=True)
             return outcomes
 
         with ThreadPoolExecutor(CLIENTS) as threads:

@@ -1,5 +1,6 @@
 """Shows on stderr what a Python call has long been waiting for, a download above all."""
 
+import re
 import sys
 import threading
 import time
@@ -10,11 +11,12 @@ from triptych.rendering.terminal import printable
 from triptych.streams.stream import PYTHON, Stream
 
 PAUSE_SECONDS = 1.0
+NUMBERS = re.compile(r"\b\d[\d,.]*")
 
 _waiting: dict[Stream, float] = {}  # since when, the oldest first
 _lock = threading.Lock()
 _shower: threading.Thread | None = None  # one for all calls, which share one line
-_width = 0
+_width, _logged = 0, ""
 
 
 @contextmanager
@@ -51,7 +53,11 @@ def _show() -> None:
 
 
 def _draw(line: str) -> None:
-    global _width
-    if line or _width:
+    global _width, _logged
+    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):  # a log gets a line for each stage, and no redrawing
+        if line and NUMBERS.sub("", line) != NUMBERS.sub("", _logged):
+            print(line, file=sys.stderr, flush=True)
+        _logged = line
+    elif line or _width:
         print(f"\r{line:{_width}}" + ("" if line else "\r"), end="", file=sys.stderr, flush=True)
         _width = max(_width, len(line)) if line else 0

@@ -5,7 +5,6 @@ import gc
 import sys
 from contextlib import suppress
 
-
 _freezes = False
 
 

@@ -30,6 +30,7 @@ ROUTES_IN_USE = re.compile(
 MCP_ROUTES = re.compile(r"mcp(/(http/?|schema)?)?")
 # Gradio calls the first by itself at launch. By the second, an open page notices a restart and asks for the login.
 WITHOUT_LOGIN = ("startup-events", "app_id")
+DESCRIPTIONS = ("/openapi.json", "/monitoring")  # of the app, which Gradio would give to anyone
 EVENT_ROUTES = ("queue/join", "call/", "run/", "api/")
 SMALL_BODY_MB = 0.1  # a login, or a call to cancel
 FORM_OVERHEAD_MB = 0.01
@@ -75,9 +76,10 @@ class PageGuard:
         app, guarded = self._gradio, is_socket or (under_api and route not in WITHOUT_LOGIN)
         is_visit = path == "/" and "text/html" in connection.headers.get("accept", "")
 
-        if (guarded or is_visit) and not await self._page.is_logged_in(connection):
-            refusal = _refusal(401, "Log in first. The password is this server's API key.")
-            app = refusal if guarded else HTMLResponse(self._page.login_page(), headers={"cache-control": "no-store"})
+        if (guarded or is_visit or path.startswith(DESCRIPTIONS)) and not await self._page.is_logged_in(connection):
+            app = _refusal(401, "Log in first. The password is this server's API key.")
+            if is_visit and not guarded:
+                app = HTMLResponse(self._page.login_page(), headers={"cache-control": "no-store"})
         elif path.startswith(OWN_ROUTES):
             # Even where --enable-cors lets all sites in, since a socket would lend them the visitor's login.
             origin = connection.headers.get("origin")

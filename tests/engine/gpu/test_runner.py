@@ -5,10 +5,9 @@ import copy
 import numpy as np
 import pytest
 import torch
-from gguf import GGMLQuantizationType as Type
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, WhisperForConditionalGeneration
 
-from tests.support import gguf_files, tiny
+from tests.support import tiny
 from tests.support.adapters import adapted, loaded_into
 from tests.support.cards import Rerunner
 from tests.support.driving import assert_matches_under_traffic, finish, generate, gpu_runner, new_engine, submit

@@ -1,4 +1,5 @@
 import random
+import struct
 
 import gguf
 import pytest
@@ -50,3 +51,20 @@ def test_any_wrong_byte_in_a_header_gives_its_own_error_or_none(path):
         except GgufError:
             refused += 1
     assert 100 < refused < 500
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        struct.pack("<QQ", 10**8, 0),
+        struct.pack("<QQQ", 0, 1, 10**9),
+        *(struct.pack("<QQQIIQ", 0, 1, 0, gguf.GGUFValueType.ARRAY, kind, 10**8) for kind in (0, 8, 9)),
+    ],
+    ids=["tensors", "a key", "numbers", "strings", "lists"],
+)
+def test_a_header_past_the_limits_is_refused_unread(path, start):
+    with path.open("wb") as file:
+        file.write(b"GGUF\3\0\0\0" + start)
+        file.truncate(4 * 10**9)
+    with pytest.raises(GgufError, match="over the limit"):
+        read_header(path, with_tokens=True)

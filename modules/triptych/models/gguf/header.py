@@ -15,6 +15,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType, TokenType
 
 VERSIONS = (2, 3)
+# Real headers have up to 20 MB, 1.5 million values in lists, and some thousands of keys and tensors.
+MOST_BYTES, MOST_VALUES, MOST_ENTRIES = 128 << 20, 5_000_000, 50_000
 
 
 class GgufError(Exception):
@@ -119,12 +121,14 @@ def read_parts(paths: Sequence[Path]) -> Header:
 class _HeaderReader:
     def __init__(self, data: mmap.mmap, with_tokens: bool) -> None:
         self._data, self._at, self._with_tokens = data, 4, with_tokens
+        self._values = self._entries = 0
 
     def header(self, path: Path) -> Header:
         version, tensor_count, value_count = self._take("IQQ")
         if version not in VERSIONS:
             kind = f"of GGUF version {version}" if version & 0xFFFF else "big-endian"
             raise GgufError(f"is {kind}, and only little-endian files of versions 2 and 3 are read")
+        self._count(entries=tensor_count + value_count)
         metadata = {self._string(): self._value(*self._take("I")) for _ in range(value_count)}
         table = [self._tensor() for _ in range(tensor_count)]
         start = self._at + -self._at % metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
@@ -139,12 +143,25 @@ class _HeaderReader:
 
     def _tensor(self) -> tuple[Any, ...]:
         name, (dimensions,) = self._string(), self._take("I")
+        self._count(values=dimensions)
         return name, self._take(f"{dimensions}Q"), *self._take("IQ")
 
+    def _count(self, values: int = 0, entries: int = 0) -> None:
+        self._values, self._entries = self._values + values, self._entries + entries
+        if self._values > MOST_VALUES or self._entries > MOST_ENTRIES:
+            limit = f"{MOST_ENTRIES:,} keys and tensors, or {MOST_VALUES:,} values"
+            raise GgufError(f"is damaged, or its header is over the limit of {limit}")
+
+    def _end_of(self, nbytes: int) -> int:
+        if (end := self._at + nbytes) > len(self._data):
+            raise OverflowError
+        if end > MOST_BYTES:
+            raise GgufError(f"is damaged, or its header is over the limit of {MOST_BYTES >> 20} MB")
+        return end
+
     def _take(self, layout: str) -> tuple[Any, ...]:
-        values = struct.unpack_from(f"<{layout}", self._data, self._at)
-        self._at += struct.calcsize(f"<{layout}")
-        return values
+        start, self._at = self._at, self._end_of(struct.calcsize(f"<{layout}"))
+        return struct.unpack_from(f"<{layout}", self._data, start)
 
     def _string(self) -> str:
         return self._take(f"{self._take('Q')[0]}s")[0].decode()
@@ -158,16 +175,15 @@ class _HeaderReader:
         return float(str(np.float32(value))) if kind == GGUFValueType.FLOAT32 else value  # 0.7, not 0.699999988
 
     def _list(self, kind: GGUFValueType, count: int) -> list[Any]:
+        self._count(values=count, entries=count * (kind == GGUFValueType.ARRAY))
         if kind == GGUFValueType.ARRAY:
             return [self._value(kind) for _ in range(count)]
         if kind != GGUFValueType.STRING:
             dtype = np.dtype(GGUFReader.gguf_scalar_to_np[kind])
             return np.frombuffer(self._take(f"{count * dtype.itemsize}s")[0], dtype).tolist()
-        data, at, length_at, strings = self._data, self._at, struct.Struct("<Q").unpack_from, []
+        data, length_at, strings = self._data, struct.Struct("<Q").unpack_from, []
         for _ in range(count):
-            start = at + 8
-            at = start + length_at(data, at)[0]
+            start, self._at = self._at + 8, self._end_of(8 + length_at(data, self._at)[0])
             if self._with_tokens:
-                strings.append(data[start:at].decode(errors="replace"))
-        self._at = at
+                strings.append(data[start : self._at].decode(errors="replace"))
         return strings
