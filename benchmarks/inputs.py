@@ -76,14 +76,11 @@ def file_part(data: bytes, name: str = "file") -> dict[str, Any]:
 
 
 def video(frames: int, rate: int = 10, size: tuple[int, int] = (160, 96), shade: int = 0) -> bytes:
-    file, frame = (
-        io.BytesIO(),
-        av.VideoFrame.from_image(Image.new("RGB", size, (shade, 0, 0))).reformat(format="yuv420p"),
-    )
+    file = io.BytesIO()
     with av.open(file, "w", "mp4") as container:
         track = container.add_stream("libx264", rate, {"preset": "ultrafast"}, width=size[0], height=size[1])
-        for frame.pts in range(frames):
-            container.mux(track.encode(frame))
+        for at in range(frames):
+            container.mux(track.encode(av.VideoFrame.from_image(Image.new("RGB", size, (shade, 2 * at % 256, 0)))))
         container.mux(track.encode(None))
     return file.getvalue()
 
@@ -96,7 +93,7 @@ def save_adapter(folder: Path, seed: int) -> None:
     folder.mkdir()
     (folder / "adapter_config.json").write_text(json.dumps(config | {"base_model_name_or_path": SMALLEST[1]}))
     halves = {
-        f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{half}.weight": random.normal(0, 0.07, shape)
+        f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{half}.weight": random.normal(0, 0.2, shape)
         for layer in range(30)
         for half, shape in (("A", (4, 576)), ("B", (576, 4)))
     }

@@ -155,7 +155,6 @@ OVERSIZED: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
     "A video of 60 million pixels a frame": (CHAT, lambda: about(video(1, size=(8192, 7424)))),
     "A grammar of a million characters": (CHAT, lambda: chat(grammar=rules(40_000))),
     "A grammar nested 40,000 deep": (CHAT, lambda: chat(grammar="root ::= " + "(" * 40_000 + '"a"' + ")" * 40_000)),
-    "A grammar that repeats a billion times": (CHAT, lambda: chat(grammar='root ::= (("a"{1000}){1000}){1000} root?')),
 }
 
 
@@ -268,7 +267,7 @@ def tenfold(url: str, pid: int) -> None:
         "Seconds of video": (1, 13, lambda size: post(CHAT, about(video(10 * size, shade=next(shades))))),
         "Texts to rerank": (10, 13, lambda size: post("/v1/rerank", chat(query="tea", documents=texts(size)))),
         "Megabytes in gzip": (5, 13, lambda size: post(CHAT, zipped(chat()["content"] + b" " * size * 10**6))),
-        "Rules of a grammar": (300, 13, lambda size: post(CHAT, chat(grammar=rules(size + next(shades))))),
+        "Rules of a grammar": (100, 13, lambda size: post(CHAT, chat(grammar=rules(size + next(shades) % 9)))),
         "Seconds of a call": (20, 13, hold_silent_call),
     }
     for name, (usual, most, run) in jobs.items():

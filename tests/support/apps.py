@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ASR = "openai/whisper-base"
-SMALL = {"chat_model": CHAT, "vision_model": VISION, "asr_model": ASR, "device": "cpu"}
+SMALL = {"chat_model": CHAT, "vision_model": VISION, "asr_model": ASR, "device": os.getenv("TEST_DEVICE", "cpu")}
 ENDLESS = {"max_tokens": 4000, "logit_bias": {"2": -100}}  # 2 is SmolLM2's end token
 SAMPLES = ROOT.parent / "shared" / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not beside the checkout")

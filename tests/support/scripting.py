@@ -17,7 +17,9 @@ class Script:
         tokens.append(self.vocabulary.tokenizer.eos_token_id)
         engine = self._backend.engine
         # The states made here hold nothing, so none may reach the prefix cache.
-        self._monkeypatch.setattr(engine.scheduler.prefix_cache, "put", lambda *_: None)
+        self._monkeypatch.setattr(
+            engine.scheduler.prefix_cache, "put", lambda _, state: engine.runner.cache.free(state)
+        )
 
         def forward(feeds):
             rows = []
@@ -31,7 +33,7 @@ class Script:
                         raise RuntimeError("scripted fault")
                     rows.append(torch.zeros(self.vocabulary.size))
                     rows[-1][tokens[min(position, len(tokens) - 1)]] = 60
-            return torch.stack(rows) if rows else torch.zeros(0, self.vocabulary.size)
+            return (torch.stack(rows) if rows else torch.zeros(0, self.vocabulary.size)).to(engine.runner.device)
 
         self._monkeypatch.setattr(engine.runner, "forward", forward)
 

@@ -58,7 +58,7 @@ def ask(app, method, path, headers, name="a", **body):
         with connect(f"ws{app.url[4:]}{path}?model={name}", additional_headers=headers) as peer:
             if body:
                 peer.send(json.dumps(body["json"]))
-                while "progress" in peer.recv(60)[:20]:
+                while "waiting" in peer.recv(60)[:20]:
                     pass
             return 101
     except InvalidStatus as refused:
@@ -100,6 +100,8 @@ def test_which_models_may_be_named(app_and_routes, monkeypatch, tmp_path):
                 body["json"]["documents"] = ["Hi"]
             if "responses" in path:
                 body = {"json": {"model": name, "input": "Hi"}}
+            if "page/" in path:
+                body["json"]["settings"] = {"model": name}
             if path == "/tokenize":
                 del body["json"]["messages"]
             if re.search("audio/trans", path):

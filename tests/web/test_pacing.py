@@ -13,7 +13,7 @@ def test_only_neighbouring_pieces_of_one_plain_text_are_joined():
 
 def test_a_stream_whose_turn_is_far_off_says_the_same_and_ends_at_once(app, monkeypatch):
     def pieces():
-        chunks = app.chat("Count to twenty.", max_tokens=20, stream=True)
+        chunks = app.chat("Count to twenty.", max_tokens=20, stream=True, extra_body={"min_tokens": 20})
         return [text for chunk in chunks if (text := chunk.choices[0].delta.content)]
 
     alone = pieces()

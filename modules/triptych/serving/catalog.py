@@ -105,7 +105,8 @@ class Catalog:
         """Whether a visitor may ask for a model that is not configured."""
         patterns = self._settings.allow_models
         spellings = (name, _plainly(name))
-        return not self._settings.public or any(fnmatchcase(each, one) for each in spellings for one in patterns)
+        is_open = not (self._settings.public or patterns)
+        return is_open or any(fnmatchcase(each, one) for each in spellings for one in patterns)
 
     def _configured_as(self, name: str) -> list[ModelEntry]:
         """The very name comes before its other spellings."""
