@@ -36,13 +36,14 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.protocols.ollama.reading import OllamaChat, OllamaGenerate
     from triptych.protocols.openai.chat import CreateChatCompletion
     from triptych.protocols.openai.realtime.session import CallSession
+    from triptych.protocols.openai.responses.items import ItemReference
     from triptych.protocols.openai.responses.reading import CreateResponse
     from triptych.rendering import markdown
     from triptych.requests.completion_body import CompletionBody
     from triptych.requests.embedding_body import EmbeddingBody
     from triptych.requests.json_limits import load_json
     from triptych.requests.speech_body import SpeechBody
-    from triptych.settings import Limits
+    from triptych.settings import read_settings
     from triptych.speech.sentences import SentenceCutter
     from triptych.speech.wording import as_said
     from triptych.streams.stream import Stream
@@ -54,7 +55,7 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
     from triptych.types import Tool
 
-LIMITS = Limits(max_image_pixels=4_000_000, max_audio_seconds=60)
+LIMITS = read_settings(max_image_pixels=4_000_000, max_audio_seconds=60)
 CALL_FORMATS = (
     *CALLS_BY_SIGN.values(),
     CallFormat(NAMED_JSON, "}", between=None),
@@ -162,7 +163,8 @@ def request_bodies(data: bytes) -> None:
         WorkerGeneration.read(body | {"prompt": "a"}, LIMITS).request((), LIMITS)
     with suppress(TriptychError):
         response = CreateResponse.read(body | {"prompt": None}, LIMITS)
-        response.request(response.conversation_after([], LIMITS), LIMITS, Stream())
+        if not any(isinstance(item, ItemReference) for item in response.input):  # which the route replaces
+            response.request(response.conversation_after([], LIMITS), LIMITS, Stream())
     request = CreateChatCompletion.read(body, LIMITS).request(LIMITS, Stream())
     messages = with_system_as_user(with_one_call_a_turn(list(request.messages)), keep_first=True)
     alternating(with_tools_as_text(messages, FORMATS[len(data) % len(FORMATS)].calls, "{}"))

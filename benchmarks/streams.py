@@ -37,7 +37,7 @@ def use_a_free_network() -> None:
     from triptych.engine.cache import CacheBudget
     from triptych.engine.families.known import describe
     from triptych.engine.gpu.cache import PagedCache
-    from triptych.engine.gpu.kernels.pairs import Choice
+    from triptych.engine.gpu.kernels.pairs import KernelChoice
     from triptych.engine.gpu.layout import Layout
     from triptych.engine.gpu.runner import GpuRunner
     from triptych.engine.sampling.on_device import DeviceDrawn
@@ -71,7 +71,7 @@ def use_a_free_network() -> None:
         cache = PagedCache(
             Layout(network.decoder, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
         )
-        return FreeRunner(network, cache, SpanEncoder(), Choice())
+        return FreeRunner(network, cache, SpanEncoder(), KernelChoice())
 
     opening.select_runner = select_runner
 

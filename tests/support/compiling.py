@@ -14,8 +14,8 @@ from tests.support import tiny
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.gpu import trial
+from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.network import Network
-from triptych.engine.gpu.weights import DeviceWeights
 from triptych.engine.quantizing import Recipe
 from triptych.models.tensors.source import ModuleSource
 

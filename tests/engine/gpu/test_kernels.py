@@ -17,9 +17,9 @@ from triptych.engine.gpu import mixers, trial
 from triptych.engine.gpu.kernels import attention, products, race
 from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.norm import NORM
-from triptych.engine.gpu.kernels.pairs import Choice, Kernels, Pair
+from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
 from triptych.engine.gpu.kernels.routing import ROUTE
-from triptych.engine.gpu.matrix import Matrix, row_bytes
+from triptych.engine.gpu.matrix import DeviceMatrix, row_bytes
 from triptych.engine.quantizing import SEARCHED
 from triptych.engine.sampling.draw import NO_TOKEN, Draw, Rules
 from triptych.engine.sampling.on_device import DeviceDrawn
@@ -69,7 +69,7 @@ def test_a_padded_batch_and_a_picture_on_kernels_alone(name):
     model = (tiny_vision.vision_model if sees else tiny.language_model)(name).to(DEVICE)
     first = tiny_vision.with_picture(name, tiny.words(12, 1), (5, 6)) if sees else tiny.words(19, 0)
     runner, answers = gpu_runner(model), []
-    for kernels in (Choice(), Choice(EveryKernel(), EveryKernel())):
+    for kernels in (KernelChoice(), KernelChoice(EveryKernel(), EveryKernel())):
         runner.kernels, engine = kernels, new_engine(runner, 64, speculation=False)
         jobs = [submit(engine, prompt, 3, top_logprobs=0) for prompt in (first, (7, 8), (9,))]
         finish(engine)
@@ -86,7 +86,7 @@ def random_matrix(stored, rows, depth, experts=1):
     scales = torch.randint(256, blocks).byte() if in_bytes else torch.randn(blocks).half()
     given = Blocks(stored, quants, scales, torch.rand(size[0]) if in_bytes else None)
     data = torch.zeros(size[0], row_bytes(stored, depth), dtype=torch.uint8, device=DEVICE)
-    (matrix := Matrix(data, depth, stored, experts)).write(0, given)
+    (matrix := DeviceMatrix(data, depth, stored, experts)).write(0, given)
     return matrix, given.to_float().to(DEVICE)
 
 
@@ -113,7 +113,7 @@ def test_quantized_experts_of_which_some_get_no_rows(tokens):
     chosen, bias = torch.tensor([[7, 2], [2, 1], [2, 5]] * 20).int()[:tokens].to(DEVICE), torch.randn(8, 20).to(DEVICE)
     expected = (weights.view(8, 20, 96)[chosen] @ inputs[:, None, :, None])[..., 0] + bias[chosen]
     assert_close(
-        products.EXPERT_PRODUCT.kernel(matrix, bias, inputs, products.Choices.of(chosen, 8)), expected.flatten(0, 1)
+        products.EXPERT_PRODUCT.kernel(matrix, bias, inputs, products.Routes.of(chosen, 8)), expected.flatten(0, 1)
     )
 
 

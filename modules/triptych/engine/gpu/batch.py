@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from triptych.engine.gpu.adapters import DeviceAdapter
-from triptych.engine.gpu.cache import PagedState, Store
+from triptych.engine.gpu.cache import PagedState, PageStore
 from triptych.engine.gpu.kernels.paging import TILE, Paging, Pieces, Run
 from triptych.engine.gpu.pages import SPARE
 from triptych.engine.runner import Feed
@@ -43,7 +43,7 @@ class Line(IntEnum):
 
 
 @dataclass(frozen=True)
-class Batch:
+class DeviceBatch:
     lines: torch.Tensor  # [lines, rows] of int32
     pagings: list[tuple[Paging, Paging] | Pieces]  # by store; the second of a pair sees pictures whole
     adapters: Sequence[DeviceAdapter]
@@ -54,7 +54,7 @@ class BatchTable:
     """With `padded_to`, its shape depends on that alone, as a graph needs, and every row attends by itself."""
 
     def __init__(
-        self, feeds: list[Feed[PagedState]], stores: list[Store], spans: SpanEncoder, padded_to: int = 0
+        self, feeds: list[Feed[PagedState]], stores: list[PageStore], spans: SpanEncoder, padded_to: int = 0
     ) -> None:
         self._stores, self._is_padded = stores, bool(padded_to)
         adapters = {cast(DeviceAdapter, feed.adapter) for feed in feeds if feed.adapter}
@@ -91,7 +91,7 @@ class BatchTable:
     def lines_of(self, numbers: torch.Tensor) -> torch.Tensor:
         return numbers[: self._lines.size].view(self._lines.shape)[:, : self.rows]
 
-    def on(self, numbers: torch.Tensor, span: int = 0, media: Sequence = ()) -> Batch:
+    def on(self, numbers: torch.Tensor, span: int = 0, media: Sequence = ()) -> DeviceBatch:
         """`numbers` is its own on the device. `span`, for a padded one, is at least its longest sequence."""
         lines, pages = self.lines_of(numbers), numbers[self._lines.size :]
         tiles = lines[Line.TILE_FIRSTS : Line.TILE_COUNTS + 1, : self._tiles] if self._tiles else None
@@ -104,7 +104,7 @@ class BatchTable:
             else:
                 causal = Paging(pages, lines[line], lines[Line.PLACES], lines[Line.ENDS], tiles, runs)
                 pagings.append((causal, causal._replace(ends=lines[Line.ENDS_OF_SPANS])))
-        return Batch(lines, pagings, self.adapters, list(media))
+        return DeviceBatch(lines, pagings, self.adapters, list(media))
 
     def _place_media(self, feed: Feed[PagedState], first: int, spans: SpanEncoder) -> None:
         self._lines[Line.TIME : Line.WIDTH + 1, first : first + len(feed.tokens)] = spans.positions(feed)

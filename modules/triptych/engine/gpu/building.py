@@ -12,12 +12,12 @@ from triptych.engine.families.description import Decoder
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.gpu.cache import PagedCache
-from triptych.engine.gpu.kernels.language import HAS_TRITON
-from triptych.engine.gpu.kernels.pairs import Choice
+from triptych.engine.gpu.device_weights import DeviceWeights
+from triptych.engine.gpu.kernels.pairs import KernelChoice
+from triptych.engine.gpu.kernels.triton_language import HAS_TRITON
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
 from triptych.engine.gpu.trial import choose_kernels
-from triptych.engine.gpu.weights import DeviceWeights
 from triptych.engine.proof import FEEDS, narrowed, prove
 from triptych.engine.quantizing import Recipe
 from triptych.engine.reference import Reference
@@ -46,13 +46,13 @@ def build_runner(
     return runner
 
 
-def kernels_for(network: Network) -> Choice:
+def kernels_for(network: Network) -> KernelChoice:
     if network.device.type == "cuda" and not HAS_TRITON:
         logger.warning("Triton is not installed, so plain torch stands in for every kernel.")
-    return choose_kernels(network) if network.device.type == "cuda" and HAS_TRITON else Choice()
+    return choose_kernels(network) if network.device.type == "cuda" and HAS_TRITON else KernelChoice()
 
 
-def _prove(model: StoredModel, weights: DeviceWeights, kernels: Choice, context: int) -> None:
+def _prove(model: StoredModel, weights: DeviceWeights, kernels: KernelChoice, context: int) -> None:
     config = narrowed(model.config, context)
     network = Network(describe(config), weights, context)
     cache = PagedCache(network.layout, model.device, CacheBudget(), 1, sum(FEEDS))

@@ -24,7 +24,7 @@ DRAFTING_STATES = 4  # set aside, since as many sequences can draft in one step
 
 
 @dataclass(frozen=True)
-class Store:
+class PageStore:
     kind: Kind
     pool: PagePool
     memory: torch.Tensor  # [layers, pages, *kind.shape]
@@ -37,7 +37,7 @@ class Store:
 
 @dataclass
 class Table:
-    store: Store
+    store: PageStore
     pages: array[int] = field(default_factory=lambda: array("i"))
     first: int = 0  # earlier ones have left the window
     before_draft: int = SPARE  # a copy of a recurrent state
@@ -82,7 +82,7 @@ class PagedCache(Cache[PagedState]):
         self.stores = []
         for kind, count in _page_counts(layout, budget.total, sequences, context).items():
             memory = torch.zeros(layout.layers[kind], 1 + count, *kind.shape, dtype=kind.dtype, device=device)
-            self.stores.append(Store(kind, PagePool(count), memory, layout.page_bytes(kind)))
+            self.stores.append(PageStore(kind, PagePool(count), memory, layout.page_bytes(kind)))
 
     @property
     def room(self) -> float:

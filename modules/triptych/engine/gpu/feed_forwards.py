@@ -3,12 +3,12 @@
 import torch
 
 from triptych.engine.families.description import Dense, Experts, LayerInput
+from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.norm import NORM
-from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT, Choices
+from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT, Routes
 from triptych.engine.gpu.kernels.routing import ROUTE
 from triptych.engine.gpu.linear import Linear, Pass
-from triptych.engine.gpu.weights import DeviceWeights
 
 
 class DenseFeedForward:
@@ -52,7 +52,7 @@ class ExpertsFeedForward:
             for gains in self._gains
         )
         chosen, weights = kernels[ROUTE](self._router(routed, step)[0], self._scales, part.used, part.renormalizes)
-        choices = Choices.of(chosen, self._count)
+        choices = Routes.of(chosen, self._count)
         both = kernels[EXPERT_PRODUCT](*self._gate_up, inputs, choices)
         gates, ups = (both[:, ::2], both[:, 1::2]) if part.interleaved else both.chunk(2, 1)
         results = kernels[EXPERT_PRODUCT](*self._down, kernels[ACTIVATE](gates, ups, part.activation), choices)

@@ -8,20 +8,20 @@ from torch.nn.functional import linear
 
 from triptych.engine.families.description import Rope
 from triptych.engine.gpu.adapters import DeviceAdapter
-from triptych.engine.gpu.batch import Batch
-from triptych.engine.gpu.cache import Store
+from triptych.engine.gpu.batch import DeviceBatch
+from triptych.engine.gpu.cache import PageStore
+from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.pairs import Kernels
 from triptych.engine.gpu.kernels.products import MULTIPLY
-from triptych.engine.gpu.weights import DeviceWeights
 
 
 @dataclass
 class Pass:
     """What the layers share while one batch goes through them."""
 
-    batch: Batch
+    batch: DeviceBatch
     kernels: Kernels
-    stores: list[Store]
+    stores: list[PageStore]
     adapters: list[tuple[DeviceAdapter, torch.Tensor]]  # each with [rows, 1] of bools
     angles: dict[Rope, torch.Tensor] = field(default_factory=dict)
     growth: torch.Tensor | None = None  # of each row's queries

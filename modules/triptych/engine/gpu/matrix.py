@@ -28,7 +28,7 @@ class Planes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class DeviceMatrix:
     data: torch.Tensor  # [rows, depth] of floats, or [rows, bytes]. Experts lie one after another
     depth: int
     format: Format | None = None  # None for floats

@@ -3,6 +3,7 @@
 import torch
 
 from triptych.engine.families.description import Activation, Attention, Convolution, DeltaRule
+from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.attention import ATTEND
 from triptych.engine.gpu.kernels.norm import NORM
@@ -10,7 +11,6 @@ from triptych.engine.gpu.kernels.paging import Pieces
 from triptych.engine.gpu.kernels.positions import REMEMBER, Heads
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.linear import Linear, Pass
-from triptych.engine.gpu.weights import DeviceWeights
 
 Place = tuple[int, int]  # a store, and a layer of it
 SILU = Activation("silu")

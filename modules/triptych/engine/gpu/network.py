@@ -8,15 +8,15 @@ import torch
 from triptych.engine.families import description as parts
 from triptych.engine.families.inventory import EMBEDDINGS, head_of
 from triptych.engine.gpu import feed_forwards, mixers
-from triptych.engine.gpu.batch import Batch, Line
-from triptych.engine.gpu.cache import Store
+from triptych.engine.gpu.batch import DeviceBatch, Line
+from triptych.engine.gpu.cache import PageStore
+from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.norm import NORM, Update
 from triptych.engine.gpu.kernels.pairs import Kernels
 from triptych.engine.gpu.kernels.products import LOOK_UP
 from triptych.engine.gpu.layout import Layout
 from triptych.engine.gpu.linear import Linear, Pass
-from triptych.engine.gpu.matrix import Matrix
-from triptych.engine.gpu.weights import DeviceWeights
+from triptych.engine.gpu.matrix import DeviceMatrix
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Network:
             for rope in decoder.ropes
         }
 
-    def logits(self, batch: Batch, stores: list[Store], kernels: Kernels, rows: torch.Tensor | None) -> torch.Tensor:
+    def logits(
+        self, batch: DeviceBatch, stores: list[PageStore], kernels: Kernels, rows: torch.Tensor | None
+    ) -> torch.Tensor:
         """Of `rows`, or of them all, in float32. The stores take in what the batch adds to its sequences."""
         decoder, norm, update = self.decoder, kernels[NORM], None
         own_rows = [batch.lines[Line.ADAPTERS, :, None] == at + 1 for at in range(len(batch.adapters))]
@@ -89,7 +91,7 @@ class Network:
             step.growth = 1 + rate * (lines[Line.TIME, :, None, None] // period).float().log1p()
 
     def _embed(self, step: Pass) -> torch.Tensor:
-        def look_up(table: Matrix, tokens: torch.Tensor, scale: float) -> torch.Tensor:
+        def look_up(table: DeviceMatrix, tokens: torch.Tensor, scale: float) -> torch.Tensor:
             rows = step.kernels[LOOK_UP](table, tokens, torch.float32) if table.format else table.read(tokens)
             return rows if scale == 1 else rows.mul_(scale)
 

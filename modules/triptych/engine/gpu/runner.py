@@ -12,11 +12,11 @@ from triptych.engine.gpu.batch import BatchTable, Line
 from triptych.engine.gpu.cache import PagedCache, PagedState
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.attention import ATTEND
-from triptych.engine.gpu.kernels.language import power_of_two
-from triptych.engine.gpu.kernels.pairs import Choice, Pair
+from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
 from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT
 from triptych.engine.gpu.kernels.race import RACE
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
+from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
 from triptych.engine.runner import NEVER, Feed, Runner, check_fit
 from triptych.engine.sampling.draw import Draw, Drawn
@@ -41,7 +41,7 @@ class GpuRunner(Runner[PagedState]):
     cache: PagedCache
 
     @torch.inference_mode()
-    def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: Choice) -> None:
+    def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: KernelChoice) -> None:
         decoder, self.device = network.decoder, network.device
         self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, decoder.vocabulary
         self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)

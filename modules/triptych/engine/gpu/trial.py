@@ -15,8 +15,8 @@ from triptych.engine.agreement import read
 from triptych.engine.cache import CacheBudget
 from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.graphs import recorder_for
-from triptych.engine.gpu.kernels.pairs import Choice, Kernels, Pair
-from triptych.engine.gpu.matrix import Matrix
+from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
+from triptych.engine.gpu.matrix import DeviceMatrix
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
 from triptych.engine.sampling.draw import Draw, Rules
@@ -81,13 +81,13 @@ class Trial(Kernels):
         return all(error.norm(p) <= self._tolerance * size.norm(p) for p in (2, torch.inf))
 
 
-def choose_kernels(network: Network) -> Choice:
+def choose_kernels(network: Network) -> KernelChoice:
     trials = try_kernels(network)
     faults = {pair: fault for trial in trials for pair, fault in trial.faults.items()}
     for pair, fault in faults.items():
         logger.warning("The %s kernel steps aside for plain torch: %s.", pair.name, fault)
     chosen: list[list[Pair]] = [[], []]
-    for steps, trial, own in zip(Choice._fields, trials, chosen, strict=True):
+    for steps, trial, own in zip(KernelChoice._fields, trials, chosen, strict=True):
         for pair in [pair for pair in trial.gains if pair not in faults]:
             gain = statistics.geometric_mean(trial.gains[pair])
             logger.debug("In %s steps, the %s kernel is %.2f times as fast as its twin.", steps, pair.name, gain)
@@ -95,14 +95,14 @@ def choose_kernels(network: Network) -> Choice:
                 own.append(pair)
             else:
                 logger.info("The %s kernel steps aside for plain torch in %s steps: it is no faster.", pair.name, steps)
-    return Choice(*map(Kernels, chosen))
+    return KernelChoice(*map(Kernels, chosen))
 
 
 @torch.inference_mode()
 def try_kernels(network: Network) -> list[Trial]:
-    trials, random = [Trial(network.device, network.dtype) for _ in Choice._fields], np.random.default_rng(0)
+    trials, random = [Trial(network.device, network.dtype) for _ in KernelChoice._fields], np.random.default_rng(0)
     cache = PagedCache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, STEPS)))
-    runner = GpuRunner(network, cache, SpanEncoder(), Choice(*trials))
+    runner = GpuRunner(network, cache, SpanEncoder(), KernelChoice(*trials))
     states = [cache.new_state() for _ in max(STEPS, key=len)]
     for counts in STEPS:
         tokens = [random.integers(min(2000, runner.vocabulary), size=count) for count in counts]
@@ -138,7 +138,7 @@ def _tensors(result: torch.Tensor | tuple[torch.Tensor, ...]) -> tuple[torch.Ten
 def _shape_of(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
-    if isinstance(value, Matrix):
+    if isinstance(value, DeviceMatrix):
         return value.data.shape, value.format
     if isinstance(value, tuple | list):
         return tuple(map(_shape_of, value))

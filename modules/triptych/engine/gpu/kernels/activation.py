@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import gelu, silu
 
 from triptych.engine.families.description import Activation
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, jit, tl
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, tl
 
 COLUMNS = 1024
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.paging import PAGE, TILE, Paging
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, power_of_two, tl
 
 MOST_GATHERED = 1 << 26  # values that the twin copies out of the cache at a time
 PROGRAMS, MOST_SPLITS = 256, 32  # a few rows would leave most of the GPU idle, so their contexts are split

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import rms_norm
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
 
 
 class Update(NamedTuple):

@@ -30,7 +30,7 @@ class Kernels:
         return pair.kernel if pair in self.chosen else pair.twin
 
 
-class Choice(NamedTuple):
+class KernelChoice(NamedTuple):
     """A kernel may be the faster for a few rows and not for a prompt, as attention's is on a T4."""
 
     short: Kernels = Kernels()

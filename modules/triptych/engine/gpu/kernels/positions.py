@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import rms_norm
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.paging import PAGE, Paging
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, power_of_two, tl
 
 
 class Heads(NamedTuple):

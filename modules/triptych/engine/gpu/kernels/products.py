@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import linear
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.pairs import Pair
-from triptych.engine.gpu.matrix import SIGNED_ZERO, Matrix
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
+from triptych.engine.gpu.matrix import SIGNED_ZERO, DeviceMatrix
 
 WEIGHTS_AT_A_TIME = 1 << 25  # that the twins widen
 
@@ -19,7 +19,7 @@ WEIGHTS_AT_A_TIME = 1 << 25  # that the twins widen
 RAISED = 0x43800000
 
 
-class Choices(NamedTuple):
+class Routes(NamedTuple):
     """Every row's experts. Where many rows meet the same ones they are sorted, so that each is read once."""
 
     experts: torch.Tensor  # [rows * used]
@@ -27,7 +27,7 @@ class Choices(NamedTuple):
     bounds: torch.Tensor | None  # of each expert's part of `order`
 
     @classmethod
-    def of(cls, chosen: torch.Tensor, count: int) -> Choices:
+    def of(cls, chosen: torch.Tensor, count: int) -> Routes:
         if len(chosen) == 1 or 2 * chosen.numel() <= count:
             return cls(chosen.flatten(), None, None)
         ranked, order = chosen.flatten().sort()
@@ -35,17 +35,19 @@ class Choices(NamedTuple):
         return cls(chosen.flatten(), order, torch.searchsorted(ranked, every, out_int32=True))
 
 
-def _widen_twin(matrix: Matrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _widen_twin(matrix: DeviceMatrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return matrix.read(rows).to(dtype)
 
 
-def _multiply_twin(matrix: Matrix, inputs: torch.Tensor) -> torch.Tensor:
+def _multiply_twin(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor:
     step = max(1, WEIGHTS_AT_A_TIME // matrix.depth)
     parts = (matrix.read(slice(at, at + step)).to(inputs.dtype) for at in range(0, matrix.rows, step))
     return torch.cat([linear(inputs, part) for part in parts], 1)
 
 
-def _experts_twin(matrix: Matrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Choices) -> torch.Tensor:
+def _experts_twin(
+    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Routes
+) -> torch.Tensor:
     """A row for each choice. `inputs` has one too, or one for each token."""
     target, copies = inputs.new_empty(len(choices.experts), matrix.rows), len(choices.experts) // len(inputs)
     for expert in choices.experts.unique().tolist():
@@ -179,7 +181,7 @@ def _most_rows(device: torch.device) -> tuple[int, int]:
     return (8, 8) if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8 else (2, 64)
 
 
-def _spread(matrix: Matrix) -> tuple:
+def _spread(matrix: DeviceMatrix) -> tuple:
     if not (stored := matrix.format):
         return matrix.data, None, None, None, None, None, 0, matrix.depth, None
     low, high, scales, row_scales = matrix.planes
@@ -188,13 +190,15 @@ def _spread(matrix: Matrix) -> tuple:
     return *planes, matrix.table, RAISED, matrix.data.stride(0), matrix.depth, form
 
 
-def _widen_kernel(matrix: Matrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _widen_kernel(matrix: DeviceMatrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     target, step = rows.new_empty(len(rows), matrix.depth, dtype=dtype), min(2048, power_of_two(max(64, matrix.depth)))
     _widen[len(rows), -(-matrix.depth // step)](*_spread(matrix), rows, target, step)
     return target
 
 
-def _launch(matrix: Matrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Choices | None) -> torch.Tensor:
+def _launch(
+    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Routes | None
+) -> torch.Tensor:
     count = len(choices.experts) if choices else len(inputs)
     target, is_sorted = inputs.new_empty(count, matrix.rows), bool(choices and choices.order is not None)
     if not is_sorted and (choices or count <= _most_rows(inputs.device)[0]):
@@ -210,7 +214,7 @@ def _launch(matrix: Matrix, bias: torch.Tensor | None, inputs: torch.Tensor, cho
     return target
 
 
-def _multiply_kernel(matrix: Matrix, inputs: torch.Tensor) -> torch.Tensor:
+def _multiply_kernel(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor:
     if len(inputs) <= _most_rows(inputs.device)[1]:
         return _launch(matrix, None, inputs, None)
     target, step = inputs.new_empty(len(inputs), matrix.rows), power_of_two(2 * WEIGHTS_AT_A_TIME // matrix.depth)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import torch
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.sampling.draw import NO_TOKEN
 
 ROWS_AT_A_TIME, LANES = 16, 8192

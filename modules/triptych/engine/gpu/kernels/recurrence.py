@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch.nn.functional import conv1d, silu, softplus
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.paging import Pieces
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
 
 TOKENS, CHANNELS, VALUES = 8, 128, 16  # that a program takes at a time
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from triptych.engine.gpu.kernels.language import Pointer, Scalar, jit, power_of_two, tl
 from triptych.engine.gpu.kernels.pairs import Pair
+from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, power_of_two, tl
 
 
 def _twin(

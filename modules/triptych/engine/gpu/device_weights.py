@@ -10,7 +10,7 @@ import torch
 from triptych.engine.disk_copy import DiskCopy
 from triptych.engine.families.description import Norm, UnsupportedError
 from triptych.engine.families.inventory import MatrixUse
-from triptych.engine.gpu.matrix import Matrix, row_bytes
+from triptych.engine.gpu.matrix import DeviceMatrix, row_bytes
 from triptych.engine.quantizing import VERSION, Recipe
 from triptych.models.tensors.source import WHOLE, TensorSource
 
@@ -25,7 +25,7 @@ class DeviceWeights(TensorSource):
     ) -> None:
         self.shapes, self.device, self.dtype = source.shapes, device, dtype
         self._source, self._uses = source, {use.name: use for use in uses}
-        self._joined: dict[tuple[str, ...], Matrix] = {}
+        self._joined: dict[tuple[str, ...], DeviceMatrix] = {}
         formats = {use.name: source.format_of(use.name) or recipe.format_for(use) for use in uses}
         formats = {name: stored for name, stored in formats.items() if stored.scales != "none"}
         if any(self._shape_of(name)[2] % 32 for name in formats):
@@ -36,7 +36,7 @@ class DeviceWeights(TensorSource):
         sizes = [math.prod(shape) for shape in shapes.values()]
         memory = torch.zeros(sum(sizes), dtype=torch.uint8, device=device)
         self.quantized = {
-            name: Matrix(part.view(shape), self._shape_of(name)[2], formats[name], self._shape_of(name)[0])
+            name: DeviceMatrix(part.view(shape), self._shape_of(name)[2], formats[name], self._shape_of(name)[0])
             for (name, shape), part in zip(shapes.items(), memory.split(sizes) if sizes else (), strict=True)
         }
         is_slow = recipe.precision == "int4" and source.files
@@ -47,7 +47,7 @@ class DeviceWeights(TensorSource):
             if on_disk:
                 on_disk.write(memory)
 
-    def side_by_side(self, names: Sequence[str]) -> Iterator[tuple[Matrix, tuple[str, ...]]]:
+    def side_by_side(self, names: Sequence[str]) -> Iterator[tuple[DeviceMatrix, tuple[str, ...]]]:
         """As few matrices as their formats allow, each with the names that it holds."""
         for stored, run in itertools.groupby(
             names, lambda name: name in self.quantized and self.quantized[name].format
@@ -56,7 +56,7 @@ class DeviceWeights(TensorSource):
                 self._joined[own] = self._neighbours(own) if stored else self._floats(own)
             yield self._joined[own], own
 
-    def matrix(self, name: str) -> Matrix:
+    def matrix(self, name: str) -> DeviceMatrix:
         return next(self.side_by_side([name]))[0]
 
     def vector(self, name: str, dtype: torch.dtype = torch.float32) -> torch.Tensor | None:
@@ -74,12 +74,12 @@ class DeviceWeights(TensorSource):
         stack = matrix.read(slice(start * matrix.rows, stop * matrix.rows)).unflatten(0, (-1, matrix.rows))
         return stack.mT if self._uses[name].transposed else stack
 
-    def _neighbours(self, names: tuple[str, ...]) -> Matrix:
+    def _neighbours(self, names: tuple[str, ...]) -> DeviceMatrix:
         """The inventory lists them in this order, and so they lie end to end."""
         first, rows = self.quantized[names[0]], sum(map(self._rows_of, names))
         return replace(first, data=first.data.as_strided((rows, first.data.shape[1]), first.data.stride()))
 
-    def _floats(self, names: tuple[str, ...]) -> Matrix:
+    def _floats(self, names: tuple[str, ...]) -> DeviceMatrix:
         experts, _, depth = self._shape_of(names[0])
         data = torch.empty(sum(map(self._rows_of, names)), depth, dtype=self.dtype, device=self.device)
         for name, rows in zip(names, data.split([self._rows_of(name) for name in names]), strict=True):
@@ -88,9 +88,9 @@ class DeviceWeights(TensorSource):
             for part in self._parts(name):
                 view[part] = self._source.read(name, part)
             self._source.release(name, view)
-        return Matrix(data, depth, experts=experts)
+        return DeviceMatrix(data, depth, experts=experts)
 
-    def _quantize(self, name: str, matrix: Matrix, recipe: Recipe) -> None:
+    def _quantize(self, name: str, matrix: DeviceMatrix, recipe: Recipe) -> None:
         use, source, start = self._uses[name], self._source, 0
         assert matrix.format
         for part in self._parts(name):
