@@ -13,7 +13,7 @@ from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
 from triptych.media import subtitles
-from triptych.media.local_files import contents_of
+from triptych.media.local_files import contents_of, save_whole
 from triptych.rendering.terminal import printable
 from triptych.streams.answer import Answer, whole
 
@@ -71,7 +71,7 @@ def transcribe(
             continue
         if target:
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(text, "utf-8")
+            save_whole(target, text.encode())
             note(f"Saved {target}")
         else:
             print(printable(f"==> {file} <==\n" * (len(files) > 1 and kind == "txt") + text), end="", flush=True)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from triptych.console import is_watched
 from triptych.rendering.terminal import printable
 from triptych.streams.stream import PYTHON, Stream
 
@@ -54,7 +55,7 @@ def _show() -> None:
 
 def _draw(line: str) -> None:
     global _width, _logged
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):  # a log gets a line for each stage, and no redrawing
+    if not is_watched():  # a log gets a line for each stage, and no redrawing
         if line and NUMBERS.sub("", line) != NUMBERS.sub("", _logged):
             print(line, file=sys.stderr, flush=True)
         _logged = line

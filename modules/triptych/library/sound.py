@@ -7,6 +7,7 @@ import numpy as np
 
 from triptych.errors import InvalidRequestError
 from triptych.media import fetch, sound_files, subtitles
+from triptych.media.local_files import save_whole
 from triptych.rendering import transcripts
 from triptych.types import Segment, Word
 
@@ -65,7 +66,7 @@ class Speech:
     def save(self, path: str | Path) -> None:
         """In the format that the extension names."""
         path = Path(path).expanduser()
-        path.write_bytes(self.to_bytes(path.suffix.lower().lstrip(".").replace("ogg", "opus")))
+        save_whole(path, self.to_bytes(path.suffix.lower().lstrip(".").replace("ogg", "opus")))
 
     def __repr__(self) -> str:
         return f"Speech({self.duration:.1f} seconds)"

@@ -1,6 +1,8 @@
-"""Files as callers hand them over."""
+"""Files as callers hand them over, and get them back."""
 
 import json
+import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,20 @@ def contents_of(source: Any, what: str) -> Any:
         return Path(source).expanduser().read_bytes()
     except OSError as error:
         raise InvalidRequestError(f"Cannot read the {what} {str(source)[:200]}: {error.strerror}.") from None
+
+
+def save_whole(path: Path, data: bytes) -> None:
+    """A full disk or a kill leaves the file as it was."""
+    target = path.resolve()
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 def as_text(data: bytes) -> str:
