@@ -52,8 +52,8 @@ class ExpertsFeedForward:
             for gains in self._gains
         )
         chosen, weights = kernels[ROUTE](self._router(routed, step)[0], self._scales, part.used, part.renormalizes)
-        choices = Routes.of(chosen, self._count)
-        both = kernels[EXPERT_PRODUCT](*self._gate_up, inputs, choices)
+        routes = Routes.of(chosen, self._count)
+        both = kernels[EXPERT_PRODUCT](*self._gate_up, inputs, routes)
         gates, ups = (both[:, ::2], both[:, 1::2]) if part.interleaved else both.chunk(2, 1)
-        results = kernels[EXPERT_PRODUCT](*self._down, kernels[ACTIVATE](gates, ups, part.activation), choices)
+        results = kernels[EXPERT_PRODUCT](*self._down, kernels[ACTIVATE](gates, ups, part.activation), routes)
         return (weights[:, None] @ results.unflatten(0, chosen.shape))[:, 0]

@@ -32,13 +32,11 @@ class AttentionMixer:
         if not others and part.keys_from is None:
             queries, *others = queries.split([part.heads * dim, *[part.kv_heads * dim] * 2], 1)
         queries = queries.unflatten(1, (part.heads, -1))
-        keys, values = [
-            Heads(each.unflatten(1, (-1, dim)), gains) for each, gains in zip(others, self._gains[1:], strict=False)
-        ] or (None, None)
-        angles = step.angles[part.rope] if part.rope else None
-        asked = step.kernels[REMEMBER](
-            cache, paging, Heads(queries[..., :dim], self._gains[0]), keys, values, angles, self._epsilon
-        )
+        query_gains, key_gains, value_gains = self._gains
+        keys = Heads(others[0].unflatten(1, (-1, dim)), key_gains) if others else None
+        values = Heads(others[1].unflatten(1, (-1, dim)), value_gains) if others else None
+        angles, ungated = step.angles[part.rope] if part.rope else None, Heads(queries[..., :dim], query_gains)
+        asked = step.kernels[REMEMBER](cache, paging, ungated, keys, values, angles, self._epsilon)
         if step.growth is not None:
             asked *= step.growth
         mixed = step.kernels[ATTEND](cache, paging, asked, part.scale, store.kind.window, self._sinks)

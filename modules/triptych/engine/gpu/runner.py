@@ -72,9 +72,8 @@ class GpuRunner(Runner[PagedState]):
                 raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
             if feed.drafted:
                 self.cache.prepare_draft(feed.state)
-        longest = (
-            SHORT_PROMPT if ATTEND in self.kernels.short.chosen else self.draft_rows
-        )  # the twin copies each row's keys
+        # The twin of attention would copy out the whole context for each row.
+        longest = SHORT_PROMPT if ATTEND in self.kernels.short.chosen else self.draft_rows
         is_short = max(counts) <= longest and sum(counts) <= ROW_BUCKETS[-1] and not has_media
         padded_to = next(rows for rows in ROW_BUCKETS if rows >= sum(counts)) if is_short else 0
         table = BatchTable(feeds, self.cache.stores, self.spans, padded_to)
@@ -93,9 +92,8 @@ class GpuRunner(Runner[PagedState]):
             return DeviceDrawn(logits, draws, self.kernels.short[RACE]).send()
 
     def _replay(self, table: BatchTable, feeds: list[Feed[PagedState]]) -> torch.Tensor:
-        self._numbers[: len(table.numbers)].copy_(
-            pinned(table.numbers, self.device), non_blocking=self.device.type == "cuda"
-        )
+        numbers = pinned(table.numbers, self.device)
+        self._numbers[: len(numbers)].copy_(numbers, non_blocking=self.device.type == "cuda")
         lines = table.lines_of(self._numbers)
         _take_drawn_tokens(lines, feeds)
         span = 0 if ATTEND in self.kernels.short.chosen else max(SHORTEST_SPAN, power_of_two(table.longest))

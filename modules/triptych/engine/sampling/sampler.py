@@ -34,10 +34,8 @@ def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
         from triptych.engine.gpu.kernels.race import RACE
 
         return DeviceDrawn(logits, draws, RACE.twin).picks()
-    scored, rows = (
-        [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None],
-        logits.cpu().numpy(),
-    )
+    scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
+    rows = logits.cpu().numpy()
     unadjusted = torch.from_numpy(rows[scored])
     tokens = [draw_on_host(row, draw) for row, draw in zip(rows, draws, strict=True)]
     picks = [Pick(token) for token in tokens]

@@ -12,8 +12,6 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, j
 from triptych.engine.gpu.matrix import SIGNED_ZERO, DeviceMatrix
 
 WEIGHTS_AT_A_TIME = 1 << 25  # that the twins widen
-
-
 # Converting an integer is slow. Put at bit 15 of the float 256.0, a number up to 255 is added to that. As an argument
 # it stays in a register, and is joined to the number by the instruction that masks it.
 RAISED = 0x43800000
@@ -46,12 +44,12 @@ def _multiply_twin(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor:
 
 
 def _experts_twin(
-    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Routes
+    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, routes: Routes
 ) -> torch.Tensor:
     """A row for each choice. `inputs` has one too, or one for each token."""
-    target, copies = inputs.new_empty(len(choices.experts), matrix.rows), len(choices.experts) // len(inputs)
-    for expert in choices.experts.unique().tolist():
-        [own], rows = torch.where(choices.experts == expert), slice(expert * matrix.rows, (expert + 1) * matrix.rows)
+    target, copies = inputs.new_empty(len(routes.experts), matrix.rows), len(routes.experts) // len(inputs)
+    for expert in routes.experts.unique().tolist():
+        [own], rows = torch.where(routes.experts == expert), slice(expert * matrix.rows, (expert + 1) * matrix.rows)
         weights = matrix.read(rows).to(inputs.dtype) if matrix.format else matrix.data[rows]
         target[own] = linear(inputs[own // copies], weights, None if bias is None else bias[expert])
     return target
@@ -61,9 +59,8 @@ def _experts_twin(
 def _bits_at(units: Tile, BITS: tl.constexpr, PLACE: tl.constexpr) -> Tile:
     """Each unit's eight numbers, moved up by `PLACE` bits."""
     units, shifts = units.to(tl.int32)[:, :, None], PLACE - BITS * tl.arange(0, 8)[None, None, :]
-    return tl.where(shifts < 0, units >> tl.maximum(-shifts, 0), units << tl.maximum(shifts, 0)) & (
-        (1 << BITS) - 1 << PLACE
-    )
+    moved = tl.where(shifts < 0, units >> tl.maximum(-shifts, 0), units << tl.maximum(shifts, 0))
+    return moved & ((1 << BITS) - 1 << PLACE)
 
 
 @jit
@@ -95,9 +92,8 @@ def _units(
         step = tl.load(scales + rows * (BYTES // 2) + 2 * blocks, inside, 0).to(tl.float32)
         offset = 256 * step + tl.load(scales + rows * (BYTES // 2) + 2 * blocks + 1, inside, 0).to(tl.float32)
     else:
-        step = tl.load(scales + rows * BYTES + 2 * blocks, inside, 0).to(tl.float32) * tl.load(
-            row_scales + rows * (BYTES // 4)
-        )
+        row_scale = tl.load(row_scales + rows * (BYTES // 4))
+        step = row_scale * tl.load(scales + rows * BYTES + 2 * blocks, inside, 0).to(tl.float32)
         zero = tl.load(scales + rows * BYTES + 2 * blocks + 1, inside, 0).to(tl.float32)
         offset = step * (256 + zero * ((1 << FORMAT[0]) / 256))
     return numbers.to(tl.float32, bitcast=True), step, offset
@@ -197,17 +193,17 @@ def _widen_kernel(matrix: DeviceMatrix, rows: torch.Tensor, dtype: torch.dtype) 
 
 
 def _launch(
-    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, choices: Routes | None
+    matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, routes: Routes | None
 ) -> torch.Tensor:
-    count = len(choices.experts) if choices else len(inputs)
-    target, is_sorted = inputs.new_empty(count, matrix.rows), bool(choices and choices.order is not None)
-    if not is_sorted and (choices or count <= _most_rows(inputs.device)[0]):
+    count = len(routes.experts) if routes else len(inputs)
+    target, is_sorted = inputs.new_empty(count, matrix.rows), bool(routes and routes.order is not None)
+    if not is_sorted and (routes or count <= _most_rows(inputs.device)[0]):
         tiles, lines, outputs, step = count, 1, 8, 1024
     else:
         lines = 16 if count <= 16 * matrix.experts else 64
         tiles, outputs, step = -(-count // lines) + is_sorted * min(count, matrix.experts), 64, 256 // inputs.itemsize
     _multiply[-(-matrix.rows // outputs), tiles](
-        *_spread(matrix), bias, inputs.contiguous(), target, count, matrix.rows, *choices or (None, None, None),
+        *_spread(matrix), bias, inputs.contiguous(), target, count, matrix.rows, *routes or (None, None, None),
         count // len(inputs), matrix.experts, power_of_two(matrix.experts + 1),
         lines, outputs, min(step, power_of_two(max(64, matrix.depth))), num_stages=2 if matrix.format else 3,
     )  # fmt: skip
@@ -218,9 +214,8 @@ def _multiply_kernel(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor
     if len(inputs) <= _most_rows(inputs.device)[1]:
         return _launch(matrix, None, inputs, None)
     target, step = inputs.new_empty(len(inputs), matrix.rows), power_of_two(2 * WEIGHTS_AT_A_TIME // matrix.depth)
-    for rows, part in zip(
-        torch.arange(matrix.rows, device=inputs.device).split(step), target.split(step, 1), strict=True
-    ):
+    every_row = torch.arange(matrix.rows, device=inputs.device)
+    for rows, part in zip(every_row.split(step), target.split(step, 1), strict=True):
         torch.mm(inputs, _widen_kernel(matrix, rows, inputs.dtype).T, out=part)
     return target
 

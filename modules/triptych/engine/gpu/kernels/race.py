@@ -62,11 +62,8 @@ def _kth(logits: Pointer, k: Scalar, low: Scalar, high: Scalar, SIZE: tl.constex
     while low < high:
         middle = (low + high) / 2
         middle = tl.where(middle < high, middle, low)
-        count, over, under = (
-            tl.zeros([LANES], tl.int32),
-            tl.full([LANES], high, tl.float32),
-            tl.full([LANES], low, tl.float32),
-        )
+        over, under = tl.full([LANES], high, tl.float32), tl.full([LANES], low, tl.float32)
+        count = tl.zeros([LANES], tl.int32)
         for start in range(0, SIZE, LANES):
             tokens = start + tl.arange(0, LANES)
             own = tl.load(logits + tokens, tokens < SIZE, -float("inf"))

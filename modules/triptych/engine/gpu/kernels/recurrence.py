@@ -118,10 +118,8 @@ def _delta(
     key_at, value_at = head // (HEADS // KEY_HEADS) * KEY_DIM + lines, head * VALUE_DIM + columns
     for row in range(first, first + count):
         source = inputs + row * (2 * KEY_HEADS * KEY_DIM + HEADS * VALUE_DIM)
-        query, key = (
-            _unit(source + key_at, lines < KEY_DIM),
-            _unit(source + KEY_HEADS * KEY_DIM + key_at, lines < KEY_DIM),
-        )
+        query = _unit(source + key_at, lines < KEY_DIM)
+        key = _unit(source + KEY_HEADS * KEY_DIM + key_at, lines < KEY_DIM)
         value = tl.load(source + 2 * KEY_HEADS * KEY_DIM + value_at, columns < VALUE_DIM, 0.0).to(tl.float32)
         decay = tl.load(decays + row * decays_row + head).to(tl.float32) + bias
         state *= tl.exp(-rate * (tl.maximum(decay, 0.0) + tl.log(1 + tl.exp(-tl.abs(decay)))))
