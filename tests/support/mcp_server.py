@@ -7,7 +7,8 @@ import time
 
 from mcp.server.fastmcp import FastMCP
 
-server = FastMCP("test", port=int(sys.argv[2]) if len(sys.argv) > 2 else 0, log_level="ERROR")
+port = int(sys.argv[2]) if __name__ == "__main__" and len(sys.argv) > 2 else 0
+server = FastMCP("test", port=port, log_level="ERROR")
 
 
 @server.tool()
