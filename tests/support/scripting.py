@@ -16,16 +16,22 @@ class Script:
         tokens = [t for piece in pieces for t in ([piece] if isinstance(piece, int) else self.vocabulary.encode(piece))]
         tokens.append(self.vocabulary.tokenizer.eos_token_id)
         engine = self._backend.engine
-        # The states made here hold nothing, so none may reach the prefix cache.
-        self._monkeypatch.setattr(
-            engine.scheduler.prefix_cache, "put", lambda _, state: engine.runner.cache.free(state)
-        )
+        prefixes = engine.scheduler.prefix_cache
+
+        def put(key, state):
+            """The states made here hold nothing, so none may be kept, even of a job that outlives its test."""
+            if hasattr(state, "is_scripted"):
+                return engine.runner.cache.free(state)
+            return type(prefixes).put(prefixes, key, state)
+
+        prefixes.put = put
 
         def forward(feeds):
             rows = []
             time.sleep(delay)
             for feed in feeds:
                 feed.state.length += len(feed.tokens)
+                feed.state.is_scripted = True
                 self.prompts[:] = [self.vocabulary.decode(feed.prompt.token_ids)]
                 for end in range(feed.state.length - feed.logit_rows + 1, feed.state.length + 1):
                     position = end - len(feed.prompt.token_ids)
