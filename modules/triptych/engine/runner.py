@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from triptych.engine.cache import Cache, StateT
-from triptych.engine.families.description import UnsupportedError
+from triptych.engine.families.description import Decoder, UnsupportedError
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.sampler import Picked, sample
 from triptych.errors import ModelLoadError
@@ -32,6 +32,10 @@ class Adapter:
 
     def __init__(self) -> None:
         self.serial = next(self._serials)  # never used again, since prefixes outlive the adapter that they came from
+
+
+def rope_switch_of(decoder: Decoder) -> int:
+    return min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
 
 
 def check_fit(updates: Mapping[str, LowRank], shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -20,7 +20,7 @@ from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
 from triptych.engine.families.description import Attention, Decoder, DeltaRule, Experts
 from triptych.engine.families.inventory import EMBEDDINGS
-from triptych.engine.runner import NEVER, Feed, Runner
+from triptych.engine.runner import Feed, Runner, rope_switch_of
 from triptych.engine.spans import SpanEncoder
 from triptych.models.lora import LowRank
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32
@@ -58,7 +58,7 @@ class CpuRunner(Runner[PanelState]):
         self._decoder, self._weights, self.spans = decoder, weights, spans
         self.vocabulary = decoder.vocabulary
         self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if decoder.parts(Experts) else CHUNK_TOKENS
-        self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
+        self.rope_switch = rope_switch_of(decoder)
         self._rows = self.chunk_tokens + self.max_sequences + decoder.longest_span
         # Unquantized answers should equal transformers' own, and a 16-bit cache would flip near-ties.
         exact = not weights.is_quantized

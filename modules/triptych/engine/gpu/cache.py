@@ -76,7 +76,6 @@ class PagedState(State):
 class PagedCache(Cache[PagedState]):
     def __init__(self, layout: Layout, device: torch.device, budget: CacheBudget, sequences: int, context: int) -> None:
         super().__init__(budget)
-        self.context = context
         self.rewinds = not any(kind.window or kind.recurrent for kind in layout.kinds)
         self._is_recurrent = any(kind.recurrent for kind in layout.kinds)
         self.stores = []

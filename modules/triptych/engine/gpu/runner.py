@@ -18,7 +18,7 @@ from triptych.engine.gpu.kernels.race import RACE
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
-from triptych.engine.runner import NEVER, Feed, Runner, check_fit
+from triptych.engine.runner import Feed, Runner, check_fit, rope_switch_of
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.spans import SpanEncoder
@@ -44,7 +44,7 @@ class GpuRunner(Runner[PagedState]):
     def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: KernelChoice) -> None:
         decoder, self.device = network.decoder, network.device
         self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, decoder.vocabulary
-        self.rope_switch = min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
+        self.rope_switch = rope_switch_of(decoder)
         self.overlaps = self.device.type != "mps"
         self._network = network
         self._numbers = torch.zeros(MOST_NUMBERS, dtype=torch.int32, device=self.device)
