@@ -111,7 +111,7 @@ def _delta(
     piece, head, lines = tl.program_id(0), tl.program_id(1), tl.arange(0, LINES)
     first, count = tl.load(firsts + piece), tl.load(counts + piece)
     columns = tl.program_id(2) * VALUES + tl.arange(0, VALUES)
-    inside = (lines < KEY_DIM)[:, None] & (columns < VALUE_DIM)[None, :] & (count > 0)
+    inside = (lines < tl.where(count > 0, KEY_DIM, 0))[:, None] & (columns < VALUE_DIM)[None, :]  # padding has no state
     states += tl.load(slots + piece).to(tl.int64) * slot_size + head * KEY_DIM * VALUE_DIM
     place = states + lines[:, None] * VALUE_DIM + columns[None, :]
     state, rate, bias = tl.load(place, inside, 0.0), tl.load(rates + head), tl.load(rates + HEADS + head)
