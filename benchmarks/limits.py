@@ -106,9 +106,8 @@ def zipped(data: bytes) -> dict[str, Any]:
 
 
 def rules(count: int) -> str:
-    return "\n".join(
-        ["root ::= r0", *(f'r{at} ::= "{at}" r{at + 1} | "x"' for at in range(count)), f'r{count} ::= "y"']
-    )
+    root = "root ::= " + " | ".join(f"r{at}" for at in range(count))
+    return "\n".join([root, *(f'r{at} ::= "{at}" [a-z]+ | "(" root ")"' for at in range(count))])
 
 
 LONG = 60 * 10**6
@@ -267,7 +266,7 @@ def tenfold(url: str, pid: int) -> None:
         "Seconds of video": (1, 13, lambda size: post(CHAT, about(video(10 * size, shade=next(shades))))),
         "Texts to rerank": (10, 13, lambda size: post("/v1/rerank", chat(query="tea", documents=texts(size)))),
         "Megabytes in gzip": (5, 13, lambda size: post(CHAT, zipped(chat()["content"] + b" " * size * 10**6))),
-        "Rules of a grammar": (100, 13, lambda size: post(CHAT, chat(grammar=rules(size + next(shades) % 9)))),
+        "Rules of a grammar": (30, 13, lambda size: post(CHAT, chat(grammar=rules(size + next(shades) % 9)))),
         "Seconds of a call": (20, 13, hold_silent_call),
     }
     for name, (usual, most, run) in jobs.items():

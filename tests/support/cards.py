@@ -1,13 +1,13 @@
 """Stand-ins for what only a card has."""
 
-from importlib.util import find_spec
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from triptych.models.hardware import HAS_TRITON
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # where Triton's interpreter runs the kernels
-needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+needs_triton = pytest.mark.skipif(not HAS_TRITON, reason="needs Triton")
 BETWEEN_HOST_AND_DEVICE = ("item", "_local_scalar_dense", "nonzero", "unique", "is_nonzero", "equal", "lift_fresh")
 
 

@@ -18,6 +18,7 @@ from triptych.settings import on_zerogpu
 CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number
 CGROUP = Path("/sys/fs/cgroup")
+HAS_TRITON = find_spec("triton") is not None
 # transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
 building = threading.RLock()
 
@@ -48,7 +49,7 @@ def choose_dtype(setting: str, device: torch.device, model_type: str = "") -> to
 
 def runs_quantized(device: torch.device) -> bool:
     """Whether there are kernels for quantized weights. ZeroGPU has only the stock runner."""
-    return device.type == "cpu" or (device.type == "cuda" and bool(find_spec("triton")) and not on_zerogpu())
+    return device.type == "cpu" or (device.type == "cuda" and HAS_TRITON and not on_zerogpu())
 
 
 def pinned(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -15,6 +15,7 @@ import anyio
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.media import fetch
+from triptych.media.local_files import save_whole
 from triptych.shares import FairStore
 from triptych.ui import gradio_private
 from triptych.ui.live_request import shown_error
@@ -116,11 +117,9 @@ class Files:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _write(self, client: str, path: Path, data: bytes) -> Path:
-        partial = path.with_name(secrets.token_hex(8))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(data)
-            partial.replace(path)
+            save_whole(path, data)
         except OSError as error:
             shutil.rmtree(path.parent, ignore_errors=True)
             raise storage_error(error) from None

@@ -14,7 +14,6 @@ from triptych.engine.families.known import describe
 from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.pairs import KernelChoice
-from triptych.engine.gpu.kernels.triton_language import HAS_TRITON
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
 from triptych.engine.gpu.trial import choose_kernels
@@ -22,6 +21,7 @@ from triptych.engine.proof import FEEDS, narrowed, prove
 from triptych.engine.quantizing import Recipe
 from triptych.engine.reference import Reference
 from triptych.engine.spans import SpanEncoder
+from triptych.models.hardware import HAS_TRITON
 from triptych.models.tensors.skeleton import media_encoders
 from triptych.models.tensors.source import TensorSource
 from triptych.models.tensors.stored_model import StoredModel

@@ -1,9 +1,9 @@
 """Triton, where it is installed. Without it the kernels' files still import, for their twins."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-HAS_TRITON = find_spec("triton") is not None
+from triptych.models.hardware import HAS_TRITON
+
 Pointer: TypeAlias = Any  # one that is None leaves its code out
 Scalar: TypeAlias = Any
 Tile: TypeAlias = Any
