@@ -39,17 +39,31 @@ def short_trial(monkeypatch):
     monkeypatch.setattr(attention, "PROGRAMS", 8)
 
 
+@pytest.fixture
+def bfloat16_products(monkeypatch):
+    """The interpreter holds bfloat16 as integers, and its `dot` would multiply those."""
+    from triton.language import bfloat16, float32
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    def widened_dot(builder, *arguments, dot=InterpreterBuilder.create_dot):
+        factors = [builder.cast_impl(each, float32) if each.dtype == bfloat16 else each for each in arguments[:2]]
+        return dot(builder, *factors, *arguments[2:])
+
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", widened_dot)
+
+
 @pytest.mark.parametrize(
     ("name", "dtype", "only_here"),
     [
         ("mistral", torch.float32, {"norm", "positions", "attention", "activation", "sampling"}),
         ("gemma4", torch.float32, set()),
+        ("delta-net-experts", torch.bfloat16, {"attention", "experts' product"}),
         ("longrope", torch.float16, set()),
         ("gpt-oss", torch.float16, {"routing", "experts' product"}),
         ("delta-net-experts", torch.float32, {"convolution", "delta rule"}),
     ],
 )
-def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here):
+def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloat16_products):
     trials = trial.try_kernels(gpu_runner(tiny.language_model(name).to(DEVICE, dtype))._network)
     assert [each.faults for each in trials] == [{}, {}]
     assert only_here <= {pair.name for pair in trials[0].gains}
