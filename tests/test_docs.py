@@ -6,8 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from gguf import GGMLQuantizationType
+from transformers import AutoModelForCausalLM
 
-from tests.support.apps import ROOT
+from tests.support import gguf_files, tiny
+from tests.support.adapters import adapted
+from tests.support.apps import CHAT, ROOT, launched
 from tests.support.documents import pdf
 from tests.support.files import encoded, plain
 from triptych.cli.flags import parse_settings
@@ -61,6 +65,34 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
     assert generation.catalog.roles["chat_model"].name == "small"
     [curl] = [each.replace("http://127.0.0.1:7860", app.url) for each in commands if each.startswith("curl")]
     assert "morning" in subprocess.check_output(shlex.split(curl), text=True)
+
+
+def opening_of(page):
+    """The language and the text of the example that comes before any table or list."""
+    opening = re.split(r"^[|-]", page.read_text(), maxsplit=1, flags=re.MULTILINE)[0]
+    return re.search(r"```(\w+)\n(.*?)```", opening, re.DOTALL).groups()
+
+
+def stand_in(model, folder):
+    """A small model of the same kind."""
+    if model.endswith(".gguf"):
+        converted = gguf_files.convert(tiny.language_model("llama"), GGMLQuantizationType.Q4_0)
+        return str(gguf_files.write(folder / "small.gguf", *converted))
+    if "lora" in model:
+        adapted(AutoModelForCausalLM.from_pretrained(CHAT), folder)
+        return str(folder)
+    return CHAT
+
+
+@pytest.mark.parametrize("page", [page for page in DOCS[1:] if page.stem != "development"], ids=lambda page: page.name)
+def test_each_page_opens_with_an_example_that_runs(page, tmp_path):
+    language, example = opening_of(page)
+    if language not in ("python", "console"):  # which the tests beside this one run
+        [flags] = re.findall(r"(?:python app\.py|^triptych)(.*)", example.splitlines()[0])
+        asked = parse_settings(shlex.split(flags))
+        given = asked.model_dump(exclude_unset=True, exclude={"host", "port"})
+        with launched(**given | {"chat_model": stand_in(asked.chat_model or "", tmp_path)}) as app:
+            assert app.chat(max_tokens=2).usage.completion_tokens
 
 
 def test_the_docs_terminal_examples_run(app, example_files, tmp_path, monkeypatch):
