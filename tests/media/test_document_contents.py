@@ -64,6 +64,27 @@ def test_html_loses_its_markup_and_keeps_its_own_encoding():
     assert read(b"<p>open " * 3000, "deep.html").pages[0].count("open") == 3000
 
 
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("5 x 10<sup>6</sup> H<sub>2</sub>O, 2<sup>n+1</sup>, 4<sup>th</sup>", "5 x 10^6 H2O, 2^(n+1), 4th"),
+        ("<nav>Home</nav><main>Body</main><footer>Foot</footer>", "Home\n\nBody\n\nFoot"),
+        ("<ul><li>a<li>b</ul>", "* a\n* b"),
+        ("<table><tr><th>A<th>B<tr><td>1|2<td>3</table>", "| A | B |\n| --- | --- |\n| 1\\|2 | 3 |"),
+        (
+            "<table><tr><td rowspan=2>N<td>Q1<td rowspan=9>x<tr><td>Q2<tr><td colspan=2>All</table>",
+            "| N | Q1 | x |\n| --- | --- | --- |\n| N | Q2 | x |\n| All | | x |",
+        ),
+        ("<html><body>In</body></html><p>After", "In\n\nAfter"),
+        ("<div>" * 3000 + "Deep" + "</div>" * 3000 + "End", "Deep\n\nEnd"),
+        ("Caf\xe9 \u65e5\u672c", "Caf\xe9 \u65e5\u672c"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_html_keeps_its_meaning(html, text):
+    assert read(f"<!doctype html>{html}".encode(), "a.html").pages == [text]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_as_people_save_it(encoding, end):

@@ -1,11 +1,13 @@
 """Runs in a process of its own: reads one file from stdin, and writes what `contents.py` asked for to stdout."""
 
 import base64
+import copy
 import io
 import json
 import re
 import sys
 import zipfile
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +15,9 @@ PAGE_MARK = "\ue000"
 FULLEST_PAGE = 6000  # characters
 A_STAMP = 100  # characters, such as a scanner's name on a page that is otherwise a picture
 SCAN_EDGE = 1536
+# Those that markdownify would run together with their neighbours.
+BLOCKS = ["address", "aside", "details", "fieldset", "figure", "footer", "form", "header", "legend", "main", "nav"]
+BLOCKS += ["option", "summary", "title"]
 
 
 class UnreadableError(Exception):
@@ -84,9 +89,40 @@ def _as_markdown(html: str | bytes) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
+    page = BeautifulSoup(html, "lxml")
+    for tag in page.find_all(BLOCKS):
+        tag.name = "div"
+    for tag in page.find_all(["sup", "sub"]):
+        text = tag.get_text().strip()
+        is_raised = tag.name == "sup" and text not in ("", "st", "nd", "rd", "th") and not text.startswith("[")
+        tag.replace_with((f"^{text}" if text.lstrip("-\u2212").isalnum() else f"^({text})") if is_raised else tag.text)
+    for table in page.find_all("table"):
+        _square(table)
     plainly: dict[str, Any] = {"escape_asterisks": False, "escape_underscores": False, "table_infer_header": True}
-    converter = MarkdownConverter(heading_style="ATX", strip=["a", "img"], **plainly)
-    return converter.convert_soup(BeautifulSoup(html, "html.parser")).strip()
+    return MarkdownConverter(heading_style="ATX", strip=["a", "img"], **plainly).convert_soup(page).strip()
+
+
+def _square(table: Any) -> None:
+    """Markdown has no cell that spans rows, so it is repeated in each. Else the cells beside it would shift."""
+    rows = [row for row in table.find_all("tr") if row.find_parent("table") is table]
+    from_above: list[dict[int, Any]] = [{} for _ in rows]
+    for index, row in enumerate(rows):
+        own, column = deque(cell.extract() for cell in row.find_all(["td", "th"], recursive=False)), 0
+        while own or from_above[index]:
+            if own and column not in from_above[index]:
+                cell = own.popleft()
+                for text in cell.find_all(string=re.compile(r"(?<!\\)\|")):
+                    text.replace_with(text.replace("|", r"\|"))
+                for below in from_above[index + 1 : index + _span(cell, "rowspan")]:
+                    below[column] = cell
+            else:
+                cell = copy.copy(from_above[index].pop(min(from_above[index])))
+            row.append(cell)
+            column += _span(cell, "colspan")
+
+
+def _span(cell: Any, name: str) -> int:
+    return int(given) if re.fullmatch("[1-9][0-9]{0,3}", given := cell.get(name, "")) else 1
 
 
 def _open_pdf(data: bytes) -> Any:
