@@ -15,6 +15,8 @@ def respond(request):
         for _ in range(100):
             request.wfile.write(b"x")
             time.sleep(0.05)
+    elif request.path == "/cut":
+        request.reply(b"xx", Content_Length="9")
     elif request.path in ("/loop", "/moved", "/inside", "/file"):
         targets = {"/loop": "/loop", "/moved": "/picture", "/file": f"file://{__file__}"}
         request.reply(
@@ -62,6 +64,7 @@ def test_it_connects_to_the_address_that_it_checked(public_server):
         ("/inside", "not a public"),
         ("/file", "data URL"),
         ("/missing", "404"),
+        ("/cut", "cut short by 7"),
         ("/drip", "took over"),
     ],
 )

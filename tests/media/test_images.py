@@ -92,6 +92,7 @@ def test_whatever_python_holds(tmp_path):
         array / 255,
         array.transpose(2, 0, 1),
         array.astype(np.int64),
+        array.astype(np.uint16) * 16,  # a camera's 12 bits
     ):
         assert_like(source, UPRIGHT, 0.01)
     with pytest.raises(InvalidRequestError, match="No such file"):

@@ -124,6 +124,8 @@ def _read(response: http.client.HTTPResponse, max_bytes: int, count: Counting) -
     body = io.BytesIO()
     while body.tell() + (response.length or 0) <= max_bytes:
         if not (piece := response.read(PIECE_BYTES)):
+            if response.length:
+                raise ConnectionError(f"it was cut short by {response.length:,} bytes")
             return body.getvalue()
         count(len(piece))
         body.write(piece)

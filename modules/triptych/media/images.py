@@ -156,7 +156,7 @@ def _from_array(source: Any) -> Image.Image:
         array = array[..., 0]
     if array.dtype.kind not in "buif" or not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
         raise InvalidRequestError("An image must be a path, bytes, a PIL image, or an array of 1, 3 or 4 channels.")
-    return Image.fromarray(_to_bytes(array))
+    return Image.fromarray((_stretched if array.dtype == np.uint16 else _to_bytes)(array))
 
 
 def _to_bytes(values: np.ndarray) -> np.ndarray:

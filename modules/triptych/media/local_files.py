@@ -21,9 +21,13 @@ def contents_of(source: Any, what: str) -> Any:
 
 def save_whole(path: Path, data: bytes) -> None:
     """A full disk or a kill leaves the file as it was."""
+    if path.exists() and not path.is_file():  # such as a pipe
+        path.write_bytes(data)
+        return
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
+        partial.touch(target.stat().st_mode if target.exists() else 0o666)
         partial.write_bytes(data)
         partial.replace(target)
     except OSError as error:
