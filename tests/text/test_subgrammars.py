@@ -5,7 +5,7 @@ import json
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
-from triptych.errors import InvalidRequestError
+from triptych.errors import GenerationError, InvalidRequestError
 from triptych.text.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.types import Grammar, Tool
 
@@ -54,6 +54,15 @@ def test_a_grammar_means_what_its_own_tools_take_it_to(syntax, definition, good,
 def test_a_faulty_grammar_is_refused_with_its_cause(syntax, definition, cause):
     with pytest.raises(InvalidRequestError, match=f"'asked'.*{cause}"):
         try_out(Grammar(syntax, definition), (), "asked")
+
+
+def test_a_trial_that_is_killed_is_not_held_against_its_grammar(monkeypatch):
+    grammar = Grammar("regex", "killed+")
+    with monkeypatch.context() as patch:
+        patch.setattr("triptych.text.schema_trial.PROGRAM", "import os; os.kill(os.getpid(), 9)")
+        with pytest.raises(GenerationError, match="killed"):
+            try_out(grammar, ())
+    try_out(grammar, ())
 
 
 def test_a_tools_grammar_that_would_overflow_the_compilers_stack():

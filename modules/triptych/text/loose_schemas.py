@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import unquote
+
+from triptych.text.formats.schemas import referred_to
 
 Schema = dict[str, Any]
 
@@ -76,11 +77,6 @@ def _with_each(keyword: str, value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _resolves(reference: Any, root: Any) -> bool:
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        return False
-    try:
-        for step in unquote(reference).split("/")[1:]:
-            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
-    except (LookupError, TypeError, ValueError):
-        return False
-    return True
+    return (
+        isinstance(reference, str) and reference.partition("/")[0] == "#" and referred_to(reference, root) is not None
+    )

@@ -100,7 +100,15 @@ def joined(messages: list[Message]) -> list[Message]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [replace(run[-1], parts=tuple(part for each in run for part in ("", *each.parts))[1:]) for run in runs]
+    return [_as_one(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _as_one(run: list[Message]) -> Message:
+    if len({each.name for each in run}) > 1:
+        run = [replace(each, parts=(f"{each.name}:", *each.parts), name=None) if each.name else each for each in run]
+    parts = tuple(part for each in run for part in ("", *each.parts))[1:]
+    reasoning = "\n\n".join(each.reasoning for each in run if each.reasoning)
+    return replace(run[-1], parts=parts, reasoning=reasoning or run[-1].reasoning)
 
 
 def _with_results(messages: list[Message]) -> Iterator[tuple[Message, list[Message]]]:

@@ -13,9 +13,10 @@ import threading
 
 from cachetools import LRUCache, cached
 
-from triptych.errors import InvalidRequestError
+from triptych.errors import GenerationError, InvalidRequestError
 
 TRIAL_SECONDS = 3
+KILLED = (-9, -15)  # by SIGKILL and SIGTERM
 PLAIN_CHARACTERS, PLAIN_REFERENCES = 8000, 8
 PLAIN_KIND = re.compile(r"start: (%json \{.*\}|/(\\.|[^\\/*+?{])*/)")  # one schema, or a regex that repeats nothing
 # On a smaller stack than any thread here has, so that what passes there has room to spare.
@@ -55,4 +56,6 @@ def _survive(grammars: str) -> bool:
     command = [sys.executable, "-I", "-S", "-c", PROGRAM, *sys.path]
     with _trials:
         trial = subprocess.run(command, input=grammars, text=True, capture_output=True, timeout=TRIAL_SECONDS)
+    if trial.returncode in KILLED:  # which says nothing of the schema, and so must not be remembered
+        raise GenerationError("The schema could not be checked: its process was killed. Memory may be short.")
     return not trial.returncode

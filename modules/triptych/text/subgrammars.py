@@ -91,6 +91,7 @@ def _refusal(shape: Shape, param: str, fault: str) -> InvalidRequestError:
 
 def _closed_parameters(tool: Tool) -> dict[str, Any]:
     schema = {"type": "object", **tool.parameters}
-    if "properties" in schema:  # a model has no business inventing arguments
+    # A model has no business inventing arguments, but these keywords may declare more.
+    if "properties" in schema and schema.keys().isdisjoint(("anyOf", "oneOf", "allOf", "$ref")):
         schema.setdefault("additionalProperties", False)
     return schema

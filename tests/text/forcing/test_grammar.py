@@ -95,6 +95,27 @@ def test_a_tool_that_names_no_arguments_takes_any(name):
     assert accepts(template, constraint, write_calls(template.reply_format.calls, [("id", "a", {"p": "x", "q": "y"})]))
 
 
+KIND = {"properties": {"kind": {"enum": ["c"]}}, "required": ["kind"]}
+SIZES = [{"properties": {name: {"type": "integer"}}, "required": [name]} for name in ("radius", "side")]
+
+
+@pytest.mark.parametrize("name", SYNTAXES)
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (KIND | {"anyOf": SIZES}, {"kind": "c", "radius": 2}, {"kind": "c"}),
+        (KIND, {"kind": "c"}, {"kind": "c", "more": 1}),
+        (KIND | {"additionalProperties": True}, {"kind": "c", "more": 1}, {"kind": "d", "more": 1}),
+        ({"properties": {}, "additionalProperties": {"type": "integer"}}, {"a": 1, "b": 2}, {"a": "x"}),
+        ({"properties": {"a": {"type": "string", "pattern": "^a|(b|c)$"}}}, {"a": "axx"}, {"a": "xax"}),
+    ],
+)
+def test_a_call_may_have_all_that_its_schema_allows(name, schema, good, bad):
+    template, constraint = constrained(name, ToolUse((Tool("a", "", schema),), required=True))
+    calls = [write_calls(template.reply_format.calls, [("id", "a", arguments)]) for arguments in (good, bad)]
+    assert [accepts(template, constraint.copy(), call) for call in calls] == [True, False]
+
+
 def test_only_a_strict_tool_is_refused_for_what_tags_cannot_enforce():
     schema = {"type": "object", "patternProperties": {"^x": {"type": "integer"}}}
     constrained("tags", ToolUse((Tool("a", "", schema),), required=True))

@@ -19,6 +19,7 @@ class ChatReply:
         last, reply_format = request.messages[-1], self._template.reply_format
         self._ending = self._vocabulary.decode(prompt.token_ids[-ENDING_TOKENS:])
         self._fresh = last.role != "raw" and not continues(last)
+        self._is_unread = last.role == "raw" and not request.tool_use.tools  # so no reasoning is split off
         thought = self._template.begun_reasoning(last)
         self._amid_reasoning = bool(thought and thought.strip())
         self._begun: Begun = None
@@ -34,8 +35,7 @@ class ChatReply:
         return self._begun == "reasoning"
 
     def new_choice(self) -> ChoiceState:
-        tools, raw = self._request.tool_use.tools, self._request.messages[-1].role == "raw"
-        reply_format = None if raw and not tools else self._template.reply_format
+        tools, reply_format = self._request.tool_use.tools, None if self._is_unread else self._template.reply_format
         before = () if self._fresh else self._prompt.token_ids
         # After "Assistant:" the model writes the space that its template would have.
         strip_space = self._fresh and not self._ending[-1:].isspace()
@@ -50,6 +50,8 @@ class ChatReply:
             return None
         if self._begun == "answer":
             return self._after_its_start()
+        if self._is_unread:
+            return GrammarWriter(self._vocabulary).constraint(shape, use, self._sampling.stop_token_ids)
         may_reason = self._template.may_reason and not self._template.closes(self._ending)
         return GrammarWriter(self._vocabulary, self._template.reply_format).constraint(
             shape, use, self._sampling.stop_token_ids, may_reason, self.opens_in_reasoning

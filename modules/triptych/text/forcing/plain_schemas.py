@@ -12,6 +12,7 @@ from triptych.text.formats.schemas import referred_to, type_of
 Schema = dict[str, Any]
 
 MOST_STEPS = 32  # through references and unions, which may go in a circle
+ESCAPE_OR_CLASS = r"\\.|\[(?:\\.|[^\]\\])*\]"
 DATE = (
     r"[0-9]{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31|02-29)"
 )
@@ -68,10 +69,25 @@ def text_terminal(schema: Schema) -> str:
     bounds = f"{{{int(schema.get('minLength', 0))},{int(schema['maxLength']) if 'maxLength' in schema else ''}}}"
     patterns = [f"(?s:.{bounds})", *([FORMATS[schema["format"]]] if schema.get("format") in FORMATS else [])]
     if pattern := schema.get("pattern"):
-        before, after = ("" if re.search(anchor, pattern) else "(?s:.*)" for anchor in (r"^\(*\^", r"(?<!\\)\$\)*$"))
-        bare = re.sub(r"(\\.|\[(?:\\.|[^\]\\])*\])|[$^]", lambda piece: piece[1] or "", pattern)
-        patterns.append(f"{before}(?:{bare}){after}")
+        patterns.append("|".join(map(_matching_whole, _branches(pattern))))
     return " & ".join(f"/{regex_to_lark(each, 'dw')}/" for each in patterns)
+
+
+def _branches(pattern: str) -> Iterator[str]:
+    depth = start = 0
+    for piece in re.finditer(f"{ESCAPE_OR_CLASS}|[()|]", pattern):
+        depth += {"(": 1, ")": -1}.get(piece[0], 0)
+        if piece[0] == "|" and not depth:
+            yield pattern[start : piece.start()]
+            start = piece.end()
+    yield pattern[start:]
+
+
+def _matching_whole(pattern: str) -> str:
+    """A schema's pattern may match anywhere that its anchors allow."""
+    before, after = ("" if re.search(anchor, pattern) else "(?s:.*)" for anchor in (r"^\(*\^", r"(?<!\\)\$\)*$"))
+    bare = re.sub(f"({ESCAPE_OR_CLASS})|[$^]", lambda piece: piece[1] or "", pattern)
+    return f"{before}(?:{bare}){after}"
 
 
 def _both(first: Schema, second: Schema) -> Schema:
@@ -79,7 +95,7 @@ def _both(first: Schema, second: Schema) -> Schema:
     for key in first.keys() & second.keys():
         one, other = first[key], second[key]
         if key == "properties":
-            both[key] = one | other | {name: {"allOf": [one[name], other[name]]} for name in one.keys() & other.keys()}
+            both[key] = other | one | {name: {"allOf": [one[name], other[name]]} for name in one.keys() & other.keys()}
         elif key == "required":
             both[key] = [*one, *other]
         elif key == "type":
