@@ -44,6 +44,14 @@ def test_an_answers_markup_code_and_emoji_are_not_read_out():
     assert of_answer([MARKDOWN]) == of_answer(MARKDOWN) == [*expected, "Pour milk water", "a, b", "plan : B."]
 
 
+@pytest.mark.parametrize(
+    "code", ["\n- ```sh\n  ls\n  ```", " ```python\nx. y\n```", "\n````\n```\nls\n````", "\n> ~~~\n> ls\n> ~~~"]
+)
+def test_an_answer_goes_on_after_any_block_of_code(code):
+    text = f"Run this:{code}\nThen rest."
+    assert of_answer([text]) == of_answer(text) == ["Run this:", "Then rest."]
+
+
 def test_only_the_first_piece_is_hurried():
     text = "When the kettle has boiled, pour it. When the pot has brewed enough, drink."
     assert of_answer(text, hurry=True) == [
@@ -85,6 +93,10 @@ def test_an_urgent_piece_ends_where_a_speaker_could_breathe():
             "49 dollars and 95 cents or 1 dollar or 1 penny or 2.5 million dollars",
         ),
         ("~5 km in 3-4 days", "about 5 kilometres in 3 to 4 days"),
+        ("See 768-1024, (212) 555-0100", "See 768 to 1024, 2 1 2, 5 5 5, 0 1 0 0"),
+        ("10-3=7 and 2**10", "10 minus 3=7 and 2 to the power of 10"),
+        ("A context of 2048 tokens in 2025 was", "A context of 2048 tokens in 20 25 was"),
+        ("$5k-10k", "5 thousand dollars to 10 thousand dollars"),
         ("Call 555-1234 at 9:05", "Call 5 5 5, 1 2 3 4 at 9 oh 5"),
         ("\U0001d401\U0001d428\U0001d425\U0001d41d\0\u2460 1\ufe0f\u20e3", "Bold 1 1"),
     ],

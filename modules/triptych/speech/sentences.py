@@ -19,7 +19,9 @@ OPENS_A_PHRASE = re.compile(
     r"(?= (?:is|are|was|were|has|have|can|will|and|but|or|that|which|who|because|when|if"
     r"|to|of|in|on|at|for|with|by|from)\s)"
 )
-FENCE = re.compile(r"\s*(```|~~~)")
+FENCE = re.compile(r"(?:[\s>]|(?:[-+*]|\d{1,2}[.)])\s)*(`{3,}(?!.*`)|~{3,})")
+LATE_FENCE = re.compile(r"([^`]*?)(`{3,})[\w+#-]*[ \t]*\r?\n")  # models also open one at the end of a line
+POWER = re.compile(r"(?<=\d)\*\*(?=\d)")
 BLOCK_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|>(?!\s*\d)|[-+*]|\[[ xX]\])\s+)+")
 LAYOUT_TAG = re.compile(
     r"</?(?:a|b|br|code|details|div|em|h[1-6]|hr|i|kbd|li|ol|p|span|strong|sub|summary|sup|t[dhr]|table|u|ul)\b[^<>]*>"
@@ -63,9 +65,7 @@ class SentenceCutter:
         sentences: list[Sentence] = []
         while cut := self._next_cut(urgent and not sentences):
             piece, self._text = self._text[:cut], self._text[cut:]
-            if self._opens_line and (fence := FENCE.match(piece)) and (self._fence or piece.count(fence[1]) == 1):
-                self._fence = None if fence[1] == self._fence else self._fence or fence[1]
-            elif not self._fence and (words := _without_markup(piece, self._opens_line)):
+            if words := _without_markup(self._outside_code(piece), self._opens_line):
                 sentences.append(Sentence(words, self._offset, self._offset + cut))
                 self._hurry = False
             self._offset, self._opens_line = self._offset + cut, piece.endswith("\n")
@@ -73,6 +73,19 @@ class SentenceCutter:
 
     def finish(self) -> list[Sentence]:
         return self.feed("\n")
+
+    def _outside_code(self, piece: str) -> str:
+        fence = FENCE.match(piece) if self._opens_line else None
+        if self._fence:
+            self._fence = None if fence and fence[1].startswith(self._fence) else self._fence
+        elif fence:
+            self._fence = fence[1]
+        elif late := LATE_FENCE.fullmatch(piece):
+            self._fence = late[2]
+            return late[1]
+        else:
+            return piece
+        return ""
 
     def _next_cut(self, urgent: bool) -> int:
         if self._fence or (self._opens_line and FENCE.match(self._text.partition("\n")[0])):
@@ -114,7 +127,7 @@ def _is_outside_links(text: str, at: int) -> bool:
 
 def _without_markup(piece: str, opens_line: bool) -> str:
     piece = LAYOUT_TAG.sub(" ", BLOCK_MARKS.sub("", piece) if opens_line else piece)
-    [line] = _markdown.parseInline(re.sub(r"(?<=\d)\*(?=\d)", " * ", piece.strip()))
+    [line] = _markdown.parseInline(re.sub(r"(?<=\d)\*(?=\d)", " * ", POWER.sub("^", piece.strip())))
     text = "".join(each.content for each in line.children or () if each.type in ("text", "code_inline", "image"))
     text = re.sub(r"https?://(?:www\.)?([^/\s]+)\S*", r"\1", text)
     text = " ".join(re.sub(r"\s*\|\s*", ", ", text.strip("| ")).split())

@@ -13,6 +13,7 @@ CURRENCIES = {
     "\u00a3": ("pound", "penny", "pence"),
     "\u20b9": ("rupee", "paisa", "paise"),
 }
+SIGNS = "".join(CURRENCIES)
 SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion"}
 UNITS = {
     **{"km/h": "kilometre per hour", "mph": "mile per hour", "km": "kilometre", "cm": "centimetre", "mm": "millimetre"},
@@ -56,18 +57,26 @@ IN_ANY_LANGUAGE: list[Rule] = [
     (r"https?://(?:www\.)?", ""),
     (r"<(/?[^\W\d][^<>]{0,30}(?<! ))>", r" \1 "),  # the name of a key, or a blank to fill in
     (r"\s*(?:-+|=+)>\s*|\s*\|\s*|\s-{2,3}\s", ", "),
+    (r"(?<=\d)\*\*(?=\d)", "^"),
     (r"(?<=\d) ?\* ?(?=\d)|(?<=\w) \* (?=\w)", " \u00d7 "),
     ("!=", " \u2260 "),
     (r"\.{2,}|(?<=\w)([!?])(?=\w)", lambda found: f"{found[1] or ','} "),
 ]
 IN_ENGLISH: list[Rule] = [
     (r"\\frac\{([^{}]*)\}\{([^{}]*)\}", r"\1 over \2"),
-    (r"(?<![\w.-])(?:\(?\d{3}\)?[- ])?\d{3}-\d{4}(?<!00)(?![\w-])|(?<![.\d])\d{13,}", _spelt),
-    (r"(?<![\d-])(\d+) ?\u2013 ?(?=[$\d])|(?<![\d-])(\d+)-(?=\$?\d+(?![\d-]))", r"\1\2 to "),
-    (rf"([{''.join(CURRENCIES)}])({NUMBER})( (?:thousand|[mb]illion|trillion)\b|(?:{'|'.join(SCALES)})\b)?", _money),
-    (rf"({NUMBER}) ?({'|'.join(UNITS)})\b", lambda found: _counted(found[1], UNITS[found[2]])),
+    (r"(?<![\w.-])\(?\d{3}\)?[- ]\d{3}-\d{4}(?![\w-])|(?<![.\d])\d{13,}", _spelt),
+    # With no area code, it may as well be a range.
     (
-        r"\b((?i:in|since|from|until|by|of|to|year) )(?:1[1-9]\d\d|20[1-9]\d)\b(?![.,]\d)",
+        r"(?i)\b((?:call|phone|tel|dial|ring|fax|number)\w*\D{1,16})(\d{3}-\d{4})(?![\w-])",
+        lambda found: found[1] + re.sub(".+", _spelt, found[2]),
+    ),
+    (r"(?<=\d) ?- ?(?=[\d.]+ ?=)", " minus "),
+    (rf"([{SIGNS}])({NUMBER}(?:{'|'.join(SCALES)}))[-\u2013][{SIGNS}]?(?=\d)", r"\1\2 to \1"),
+    (r"(?<![\d-])(\d+) ?\u2013 ?(?=[$\d])|(?<![\d-])(\d+)-(?=\$?\d+(?![\d-]))", r"\1\2 to "),
+    (rf"([{SIGNS}])({NUMBER})( (?:thousand|[mb]illion|trillion)\b|(?:{'|'.join(SCALES)})\b)?", _money),
+    (rf"({NUMBER}) ?({'|'.join(UNITS)})\b", lambda found: _counted(found[1], UNITS[found[2]])),
+    (  # before a plural, it is a count and no year
+        r"\b((?i:in|since|from|until|by|of|to|year) )(?:1[1-9]\d\d|20[1-9]\d)\b(?![.,]\d| [a-z]{2,}[^\Wsiua]s\b)",
         lambda found: found[1] + re.sub(r"(\d\d)(\d\d)", _year, found[0][-4:]),
     ),
     (r"(?<![\d.,])(19)(\d\d)(?!\d|[.,]\d)", _year),
@@ -84,7 +93,7 @@ IN_ENGLISH: list[Rule] = [
     (r"(?<![\w.])\.(?=\d)", " point "),
     (r"(?<=[a-z] )A\b(?![-'\u2019.]\w)", "A-"),  # the letter, which the phonemizer takes for the article
 ]
-SILENT = re.compile(r"[*_`#~^\\\[\]{}<>]|\$\$|([-=+])\1{2,}")
+SILENT = re.compile(r"[*_`#~\\\[\]{}]|[<>^](?! ?\d)|(?<!\d)(?<!\d )[<>^]|\$\$|([-=+])\1{2,}")
 _RULES = {
     english: [(re.compile(pattern), words) for pattern, words in IN_ANY_LANGUAGE + IN_ENGLISH * english]
     for english in (False, True)

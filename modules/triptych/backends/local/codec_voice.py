@@ -16,6 +16,7 @@ from triptych.models.hub import Checkpoint, Loading, Source
 from triptych.models.packed_linear import prepare_for_cpu
 from triptych.settings import Settings
 from triptych.speech.sentences import CHARACTERS_A_SECOND, LONGEST, plain_sentences
+from triptych.speech.wording import as_said
 from triptych.streams.stream import Stream
 from triptych.types import AudioDelta, SpeechRequest, Usage
 
@@ -53,7 +54,7 @@ class CodecVoiceBackend(TurnTakingBackend):
         if request.speed != 1:
             raise InvalidRequestError("This voice has one speed.", param="speed", code="unsupported_parameter")
         pieces: list[str] = []
-        for sentence in plain_sentences(request.text):
+        for sentence in filter(None, (as_said(each, "en") for each in plain_sentences(request.text))):
             joins = pieces and len(pieces[-1]) + len(sentence) < LONGEST
             pieces.append(f"{pieces.pop()} {sentence}" if joins else sentence)
         with self._encoding:
