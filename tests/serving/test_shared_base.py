@@ -4,6 +4,7 @@ import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -15,6 +16,7 @@ from tests.support.apps import eventually
 from tests.support.asking import ask, generated, generation_for, prompt_of, start, state, status
 from tests.support.checkpoints import REPO
 from triptych.errors import BusyError, InvalidRequestError, ModelLoadError
+from triptych.models.language_model import LanguageModel
 from triptych.serving import pool as pool_module
 from triptych.streams.stream import Caller, Stream
 
@@ -144,6 +146,20 @@ def test_an_adapters_own_tokenizer_and_template_apply_to_it_alone(base, adapter)
     stream = start(generation, model=extended, logit_bias={"0": 100})
     assert list(stream)[-1].usage.completion_tokens == 1
     assert held(generation, templated)[1]._vocabulary is held(generation, base)[1]._vocabulary
+
+
+@pytest.mark.parametrize("use_dora", [False, True], ids=["shared", "merged"])
+def test_an_adapters_tokenizer_with_no_template_leaves_the_bases(base, adapter, use_dora):
+    tokenizer, folder = AutoTokenizer.from_pretrained(base), adapter(use_dora=use_dora)
+    tokenizer.chat_template = None
+    tokenizer.save_pretrained(folder)
+    assert prompt_of(generation := generation_for(base), model=folder) == prompt_of(generation)
+
+
+@pytest.mark.parametrize(("saved", "used"), [("own", "own"), ("for text", "for pictures"), (None, "for pictures")])
+def test_only_an_adapters_own_template_displaces_a_processors(saved, used):
+    text, pictures, own = (SimpleNamespace(chat_template=each) for each in ("for text", "for pictures", saved))
+    assert LanguageModel(None, None, None, text, pictures, None, []).with_tokenizer(own).chat_template == used
 
 
 def test_an_adapter_from_the_hub_shares_a_base_from_the_hub(base, adapter, hub, opened):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from triptych.models.gguf.loading import open_gguf
 from triptych.models.hearing import Ears, load_ears
 from triptych.models.hub import Checkpoint, Loading, Source
 from triptych.models.kinds import HEARING_MODELS, hears_by
+from triptych.models.lora import AdapterFiles
 from triptych.models.processors import load_processor
 from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
@@ -38,6 +39,13 @@ class LanguageModel:
     ears: Ears | None = None
     talking: Talking | None = None
     sound_template: str | None = None  # the processor's, which may be the only one that knows recordings
+    adapted_template: str | None = None
+
+    def with_tokenizer(self, tokenizer: Any) -> "LanguageModel":
+        """An adapter's. Trainers save a copy of the base's template in it, which must not displace a processor's."""
+        is_own = tokenizer.chat_template not in (None, self.tokenizer.chat_template)
+        template = tokenizer.chat_template if is_own else self.chat_template
+        return replace(self, tokenizer=tokenizer, adapted_template=template)
 
     def take_weights(self) -> StoredModel:
         """Once: a runner that makes its own copy must be able to let go of them."""
@@ -52,8 +60,8 @@ class LanguageModel:
 
     @property
     def chat_template(self) -> str | None:
-        template = getattr(self.processor, "chat_template", None) or self.sound_template or self.tokenizer.chat_template
-        template = template or (self.ears.template if self.ears else None)
+        template = self.adapted_template or getattr(self.processor, "chat_template", None) or self.sound_template
+        template = template or self.tokenizer.chat_template or (self.ears.template if self.ears else None)
         return template.get("default") if isinstance(template, dict) else template
 
     @property
@@ -73,13 +81,9 @@ def load(
         return LanguageModel(
             stored.config, generation_config, stored.device, tokenizer, None, settings.context_length, [stored]
         )
-    checkpoint = adapter = Checkpoint(source, remote_code)
-    adapter_config = None if checkpoint.read_json("config.json") else checkpoint.read_json("adapter_config.json")
-    if adapter_config:
+    if adapter := AdapterFiles.find(source, remote_code):
         weights.require_package("peft", "A LoRA adapter")
-        revision = f"@{adapter_config['revision']}" if adapter_config.get("revision") else ""
-        base = Source.of(f"{adapter_config.get('base_model_name_or_path')}{revision}", trusted=source.is_folder)
-        checkpoint = Checkpoint(base, remote_code)
+    checkpoint = Checkpoint(adapter.base if adapter else source, remote_code)
 
     trust = {"trust_remote_code": remote_code}
     with hardware.building:
@@ -89,8 +93,7 @@ def load(
         if not (sees or hears or _continues_text(config)):
             message = f"{source.name} is a {config.model_type} model, which does not continue text."
             raise InvalidRequestError(message, param="model")
-        text_folder = (adapter if adapter.read_json("tokenizer_config.json") else checkpoint).folder
-        tokenizer = transformers.AutoTokenizer.from_pretrained(text_folder, **trust)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, **trust)
         processor = load_processor(checkpoint, config, tokenizer, trust) if sees else None
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
         auto_class = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto_class
@@ -122,9 +125,9 @@ def load(
             if talking:
                 talking.take_from(model, dtype)
             model = model.thinker
-        return _merged(model, adapter.fetch_weights(loading)) if adapter_config else model
+        return _merged(model, adapter.checkpoint.fetch_weights(loading)) if adapter else model
 
-    by_transformers = adapter_config or "device_map" in options or own_code or stored_as != "mxfp4"
+    by_transformers = bool(adapter) or "device_map" in options or own_code or stored_as != "mxfp4"
     by_transformers = by_transformers or getattr(config, "has_lora_adapter", False)
     if by_transformers or not model_class or any(file.suffix != ".safetensors" for file in files):
         stored = StoredModel.in_memory(build())
@@ -139,7 +142,9 @@ def load(
         )
     parts = stored.device, tokenizer, processor, settings.context_length, [stored]
     sound_template = _processors_template(checkpoint, config) if hears else None
-    return LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
+    loaded = LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
+    own_tokenizer = adapter.tokenizer(remote_code) if adapter else None
+    return loaded if own_tokenizer is None else loaded.with_tokenizer(own_tokenizer)
 
 
 def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel:

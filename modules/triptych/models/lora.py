@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from triptych.errors import ModelLoadError
+from triptych.models import hardware
 from triptych.models.hub import Checkpoint, Loading, Source
 
 # Options that are honoured here, or that matter only in training. Any other that is set may change the arithmetic.
@@ -56,6 +58,13 @@ class AdapterFiles:
             )
         revision = f"@{self._config['revision']}" if self._config.get("revision") else ""
         return Source.of(f"{name}{revision}", trusted=self.checkpoint.source.is_folder)
+
+    def tokenizer(self, remote_code: bool) -> Any:
+        """Its own, if it has one."""
+        if not self.checkpoint.read_json("tokenizer_config.json"):
+            return None
+        with hardware.building:
+            return transformers.AutoTokenizer.from_pretrained(self.checkpoint.folder, trust_remote_code=remote_code)
 
     @property
     def unusual_option(self) -> str | None:

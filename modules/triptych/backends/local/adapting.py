@@ -4,7 +4,6 @@ import logging
 from typing import Protocol
 
 import torch
-import transformers
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
@@ -12,7 +11,7 @@ from triptych.backends.local.language import LanguageBackend
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.inventory import head_of
 from triptych.errors import ModelLoadError
-from triptych.models import hardware, language_model
+from triptych.models import language_model
 from triptych.models.hub import Loading
 from triptych.models.lora import AdapterFiles
 from triptych.models.template_file import read_template
@@ -60,12 +59,9 @@ def _on_shared_base(files: AdapterFiles, entry: ModelEntry, settings: Settings, 
         raise UnsupportedError(f"it has its own {changed}")
     if not updates:
         raise ModelLoadError(f"{entry.name} could not be loaded: its files hold no LoRA weights.")
-    adapter, tokenizer = base.engine.runner.load_adapter(updates), None
+    adapter = base.engine.runner.load_adapter(updates)
     loading.admit(adapter.nbytes)
-    if files.checkpoint.read_json("tokenizer_config.json"):
-        with hardware.building:
-            folder = files.checkpoint.folder
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=entry.remote_code)
+    tokenizer = files.tokenizer(entry.remote_code)
     logger.info("%s shares the weights and the batches of %s.", entry.name, base_entry.name)
     return base.with_adapter(adapter, tokenizer, read_template(entry.chat_template))
 

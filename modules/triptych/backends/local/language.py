@@ -84,7 +84,7 @@ class LanguageBackend(Backend):
         twin = copy.copy(self)
         twin.engine, twin._adapter = self.engine, adapter
         if tokenizer is not None:
-            own = replace(self._loaded, tokenizer=tokenizer)
+            own = self._loaded.with_tokenizer(tokenizer)
             twin._end_tokens, twin._own_template = own.end_tokens, own.chat_template
             # Trainers save a copy of the base's, which would take more memory than the adapter does.
             vocabulary = Vocabulary(tokenizer, self._vocabulary.size, self.context_length)
