@@ -28,7 +28,7 @@ class DiskCopy:
 
     def __init__(self, files: Sequence[Path], precision: str, layout: str) -> None:
         states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        self.path = quantized_place(files[0].parent).with_suffix(f".{precision}")
+        self.path = quantized_place(files[0]).with_suffix(f".{precision}")
         self._digest = hashlib.sha256(f"{states} {layout}".encode()).digest()
         self.passed_proof = b""
 

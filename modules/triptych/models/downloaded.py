@@ -36,8 +36,8 @@ class Download:
         return {path.resolve() for path in self.files or self.repository.rglob("*") if path.is_file()}
 
     def _quantized(self) -> list[Path]:
-        folders = [] if self.files else self.repository.glob("snapshots/*")
-        return [copy for place in map(quantized_place, folders) for copy in place.parent.glob(f"{place.name}.*")]
+        places = {*map(quantized_place, self.files or self.repository.glob("snapshots/*/*"))}
+        return [copy for place in places for copy in place.parent.glob(f"{place.name}.*")]
 
 
 def downloads() -> Iterator[Download]:
@@ -66,7 +66,8 @@ def downloads() -> Iterator[Download]:
             yield Download(name, "adapter" if is_adapter else (weighted and kind_in(weighted[0])) or "", repository)
 
 
-def quantized_place(folder: Path) -> Path:
-    """Where the quantized copies of a folder's weights are kept, each with its precision as a suffix."""
-    place = hashlib.sha256(str(folder.resolve()).encode()).hexdigest()[:32]
+def quantized_place(first_file: Path) -> Path:
+    """Where the quantized copies of a model's weights are kept, each with its precision as a suffix."""
+    is_one_of_several = first_file.suffix != ".safetensors"  # a folder may hold many GGUF models
+    place = hashlib.sha256(bytes(first_file.parent.resolve() / (first_file.name * is_one_of_several))).hexdigest()[:32]
     return Path(constants.HF_ASSETS_CACHE).expanduser() / "triptych" / place

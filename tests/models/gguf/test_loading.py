@@ -100,10 +100,14 @@ def test_a_wrong_name_is_told_the_right_ones(hub, repo):
         ("Q2_K", ["m-Q2_K.gguf"]),
         ("Q8_0", ["a_Q8_0.gguf", "b-Q8_0.gguf"]),
         ("Q4", []),
+        ("Q5_0", ["m-imatrix-Q5_0.gguf"]),
+        ("imatrix.gguf", []),
+        ("fp16", ["m-fp16.gguf"]),
     ],
 )
 def test_a_tag_is_matched_whole(tag, expected):
     stems = "m.Q4_K m-Q4_K_M m-Q4_K_M-00001-of-00002 m-UD-Q4_K_XL m-IQ4_K m-Q2_K m-UD-Q2_K a_Q8_0 b-Q8_0"
+    stems += " m-imatrix-Q5_0 imatrix m-fp16"
     assert naming.matching(tag, [f"{stem}.gguf" for stem in stems.split()]) == expected
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
-TAG = re.compile(r"(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]{1,3})+|B?F16|F32|(MX|NV)FP4(_MOE)?)(?![a-z\d])", re.IGNORECASE)
-COMPANION = re.compile(r"mmproj|imatrix|^(mtp|eagle3)-", re.IGNORECASE)  # they lie beside a model, with its tags
+TAG = re.compile(
+    r"(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]{1,3})+|B?FP?16|FP?32|(MX|NV)FP4(_MOE)?)(?![a-z\d])", re.IGNORECASE
+)
+COMPANION = re.compile(r"mmproj|^(mtp|eagle3)-", re.IGNORECASE)  # they lie beside a model, with its tags
 
 
 def parts_of(name: str) -> list[str]:
@@ -25,7 +27,7 @@ def tag_of(name: str) -> str:
 def models_among(files: Iterable[str]) -> dict[str, str]:
     """The first file of each model, by the shortest name that tells it from the others."""
     whole = (name for name in files if name.lower().endswith(".gguf"))
-    firsts = sorted({parts_of(name)[0] for name in whole if not COMPANION.search(PurePosixPath(name).name)})
+    firsts = sorted({parts_of(name)[0] for name in whole if not _is_companion(PurePosixPath(name).name)})
     tags = [tag_of(name) for name in firsts]
     return {tag if tags.count(tag) == 1 else name: name for tag, name in zip(tags, firsts, strict=True)}
 
@@ -36,3 +38,8 @@ def matching(tag: str, files: Iterable[str]) -> list[str]:
     found = [name for name in firsts if tag in (name.upper(), PurePosixPath(name).name.upper(), tag_of(name))]
     found = found or [name for name in firsts if tag_of(name) == f"UD-{tag}"]
     return [name for name in found if not PART.search(name) or PART.sub("", name) not in found]
+
+
+def _is_companion(name: str) -> bool:
+    """A model that was quantized with an importance matrix may say so in its name."""
+    return bool(COMPANION.search(name)) or ("imatrix" in name.lower() and not TAG.search(name))
