@@ -25,6 +25,7 @@ from tests.protocols.openai import (
 from tests.support.apps import CHAT, events_of, eventually, launched, spawned, user
 from tests.support.servers import serving
 from tests.web import test_ending
+from triptych.backends.remote.openai_compatible import _segments
 
 KEY = "upstream-secret"
 SAME_BEHAVIOUR = {
@@ -169,3 +170,11 @@ def test_tgi(mocked):
     assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (7, 4)
     assert app.post("/v1/completions", model="tgi", prompt="busy").status_code == 429
     assert app.chat(user("Hello"), model="tgi").choices[0].message.content == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("parts", "between"), [(["Tr\xe8s bien.", "On y va."], " "), (["\u597d\u3002", "\u8d70\u3002"], "")]
+)
+def test_stripped_segments_join_as_the_whole_text_does(parts, between):
+    body = {"text": between.join(parts), "segments": [{"start": 0, "end": 1, "text": each} for each in parts]}
+    assert "".join(each.text for each in _segments(body, 1)).strip() == body["text"]

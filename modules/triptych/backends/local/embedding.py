@@ -8,7 +8,7 @@ import torch
 
 from triptych.backends.local.encoding import EncoderBackend, batches
 from triptych.backends.local.worker import Task
-from triptych.errors import InvalidRequestError
+from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.streams.stream import Stream
 from triptych.types import Embedded, EmbeddingRequest, Usage
 
@@ -35,6 +35,9 @@ class EmbeddingBackend(EncoderBackend):
         tokens = len(self._token_ids(text) if text else given)
         if request.truncate and text:
             return min(tokens, self._cut_length)
+        if request.truncate and tokens > self.context_length:
+            message = f"Input {index} has {tokens} ids; the limit is {self.context_length}, and only texts are cut."
+            raise ContextLengthError(message, param="input")
         self._require_fit(f"Input {index}", text, tokens, "input")
         return tokens
 

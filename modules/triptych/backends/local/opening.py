@@ -3,6 +3,7 @@
 import functools
 import logging
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import torch
 
@@ -14,7 +15,6 @@ from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine import sizing
-from triptych.engine.cache import CacheBudget
 from triptych.engine.loop import Engine
 from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner, stock_runner
 from triptych.errors import ModelLoadError
@@ -114,7 +114,7 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
     def make_engine() -> Engine:
         if whole is not None:
             # A borrowed model may be trained further, so nothing made from its weights is kept.
-            return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.talking))
+            return Engine(stock_runner(whole, replace(options.budget(loaded.device), kept=0), loaded.talking))
         hardware.limit_threads()
         with ExitStack() as on_failure:
             runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options, loaded.talking)))

@@ -1,5 +1,6 @@
 """Transcribes recordings. Their windows, whoever sent them, go through the recogniser as one batch."""
 
+import logging
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from triptych.speech.recognisers.recogniser import AbandonedError, Listening, Re
 from triptych.speech.windows import SpeechDetector, WindowCursor
 from triptych.streams.stream import Stream
 from triptych.types import Segment, TranscriptionRequest, Usage
+
+logger = logging.getLogger(__name__)
 
 RIGHT_OF_WAY_SECONDS = 1.0  # the longest that recordings wait for live calls
 
@@ -101,6 +104,7 @@ class TranscriptionBackend(TurnTakingBackend):
         try:
             complete = self._recogniser.advance([each.work for each in batch])
         except Exception as error:  # a batch holds only sound and tokens, so no one request is to blame
+            logger.exception("A batch of windows failed.")
             for each in batch:
                 each.stream.fail(error)
             return

@@ -176,10 +176,8 @@ def _segments(body: dict[str, Any], seconds: float) -> list[Segment]:
     for entry in listed:
         count = len(words) if entry is listed[-1] else sum(word.start < entry["end"] for word in words)
         own, words = tuple(words[:count]), words[count:]
-        text, tokens = (
-            " " + entry["text"].lstrip() if body["text"].isascii() else entry["text"],
-            tuple(entry.get("tokens") or ()),
-        )
+        text, tokens = entry["text"].strip(), tuple(entry.get("tokens") or ())
+        text = f" {text}" if f" {text}" in f" {body['text']}" else entry["text"]  # some scripts have no spaces
         quality = (entry.get(name) or 0.0 for name in ("temperature", "avg_logprob", "no_speech_prob"))
         segments.append(Segment(entry["start"], entry["end"], text, body.get("language") or "", own, tokens, *quality))
     return segments
