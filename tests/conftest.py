@@ -55,7 +55,7 @@ def client(app):
 @pytest.fixture
 def library(app, monkeypatch):
     """`triptych.chat` and its kin use the app's small models."""
-    monkeypatch.setattr("triptych.library.functions._shared", app.generation)
+    monkeypatch.setattr("triptych.library.shared._shared", app.generation)
 
 
 @pytest.fixture

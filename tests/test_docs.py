@@ -16,7 +16,7 @@ from tests.support.documents import pdf
 from tests.support.files import encoded, plain
 from triptych.cli.flags import parse_settings
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.settings import Settings
 from triptych.ui.page import build_page
 from triptych.ui.uploads import Files
@@ -44,7 +44,7 @@ def example_files(say, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in DOCS if "```python" in page.read_text()], ids=lambda page: page.name)
 def test_the_docs_python_examples_run(app, page, example_files, monkeypatch):
-    monkeypatch.setattr(functions, "_shared", app.generation)
+    monkeypatch.setattr(shared, "_shared", app.generation)
     names = {}
     for example in examples("python", page):
         exec(example.replace("http://127.0.0.1:7860", app.url), names)

@@ -13,13 +13,13 @@ import triptych
 from tests.support.apps import CHAT, SMALL, App, eventually, free_port, launched
 from tests.support.files import no_room
 from triptych import server
-from triptych.library import functions
+from triptych.library import shared
 
 
 @pytest.fixture(autouse=True)
 def library_as_it_was(monkeypatch):
     for name in ("_shared", "_settings"):
-        monkeypatch.setattr(functions, name, None)
+        monkeypatch.setattr(shared, name, None)
 
 
 def is_open(port):
@@ -37,14 +37,14 @@ def test_closing_frees_the_page_and_a_model_in_memory_and_keeps_the_settings(app
     assert "in memory" in triptych.chat("Hi", max_tokens=2).model
     assert "in memory" in App(running.url).chat(max_tokens=2).model
     assert Client(running.url, verbose=False).predict("Hi", max_tokens=2, api_name="/chat")
-    held = [weakref.ref(each) for each in (running._page, running._generation, functions.shared_generation())]
+    held = [weakref.ref(each) for each in (running._page, running._generation, shared.shared_generation())]
     model = weakref.ref(pair[0])
     running.close()
     running.close()
     assert_freed(held)
     del pair
     assert_freed([model])
-    assert functions.shared_generation().settings.default_seed == 7
+    assert shared.shared_generation().settings.default_seed == 7
     held = [weakref.ref(running)]
     del running
     assert_freed(held)

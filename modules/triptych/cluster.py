@@ -70,6 +70,6 @@ class _Replica:
         return Guard(settings, Api(self._generation, offered_protocols(settings), self._store))
 
     def check_health(self) -> None:
-        status = self._generation.status(self._generation.catalog.roles["chat_model"])
+        status = self._generation.directory.status(self._generation.catalog.roles["chat_model"])
         if status.state == "failed":
             raise RuntimeError(status.detail)

@@ -20,15 +20,14 @@ from triptych.flows.documents.placing import Placement
 from triptych.flows.documents.shelf import Shelf
 from triptych.flows.spoken_reply import speak_along
 from triptych.flows.unpacking import Unpacker
-from triptych.requests.defaults import Defaults, read_configured
 from triptych.serving import listing, pulling
 from triptych.serving.admission import Admission
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory, not_here
+from triptych.serving.directory import Directory
 from triptych.serving.model_facts import ModelFacts, read_files
 from triptych.serving.model_settings import ModelSettings
 from triptych.serving.pool import pool
 from triptych.settings import Settings
-from triptych.speech.voices.voice_names import published_voices
 from triptych.streams.stream import Stream
 from triptych.types import (
     Capabilities,
@@ -37,7 +36,6 @@ from triptych.types import (
     Document,
     EmbeddingRequest,
     ModelStatus,
-    Options,
     Picture,
     PromptView,
     Recording,
@@ -63,13 +61,10 @@ class Generation:
         self.catalog = Catalog(settings, chat_model)
         self.admission = Admission(settings)
         self._model_settings = ModelSettings(settings, self.catalog.roles["chat_model"])
+        self.directory = Directory(settings, self.catalog, self._model_settings)
         self._keep_loaded = keep_loaded
         self._unpacker = Unpacker(self._transcribe, settings.max_images)
         self._shelf = Shelf(settings, self._look, self._embed_passages)
-        self._configured = {
-            entry.name: read_configured(entry.name, entry.kind, entry.defaults, settings)
-            for entry in self.catalog.configured
-        }
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
@@ -79,7 +74,7 @@ class Generation:
         with self._serving(stream):
             entry = self.language_entry(request.model, stream, model)
             if backend := self._lease(entry, stream):
-                backend.complete(self._defaults(entry, backend.defaults).fill(request), stream)
+                backend.complete(self.directory.defaults(entry, backend.defaults).fill(request), stream)
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
         with self._serving(stream):
@@ -136,7 +131,7 @@ class Generation:
             trusted = stream.caller.trusted
             entry = self.catalog.resolve(name, role, trusted) if role else self.catalog.identify(name, trusted, True)
             self._lease(entry, stream)
-            return self.described(entry)
+            return self.directory.described(entry)
 
     def ready(self, name: str, role: str, voice: str | None, stream: Stream) -> None:
         """Load what a request for this model, spoken in this voice, would."""
@@ -150,12 +145,12 @@ class Generation:
             if (backend := self._lease(entry, stream)) and voice and not self._own_voice(backend, voice):
                 self._lease_voice(voice, stream)
 
-    def dismiss(self, name: str, stream: Stream) -> ModelStatus:
-        """Unload one model: now, or once the requests that it has are answered."""
+    def unload(self, name: str, stream: Stream) -> ModelStatus:
+        """Now, or once the requests that it has are answered."""
         with self._answering_at_once(stream):
             entry = self._present(name, stream)
             pool.dismiss(entry, self._model_settings.of(entry))
-            return self.described(entry)
+            return self.directory.described(entry)
 
     def pull(self, name: str, stream: Stream) -> None:
         """Download a model without loading it."""
@@ -165,7 +160,7 @@ class Generation:
 
     def inspect(self, name: str, stream: Stream) -> ModelFacts:
         with self._answering_at_once(stream):
-            return self.facts(self._present(name, stream), fetch=True)
+            return self.directory.facts(self._present(name, stream), fetch=True)
 
     def language_entry(self, name: str, stream: Stream, model: Pair | None = None) -> ModelEntry:
         if model:
@@ -176,61 +171,7 @@ class Generation:
 
     def has_own_temperature(self, name: str, stream: Stream) -> bool:
         entry = self.language_entry(name, stream)
-        return "temperature" in self._defaults(entry, listing.model_defaults(entry)).merge({}, {})
-
-    def status(self, entry: ModelEntry) -> ModelStatus:
-        return pool.status(entry, self._model_settings.of(entry))
-
-    def capabilities(self, entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
-        """From the back end once the model is loaded, and from its small files before."""
-        found = self.status(entry).capabilities or listing.capabilities(entry, fetch)
-        roles = self.catalog.roles
-        # A server does not say whether its model sees. Naming another model for pictures says that it does not.
-        if found and entry.url and entry == roles["chat_model"] != roles["vision_model"]:
-            return replace(found, accepts=found.accepts - {"pictures", "video"})
-        return found
-
-    def described(self, entry: ModelEntry, fetch: bool = False) -> ModelStatus:
-        return replace(self.status(entry), capabilities=self.capabilities(entry, fetch))
-
-    def facts(self, entry: ModelEntry, fetch: bool = False) -> ModelFacts:
-        status, settings = self.described(entry, fetch), self._model_settings.of(entry)
-        defaults = self._defaults(entry, listing.model_defaults(entry) if fetch else {}).merge({}, {})
-        return ModelFacts(status, read_files(entry), pool.residence(entry, settings), defaults, settings)
-
-    def models(self, with_cached: bool = True) -> list[ModelStatus]:
-        """Without `with_cached`, no model's files are read."""
-        return [(self.described if with_cached else self.status)(entry) for entry in self.entries(with_cached)]
-
-    def entries(self, with_cached: bool = True) -> list[ModelEntry]:
-        """The configured models, then the others that are loaded or cached and that a visitor may ask for."""
-        entries: dict[str, ModelEntry] = {}
-        for entry in self.catalog.configured:
-            entries.setdefault(entry.name, entry)
-        others = [each for each in pool.entries() if not (each.in_memory or each.source.is_folder or each.url)]
-        if with_cached:
-            others += listing.usable_cached_models()
-        for entry in others:
-            forced = self.settings.force_model and entry.kind == "language"
-            if self.catalog.allows(entry.name) and not (forced or self.settings.remote_url):
-                entries.setdefault(entry.name, entry)
-        return list(entries.values())
-
-    def chat_models(self, seeing: bool = False) -> list[str]:
-        """Names for a picker, the default first."""
-        chat, vision = self.catalog.roles["chat_model"].name, self.catalog.roles["vision_model"].name
-
-        def may_see(model: ModelStatus) -> bool:
-            return "pictures" in model.capabilities.accepts if model.capabilities else model.id != chat
-
-        names = [each.id for each in self.models() if each.kind == "language" and (not seeing or may_see(each))]
-        return list(dict.fromkeys([vision if seeing else chat, *names]))
-
-    def voices(self) -> list[str]:
-        """Those that a visitor may name, the default first."""
-        served = [entry.name for entry in self.entries() if entry.kind == "speech"]
-        others = [] if self.settings.remote_url else filter(self.catalog.allows, published_voices())
-        return list(dict.fromkeys([*served, *others]))
+        return "temperature" in self.directory.defaults(entry, listing.model_defaults(entry)).merge({}, {})
 
     def warm_up(self, *roles: str) -> None:
         """Load these models now. A failure shows in their status, and the next request tries again."""
@@ -248,7 +189,7 @@ class Generation:
             stream.cancel()
 
     @staticmethod
-    def unload() -> None:
+    def unload_idle() -> None:
         pool.unload()
 
     def close(self) -> None:
@@ -277,7 +218,7 @@ class Generation:
         """A model that is configured, loaded or downloaded. The Hub is not asked."""
         entry = self.catalog.identify(name, stream.caller.trusted)
         stream.heading.model = entry.name
-        known = entry.url or entry in self.catalog.configured or self.status(entry).state == "ready"
+        known = entry.url or entry in self.catalog.configured or self.directory.status(entry).state == "ready"
         if not (known or read_files(entry).nbytes):
             raise not_here(name)
         return entry
@@ -342,9 +283,9 @@ class Generation:
         if not request.parts_of(Recording) or request.parts_of(Document):
             return False
         needs = {"sound", *(["pictures"] if any(map(request.parts_of, (Picture, Video))) else [])}
-        told = self.capabilities(entry, fetch=True)
+        told = self.directory.capabilities(entry, fetch=True)
         if told and needs <= told.accepts and self._lease(entry, stream):  # files can promise more than loads
-            return needs <= (self.capabilities(entry) or told).accepts
+            return needs <= (self.directory.capabilities(entry) or told).accepts
         return False
 
     def _view(self, request: ChatRequest, stream: Stream) -> tuple[Backend | None, PromptView]:
@@ -380,7 +321,7 @@ class Generation:
     def _filled(self, request: ChatRequest, entry: ModelEntry, backend: Backend) -> ChatRequest:
         if request.labels:  # no default has a say in which is the likeliest, and thinking would only cost time
             return replace(request, reasoning_effort="none", effort_if_able=True)
-        request = self._defaults(entry, backend.defaults).fill(request)
+        request = self.directory.defaults(entry, backend.defaults).fill(request)
         if entry.url:
             return request
         if backend.capabilities and backend.capabilities.reasoning:
@@ -396,15 +337,11 @@ class Generation:
 
     def _seeing(self, entry: ModelEntry, stream: Stream) -> ModelEntry:
         """Pictures for a model that cannot see go to the vision model, whose name the reply then carries."""
-        if not _is_blind(self.capabilities(entry, fetch=True)):
+        if not _is_blind(self.directory.capabilities(entry, fetch=True)):
             self._lease(entry, stream)  # files can promise more than loads, and an adapter's say nothing
-            if not _is_blind(self.capabilities(entry)):
+            if not _is_blind(self.directory.capabilities(entry)):
                 return entry
         return self.catalog.roles["vision_model"]
-
-    def _defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
-        configured = self._configured.get(entry.name, Defaults())
-        return replace(configured, of_model=of_model, stop=entry.stop, seed=self.settings.default_seed)
 
 
 def _is_blind(capabilities: Capabilities | None) -> bool:

@@ -18,7 +18,7 @@ from triptych.backends.local import zerogpu_loading
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
-from triptych.library import functions
+from triptych.library.shared import share_generation, unshare_generation
 from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
 from triptych.running import noted_as_running
@@ -121,9 +121,9 @@ class Server:
 
     def _share_with_library(self, settings: Settings, chat_model: Pair | None) -> None:
         shared = Generation(settings, chat_model, keep_loaded=True)
-        functions.share_generation(shared)
+        share_generation(shared)
         if chat_model:
-            self._closing.callback(functions.unshare_generation, shared)
+            self._closing.callback(unshare_generation, shared)
 
     def __enter__(self) -> "Server":
         return self

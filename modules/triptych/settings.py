@@ -96,7 +96,9 @@ class Settings(BaseSettings, Limits):
     strict: bool = _setting(False, "refuse request fields that are unknown")
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "how much to log")
 
-    chat_model: ModelName | None = _setting(None, "Hub id, id@revision or folder (default: by device)")
+    chat_model: ModelName | None = _setting(
+        None, "Hub id, id@revision, folder, GGUF file or adapter (default: by device)"
+    )
     draft_model: ModelName | None = _setting(
         None, "a smaller model with the same tokenizer, to speed up the chat model"
     )

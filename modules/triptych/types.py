@@ -188,6 +188,7 @@ class ChatRequest:
     speed: float = 1.0  # of the voice
     live: bool = False  # the sound is played as it comes, so it must start soon and never run out
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
+    takes_samples: bool = False  # its reply can hold several, so a default `n` applies
 
     def parts_of(self, kind: type[OnePart]) -> list[OnePart]:
         return [part for message in self.messages for part in message.parts if isinstance(part, kind)]
@@ -206,6 +207,7 @@ class CompletionRequest:
     grammar: Grammar | None = None
     suffix: str | None = None  # what follows the text that the model is to fill in
     shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
+    takes_samples: bool = False
 
 
 @dataclass(frozen=True)

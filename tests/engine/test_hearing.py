@@ -12,7 +12,7 @@ import transformers
 import triptych
 from tests.support import tiny_sound
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.media.sound_files import wav
 from triptych.models import hearing
 from triptych.settings import Settings
@@ -35,7 +35,7 @@ def noise(seconds, seed=0):
 def served(tmp_path, monkeypatch):
     """There is no recogniser, so a transcript cannot stand in."""
     generation = Generation(Settings(chat_model=str(tmp_path), asr_model=str(tmp_path), device="cpu", dtype="float32"))
-    monkeypatch.setattr(functions, "_shared", generation)
+    monkeypatch.setattr(shared, "_shared", generation)
     yield generation
     triptych.unload(tmp_path)
 
@@ -77,7 +77,7 @@ def assert_as_generated(reply, model, inputs):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_recording_goes_in_as_it_is(family, served, tmp_path):
     model = getattr(tiny_sound, family)(tmp_path)
-    assert "sound" in served.capabilities(served.catalog.roles["chat_model"]).accepts
+    assert "sound" in served.directory.capabilities(served.catalog.roles["chat_model"]).accepts
     sounds = [noise(1.3), noise(35 if family == "voxtral" else 2.05, 1), noise(1.3, 2)]
     with ThreadPoolExecutor(4) as threads:
         plain = threads.submit(lambda: answered("Why? " * 20))
@@ -87,7 +87,7 @@ def test_the_recording_goes_in_as_it_is(family, served, tmp_path):
     text = "<s>[INST]{}[/INST]" if family == "voxtral" else "<|im_start|>user\n{}<|im_end|><|im_start|>assistant\n"
     tokens = transformers.AutoTokenizer.from_pretrained(tmp_path)(text.format("Why? " * 20), return_tensors="pt")
     assert_as_generated(plain.result(), model, dict(tokens))
-    assert served.models(False)[0].runner == ("fused" if family == "gemma4" else "stock")
+    assert served.directory.models(False)[0].runner == ("fused" if family == "gemma4" else "stock")
 
 
 @pytest.mark.parametrize("family", ["gemma4", "qwen2_audio"])

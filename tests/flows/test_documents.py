@@ -13,7 +13,7 @@ from tests.support.servers import serving
 from triptych.errors import ModelLoadError
 from triptych.flows.documents import shelf
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.settings import read_settings
 
 QUESTION = "Where is the key to the boathouse?"
@@ -53,7 +53,7 @@ def test_a_long_one_gives_the_passages_that_bear_on_the_question_by_every_door(a
 def test_a_follow_up_neither_reads_nor_embeds_the_file_again(script, monkeypatch):
     script("Yes.")
     data, readings, embedded = word(report(80, {5: SECRET, 66: "Our physician is Doctor Okafor."})), [], []
-    ours = functions._shared._shelf
+    ours = shared._shared._shelf
     read, embed = shelf.read_document, ours._embed
     monkeypatch.setattr(shelf, "read_document", lambda *given: readings.append(1) or read(*given))
     monkeypatch.setattr(ours, "_embed", lambda asked, stream: embedded.append(asked.inputs) or embed(asked, stream))
@@ -86,7 +86,7 @@ def test_with_no_question_or_no_embedder_there_are_still_passages(script, monkey
     def offline(*_):
         raise ModelLoadError("It cannot be downloaded.")
 
-    monkeypatch.setattr(functions._shared._shelf, "_embed", offline)
+    monkeypatch.setattr(shared._shared._shelf, "_embed", offline)
     assert 12 in [each.page for each in triptych.chat(QUESTION, files=pdf(report(80, {12: SECRET}))).passages]
 
 
@@ -132,7 +132,7 @@ def test_a_remote_model_that_cannot_count_is_offered_less_until_it_accepts(monke
         request.event({"choices": [{"delta": {"content": "Yes."}, "finish_reason": "stop"}]})
 
     with serving(respond) as server:
-        monkeypatch.setattr(functions, "_shared", Generation(read_settings(remote_url=f"{server.url}/v1")))
+        monkeypatch.setattr(shared, "_shared", Generation(read_settings(remote_url=f"{server.url}/v1")))
         reply = triptych.chat(QUESTION, files=[LONG])
         assert (reply.text, 37 in [each.page for each in reply.passages]) == ("Yes.", True)
         assert "flowerpot" in server.seen[-1].body["messages"][0]["content"]

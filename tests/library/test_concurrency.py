@@ -9,7 +9,7 @@ import pytest
 import triptych
 from tests.support.apps import ENDLESS, eventually
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.shares import Allowance
 
 GREEDY = {"temperature": 0, "max_tokens": 12}
@@ -17,7 +17,7 @@ GREEDY = {"temperature": 0, "max_tokens": 12}
 
 @pytest.fixture(autouse=True)
 def small_models(app, monkeypatch):
-    monkeypatch.setattr(functions, "_shared", app.generation)
+    monkeypatch.setattr(shared, "_shared", app.generation)
 
 
 async def pieces_of(reply):

@@ -5,7 +5,7 @@ import triptych
 from tests.support import tiny
 from tests.support.apps import CHAT
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.settings import read_settings
 
 
@@ -18,7 +18,7 @@ def test_the_setting_caps_the_context_and_never_stretches_it(tmp_path, monkeypat
     )
     for part in pair:
         part.save_pretrained(tmp_path)
-    monkeypatch.setattr(functions, "_shared", Generation(read_settings(context_length=setting, device="cpu")))
+    monkeypatch.setattr(shared, "_shared", Generation(read_settings(context_length=setting, device="cpu")))
     model = pair if in_memory else tmp_path
     reply = triptych.complete([5] * 40, model=model, max_tokens=500, min_tokens=500)
     assert (reply.usage.total_tokens, reply.finish_reason) == (context, "length")

@@ -22,10 +22,10 @@ def test_a_busy_model_goes_once_its_requests_end_unless_another_comes(folder, po
     entry = generation.catalog.roles["chat_model"]
     for asked_again in (True, False):
         backend = pool.lease(entry, generation.settings, 0, busy := caller())
-        assert generation.dismiss(name, caller()).state == "ready"
+        assert generation.unload(name, caller()).state == "ready"
         if asked_again:
             generation.load(name, caller())
-        assert generation.facts(entry).residence.seconds_left == (math.inf if asked_again else 0)
+        assert generation.directory.facts(entry).residence.seconds_left == (math.inf if asked_again else 0)
         busy.cancel()
     eventually(lambda: not backend.alive)
     assert state(generation, name) == "unloaded"
@@ -35,6 +35,8 @@ def test_a_base_stays_as_long_as_its_adapter_and_goes_with_it(folder, tmp_path):
     base, adapter, generation = folder("base"), str(tmp_path / "adapter"), generation_for(folder("chat"))
     adapted(AutoModelForCausalLM.from_pretrained(base), tmp_path / "adapter", 0)
     generation.load(adapter, caller(keep_alive=math.inf))
-    assert generation.facts(generation.catalog.identify(base, trusted=True)).residence.seconds_left == math.inf
-    generation.dismiss(adapter, caller())
+    assert (
+        generation.directory.facts(generation.catalog.identify(base, trusted=True)).residence.seconds_left == math.inf
+    )
+    generation.unload(adapter, caller())
     assert [state(generation, name) for name in (adapter, base)] == ["unloaded", "unloaded"]

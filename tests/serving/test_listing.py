@@ -23,7 +23,7 @@ def generation_for(model, **settings):
 
 
 def listed(generation):
-    return {model.id: model.capabilities for model in generation.models()}
+    return {model.id: model.capabilities for model in generation.directory.models()}
 
 
 def change(file, **values):
@@ -46,7 +46,7 @@ def test_the_files_and_the_back_end_agree(folder, template, tools, reasoning):
     generation, expected = generation_for(model), Capabilities(TEXT, TEXT, tools, reasoning)
     assert listed(generation)[model] == expected
     generation.warm_up("chat_model")
-    assert generation.status(generation.catalog.roles["chat_model"]).capabilities == expected
+    assert generation.directory.status(generation.catalog.roles["chat_model"]).capabilities == expected
 
 
 def test_infill_is_known_from_the_files_and_from_the_back_end(folder):
@@ -57,7 +57,7 @@ def test_infill_is_known_from_the_files_and_from_the_back_end(folder):
     generation = generation_for(model)
     assert listed(generation)[model].infill
     generation.warm_up("chat_model")
-    assert generation.status(generation.catalog.roles["chat_model"]).capabilities.infill
+    assert generation.directory.status(generation.catalog.roles["chat_model"]).capabilities.infill
 
 
 def test_a_given_template_counts_in_place_of_the_models(folder):
@@ -70,25 +70,25 @@ def test_a_given_template_counts_in_place_of_the_models(folder):
 def test_each_kind_of_model_and_the_pickers(pool):
     generation = generation_for(CHAT, asr_model=ASR)
     for role in ("chat_model", "vision_model"):
-        generation.capabilities(generation.catalog.roles[role], fetch=True)
+        generation.directory.capabilities(generation.catalog.roles[role], fetch=True)
     known = listed(generation)
     assert known[VISION] == Capabilities(TEXT | {"pictures", "video"}, TEXT, tools=True)
     assert known[ASR] == Capabilities(SOUND, TEXT)
     assert known[generation.catalog.roles["voice"].name] == Capabilities(TEXT, SOUND)
-    assert generation.chat_models()[:2] == [CHAT, VISION]
-    assert generation.chat_models(seeing=True)[0] == VISION
-    assert CHAT not in generation.chat_models(seeing=True)
+    assert generation.directory.chat_models()[:2] == [CHAT, VISION]
+    assert generation.directory.chat_models(seeing=True)[0] == VISION
+    assert CHAT not in generation.directory.chat_models(seeing=True)
     assert not pool.entries()
 
 
 def test_a_folder_that_is_saved_again_is_read_again(folder):
     model = folder()
     generation = generation_for(model)
-    assert model not in generation.chat_models(seeing=True)
+    assert model not in generation.directory.chat_models(seeing=True)
     assert not generation.has_own_temperature("default", Stream())
     change(Path(model, "config.json"), vision_config={})
     change(Path(model, "generation_config.json"), temperature=0.2)
-    assert model in generation.chat_models(seeing=True)
+    assert model in generation.directory.chat_models(seeing=True)
     assert generation.has_own_temperature("default", Stream())
     Path(model, "config.json").write_text("{")
     assert listed(generation)[model] is None
@@ -101,8 +101,8 @@ def test_pictures_go_to_the_vision_model_whether_the_files_or_only_loading_show_
     for model, state in ((blind, "unloaded"), (boastful, "ready"), (adapter, "ready")):
         generation = generation_for(model)
         assert who_gets_a_picture(generation) == VISION
-        assert generation.status(generation.catalog.roles["chat_model"]).state == state
-        assert model not in generation.chat_models(seeing=True)
+        assert generation.directory.status(generation.catalog.roles["chat_model"]).state == state
+        assert model not in generation.directory.chat_models(seeing=True)
     seeing = Generation(read_settings(chat_model=VISION, vision_model=blind, device="cpu"))
     assert who_gets_a_picture(seeing) == VISION
 

@@ -51,7 +51,7 @@ def test_an_idle_model_goes_and_requests_that_race_that_succeed(folder):
     assert (state(generation, model), len(list(busy)) > 1000) == ("ready", True)
     eventually(lambda: state(generation, model) == "unloaded")
     with ThreadPoolExecutor(3) as threads:
-        answers = threads.map(lambda _: (ask(generation, temperature=0), generation.unload())[0], range(9))
+        answers = threads.map(lambda _: (ask(generation, temperature=0), generation.unload_idle())[0], range(9))
     assert len(set(answers)) == 1
 
 
@@ -139,7 +139,7 @@ def test_an_adapter_is_put_on_its_base(folder, tmp_path):
 def test_load_settings(folder, setting, runner):
     generation = generation_for(folder(), **setting)
     assert ask(generation)
-    assert generation.models(with_cached=False)[0].runner == runner
+    assert generation.directory.models(with_cached=False)[0].runner == runner
 
 
 def test_a_failed_load_says_why_and_the_next_request_tries_again(folder, tmp_path):
@@ -218,7 +218,7 @@ def test_a_borrowed_model_is_opened_once_and_freed_with_its_owner(saved, opened,
 
 
 def test_a_launched_model_is_freed_after_close_and_del(saved, pool, monkeypatch):
-    monkeypatch.setattr("triptych.library.functions._shared", None)
+    monkeypatch.setattr("triptych.library.shared._shared", None)
     model, tokenizer = AutoModelForCausalLM.from_pretrained(saved), AutoTokenizer.from_pretrained(saved)
     weight = weakref.ref(model.lm_head.weight)
     server = triptych.launch(model=(model, tokenizer), port=free_port(), block=False, tabs="chat")

@@ -73,7 +73,7 @@ def test_a_base_stays_while_an_adapter_is_in_use_and_takes_its_adapters_with_it(
     busy, idle = adapter("busy"), adapter("idle")
     expected = ask(generation, model=idle, temperature=0)
     holder, _ = held(generation, busy)
-    generation.unload()
+    generation.unload_idle()
     assert [state(generation, name) for name in (base, busy, idle)] == ["ready", "ready", "unloaded"]
     assert ask(generation, model=busy, temperature=0) == expected
     with pytest.raises(BusyError):
@@ -91,7 +91,7 @@ def test_a_base_times_out_with_its_adapters_but_not_before(base, adapter, folder
         ask(generation, model=name)
     eventually(lambda: {state(generation, name) for name in (passing, other)} == {"unloaded"})
     assert [state(generation, name) for name in (base, default)] == ["ready", "ready"]
-    generation.unload()
+    generation.unload_idle()
     assert ask(generation, model=passing)
     eventually(lambda: state(generation, base) == "unloaded")
 
@@ -195,5 +195,5 @@ def test_a_faulty_adapter_is_named_and_leaves_its_base_working(base, adapter, fo
         with pytest.raises(ModelLoadError, match=cause):
             ask(generation, model=name)
     assert ask(generation)
-    generation.unload()
+    generation.unload_idle()
     assert {state(generation, each) for each in (base, wider)} == {"unloaded"}

@@ -37,7 +37,7 @@ def prompt_of(generation, **body):
 
 
 def status(generation, name):
-    return generation.status(generation.catalog.resolve(name, "chat_model", True))
+    return generation.directory.status(generation.catalog.resolve(name, "chat_model", True))
 
 
 def state(generation, name):

@@ -13,7 +13,7 @@ from tests.support.files import about, plain
 from tests.web.test_ending import unread_request
 from triptych.engine import loop
 from triptych.generation import Generation
-from triptych.library import functions
+from triptych.library import shared
 from triptych.shares import Allowance
 from triptych.speech.voices import phoneme_voice
 from triptych.text import schema_trial
@@ -106,7 +106,7 @@ def test_a_few_characters_that_are_many_words_are_said_in_pieces(app, monkeypatc
 
 def test_python_callers_wait_for_a_place(app, monkeypatch):
     settings = app.generation.settings.model_copy(update={"max_queue": 4})
-    monkeypatch.setattr(functions, "_shared", Generation(settings))
+    monkeypatch.setattr(shared, "_shared", Generation(settings))
     replies = [triptych.chat("Count to ten.", max_tokens=5, min_tokens=5) for _ in range(7)]
     assert [reply.usage.completion_tokens for reply in replies] == [5] * 7
 

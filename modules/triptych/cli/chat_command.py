@@ -99,9 +99,9 @@ def _act(line: str, dialogue: Dialogue) -> None:
         dialogue.attach(rest)
         note(f"{rest} goes with your next message.")
     elif line == "/clear":
-        dialogue.turns, dialogue.attached = [], []
+        dialogue.clear()
         note("The conversation is empty.")
-    elif line == "/retry" and dialogue.turns:
+    elif line == "/retry":
         dialogue.retry(screen)
     elif line.startswith("/") and command[1:].isalpha():
         note(HELP)

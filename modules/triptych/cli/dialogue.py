@@ -1,5 +1,6 @@
 """A chat in the terminal: what has been said, and the asking and showing of each answer."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Any
 
 from triptych.cli.screen import LiveMarkdown, PlainText, note, shortened
 from triptych.cli.service import Service
-from triptych.errors import ContextLengthError
+from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import ToolLoop
 from triptych.library.progress import waiting_stream
@@ -22,6 +23,7 @@ from triptych.threads import POLL_SECONDS
 from triptych.types import Event, ReasoningDelta, Stepped, TextDelta, ToolCall
 
 Json = dict[str, Any]
+SHAPE = re.compile("response_format|choices|json_schema|grammar|regex|ebnf|guided_.*|structured_outputs")
 
 
 class Dialogue:
@@ -32,12 +34,13 @@ class Dialogue:
         self._loop = ToolLoop(service.chat, tools, max_steps, self._approved)
         self._requests: SimpleQueue[tuple[ToolCall, SimpleQueue[bool]]] = SimpleQueue()  # for approval
         self._thinking = False
+        self._unanswered: Json | None = None
         self.turns: list[list[Json]] = []  # each a question, and all that answered it
         self.attached: list[Json] = []  # for the next question
 
     @property
     def is_prose(self) -> bool:
-        return self._body.keys().isdisjoint(("response_format", "choices"))
+        return not any(map(SHAPE.fullmatch, self._body))
 
     def attach(self, file: str) -> None:
         if file.startswith(("http://", "https://")):
@@ -54,9 +57,22 @@ class Dialogue:
         return self._answer({"role": "user", "content": parts if len(parts) > bool(text) else text}, screen)
 
     def retry(self, screen: PlainText | LiveMarkdown) -> None:
-        self._answer(self.turns.pop()[0], screen)
+        """The last message, answered or not. An old answer stays until there is a new one."""
+        old = [] if self._unanswered else self.turns[-1:]
+        if not (question := old[0][0] if old else self._unanswered):
+            raise InvalidRequestError("There is no message to answer again.")
+        del self.turns[len(self.turns) - len(old) :]
+        try:
+            self._answer(question, screen)
+        finally:
+            if self._unanswered and old:
+                self.turns, self._unanswered = self.turns + old, None
+
+    def clear(self) -> None:
+        self.turns, self.attached, self._unanswered = [], [], None
 
     def _answer(self, question: Json, screen: PlainText | LiveMarkdown) -> bool:
+        self._unanswered = question
         stream, answer = self._start(question), Answer()
         try:
             while (events := stream.take(POLL_SECONDS)) is not None:
@@ -69,7 +85,8 @@ class Dialogue:
             stream.cancel()
             self._close(screen)
             said = [{"role": "assistant", "content": answer.choices[0].text}] if answer.choices[0].text else []
-            self.turns += [[question, *answer.earlier, *said]] if said or answer.earlier else []
+            if said or answer.earlier:
+                self.turns, self._unanswered = [*self.turns, [question, *answer.earlier, *said]], None
         return self._sum_up(answer, stream)
 
     def _start(self, question: Json) -> Stream:

@@ -76,5 +76,5 @@ def parse_settings(arguments: list[str], commands: Mapping[str, str] = {}) -> Se
         if name == "examples":
             values[name] = value[0] if len(value) == 1 else value
         elif isinstance(value, list):
-            values[name] = ",".join(value) or "*"
+            values[name] = ",".join(value) if value else "*"  # the flag alone
     return read_settings(**values)

@@ -10,6 +10,7 @@ from triptych.cli.models_command import in_units
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.models.downloaded import Download, downloads
+from triptych.models.hub import plain_name
 from triptych.rendering.terminal import printable
 
 
@@ -46,7 +47,7 @@ def rm(
 
 
 def _named(name: str, present: list[Download]) -> Download:
-    plain = name.removeprefix("hf.co/").removesuffix(":latest")
+    plain = plain_name(name)
     alike = sorted(
         (each for each in present if each.name.lower() == plain.lower()), key=lambda each: each.name != plain
     )

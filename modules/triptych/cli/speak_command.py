@@ -33,7 +33,7 @@ def speak(
     Args:
         text: What to say.
         output: A file to save it in: wav, mp3, flac, opus or aac.
-        voice: A Piper voice. --model means the same.
+        voice: A Piper, Kokoro or CSM voice. --model means the same.
         speed: From 0.25 to 4.
     """
     place = place or Venue()

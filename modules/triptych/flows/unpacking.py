@@ -67,7 +67,7 @@ class Unpacker:
         self._transcribe(TranscriptionRequest(recording), heard)
         answer = whole(heard)
         stream.require_open()
-        return "".join(segment.text for segment in answer.segments).strip()
+        return answer.transcript
 
 
 def with_parts(request: ChatRequest, parts_for: Callable[[MessagePart], Parts]) -> ChatRequest:

@@ -2,9 +2,8 @@
 
 import asyncio
 import enum
-import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -141,7 +140,8 @@ def _spelling(value: Any) -> str:
 
 
 def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) or inspect.isgenerator(given) else [given]
+    is_several = isinstance(given, list | tuple | Set | Iterator) and not hasattr(given, "read")
+    return list(given) if is_several else [given]
 
 
 def _is_url(given: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +11,15 @@ import numpy as np
 from triptych.generation import Generation
 from triptych.library import keywords
 from triptych.library.background import off_the_loop
+from triptych.library.batch import Replies, run_batch
 from triptych.library.chat_call import ChatCall
 from triptych.library.keywords import Model
 from triptych.library.progress import waiting_stream
-from triptych.library.replies import Replies, run_batch
 from triptych.library.reply import Reply
+from triptych.library.shared import shared_generation
 from triptych.library.sound import Speech, Transcript
-from triptych.settings import Settings, read_settings
 from triptych.streams.answer import whole
 from triptych.streams.stream import Stream
-
-_shared: Generation | None = None
-_settings: Settings | None = None  # those of the last launch
-_creating = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -157,31 +152,9 @@ def rerank(
 def unload(model: str | os.PathLike[str] | None = None) -> None:
     """Free one model, or every model that is not answering right now. Each loads again when it is next needed."""
     if model is None:
-        return Generation.unload()
+        return Generation.unload_idle()
     with waiting_stream() as stream:
-        shared_generation().dismiss(os.fspath(model), stream)
-
-
-def shared_generation() -> Generation:
-    global _shared
-    with _creating:
-        _shared = _shared or Generation(_settings or read_settings(), keep_loaded=True)
-        return _shared
-
-
-def share_generation(generation: Generation) -> None:
-    """Have later calls use these settings and default models."""
-    global _shared, _settings
-    with _creating:
-        _shared, _settings = generation, generation.settings
-
-
-def unshare_generation(generation: Generation) -> None:
-    """Let go of its model in memory. Later calls keep its settings."""
-    global _shared
-    with _creating:
-        if _shared is generation:
-            _shared = None
+        shared_generation().unload(os.fspath(model), stream)
 
 
 def _start_chat(

@@ -21,6 +21,7 @@ from triptych.models.hub_calls import explaining_failures
 
 HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?(:\w[\w./-]{0,200})?", re.ASCII)
 HUB_HOST = re.compile(r"^(hf|huggingface)\.co/(?=[^/]+/)")  # as Ollama writes it
+LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
 DESCRIBING = (".json", ".jinja", ".txt", ".model", ".tiktoken")
 PART_FOLDER = re.compile(
     r"((query|document)_)?\d+_\w+|additional_chat_templates"
@@ -209,6 +210,11 @@ class Checkpoint(ModelFiles):
         if "tokenizer.json" not in self._sizes and READ_WITHOUT_TOKENIZER_JSON.fullmatch(base):
             return True
         return bool(READ.fullmatch(base)) or name in INDEXES or not name.endswith((*DESCRIBING, ".py"))
+
+
+def plain_name(name: str) -> str:
+    """Without what Ollama's clients put before and after it."""
+    return HUB_HOST.sub("", name).removesuffix(LATEST)
 
 
 def cached_models() -> Iterator[tuple[str, Path]]:

@@ -1,1 +1,1 @@
-"""Text from users and models as HTML that can do nothing but be read."""
+"""Text from users and models as HTML or for a terminal, so that it can do nothing but be read."""

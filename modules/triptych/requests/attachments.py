@@ -10,7 +10,7 @@ from triptych.media import audio, fetch, images, sniffing, video
 from triptych.requests.refusals import blaming, refuse
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
-from triptych.types import Detail, MessagePart, Picture, Recording, Video
+from triptych.types import Detail, Document, MessagePart, Picture, Recording, Video
 
 AskedDetail = Literal["auto", "low", "high", "original"]
 DETAILS: Mapping[AskedDetail, Detail] = {"auto": "auto", "low": "low", "high": "high", "original": "high"}
@@ -41,6 +41,7 @@ class AttachedFile(NamedTuple):
     source: str | bytes
     name: str = ""
     note: str = ""  # what the sender says of a document
+    is_text: bool = False  # whatever its name says
 
 
 Attached = AttachedPicture | AttachedRecording | AttachedVideo | AttachedFile
@@ -88,6 +89,8 @@ class AttachmentReader:
     def _file(self, part: AttachedFile, param: str) -> MessagePart:
         self._count("files", MAX_DOCUMENTS, param)
         data, name = self._bytes(part.source), _name_of(part)
+        if part.is_text:
+            return Document(data, name, "text", part.note)
         if document := sniffing.as_document(data, name, part.note):
             return document
         match sniffing.medium_of(data):

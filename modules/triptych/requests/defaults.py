@@ -46,15 +46,17 @@ class Defaults:
 
     def fill(self, request: TextRequest) -> TextRequest:
         """The request as a back end takes it, with nothing left to merge."""
-        request = replace(request, options=self.merge(request.options, request.fallback_options), fallback_options={})
+        options = self.merge(request.options, request.fallback_options, request.takes_samples)
+        request = replace(request, options=options, fallback_options={})
         if not (table := self.table):
             return request
         if request.schema is None and not request.grammar and request.stated.isdisjoint(ShapeOptions.model_fields):
             request = replace(request, **table.shape())
         return replace(request, **_for_chat(request, table)) if isinstance(request, ChatRequest) else request
 
-    def merge(self, options: Options, fallbacks: Options) -> Options:
-        chosen = {**self.configured, **options}
+    def merge(self, options: Options, fallbacks: Options, takes_samples: bool = True) -> Options:
+        configured = {name: value for name, value in self.configured.items() if takes_samples or name != "n"}
+        chosen = _giving_way(configured, options) | dict(options)
         if self.stop:
             chosen["stop"] = tuple(dict.fromkeys((*self.stop, *chosen.get("stop", ()))))
         if self.seed is not None:

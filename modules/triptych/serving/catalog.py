@@ -7,7 +7,7 @@ from typing import Any
 
 from triptych.backends.entry import ModelEntry, check_url
 from triptych.errors import InvalidRequestError, ModelNotFoundError
-from triptych.models.hub import HUB_HOST, Source
+from triptych.models.hub import LATEST, Source, plain_name
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
@@ -15,14 +15,14 @@ from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_sour
 from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
+OPENAI_VOICES = "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
 OPENAI_NAMES = re.compile(
     r"default|(chatgpt|gpt|tts|text-embedding|text-davinci)-[\w.-]+|o\d(-[\w.-]+)?|whisper-1|(davinci|babbage)-002"
-    r"|alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
+    rf"|{OPENAI_VOICES}"
     r"|rerank-[\w.-]+|jina-reranker-[\w.-]+"
     r"|claude-[\w.@:\[\]-]+"
     r"|dummy|tgi"  # what huggingface_hub's client sends, and TGI's users write, for "whichever you serve"
 )
-LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
 CPU_DEFAULTS = {"language": "ibm-granite/granite-4.0-350m", "transcription": "openai/whisper-base"}
 GPU_DEFAULTS = {"language": "HuggingFaceTB/SmolLM3-3B", "transcription": "openai/whisper-small"}
 ROLES: dict[str, ModelKind] = {
@@ -97,20 +97,20 @@ class Catalog:
     def meaning_of(self, alias: str) -> str | None:
         """The configured model that one of OpenAI's names stands for."""
         signs = {"whisper|transcribe": "asr_model", "embedding": "embedding_model", "rerank": "rerank_model"}
-        signs |= {"tts": "voice", "": "chat_model"}
+        signs |= {f"tts|^({OPENAI_VOICES})$": "voice", "": "chat_model"}
         role = next(role for sign, role in signs.items() if re.search(sign, alias))
         return self.roles[role].name if OPENAI_NAMES.fullmatch(alias) else None
 
     def allows(self, name: str) -> bool:
         """Whether a visitor may ask for a model that is not configured."""
         patterns = self._settings.allow_models
-        spellings = (name, _plainly(name))
+        spellings = (name, plain_name(name))
         is_open = not (self._settings.public or patterns)
         return is_open or any(fnmatchcase(each, one) for each in spellings for one in patterns)
 
     def _configured_as(self, name: str) -> list[ModelEntry]:
         """The very name comes before its other spellings."""
-        alike = [entry for entry in self.configured if _plainly(entry.name) == _plainly(name) != "default"]
+        alike = [entry for entry in self.configured if plain_name(entry.name) == plain_name(name) != "default"]
         return sorted(alike, key=lambda entry: entry.name != name)
 
     def _for_role(self, role: str, kind: ModelKind) -> ModelEntry:
@@ -143,11 +143,6 @@ def in_memory(pair: Any) -> ModelEntry:
     layout = hash((id(pair[1]), *((id(each), each.device, each.dtype) for each in pair[0].parameters())))
     name = f"{getattr(pair[0], 'name_or_path', '') or 'model'} (in memory)"
     return ModelEntry(name, "language", Source(f"memory:{layout}"), in_memory=pair)
-
-
-def _plainly(name: str) -> str:
-    """Without what Ollama's clients put before and after it."""
-    return HUB_HOST.sub("", name).removesuffix(LATEST)
 
 
 def _by_device(settings: Settings) -> dict[str, str]:

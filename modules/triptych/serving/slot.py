@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Slot:
-    """From the first request for a model until it is unloaded. The pool's lock guards every field."""
+    """From the first request for a model until it is unloaded. The pool's lock guards who uses it, and until when."""
 
     def __init__(self, entry: ModelEntry, settings: Settings, pool: Pool) -> None:
         self.entry, self.settings = entry, settings

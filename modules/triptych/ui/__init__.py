@@ -1,1 +1,1 @@
-"""The Gradio page: one file for each tab, and the parts that they share."""
+"""The Gradio page: its frame and endpoints, and the routes that its script calls."""

@@ -28,7 +28,7 @@ def inspect(generation: Generation, files: Files, asked: Inspection, stream: Str
         return {"text": view.text, "note": f"{view.tokens:,} of {view.context_length:,} tokens"}
     if not generation.has_own_temperature(asked.settings.model, stream):
         body.setdefault("temperature", FALLBACK_TEMPERATURE)
-    able = generation.capabilities(generation.language_entry(asked.settings.model, stream), fetch=True)
+    able = generation.directory.capabilities(generation.language_entry(asked.settings.model, stream), fetch=True)
     if not (able and able.reasoning):  # the page's switch is a wish, which the API would refuse
         body.pop("reasoning_effort", None)
     return {"text": snippet(asked.style, body, asked.url, bool(settings.api_key)), "note": ""}

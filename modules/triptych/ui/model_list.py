@@ -8,9 +8,13 @@ from triptych.ui.asking import Json
 
 
 def model_list(generation: Generation, seeing: bool) -> list[Json]:
-    entries = {entry.name: entry for entry in generation.entries()}
-    names = generation.chat_models(seeing)
-    return [_described(generation.facts(entries[name]), bool(entries[name].url)) for name in names if name in entries]
+    entries = {entry.name: entry for entry in generation.directory.entries()}
+    names = generation.directory.chat_models(seeing)
+    return [
+        _described(generation.directory.facts(entries[name]), bool(entries[name].url))
+        for name in names
+        if name in entries
+    ]
 
 
 def _described(facts: ModelFacts, is_remote: bool) -> Json:

@@ -142,7 +142,7 @@ def page_router(files: Files) -> APIRouter:
 
     @router.get("/voices")
     async def voices(exchange: OpenExchange) -> Response:
-        return await _whole(exchange, exchange.generation.voices)
+        return await _whole(exchange, exchange.generation.directory.voices)
 
     @router.post("/speak")
     async def speak(exchange: OpenExchange) -> Response:

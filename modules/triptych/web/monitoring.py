@@ -28,7 +28,7 @@ router = APIRouter()
 async def health(request: Request) -> Response:
     """Open to all, so it names no model. A model that is still loading is healthy; one that failed is not."""
     generation: Generation = request.app.state.generation
-    state = generation.status(generation.catalog.roles["chat_model"]).state
+    state = generation.directory.status(generation.catalog.roles["chat_model"]).state
     well = state != "failed" and not generation.admission.closed
     return wire.json_response({"status": "ok" if well else "error", "chat_model": state}, 200 if well else 503)
 
@@ -61,7 +61,7 @@ class Metrics(Collector):
             "triptych_queue_length", "Requests waiting for a place in the batch", labels=["model"]
         )
         batch = GaugeMetricFamily("triptych_batch_size", "Sequences being generated", labels=["model"])
-        for model in self._generation.models(with_cached=False):
+        for model in self._generation.directory.models(with_cached=False):
             queue.add_metric([model.id], model.waiting)
             batch.add_metric([model.id], model.running)
         yield from (queue, batch)

@@ -119,7 +119,7 @@ def test_the_api_serves_tags_as_models_of_their_own_and_no_visitor_names_a_path(
         with pytest.raises(openai.NotFoundError):
             app.chat(model=str(repo / "tiny-F16.gguf"))
     triptych.unload()
-    listed = {model.id: model.capabilities for model in generation_for(str(path)).models()}
+    listed = {model.id: model.capabilities for model in generation_for(str(path)).directory.models()}
     assert all(listed[name].accepts == {"text"} for name in (str(path), f"{REPO}:Q4_0", f"{REPO}:Q8_0"))
     assert f"{REPO}:F16" not in listed
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -110,14 +110,11 @@ class RowSource:
         for name in names:
             if plain_name(name) in wanted and sum(plain_name(each) == plain_name(name) for each in names) > 1:
                 raise InvalidRequestError(f"{self.path} has two columns called {name!r}. Rename one.")
-        return (
-            delimiter,
-            line,
-            [
-                name if name and name not in names[:at] else f"{name or 'column'}_{at + 1}"
-                for at, name in enumerate(names)
-            ],
-        )
+        for at, name in enumerate(names):
+            if not name or name in names[:at]:
+                others = (f"{name or 'column'}_{number}" for number in count(at + 1))
+                names[at] = next(other for other in others if other not in names)
+        return delimiter, line, names
 
     def _is_used(self, delimiter: str, header_line: int, column: int) -> bool:
         rows = self._records(delimiter, strict=False)

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from triptych.errors import BusyError, TriptychError, as_triptych_error
 from triptych.flows.batches.journal import Journal
@@ -111,4 +111,7 @@ def finished_answer(stream: Stream) -> Answer:
 
 
 def _digest(value: Any) -> bytes:
-    return hashlib.sha256(to_json(value, fallback=ascii, bytes_mode="hex")).digest()
+    try:
+        return hashlib.sha256(to_json(value, fallback=ascii, bytes_mode="hex")).digest()
+    except PydanticSerializationError:  # half of an emoji
+        return hashlib.sha256(ascii(value).encode()).digest()

@@ -39,6 +39,7 @@ class Manner:
     tool_use: ToolUse = field(default_factory=ToolUse)
     options: Options = field(default_factory=dict)
     effort: str | None = None
+    stated: frozenset[str] = frozenset()  # as a request's
 
     def request(self, history: tuple[Message, ...], forgets: bool) -> ChatRequest:
         messages = (Message("system", (self.instructions,)), *history) if self.instructions else history
@@ -48,6 +49,7 @@ class Manner:
             options=self.options,
             tool_use=self.tool_use,
             reasoning_effort=self.effort,
+            stated=self.stated,
             effort_if_able=True,
             fallback_effort="none",  # nobody waits on the line for a model to think
             fallback_options={"temperature": FALLBACK_TEMPERATURE},

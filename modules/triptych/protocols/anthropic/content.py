@@ -78,7 +78,7 @@ class BlocksSource(Body):
     content: Texts
 
     def file(self) -> AttachedFile:
-        return AttachedFile("source", "\n".join(as_blocks(self.content)).encode("utf-8-sig"))
+        return AttachedFile("source", "\n".join(as_blocks(self.content)).encode("utf-8-sig"), is_text=True)
 
 
 class PlainSource(BlocksSource):

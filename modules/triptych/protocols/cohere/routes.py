@@ -29,7 +29,7 @@ async def rerank(exchange: OpenExchange) -> Response:
     results: list[dict[str, Any]] = []
     for index in body.best(answer.scores):
         given = body.documents[index]
-        document = ({} if isinstance(given, str) else dict(given)) | {"text": request.documents[index]}
+        document = {"text": request.documents[index]} | ({} if isinstance(given, str) else dict(given))
         results.append({"index": index, "relevance_score": answer.scores[index]})
         results[-1] |= {"document": document} if body.return_documents else {}
     tokens = answer.usage.prompt_tokens

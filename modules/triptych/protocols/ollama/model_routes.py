@@ -142,8 +142,8 @@ async def refuse_changes() -> NoReturn:
 
 def _usable(generation: Generation, with_cached: bool) -> list[ModelFacts]:
     """Ollama has no routes for the other kinds."""
-    entries = generation.entries(with_cached)
-    return [generation.facts(entry) for entry in entries if entry.kind in ("language", "embedding")]
+    entries = generation.directory.entries(with_cached)
+    return [generation.directory.facts(entry) for entry in entries if entry.kind in ("language", "embedding")]
 
 
 def _entry(facts: ModelFacts) -> Json:

@@ -95,7 +95,7 @@ async def _load_or_unload(exchange: Exchange, body: ForModel, role: str | None =
     """What a request with no input asks for. Anyone may load what they could have loaded by using it."""
     if body.keep_alive == 0:
         require_operator(exchange.request, exchange.settings)
-        await exchange.run(lambda: exchange.generation.dismiss(body.model, exchange.stream))
+        await exchange.run(lambda: exchange.generation.unload(body.model, exchange.stream))
         return "unload"
     await exchange.run(lambda: exchange.generation.load(body.model, exchange.stream, role))
     return "load"

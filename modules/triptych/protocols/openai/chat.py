@@ -51,7 +51,12 @@ class CreateChatCompletion(ChatBody, Streamable):
 async def create_chat_completion(exchange: OpenExchange) -> Response:
     body, stream = await exchange.read(CreateChatCompletion), exchange.stream
     envelope = Envelope(exchange, body, "chatcmpl-")
-    await exchange.start(lambda: exchange.generation.chat(body.request(exchange.settings, stream), stream), body.stream)
+
+    def ask() -> None:
+        request = body.request(exchange.settings, stream)
+        exchange.generation.chat(replace(request, takes_samples=not request.voice), stream)
+
+    await exchange.start(ask, body.stream)
     if body.stream:
         return Streamed(envelope.chunks("chat.completion.chunk", body.samples, Deltas(body).of))
     answer = await exchange.whole()

@@ -27,7 +27,8 @@ class CreateCompletion(CompletionBody, Streamable):
 @router.post("/v1/completions", openapi_extra=Takes(CreateCompletion))
 async def create_completion(exchange: OpenExchange) -> Response:
     body = await exchange.read(CreateCompletion)
-    request = replace(body.request(), fallback_options=OPENAI_DEFAULTS)
+    request = body.request()
+    request = replace(request, fallback_options=OPENAI_DEFAULTS, takes_samples=len(request.prompts) == 1)
     envelope, choices = Envelope(exchange, body, "cmpl-"), Choices(request)
     await exchange.start(lambda: exchange.generation.complete(request, exchange.stream), body.stream)
     if body.stream:
@@ -62,7 +63,7 @@ class Choices:
 
     def _offset(self, index: int, token: TokenLogprob) -> int:
         """Counted from the start of the prompt, where that is text."""
-        prompt = self._request.prompts[index // self._request.options.get("n", 1)]
+        prompt = self._request.prompts[0 if self._request.takes_samples else index // self._request.options.get("n", 1)]
         start = len(prompt) if isinstance(prompt, str) and not self._request.echo else 0
         offset = start + self._characters[index]
         self._characters[index] += sum(byte & 0xC0 != 0x80 for byte in token.bytes)

@@ -39,8 +39,10 @@ async def list_models(exchange: OpenExchange, state: str = "") -> Response:
     def listed() -> list[dict[str, Any]]:
         generation = exchange.generation
         if state:
-            return [_describe(model) for model in generation.models(with_cached=False) if model.state == state]
-        return [_with_size(generation, each) for each in generation.entries()]
+            return [
+                _describe(model) for model in generation.directory.models(with_cached=False) if model.state == state
+            ]
+        return [_with_size(generation, each) for each in generation.directory.entries()]
 
     return wire.json_response({"object": "list", "data": await exchange.run(listed)})
 
@@ -52,12 +54,12 @@ async def load_model(exchange: OpenExchange) -> Response:
 
 @router.post("/v1/models/unload", openapi_extra=Takes(ModelChoice))
 async def unload_model(exchange: OpenExchange) -> Response:
-    return await _operate(exchange, exchange.generation.dismiss)
+    return await _operate(exchange, exchange.generation.unload)
 
 
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(name: str, exchange: OpenExchange) -> Response:
-    entries = await exchange.run(exchange.generation.entries)
+    entries = await exchange.run(exchange.generation.directory.entries)
     spellings = (name, name.removesuffix(LATEST), exchange.generation.catalog.meaning_of(name))
     if not (found := next((entry for wanted in spellings for entry in entries if entry.name == wanted), None)):
         raise not_here(name)
@@ -71,7 +73,7 @@ async def _operate(exchange: Exchange, operation: Callable[[str, Stream], ModelS
 
 
 def _with_size(generation: Generation, entry: ModelEntry) -> dict[str, Any]:
-    return _describe(generation.described(entry)) | {"size": read_files(entry).nbytes}
+    return _describe(generation.directory.described(entry)) | {"size": read_files(entry).nbytes}
 
 
 def _describe(model: ModelStatus) -> dict[str, Any]:

@@ -50,7 +50,7 @@ async def create_speech(exchange: OpenExchange) -> Response:
 @router.get("/v1/audio/voices")
 async def list_voices(exchange: OpenExchange) -> Response:
     """In the shape that Open WebUI reads."""
-    names = await exchange.run(exchange.generation.voices)
+    names = await exchange.run(exchange.generation.directory.voices)
     return wire.json_response({"voices": [{"id": name, "name": name, "language": language_of(name)} for name in names]})
 
 

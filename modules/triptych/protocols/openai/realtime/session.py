@@ -182,6 +182,7 @@ class Answering(ToolOptions):
             tool_use=self.tool_use(),
             options={"max_tokens": self.max_output_tokens} if isinstance(self.max_output_tokens, int) else {},
             effort=self.reasoning.effort,
+            stated=frozenset(self.model_fields_set),
         )
 
 

@@ -8,15 +8,17 @@ from pydantic import BeforeValidator, Field, model_validator
 from triptych.protocols.openai.envelope import PlainStreamOptions
 from triptych.protocols.openai.responses.items import AddedTools, Item, in_turns, listed
 from triptych.protocols.openai.responses.toolbox import Definitions, Selection, Toolbox
+from triptych.requests.answer_shapes import ShapeOptions
 from triptych.requests.attachments import AttachmentReader
 from triptych.requests.body import Body
-from triptych.requests.chat_body import Effort
+from triptych.requests.chat_body import Effort, ThinkingOptions
 from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.json_schemas import AnswerSchema
 from triptych.requests.messages import check_count
+from triptych.requests.other_servers import CommonExtras
 from triptych.requests.refusals import MISSING, fault, refuse
-from triptych.requests.sampling_options import Count, Positive, SamplingOptions, TopLogprobs
+from triptych.requests.sampling_options import Count, Positive, TopLogprobs
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest, Message
@@ -65,7 +67,7 @@ class ReasoningOptions(Body):
     effort: Effort | None = None
 
 
-class ResponseInput(SamplingOptions):
+class ResponseInput(ThinkingOptions, ShapeOptions, CommonExtras):
     tools: Definitions = ()
     parallel_tool_calls: bool = True
     tool_choice: Selection = "auto"
@@ -122,17 +124,20 @@ class ResponseInput(SamplingOptions):
             model=self.model,
             options=self.options(),
             tool_use=tool_use,
-            schema=self.text.format,
             template_arguments=self.chat_template_kwargs or {},
-            reasoning_effort=self.reasoning.effort,
+            reasoning_effort=self.reasoning.effort or self.reasoning_effort,
+            thinking_budget=self.thinking_budget,
             drop_old_turns=self.truncation == "auto",
             stated=frozenset(self.model_fields_set | ({"response_format"} if has_format else set())),
+            **self.shape() or {"schema": self.text.format},
         )
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
         if self.samples > 1:
             raise fault("must be 1: a response has one answer", "n")
+        if self.text.format is not None and (shape := self.shape()):
+            raise fault("cannot be combined with text.format", shape["shape_param"])
         return self
 
 

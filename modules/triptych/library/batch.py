@@ -76,6 +76,8 @@ class Replies(Sequence[Reply]):
         columns, rows = Columns(bool(self._labels), self._schema), []
         for record in map(self._record, range(self._count)):
             rows.append(columns.failed(record.error[1]) if record.error else columns.of(record.choices[0]))
+            if self._labels and not record.error:
+                rows[-1]["label"] = self._labels.get(rows[-1]["label"])
         return pd.DataFrame(rows, index=self._index, columns=columns.names)
 
     def __repr__(self) -> str:
