@@ -7,6 +7,7 @@ import pydantic
 import pytest
 from anthropic.types import RawMessageStreamEvent
 
+from tests.flows.test_tools_that_run import calling
 from tests.protocols.openai.test_tools import CITY, TWO_CALLS
 from tests.support.apps import CHAT, ENDLESS, VISION, events_of, user
 from tests.support.asking import generation_for
@@ -190,3 +191,24 @@ def test_thinking_switches_a_template_that_has_a_switch(tmp_path):
     assert thinks(thinking={"type": "enabled", "budget_tokens": 1024})
     assert not thinks(thinking={"type": "disabled"}, output_config={"effort": "high"})
     assert not thinks()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_packages_own_tool_runner_goes_on_with_no_thread(app, script, stream):
+    @anthropic.beta_tool
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        script("It rains.")
+        return f"Rain in {city}"
+
+    script(calling("weather", city="Oslo"))
+    runner = app.anthropic.beta.messages.tool_runner(**asking(tools=[weather], stream=stream))
+    assert (runner.until_done().content[0].text, "Rain in Oslo" in script.prompt) == ("It rains.", True)
+
+
+def test_a_text_document_is_text_whatever_its_title(app, script):
+    script("Yes.")
+    source = {"type": "text", "media_type": "text/plain", "data": "Use <b> for bold."}
+    for title in ("report.pdf", "page.html"):
+        app.anthropic.messages.create(**asking(user([{"type": "document", "source": source, "title": title}])))
+        assert source["data"] in script.prompt

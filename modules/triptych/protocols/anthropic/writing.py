@@ -31,7 +31,9 @@ def error_body(error: TriptychError) -> Json:
         # Agents compact their history on these words, and read from the figures how much has to go.
         figures = OVERFLOW.search(message)
         message = "prompt is too long: " + (f"{figures[1]} tokens > {figures[2]} maximum" if figures else message)
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    # On this code, the client's tool runner and its threads go on by sending the whole history.
+    details = {"details": {"error_code": "thread_unsupported_request"}} if error.param == "thread" else {}
+    return {"type": "error", "error": {"type": kind, "message": message, **details}}
 
 
 def error_event(error: TriptychError) -> bytes:
