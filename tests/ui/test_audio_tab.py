@@ -66,6 +66,26 @@ def test_a_microphone_that_is_denied_gets_a_message(visit):
         expect(tab.errors).to_contain_text("The microphone is blocked")
 
 
+NOTE_MICROPHONE = """
+    const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+    navigator.mediaDevices.getUserMedia = async (asked) => (window.microphone = await open(asked));"""
+
+
+def test_dictation_never_goes_on_out_of_sight(visit):
+    tab = visit(first_run=NOTE_MICROPHONE)
+    tab.import_file([{"role": "user", "content": "Hi"}])
+    expect(tab.questions).to_have_count(1)
+    for leave in (
+        lambda: tab.box.press("Escape"),
+        lambda: tab.click("New chat"),
+        lambda: tab.page.get_by_role("tab", name="Audio").click(),
+    ):
+        tab.click("Record")
+        expect(tab.root.get_by_text("Press the microphone again")).to_be_visible()
+        leave()
+        tab.page.wait_for_function("!microphone.active")
+
+
 def test_a_real_answer_to_an_example(visit):
     tab = visit("Audio")
     tab.set(Max_tokens=12, Temperature=0)

@@ -34,6 +34,11 @@ def with_tools(app, folder):
     close_mcp_servers()
 
 
+def test_the_settings_name_the_servers_tools(visit, with_tools):
+    (tab := visit(at=with_tools)).set()
+    expect(tab.root.get_by_text("From MCP servers")).to_contain_text("add")
+
+
 def test_a_call_waits_for_approval_even_over_a_reload(visit, with_tools, script, folder):
     script(calling("add", a=2, b=3))
     tab = visit(at=with_tools)

@@ -144,6 +144,10 @@ def page_router(files: Files) -> APIRouter:
     async def voices(exchange: OpenExchange) -> Response:
         return await _whole(exchange, exchange.generation.directory.voices)
 
+    @router.get("/tools")
+    async def tools(exchange: OpenExchange) -> Response:
+        return await _whole(exchange, lambda: PageTools(exchange.generation, wanted=True).overview())
+
     @router.post("/speak")
     async def speak(exchange: OpenExchange) -> Response:
         asked = await _read(exchange, TextToRead)

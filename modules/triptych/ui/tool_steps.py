@@ -14,7 +14,11 @@ class PageTools:
     def __init__(self, generation: Generation, wanted: bool) -> None:
         """May wait for the servers to start."""
         path = generation.settings.mcp_config if wanted else None
-        self._tools: dict[str, Runnable] = {tool.name: tool for tool in mcp_servers(path).tools()} if path else {}
+        self._servers = mcp_servers(path) if path else None
+        self._tools: dict[str, Runnable] = {tool.name: tool for tool in self._servers.tools()} if self._servers else {}
+
+    def overview(self) -> Json:
+        return {"tools": list(self._tools), "absent": self._servers.absent if self._servers else []}
 
     def offered_in(self, body: Json) -> Json:
         own = body.get("tools", [])

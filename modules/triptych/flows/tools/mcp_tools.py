@@ -61,6 +61,11 @@ class McpServers:
             for each, tool in offered
         ]
 
+    @property
+    def absent(self) -> list[str]:
+        """The servers that have given no tools."""
+        return [each.name for each in self._connections if not each.tools]
+
     def close(self) -> None:
         for closing in [self._begin(each.close()) for each in self._connections]:
             closing.result()

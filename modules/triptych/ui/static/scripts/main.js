@@ -33,6 +33,7 @@ export async function mount(element, setup) {
   painters.add(() => {
     tab.chat.leaveIfGone();
     tab.chat.call?.keepUp();
+    tab.dictation.keepUp(tab === shown && tab.mode === "talk");
     if (tab !== shown) return;
     render(shell(tab), element);
     followAnswers(tab);

@@ -46,6 +46,7 @@ export class Chat {
     if (conversation === this.conversation) return;
     this.call?.hangUp();
     speaker.hush();
+    this.models.error = "";
     this.conversation = conversation ?? Conversation.blank(this.setup.panel, this.setup.system);
     this.isFollowing = true;
     remember(`open.${this.setup.panel}`, conversation?.id ?? "");
@@ -93,7 +94,7 @@ export class Chat {
       if (draft.error || draft.isEmpty || conversation.work) return;
     }
     const { text, attachments } = draft.held;
-    draft.error = "";
+    [draft.error, this.models.error] = ["", ""];
     draft.set({ text: "", attachments: [] });
     await this.say(contentOf(text.trim() || this.setup.defaultQuestion, attachments), conversation);
   }

@@ -11,15 +11,27 @@ export class Dictation {
   recorder;
   /** What it is doing with a recording, in words. */
   status = "";
+  /** In which the recording began. @type {unknown} */
+  #conversation;
 
   /** @param {import("../chat/chat.js").Chat} chat */
   constructor(chat) {
     this.chat = chat;
   }
 
+  finish() {
+    this.recorder?.stop();
+  }
+
+  /** No microphone stays open out of sight. @param {boolean} isInSight */
+  keepUp(isInSight) {
+    if (!isInSight || this.#conversation !== this.chat.conversation) this.finish();
+  }
+
   async toggle() {
-    if (this.recorder) return this.recorder.stop();
+    if (this.recorder) return this.finish();
     const { chat } = this;
+    const { draft, conversation } = chat;
     if (chat.setup.panel === "audio") chat.stop();
     speaker.hush();
     chat.draft.error = "";
@@ -28,10 +40,10 @@ export class Dictation {
       recorder.ondataavailable = ({ data }) => {
         closeDevice(recorder.stream);
         this.recorder = undefined;
-        this.use(new File([data], "Recording", { type: data.type }));
+        this.use(new File([data], "Recording", { type: data.type }), draft, conversation);
       };
       recorder.start();
-      this.recorder = recorder;
+      [this.recorder, this.#conversation] = [recorder, conversation];
     } catch (error) {
       chat.draft.error = wordsOf(error);
     }
@@ -39,9 +51,8 @@ export class Dictation {
   }
 
   /** Until its words are known it lies in the draft, so that a failure or a reload does not lose it. @param {File} file */
-  async use(file) {
+  async use(file, draft = this.chat.draft, conversation = this.chat.conversation) {
     const { chat } = this;
-    const { draft, conversation } = chat;
     const recording = STORED + keep(file);
     const part = { type: "file", file: { filename: file.name, file_data: recording } };
     draft.set({ attachments: [...draft.held.attachments, part] });

@@ -44,6 +44,13 @@ export function showCode(chat) {
   openDialog(
     "Get code",
     () => html`${segments("Client", shown.style, STYLES, show)}${failure(shown.error, () => show(shown.style))}
-    <div class="code snippet" data-language=${shown.note}>${copyButton("Copy the code", () => shown.text)}<pre tabindex="0">${shown.text}</pre></div>`,
+    <div class="code snippet" data-language=${shown.note}>${copyButton("Copy the code", () => shown.text)}<pre tabindex="0">${folded(shown.text)}</pre></div>`,
   );
+}
+
+/** A file's base64 is part of the code, but would bury the rest. @param {string} code */
+function folded(code) {
+  return code
+    .split(/(?<=;base64,)([\w+/=]+)/)
+    .map((part, at) => (at % 2 ? html`<span class="folded">${part}</span>` : part));
 }

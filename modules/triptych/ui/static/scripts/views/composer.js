@@ -22,7 +22,7 @@ export function composer(tab) {
   // The second of a double click would stop what the first sent.
   const sendOrStop = (/** @type {MouseEvent} */ { detail }) => (chat.isBusy ? detail > 1 || chat.stop() : chat.send());
   const isRecording = Boolean(dictation.recorder);
-  return html`<div class="composer" @keydown=${onEscape(() => chat.stop())}>
+  return html`<div class="composer" @keydown=${onEscape(() => (isRecording ? dictation.finish() : chat.stop()))}>
     ${attachments(parts, remove, pending.length ? pending : undefined)}
     ${growingBox(
       "Message",

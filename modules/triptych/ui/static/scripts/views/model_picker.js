@@ -41,7 +41,7 @@ export function modelPicker(tab) {
     event.preventDefault();
     pick(event.target.elements[0].value.trim());
   };
-  const byName = html`<form @submit=${submitted}><input type="text" aria-label="Any model on the Hub" placeholder="Any model on the Hub: owner/name"
+  const byName = html`<form @submit=${submitted}><input type="text" aria-label="Any model on the Hub" placeholder="owner/name, from the Hub"
     spellcheck="false" autocapitalize="off"><button class="button">Load</button></form>`;
   return html`<button type="button" class="picker" popovertarget=${id} aria-label="Model: ${shortName(model)}">
       <i class="dot ${current?.state}"></i><b>${shortName(model)}</b>${icon(ChevronDown)}</button>

@@ -2,6 +2,7 @@
 import { html, nothing, X } from "../../vendor/libraries.js";
 import { COMPARISONS, shortName } from "../chat/settings.js";
 import { box, button, iconButton, list, onEscape, slider, toggle } from "./controls.js";
+import { ownTools } from "./own_tools.js";
 import { voiceControls } from "./voices.js";
 
 const SCHEMA_HINT = '{"type": "object", "properties": {"city": {"type": "string"}}}';
@@ -29,6 +30,7 @@ export function settingsPanel(tab) {
     <div class="row">${box("Max tokens", values.max_tokens, set("max_tokens"), { hint: "No limit" })}${box("Seed", values.seed, set("seed"), { hint: "Random" })}</div>
     ${setup.panel === "audio" ? nothing : html`${comparing(tab)}${box("JSON Schema", values.json_schema, set("json_schema"), { rows: 2, hint: SCHEMA_HINT, kind: "mono" })}`}
     ${setup.panel === "chat" ? box("Tools", values.tools, set("tools"), { rows: 2, hint: TOOLS_HINT, kind: "mono" }) : nothing}
+    ${setup.panel === "chat" ? ownTools() : nothing}
     ${setup.canSpeak ? html`${toggle("Speak every answer", values.aloud, set("aloud"))}${voiceControls(setup)}` : nothing}
     ${button("Reset", () => settings.reset())}
   </aside>`;

@@ -25,7 +25,7 @@ export function voiceControls(setup) {
   const others = [...names, chosen].filter((name) => name !== setup.voice && name !== "default");
   const options = Object.fromEntries([
     ["default", described(setup.voice)],
-    ...others.map((name) => [name, described(name)]),
+    ...others.map((name) => [name, described(name)]).sort(([, one], [, other]) => one.localeCompare(other)),
   ]);
   const sample =
     speaker.saying === SAMPLE
@@ -40,7 +40,7 @@ export function voiceControls(setup) {
 
 /** Piper's names, such as en_GB-alba-medium, in words. @param {string} name */
 function described(name) {
-  const [, language, region, speaker, quality] = /^([a-z]{2})_([A-Z]{2})-(\w)(\w*-\w+)$/.exec(name) ?? [];
+  const [, language, region, speaker, quality] = /^([a-z]{2})_([A-Z]{2})-(\p{L})([\p{L}\w]*-\w+)$/u.exec(name) ?? [];
   return language
     ? `${LANGUAGES.of(`${language}-${region}`)}: ${speaker.toUpperCase()}${quality.replaceAll("_", " ").replace("-", ", ")}`
     : name;
