@@ -1,5 +1,6 @@
 import pytest
 
+from triptych.cli.flags import parse_settings
 from triptych.errors import InvalidRequestError
 from triptych.settings import read_settings
 
@@ -20,3 +21,9 @@ def test_a_root_path_has_one_form(given, prefix):
 def test_a_root_path_that_a_url_would_change_is_refused(given):
     with pytest.raises(InvalidRequestError, match="--root-path: must be a path such as /ai"):
         read_settings(root_path=given)
+
+
+def test_an_empty_list_opens_nothing():
+    settings = parse_settings(["--allow-models", "", "--enable-cors", ""])
+    assert (settings.allow_models, settings.enable_cors) == ((), ())
+    assert parse_settings(["--enable-cors"]).enable_cors == ("*",)

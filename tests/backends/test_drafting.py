@@ -14,6 +14,7 @@ from triptych.serving.pool import Pool
 @pytest.fixture(autouse=True)
 def own_pool(monkeypatch):
     monkeypatch.setattr("triptych.generation.pool", pool := Pool())
+    monkeypatch.setattr("triptych.serving.directory.pool", pool)
     yield
     pool.shut_down()
 

@@ -167,3 +167,19 @@ def test_a_killed_run_resumes_with_no_row_lost_or_done_twice(command, shell, app
     shell("batch", "in.csv", "out.csv")
     assert [(row["prompt"], row["answer"]) for row in table("out.csv")] == [(each, "Yes, it is.") for each in prompts]
     assert (len(written) < 300, {asked[each] for each in written}) == (True, {1})
+
+
+def test_only_the_same_command_may_write_an_unfinished_output_anew(shell, script):
+    script("Yes.")
+    Path("in.jsonl").write_text('{"text": "a", "unused": "\\ud83d"}\n{"text": ""}\n')
+    for _ in range(2):
+        assert "1 failed" in shell("batch", "in.jsonl", "out.jsonl", "-p", "Is it {text}?", status=1).err
+    written = Path("out.jsonl").read_text()
+    assert "--overwrite" in shell("batch", "in.jsonl", "out.jsonl", "-p", "Why {text}?", status=1).err
+    assert (Path("out.jsonl").read_text(), "Yes." in written) == (written, True)
+
+
+def test_no_two_columns_get_one_name(tmp_path):
+    (tmp_path / "in.csv").write_text("text,a,a,a_3\n1,2,3,4\n")
+    [row] = RowSource(tmp_path / "in.csv", None, ["text"])
+    assert row.cells == {"text": "1", "a": "2", "a_4": "3", "a_3": "4"}

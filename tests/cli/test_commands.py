@@ -1,6 +1,7 @@
 """The commands, as a shell and a terminal run them."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -135,6 +136,29 @@ def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answe
     type_in(screen, "\x04")
     screen.expect(pexpect.EOF)
     assert (screen.wait(), "Ada" in (state_folder() / "history").read_text()) == (0, True)
+
+
+def test_a_retry_is_of_the_last_message_and_loses_no_turn(terminal, script):
+    screen = terminal()
+    for typed, fail_at, shown in [
+        ("/retry", None, "no message"),
+        ("First", None, "Fine"),
+        ("/retry", 0, "failed"),
+        ("Second", 0, "failed"),
+        ("/retry", None, "Fine"),
+    ]:
+        script("Fine.", fail_at=fail_at)
+        type_in(screen, f"{typed}\r")
+        screen.expect_exact(shown)
+    assert re.findall("First|Fine|Second", script.prompt) == ["First", "Fine", "Second"]
+
+
+def test_mistakes_are_told_in_the_terminals_own_words(shell, script):
+    Path("a.xlsx").write_bytes(b"PK\3\4")
+    assert shell("chat", "Hi", "-f", "a.xlsx", status=1).err.startswith("triptych: a.xlsx is damaged")
+    assert ".srt" in shell("transcribe", "a.xlsx", "-o", "out.docx", status=1).err
+    script("aaaa aaaa aaaa")
+    assert "cut off" in shell("chat", "Hi", "--regex", "[a ]+", "--max-tokens", 2, status=1).err
 
 
 def test_a_tool_runs_only_once_the_terminal_has_said_yes(terminal, shell, script, tmp_path):

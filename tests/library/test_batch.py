@@ -129,3 +129,17 @@ def test_memory_does_not_grow_with_the_rows_and_a_busy_server_is_waited_for(tmp_
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 1_000_000
+
+
+def test_a_frames_labels_are_the_values_that_were_given():
+    replies = triptych.batch(["Is ice cold?"], choices=[True, False], progress=False)
+    assert replies.to_pandas().label.tolist() == [replies[0].label] in ([True], [False])
+
+
+def test_files_may_be_any_iterator_and_an_mcp_config_only_a_path(script, tmp_path):
+    script("Yes.")
+    (tmp_path / "a.txt").write_text("The code is 47.")
+    assert triptych.chat("Well?", files=map(str, tmp_path.iterdir())).text == "Yes."
+    assert "47" in script.prompt
+    with pytest.raises(triptych.InvalidRequestError, match="path"):
+        triptych.chat("Hi", mcp_config={"mcpServers": {}})

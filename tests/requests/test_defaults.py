@@ -1,6 +1,8 @@
 import pytest
 
+from tests.support.apps import CHAT, launched
 from triptych.errors import InvalidRequestError
+from triptych.protocols.openai.realtime.session import Answering
 from triptych.protocols.openai.responses.reading import ResponseInput
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
@@ -41,7 +43,34 @@ def test_configured_stop_strings_hold_beside_the_requests():
     ],
 )
 def test_a_default_gives_way_to_a_choice_that_contradicts_it(model, asked, left):
-    assert Defaults(model).merge(asked, {}) == left | asked
+    assert Defaults(model).merge(asked, {}) == Defaults(configured=model).merge(asked, {}) == left | asked
+
+
+def test_a_default_n_binds_only_replies_that_hold_several(tmp_path):
+    (config := tmp_path / "a.toml").write_text(f"[models.a]\nsource = '{CHAT}'\ndefaults = {{n = 2, max_tokens = 3}}")
+    with launched(config=config, chat_model="a", tabs="chat") as app:
+        assert (
+            len(app.chat().choices) == len(app.post("/v1/completions", prompt="A", logprobs=1).json()["choices"]) == 2
+        )
+        assert app.post("/v1/responses", input="Count to ten.").json()["usage"]["output_tokens"] == 3
+
+
+def test_a_response_takes_other_servers_options_as_a_chat_does():
+    def request(**fields):
+        body = ResponseInput.read({"input": "Hi"} | fields, Limits())
+        return body.request(body.conversation_after([], Limits()), Limits(), Stream())
+
+    asked = request(structured_outputs={"regex": "a+"}, thinking_token_budget=7)
+    assert (asked.grammar.definition, asked.thinking_budget) == ("a+", 7)
+    for refused in ({"mirostat": 2}, {"regex": "a", "text": {"format": {"type": "json_object"}}}):
+        with pytest.raises(InvalidRequestError, match=next(iter(refused))):
+            request(**refused)
+
+
+def test_a_calls_own_choices_overrule_the_table():
+    tools = [{"type": "function", "name": "wave"}]
+    manner = Answering.read({"tools": tools, "parallel_tool_calls": False}, Limits()).manner()
+    assert not configured().fill(manner.request((), False)).tool_use.parallel
 
 
 def configured(**table):

@@ -21,6 +21,7 @@ def saved(tmp_path_factory):
 def pool(monkeypatch):
     """One of this test's own."""
     monkeypatch.setattr("triptych.generation.pool", pool := Pool())
+    monkeypatch.setattr("triptych.serving.directory.pool", pool)
     yield pool
     pool.shut_down()
 

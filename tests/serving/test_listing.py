@@ -26,6 +26,11 @@ def listed(generation):
     return {model.id: model.capabilities for model in generation.directory.models()}
 
 
+def test_voices_are_listed_for_a_remote_server_and_openais_names_mean_the_voice():
+    assert Generation(read_settings(remote_url="http://127.0.0.1:9/v1")).directory.voices() == ["default"]
+    assert generation_for(CHAT).catalog.identify("alloy", trusted=False).kind == "speech"
+
+
 def change(file, **values):
     file.write_text(json.dumps(json.loads(file.read_text()) | values))
 

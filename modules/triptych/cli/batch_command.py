@@ -19,6 +19,7 @@ from triptych.flows.batches.progress_bar import with_progress
 
 OUTPUTS = (".csv", ".tsv", ".jsonl", ".ndjson")
 MOST_COLUMNS = 16_384
+COMMAND_ROW = -1  # of a checkpoint, so that only the command that made an output may write it anew
 
 
 def batch(
@@ -64,8 +65,12 @@ def batch(
 
     is_new = not checkpoint.exists()
     with closing(Journal(checkpoint)) as journal:
+        command = ascii([source.name, prompt, asking.system, body])
         if overwrite:
             journal.clear()
+        elif journal.get(COMMAND_ROW) not in (None, command):
+            _check_target(source, target, may_replace=False)
+        journal.put(COMMAND_ROW, command)
         question = [service.identity, prompt, asking.system, body]
         run = BatchRun(kind.answer, kind.failure, question, journal, kind.is_rows_fault)
         try:
@@ -80,9 +85,12 @@ def batch(
             raise
         if not run.failed:
             journal.discard()
-    note(f"{total:,} rows are in {target}" + (f", {run.resumed:,} of them from before." if run.resumed else "."))
+    note(
+        f"{target} has {total:,} row{'s' * (total != 1)}"
+        + (f", {run.resumed:,} of them from before." if run.resumed else ".")
+    )
     if run.failed:
-        note(f"{run.failed:,} failed, and say why under 'error' in {target}. The same command tries only those again.")
+        note(f"{run.failed:,} failed: see 'error' there. The same command tries only those again.")
     return int(run.failed > 0)
 
 
@@ -94,7 +102,9 @@ def _check_target(source: Path, target: Path, may_replace: bool) -> None:
     if target.exists() and source.exists() and target.samefile(source):
         raise InvalidRequestError("The output would replace the input. Name another file.")
     if target.exists() and target.stat().st_size and not may_replace:
-        raise InvalidRequestError(f"{target} is there, and no run of it is unfinished. --overwrite replaces it.")
+        raise InvalidRequestError(
+            f"{target} is there, and this is not the command that left it unfinished. --overwrite replaces it."
+        )
 
 
 def _survey(rows: RowSource) -> tuple[int, list[str]]:

@@ -15,6 +15,7 @@ from triptych.cli.screen import LiveMarkdown, PlainText, note
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.tools.tool_loop import MAX_STEPS
 from triptych.media.local_files import as_text
+from triptych.rendering.terminal import without_path
 
 HELP = """/file PATH  attach a picture, recording, video or document to the next message
 /retry      answer the last message again
@@ -87,7 +88,7 @@ def _converse(dialogue: Dialogue) -> int:
         except EOFError:
             return 0
         except TriptychError as error:
-            note(str(error))
+            note(without_path(error))
 
 
 def _act(line: str, dialogue: Dialogue) -> None:
@@ -104,7 +105,8 @@ def _act(line: str, dialogue: Dialogue) -> None:
     elif line == "/retry":
         dialogue.retry(screen)
     elif line.startswith("/") and command[1:].isalpha():
-        note(HELP)
+        problem = "/file needs a path." if line == "/file" else f"{line} is not a command."
+        note(HELP if line == "/help" else f"{problem}\n{HELP}")
     else:
         dialogue.ask(line, screen)
         print()

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from triptych.errors import TriptychError
-from triptych.rendering.terminal import printable
+from triptych.rendering.terminal import printable, without_path
 
 COMMANDS = {
     "chat": "ask one question, or hold a conversation",
@@ -27,13 +27,13 @@ def main() -> NoReturn:
     if name not in COMMANDS:
         from triptych.cli.serve import serve
 
-        serve(arguments if name == "serve" else sys.argv[1:], COMMANDS)
+        serve({"serve": arguments, "help": ["--help"]}.get(name, sys.argv[1:]), COMMANDS)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     try:
         status = _run(name, arguments)
         sys.stdout.flush()
     except TriptychError as error:
-        sys.exit(f"triptych: {printable(str(error))}")
+        sys.exit(f"triptych: {printable(without_path(error))}")
     except BrokenPipeError:  # its reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141

@@ -69,8 +69,8 @@ def parse_settings(arguments: list[str], commands: Mapping[str, str] = {}) -> Se
     if unknown:
         word = unknown[0].partition("=")[0]  # what follows may be a key
         known_words = map(as_flag, Settings.model_fields) if word.startswith("-") else commands
-        meant = get_close_matches(word, list(known_words), 1) or ([] if word.startswith("-") else ["--chat-model"])
-        parser.error(f"{word} is not an option." + (f" Did you mean {meant[0]}?" if meant else ""))
+        meant = get_close_matches(word, list(known_words), 1) or ([] if word.startswith("-") else _meant_by(word))
+        parser.error(f"{word} is not an option." + (f" Did you mean {meant[0]}?" if meant else " See --help."))
     values = vars(known)
     for name, value in values.items():
         if name == "examples":
@@ -78,3 +78,10 @@ def parse_settings(arguments: list[str], commands: Mapping[str, str] = {}) -> Se
         elif isinstance(value, list):
             values[name] = ",".join(value) if value else "*"  # the flag alone
     return read_settings(**values)
+
+
+def _meant_by(word: str) -> list[str]:
+    """A stray word may be a question, a model, or another program's command."""
+    if " " in word:
+        return ['chat "..."']
+    return ["--chat-model"] if "/" in word or "." in word else {"list": ["models"], "run": ["chat"]}.get(word, [])

@@ -9,7 +9,10 @@ from triptych.running import running_servers
 
 
 def models(*, reach: Reach | None = None) -> None:
-    """List the models in this machine's cache, and which of your running servers has each loaded."""
+    """List the models in this machine's cache, and which of your running servers has each loaded.
+
+    One of the kind - has no weights here yet, or none that are served under its name.
+    """
     reach = reach or Reach()
     rows = {} if reach.url else {each.name: [each.kind or "-", in_units(each.nbytes), ""] for each in downloads()}
     for url in [reach.url] if reach.url else running_servers():

@@ -20,13 +20,14 @@ Others = Annotated[
         help="Any other option of the API, such as --min-p 0.05, or setting of `triptych --help`, such as --dtype."
     ),
 ]
+OtherSettings = Annotated[str, Parameter(help="Any setting for loading of `triptych --help`, such as --dtype.")]
 
 
 @Parameter(name="*", group=Group("Where it runs", sort_key=2))
 @dataclass
 class Reach:
     url: Annotated[str | None, Parameter(env_var="TRIPTYCH_URL")] = None
-    "A running Triptych to ask, such as http://127.0.0.1:7860. Without one, the model is loaded here."
+    "A running Triptych to ask, such as http://127.0.0.1:7860. Without one, this machine does the work."
     api_key: Annotated[str | None, Parameter(env_var="TRIPTYCH_API_KEY")] = None
     "Its key."
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from triptych.cli.options import Others, Venue, sort_out
+from triptych.cli.options import OtherSettings, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -12,7 +12,7 @@ from triptych.rendering.terminal import printable
 from triptych.types import Downloaded
 
 
-def pull(*names: str, place: Venue | None = None, **others: Others) -> None:
+def pull(*names: str, place: Venue | None = None, **others: OtherSettings) -> None:
     """Download models, and only the files that running them needs.
 
     Args:

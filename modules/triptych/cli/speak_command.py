@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from triptych.cli.options import Others, Venue, sort_out
+from triptych.cli.options import OtherSettings, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -17,6 +17,7 @@ from triptych.media.local_files import as_text
 from triptych.streams.answer import whole
 
 FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac", "pcm")
+NO_TEXT = "There is no text: give one, or pipe one in."
 PLAYERS = (["afplay"], ["pw-play"], ["paplay"], ["aplay", "-q"], ["ffplay", "-nodisp", "-autoexit", "-v", "error"])
 
 
@@ -26,7 +27,7 @@ def speak(
     voice: str | None = None,
     speed: float = 1.0,
     place: Venue | None = None,
-    **others: Others,
+    **others: OtherSettings,
 ) -> int:
     """Read a text aloud, or what is piped in. With no --output it is played, or written as WAV to a pipe.
 
@@ -45,6 +46,8 @@ def speak(
     if not (output or player) and sys.stdout.isatty():
         raise InvalidRequestError("No program here plays sound. Save it with --output speech.wav.")
     body = {"input": " ".join(text) or _piped(), "voice": voice or place.model, "speed": speed}
+    if not str(body["input"]).strip():
+        raise InvalidRequestError(NO_TEXT)
     service = place.service(sort_out(others, takes_options=False)[0], "voice")
     with waiting_stream() as stream:
         service.speak(body, stream)
@@ -65,7 +68,7 @@ def speak(
 
 def _piped() -> str:
     if not sys.stdin or sys.stdin.isatty():
-        raise InvalidRequestError("There is no text: give one, or pipe one in.")
+        raise InvalidRequestError(NO_TEXT)
     try:
         return as_text(sys.stdin.buffer.read())
     except UnicodeDecodeError:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from triptych.cli.options import Others, Venue, sort_out
+from triptych.cli.options import OtherSettings, Venue, sort_out
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.library.progress import waiting_stream
@@ -30,7 +30,7 @@ def transcribe(
     prompt: str | None = None,
     temperature: float | None = None,
     place: Venue | None = None,
-    **others: Others,
+    **others: OtherSettings,
 ) -> int:
     """Transcribe recordings or videos, to stdout. The subtitles of several are saved beside them.
 
@@ -48,6 +48,8 @@ def transcribe(
         raise InvalidRequestError("Name at least one recording.")
     place, named = place or Venue(), output.suffix[1:].lower() if output and not output.is_dir() else ""
     is_file = named in ("txt", "srt", "vtt", "json")
+    if named.isalpha() and not is_file:
+        raise InvalidRequestError("--output must be a folder, or end in .txt, .srt, .vtt or .json.")
     if is_file and len(files) > 1:
         raise InvalidRequestError("For several recordings, --output must be a folder.")
     kind = (format or (named if is_file else "txt")).replace("text", "txt")

@@ -98,7 +98,9 @@ class ChatCall:
         if path := options.pop("mcp_config", by_default):
             from triptych.flows.tools.mcp_tools import mcp_servers
 
-            runnables += mcp_servers(path).tools()
+            if not isinstance(path, str | os.PathLike):
+                refuse("mcp_config", "must be the path of an mcpServers file")
+            runnables += mcp_servers(Path(path)).tools()
         return runnables
 
     def _with_attached(self, messages: list[Any]) -> list[Any]:

@@ -151,7 +151,7 @@ def _opened(data: bytes) -> Iterator[av.AudioStream]:
         raise
     except (av.FFmpegError, ValueError, OSError):
         raise InvalidRequestError(
-            "This is no audio that can be read. Send wav, flac, mp3, ogg, m4a, aac, webm or a video."
+            "This has no audio that can be read. Send wav, flac, mp3, ogg, m4a, aac, webm or a video."
         ) from None
 
 

@@ -101,7 +101,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"The image has too many pixels: {error}") from None
     except UnidentifiedImageError:
-        raise InvalidRequestError("This is no JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image.") from None
+        raise InvalidRequestError("This is not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image.") from None
     except Exception as error:  # each decoder has its own ways to fail
         raise InvalidRequestError(f"The image is damaged: {error}") from None
 

@@ -64,7 +64,7 @@ def as_document(data: bytes, name: str, note: str = "") -> Document | None:
 
 def unknown_file(name: str) -> InvalidRequestError:
     return InvalidRequestError(
-        f"{name} is damaged, or none of what can be read: {READABLE}. If it is text, save it as UTF-8."
+        f"{name} is damaged, or of another kind than {READABLE}. If it is text, save it as UTF-8."
     )
 
 

@@ -83,7 +83,7 @@ def _opened(data: bytes) -> Iterator[av.VideoStream]:
     except InvalidRequestError:
         raise
     except (av.FFmpegError, ValueError, OSError, AttributeError):  # the last: a track whose codec is unknown
-        raise InvalidRequestError("This is no video that can be read. Send mp4, mov, webm, mkv, avi or gif.") from None
+        raise InvalidRequestError("This has no video that can be read. Send mp4, mov, webm, mkv, avi or gif.") from None
 
 
 def _timeline(track: av.VideoStream) -> tuple[list[int], list[int]]:

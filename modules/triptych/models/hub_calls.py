@@ -75,6 +75,7 @@ def _explained(error: BaseException, name: str, file: str | None) -> TriptychErr
         error = error.__cause__  # the client's wrappers blame the connection for everything
     response: Any = getattr(error, "response", None)
     status, what = getattr(response, "status_code", 0), f"{file} of {name}" if file else name
+    form = "" if "/" in name else " A model's id has the form owner/name."
     if isinstance(error, hf_errors.GatedRepoError):
         return ModelLoadError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name.partition('@')[0]}, then set "
@@ -83,15 +84,15 @@ def _explained(error: BaseException, name: str, file: str | None) -> TriptychErr
     if status == 403 or (file and status == 401):
         reason = response.headers.get("X-Error-Message") or response.reason_phrase
         message = (
-            f"The Hub refused {what} (HTTP {status}: {reason}). Check that HF_TOKEN may read it, and that no proxy or "
-            "firewall blocks the Hub's file servers."
+            f"The Hub refused {what} (HTTP {status}: {reason}).{form} Check that HF_TOKEN may read it, and that no "
+            "proxy or firewall blocks the Hub's file servers."
         )
         return ModelLoadError(message) if file else ModelNotFoundError(message, param="model")
     if file and status == 404:
         return ModelLoadError(f"{name} has no {file} on the Hub.")
     if isinstance(error, hf_errors.HFValidationError) or status in (401, 404):
         return ModelNotFoundError(
-            f"The model {name!r} was not found on the Hugging Face Hub. Check its name and revision; if it is "
+            f"The model {name!r} was not found on the Hugging Face Hub.{form} Check its name and revision; if it is "
             "private, set HF_TOKEN to a token that can read it.",
             param="model",
         )

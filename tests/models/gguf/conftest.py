@@ -18,5 +18,6 @@ def path(llama, tmp_path):
 @pytest.fixture(autouse=True)
 def pool(monkeypatch):
     monkeypatch.setattr("triptych.generation.pool", pool := Pool())
+    monkeypatch.setattr("triptych.serving.directory.pool", pool)
     yield pool
     pool.shut_down()

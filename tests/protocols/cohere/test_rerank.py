@@ -45,6 +45,9 @@ def test_jinas_shape_and_documents_with_fields(app):
     ranked = app.post("/v1/rerank", query=QUERY, documents=titled, rank_fields=["title"], return_documents=False)
     assert [sorted(each) for each in ranked.json()["results"]] == [["index", "relevance_score"]] * 2
     assert "'documents[0]' has no text" in app.post("/v1/rerank", query=QUERY, documents=titled).json()["message"]
+    both = {"title": "T", "text": "Body"}
+    [kept] = app.post("/v1/rerank", query=QUERY, documents=[both], rank_fields=["title"]).json()["results"]
+    assert kept["document"] == both
     assert app.post("/v1/rerank", query=QUERY, documents=[]).json()["results"] == []
 
 

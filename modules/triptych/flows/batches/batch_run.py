@@ -72,7 +72,8 @@ class BatchRun(Generic[Row]):
         if self.journal and kept is None and not error:  # a row that failed is tried again by the next run
             self.journal.put(number, result, asked)
         with self._lock:
-            self.resumed, self.failed = self.resumed + (kept is not None), self.failed + bool(error)
+            self.resumed += kept is not None
+            self.failed += bool(error) and not self._stopped.is_set()  # stopping cancels the rest
             on_done()
         return self.failure(row, error) if error else result  # type: ignore[return-value]
 
