@@ -16,7 +16,7 @@ from triptych.engine.agreement import read
 from triptych.engine.reference import Reference
 from triptych.engine.select import RunnerOptions, select_runner
 from triptych.models import language_model
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.settings import read_settings
 
 QUIETLY = SimpleNamespace(report=lambda *_, **__: None, admit=lambda *_, **__: None)

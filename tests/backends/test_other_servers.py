@@ -12,7 +12,7 @@ from tests.support.servers import serving
 from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.opening import open_remote
 from triptych.errors import BusyError, ContextLengthError, InvalidRequestError
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
 from triptych.settings import read_settings

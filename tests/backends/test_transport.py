@@ -12,7 +12,7 @@ from tests.support.servers import serving
 from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.opening import open_remote
 from triptych.generation import Generation
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.settings import read_settings
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream

@@ -15,7 +15,7 @@ from triptych.engine.select import RunnerOptions, select_runner
 from triptych.engine.sizing import served_bytes
 from triptych.errors import InvalidRequestError
 from triptych.models import language_model
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.models.packed_linear import PackedLinear
 from triptych.settings import read_settings
 

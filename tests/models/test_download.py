@@ -12,7 +12,8 @@ from tests.support.checkpoints import REPO, SHARDS, Waiter, fetched
 from tests.support.mock_hub import COMMIT
 from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.models import hub_calls
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 
 WEIGHTS = f"GET .*{SHARDS[1]}"
 

@@ -8,7 +8,8 @@ import torch
 
 from tests.support.checkpoints import DAMAGE, REPO, SHARDS, Waiter, fetched
 from triptych.errors import ModelLoadError
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 
 INDEX = "model.safetensors.index.json"
 
@@ -94,7 +95,7 @@ def test_a_trainers_logs_and_a_second_tokenizer_are_not_downloaded(hub, files):
 def test_an_index_left_behind_by_an_earlier_save_is_passed_over(files):
     (files / SHARDS[0]).rename(files / "model.safetensors")
     (files / SHARDS[1]).unlink()
-    assert Checkpoint(Source(str(files), is_folder=True)).weight_files == ["model.safetensors"]
+    assert Checkpoint(Source(str(files), is_path=True)).weight_files == ["model.safetensors"]
 
 
 @pytest.mark.parametrize(

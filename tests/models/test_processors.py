@@ -5,7 +5,8 @@ import transformers
 
 from tests.support.apps import CHAT, VISION
 from tests.support.files import plain
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 from triptych.models.processors import load_processor
 from triptych.models.vision import PicturePreparer
 from triptych.types import Picture

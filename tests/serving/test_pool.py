@@ -85,7 +85,7 @@ def test_who_may_name_what(folder, monkeypatch):
     with pytest.raises(ModelNotFoundError):
         ask(local, model=other, trusted=False)
     visitors = local.catalog.resolve("other", "chat_model", trusted=False)  # a Hub id that is also a folder here
-    assert (visitors.source.is_folder, visitors.remote_code) == (False, False)
+    assert (visitors.source.is_path, visitors.remote_code) == (False, False)
 
     public = generation_for(configured, host="0.0.0.0", allow_models="HuggingFaceTB/SmolLM2-*")
     assert public.catalog.resolve(f"{CHAT}@main", "chat_model", False).source.name == f"{CHAT}@main"

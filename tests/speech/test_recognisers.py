@@ -16,7 +16,8 @@ from tests.support.apps import ASR, eventually
 from tests.support.checkpoints import Waiter, fetched
 from tests.support.files import RATE, encoded, silence
 from triptych.media.audio import as_recording
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.speech.recognisers.choosing import load_recogniser
 from triptych.speech.recognisers.recogniser import Listening

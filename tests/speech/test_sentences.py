@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.checkpoints import Waiter
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.speech.sentences import LONGEST, SentenceCutter, plain_sentences
 from triptych.speech.voices.piper_voice import PiperVoice
 from triptych.speech.voices.voice_files import VoiceFiles

@@ -7,7 +7,7 @@ import pytest
 from tests.support.checkpoints import DAMAGE, Waiter
 from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.generation import Generation
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.speech.voices.piper_voice import PiperVoice
 from triptych.speech.voices.voice_files import VoiceFiles
@@ -47,7 +47,7 @@ def test_a_damaged_voice_in_a_folder_is_named(real, tmp_path, suffix, cause):
     folder = shutil.copytree(real, tmp_path / "voice")
     DAMAGE[cause](folder / (NAME + suffix))
     with pytest.raises(ModelLoadError, match=f": {NAME}{suffix} is .*{cause}"):
-        loaded(Source(str(folder / f"{NAME}.onnx"), is_folder=True))
+        loaded(Source(str(folder / f"{NAME}.onnx"), is_path=True))
 
 
 def test_a_refused_voice_is_not_called_unknown(published, hub):

@@ -6,8 +6,8 @@ import peft
 import torch
 
 from tests.support.checkpoints import Waiter
-from triptych.models.hub import Source
 from triptych.models.lora import AdapterFiles
+from triptych.models.names import Source
 
 
 def lora(**options):
@@ -23,5 +23,5 @@ def adapted(base, folder, seed=0, **options):
 
 
 def loaded_into(runner, folder):
-    updates, _ = AdapterFiles.find(Source(str(folder), is_folder=True), False).read(Waiter())
+    updates, _ = AdapterFiles.find(Source(str(folder), is_path=True), False).read(Waiter())
     return runner.load_adapter(updates)

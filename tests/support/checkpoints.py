@@ -1,6 +1,7 @@
 """Fetching a model's files without loading it, and the ways in which files go bad."""
 
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 
 REPO = "someone/something"
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]

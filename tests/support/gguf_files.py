@@ -13,7 +13,7 @@ from tests.support import tiny
 from tests.support.checkpoints import Waiter
 from triptych.engine.agreement import read, relative_errors
 from triptych.models import language_model
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.settings import read_settings
 
 ARCHITECTURES = {

@@ -16,8 +16,7 @@ from triptych.generation import Generation
 from triptych.library import shared
 from triptych.shares import Allowance
 from triptych.speech.voices import phoneme_voice
-from triptych.text import schema_trial
-from triptych.text.forcing import grammar
+from triptych.text.forcing import grammar, schema_trial
 from triptych.web import deadlines
 from triptych.web.body_limits import client_address
 

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from triptych.errors import InvalidRequestError
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.types import ModelKind
 
 KEY_VARIABLE = "TRIPTYCH_REMOTE_API_KEY"

@@ -10,7 +10,7 @@ from triptych.cli.models_command import in_units
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.models.downloaded import Download, downloads
-from triptych.models.hub import plain_name
+from triptych.models.names import plain_name
 from triptych.rendering.terminal import printable
 
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 _arrivals: SimpleQueue[Callable[[], None]] = SimpleQueue()
-_usher: threading.Thread | None = None
-_hiring = threading.Lock()
+_starter: threading.Thread | None = None
+_starting = threading.Lock()
 
 
 async def off_the_loop(admit: Callable[[], None], start: Callable[[], Result]) -> Result:
@@ -20,7 +20,7 @@ async def off_the_loop(admit: Callable[[], None], start: Callable[[], Result]) -
 
     Not an executor's: there, calls that wait for one model's download would hold up those for another.
     """
-    global _usher
+    global _starter
     outcome: Future[Result] = Future()
     context = contextvars.copy_context()
 
@@ -39,10 +39,10 @@ async def off_the_loop(admit: Callable[[], None], start: Callable[[], Result]) -
                 outcome.set_exception(error)
 
     _arrivals.put(let_in)
-    with _hiring:
-        if not (_usher and _usher.is_alive()):
-            _usher = threading.Thread(target=_serve, name="triptych-usher", daemon=True)
-            _usher.start()
+    with _starting:
+        if not (_starter and _starter.is_alive()):
+            _starter = threading.Thread(target=_serve, name="triptych-admit", daemon=True)
+            _starter.start()
     return await asyncio.wrap_future(outcome)
 
 

@@ -16,20 +16,20 @@ NUMBERS = re.compile(r"\b\d[\d,.]*")
 
 _waiting: dict[Stream, float] = {}  # since when, the oldest first
 _lock = threading.Lock()
-_shower: threading.Thread | None = None  # one for all calls, which share one line
+_display: threading.Thread | None = None  # one for all calls, which share one line
 _width, _logged = 0, ""
 
 
 @contextmanager
 def waiting_stream() -> Iterator[Stream]:
     """A Python caller's stream, which ends if the call raises or is interrupted."""
-    global _shower
+    global _display
     stream = Stream(PYTHON)
     with _lock:
         _waiting[stream] = time.monotonic()
-        if not (_shower and _shower.is_alive()):
-            _shower = threading.Thread(target=_show, name="triptych-progress", daemon=True)
-            _shower.start()
+        if not (_display and _display.is_alive()):
+            _display = threading.Thread(target=_show, name="triptych-progress", daemon=True)
+            _display.start()
     try:
         yield stream
     except BaseException as error:
@@ -42,12 +42,12 @@ def waiting_stream() -> Iterator[Stream]:
 
 
 def _show() -> None:
-    global _shower
+    global _display
     while True:
         time.sleep(PAUSE_SECONDS)
         with _lock:
             if not _waiting:
-                _shower = None
+                _display = None
                 return
             slow = (stream for stream, since in _waiting.items() if time.monotonic() - since >= PAUSE_SECONDS)
             _draw(printable(next(filter(None, (stream.progress() for stream in slow)), "")))

@@ -2,26 +2,22 @@
 
 import functools
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 import huggingface_hub as hf
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-from triptych.errors import ModelLoadError, ModelNotFoundError
+from triptych.errors import ModelLoadError
 from triptych.models import download, hub_cache
 from triptych.models.damage import find_damage
 from triptych.models.gguf import naming
 from triptych.models.hub_calls import explaining_failures
+from triptych.models.names import Source
 
-HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?(:\w[\w./-]{0,200})?", re.ASCII)
-HUB_HOST = re.compile(r"^(hf|huggingface)\.co/(?=[^/]+/)")  # as Ollama writes it
-LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
 DESCRIBING = (".json", ".jinja", ".txt", ".model", ".tiktoken")
 PART_FOLDER = re.compile(
     r"((query|document)_)?\d+_\w+|additional_chat_templates"
@@ -45,51 +41,6 @@ class Loading(Protocol):
 
     def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
         """Make room for weights of this size, or raise. `smaller` has their size under other choices, to advise."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """A Hub `id` or `id@revision`, with a `:tag` for one of its GGUF files, or a path on this machine.
-
-    Only flags and Python callers may name a path.
-    """
-
-    name: str
-    is_folder: bool = False  # or a file
-
-    @classmethod
-    def of(cls, name: str, trusted: bool) -> "Source":
-        with suppress(OSError, ValueError, RuntimeError):
-            if trusted and Path(name).expanduser().exists():
-                return cls(name, is_folder=True)
-        if trusted and name.lower().endswith(".gguf") and ":" not in name[2:]:
-            raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: there is no such file.", param="model")
-        if not HUB_NAME.fullmatch(on_hub := HUB_HOST.sub("", name)) or ".." in name:
-            what, hint = ("a folder or a Hub id", "") if trusted else ("a Hub id", ", nor 'default'")
-            raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: it is not {what}{hint}.", param="model")
-        return cls(on_hub)
-
-    @property
-    def repository(self) -> str:
-        """With its revision."""
-        return self.name.partition(":")[0]
-
-    @property
-    def tag(self) -> str:
-        return "" if self.is_folder else self.name.partition(":")[2]
-
-    @property
-    def is_gguf(self) -> bool:
-        """Any file is taken for one, since Ollama's have no suffix."""
-        return os.path.isfile(os.path.expanduser(self.name)) if self.is_folder else bool(self.tag)
-
-    def location(self) -> Path | None:
-        """The one path that every spelling of this source leads to; None for a Hub model that was never listed."""
-        if self.is_folder:
-            return Path(os.path.realpath(Path(self.name).expanduser()))
-        repo, _, revision = self.repository.partition("@")
-        folder = hub_cache.snapshot_folder(repo, revision)
-        return folder and folder / self.tag.upper()
 
 
 class ModelFiles:
@@ -120,7 +71,7 @@ class ModelFiles:
 
     def _require(self, names: list[str], loading: Loading | None = None, count: download.Count | None = None) -> None:
         damaged = {name: damage for name in names if (damage := self._damage_to(name, self.folder / name))}
-        if self.source.is_folder:
+        if self.source.is_path:
             for name, damage in damaged.items():
                 raise self._unusable(name, damage)
         elif damaged:
@@ -143,13 +94,13 @@ class Checkpoint(ModelFiles):
         if source.is_gguf:
             raise ModelLoadError(f"{source.name} cannot be used here: only a chat model may be a single file or GGUF.")
         folder = Path(source.name).expanduser()
-        super().__init__(source, *((folder, sizes_in(folder)) if source.is_folder else list_hub_files(source)))
+        super().__init__(source, *((folder, sizes_in(folder)) if source.is_path else list_hub_files(source)))
         own = [name for name in self._sizes if "/" not in name or PART_FOLDER.fullmatch(name.split("/")[0])]
         self.weight_files = self._find_weights(own)
         describing = [name for name in own if name.endswith(DESCRIBING + ((".py",) if with_code else ()))]
         describing = [name for name in describing if with_code or not self._is_needless(name)]
         self._require(
-            [name for name in describing if name not in INDEXES and (self._is_read(name) or not source.is_folder)]
+            [name for name in describing if name not in INDEXES and (self._is_read(name) or not source.is_path)]
         )
 
     def read_json(self, name: str) -> Any:
@@ -183,8 +134,8 @@ class Checkpoint(ModelFiles):
             if found:
                 return found
         if models := naming.models_among(self._sizes):
-            choices = models.values() if self.source.is_folder else models
-            names = ", ".join(f"{self.source.name}{'/' if self.source.is_folder else ':'}{each}" for each in choices)
+            choices = models.values() if self.source.is_path else models
+            names = ", ".join(f"{self.source.name}{'/' if self.source.is_path else ':'}{each}" for each in choices)
             raise ModelLoadError(f"{self.source.name} holds GGUF files. For a chat model, name one: {names}")
         raise ModelLoadError(f"{self.source.name} has no weights that transformers reads. Name the original model.")
 
@@ -210,11 +161,6 @@ class Checkpoint(ModelFiles):
         if "tokenizer.json" not in self._sizes and READ_WITHOUT_TOKENIZER_JSON.fullmatch(base):
             return True
         return bool(READ.fullmatch(base)) or name in INDEXES or not name.endswith((*DESCRIBING, ".py"))
-
-
-def plain_name(name: str) -> str:
-    """Without what Ollama's clients put before and after it."""
-    return HUB_HOST.sub("", name).removesuffix(LATEST)
 
 
 def cached_models() -> Iterator[tuple[str, Path]]:

@@ -14,9 +14,10 @@ from triptych.errors import InvalidRequestError, ModelLoadError, QuantizationErr
 from triptych.models import hardware, weights
 from triptych.models.gguf.loading import open_gguf
 from triptych.models.hearing import Ears, load_ears
-from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.hub import Checkpoint, Loading
 from triptych.models.kinds import HEARING_MODELS, hears_by
 from triptych.models.lora import AdapterFiles
+from triptych.models.names import Source
 from triptych.models.processors import load_processor
 from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 from triptych.errors import ModelLoadError
 from triptych.models import hardware
-from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.hub import Checkpoint, Loading
+from triptych.models.names import Source
 
 # Options that are honoured here, or that matter only in training. Any other that is set may change the arithmetic.
 UNDERSTOOD = {
@@ -57,7 +58,7 @@ class AdapterFiles:
                 f"adapter_config.json of {self.checkpoint.source.name} has no base_model_name_or_path."
             )
         revision = f"@{self._config['revision']}" if self._config.get("revision") else ""
-        return Source.of(f"{name}{revision}", trusted=self.checkpoint.source.is_folder)
+        return Source.of(f"{name}{revision}", trusted=self.checkpoint.source.is_path)
 
     def tokenizer(self, remote_code: bool) -> Any:
         """Its own, if it has one."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from triptych.backends.entry import ModelEntry, check_url
 from triptych.errors import InvalidRequestError, ModelNotFoundError
-from triptych.models.hub import LATEST, Source, plain_name
+from triptych.models.names import LATEST, Source, plain_name
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu

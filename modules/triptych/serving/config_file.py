@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from triptych.backends.entry import ModelEntry, check_url, replaces_dtype
 from triptych.errors import InvalidRequestError
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.types import ModelKind
 

@@ -51,7 +51,7 @@ class Directory:
         entries: dict[str, ModelEntry] = {}
         for entry in self._catalog.configured:
             entries.setdefault(entry.name, entry)
-        others = [each for each in pool.entries() if not (each.in_memory or each.source.is_folder or each.url)]
+        others = [each for each in pool.entries() if not (each.in_memory or each.source.is_path or each.url)]
         if with_cached:
             others += listing.usable_cached_models()
         for entry in others:

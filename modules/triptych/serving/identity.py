@@ -41,7 +41,7 @@ class Identity(NamedTuple):
         if entry.in_memory:
             return cls(manner, frozenset([tuple(map(id, entry.in_memory))]), _version_in_memory(entry.in_memory[0]))
         location = source.location()
-        if source.is_folder and location:
+        if source.is_path and location:
             return cls(manner, frozenset([location]), _version_on_disk(location), entry.draft)
         return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None}, None, entry.draft)
 

@@ -11,8 +11,9 @@ from triptych.errors import ModelLoadError
 from triptych.models import generation_config
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.header import GgufError, Header, read_header
-from triptych.models.hub import Checkpoint, Source, cached_gguf_files, cached_models
+from triptych.models.hub import Checkpoint, cached_gguf_files, cached_models
 from triptych.models.kinds import hears_by, kind_in, read_object
+from triptych.models.names import Source
 from triptych.models.template_file import read_template
 from triptych.text.infill import has_infill
 from triptych.text.probing.findings import shows_reasoning

@@ -181,7 +181,7 @@ class Pool:
             logger.debug("Loading failed.", exc_info=True)
             error = as_load_error(fault, slot.entry.name)
             logger.warning("%s", error)
-        if not (slot.entry.in_memory or slot.entry.source.is_folder):
+        if not (slot.entry.in_memory or slot.entry.source.is_path):
             slot.identity = Identity.of(slot.entry, slot.settings)  # a download has told which commit this is
         slot.entry = replace(slot.entry, in_memory=None)  # only its owner may keep a borrowed model alive
         if not slot.entry.url:

@@ -21,7 +21,7 @@ SECONDS_BETWEEN_REPORTS = 0.1
 def start_pull(entry: ModelEntry, settings: Settings, stream: Stream) -> None:
     """Raises for a model that could not be served. The weights then come in the background, until `stream` ends."""
     stream.heading.model = entry.name
-    if entry.url or entry.in_memory or entry.source.is_folder:
+    if entry.url or entry.in_memory or entry.source.is_path:
         return stream.finish(Usage())
     if entry.kind == "speech" and is_phoneme_voice(entry.source):
         return _pull_voice(entry, stream)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
-from triptych.models.hub import Source
+from triptych.models.names import Source
 from triptych.models.template_file import read_template
 from triptych.serving.identity import Identity
 from triptych.settings import Settings

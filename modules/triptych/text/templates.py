@@ -11,10 +11,10 @@ from typing import Any
 from transformers.utils.chat_template_utils import encode_marked_chat, mark_control_tokens
 
 from triptych.errors import InvalidRequestError
-from triptych.text import reshaping, tool_prompt
+from triptych.text import own_prompts, reshaping
 from triptych.text.formats.shipped import read_response_template
 from triptych.text.probing.findings import examine
-from triptych.text.probing.samples import IDS, QUESTION, Sampler, Turn, render
+from triptych.text.probing.samples import IDS, QUESTION, TemplateProbe, Turn, render
 from triptych.text.tool_calls import arguments_of
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Message, MessagePart, Picture, Recording, Tool, ToolCall
@@ -78,15 +78,15 @@ class ChatTemplate:
         if documents and self._habits.takes_documents:
             options["documents"] = self._as_text([{"doc_id": str(n), **each} for n, each in enumerate(documents, 1)])
         elif documents:
-            told = tool_prompt.describe_documents(self._as_text(list(map(dict, documents))))
+            told = own_prompts.describe_documents(self._as_text(list(map(dict, documents))))
             messages = reshaping.with_instructions(messages, told, make_system=False)
         if tools and schema is not None:  # with no tools, the grammar leaves the model no other way
-            told = tool_prompt.describe_schema(self._as_text(dict(schema)))
+            told = own_prompts.describe_schema(self._as_text(dict(schema)))
             messages = reshaping.with_instructions(messages, told, make_system=False)
         if not messages and not tools:
             return self._vocabulary.encode(last.text, framed=True)
 
-        text = self._rendered(messages, self._as_text(list(map(tool_prompt.tool_schema, tools))), options)
+        text = self._rendered(messages, self._as_text(list(map(own_prompts.tool_schema, tools))), options)
         marks = self.reply_format.reasoning
         if thought is not None:
             text = self._opened(text) + self._as_text(thought)
@@ -146,7 +146,7 @@ class ChatTemplate:
         found, habits, calls = self._found, self._habits, self.reply_format.calls
         own_results = found.writes_calls or (found.lists_tools and habits.keeps_results)
         if unlisted:
-            told = tool_prompt.describe_tools(unlisted, calls, tagged_results=not own_results)
+            told = own_prompts.describe_tools(unlisted, calls, tagged_results=not own_results)
             messages = reshaping.with_instructions(messages, told, make_system=True)
         messages = reshaping.with_results_together(messages)
         if own_results and not habits.shows_pictures_in_results:
@@ -158,7 +158,7 @@ class ChatTemplate:
         if alternate or not keeps_first or not habits.keeps_later_system:
             messages = reshaping.with_system_as_user(messages, keeps_first)
         if not found.writes_calls:
-            messages = reshaping.with_tools_as_text(messages, calls, None if own_results else tool_prompt.RESULT)
+            messages = reshaping.with_tools_as_text(messages, calls, None if own_results else own_prompts.RESULT)
         elif not found.writes_several_calls:
             messages = reshaping.with_one_call_a_turn(messages)
         return reshaping.alternating(messages) if alternate else messages
@@ -228,7 +228,7 @@ def _as_parts(message: Message) -> list[dict[str, str]]:
 
 def _writes_sound(source: str, token: str) -> bool:
     asked = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": QUESTION}]}
-    return token in Sampler(source).chat(asked)
+    return token in TemplateProbe(source).chat(asked)
 
 
 def _with_sound_as_text(message: Message, token: str) -> Message:

@@ -11,7 +11,8 @@ from transformers import AutoTokenizer
 
 import triptych
 from tests.support.checkpoints import Waiter
-from triptych.models.hub import Checkpoint, Source
+from triptych.models.hub import Checkpoint
+from triptych.models.names import Source
 
 RERANKER, EMBEDDER = "cross-encoder/ms-marco-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"
 QUERY = "What is the capital of France?"

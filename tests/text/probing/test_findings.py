@@ -7,9 +7,9 @@ import pytest
 from tests.support.formats import MADE_UP, PUBLIC_NAMES, accepts, prompt_of, said, source_of, split, template_of
 from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.formats.markup import common_end, common_start
+from triptych.text.own_prompts import tool_schema
 from triptych.text.probing.findings import shows_reasoning
 from triptych.text.probing.samples import render
-from triptych.text.tool_prompt import tool_schema
 from triptych.types import Tool, ToolCall, ToolUse
 
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}, "zip": {"type": "string"}}, "required": ["zip"]}

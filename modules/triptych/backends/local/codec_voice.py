@@ -12,7 +12,8 @@ from triptych.engine.codec.csm import CsmBatch, CsmVoicing, Said
 from triptych.errors import InvalidRequestError
 from triptych.media.sound_files import to_speech_rate
 from triptych.models import hardware, weights
-from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.hub import Checkpoint, Loading
+from triptych.models.names import Source
 from triptych.models.packed_linear import prepare_for_cpu
 from triptych.settings import Settings
 from triptych.speech.sentences import CHARACTERS_A_SECOND, LONGEST, plain_sentences

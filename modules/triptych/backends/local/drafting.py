@@ -11,7 +11,8 @@ from triptych.engine.runner import Runner
 from triptych.engine.select import RunnerOptions, select_runner
 from triptych.errors import ModelLoadError
 from triptych.models import language_model
-from triptych.models.hub import Loading, Source
+from triptych.models.hub import Loading
+from triptych.models.names import Source
 from triptych.settings import Settings
 
 SHARE_OF_CACHE = 0.25

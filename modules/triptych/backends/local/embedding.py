@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from triptych.backends.local.encoding import EncoderBackend, batches
+from triptych.backends.local.encoder_backend import EncoderBackend, batches
 from triptych.backends.local.worker import Task
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.streams.stream import Stream

@@ -11,11 +11,11 @@ import torch
 from triptych.backends.base import Backend
 from triptych.backends.local.chat_reply import ChatReply
 from triptych.backends.local.choices import ChoiceState, ChoiceWriter, Tally
+from triptych.backends.local.encoder_prompts import PLAIN_CHAT, SourcePrompts
 from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.labelling import Labeller
 from triptych.backends.local.own_voice import SpokenTally, SpokenWriter
 from triptych.backends.local.prompting import Prompter
-from triptych.backends.local.sources import PLAIN_CHAT, SourcePrompts
 from triptych.engine.codec.talker import TalkerVoicing
 from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
@@ -29,11 +29,11 @@ from triptych.models.vision import PicturePreparer
 from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.text.forcing.grammar import GrammarWriter
+from triptych.text.forcing.sentence_end import WholeSentence
+from triptych.text.forcing.subgrammars import try_out
 from triptych.text.infill import Infill, has_infill
 from triptych.text.labels import label_tree, naming_labels
 from triptych.text.reading.reply_splitter import ReplySplitter
-from triptych.text.sentence_end import WholeSentence
-from triptych.text.subgrammars import try_out
 from triptych.text.templates import ChatTemplate
 from triptych.text.thinking_budget import ThinkingBudget
 from triptych.text.vocabulary import Detokenizer, Vocabulary

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from triptych.backends.local.sources import SourcePrompts
+from triptych.backends.local.encoder_prompts import SourcePrompts
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.hearing import Ears
 from triptych.models.media_prompt import Expander, with_media

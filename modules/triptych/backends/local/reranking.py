@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from triptych.backends.local.encoding import EncoderBackend, batches
+from triptych.backends.local.encoder_backend import EncoderBackend, batches
 from triptych.backends.local.worker import Task
 from triptych.streams.stream import Stream
 from triptych.types import Reranked, RerankRequest, Usage

@@ -9,7 +9,7 @@ from triptych.backends.remote.peers import Json, Peer
 from triptych.errors import InvalidRequestError
 from triptych.media import images
 from triptych.text.labels import naming_labels
-from triptych.text.tool_prompt import tool_schema
+from triptych.text.own_prompts import tool_schema
 from triptych.types import (
     ChatRequest,
     CompletionRequest,

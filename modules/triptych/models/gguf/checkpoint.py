@@ -5,14 +5,15 @@ from pathlib import Path
 from triptych.errors import ModelNotFoundError
 from triptych.models import hub
 from triptych.models.gguf import naming
-from triptych.models.hub import ModelFiles, Source
+from triptych.models.hub import ModelFiles
+from triptych.models.names import Source
 
 
 class GgufCheckpoint(ModelFiles):
     """Making one fetches no file."""
 
     def __init__(self, source: Source) -> None:
-        if source.is_folder:
+        if source.is_path:
             path = Path(source.name).expanduser()
             folder, names = path.parent, naming.parts_of(path.name)
             sizes = {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
@@ -36,7 +37,7 @@ class GgufCheckpoint(ModelFiles):
 
 def first_file(source: Source) -> Path | None:
     """The one with the metadata, if it is on this machine."""
-    if source.is_folder:
+    if source.is_path:
         return GgufCheckpoint(source).paths[0]
     folder = Source(source.repository).location()
     found = naming.matching(source.tag, hub.sizes_in(folder)) if folder else []

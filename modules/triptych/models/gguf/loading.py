@@ -15,7 +15,8 @@ from triptych.models.gguf.architectures import read_config
 from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.gguf.header import GgufError, read_parts
 from triptych.models.gguf.tokenizer import end_tokens, read_tokenizer
-from triptych.models.hub import Loading, Source
+from triptych.models.hub import Loading
+from triptych.models.names import Source
 from triptych.models.tensors.gguf_files import GgufSource
 from triptych.models.tensors.skeleton import build_skeleton, fill
 from triptych.models.tensors.source import TensorSource, decoder_prefix
@@ -33,7 +34,7 @@ def open_gguf(
     checkpoint, device = GgufCheckpoint(source), hardware.choose_device(settings.device)
     dtype, named_type = hardware.choose_dtype(settings.dtype, device), _type_in(checkpoint.weight_files[0])
     as_floats = settings.dtype != "auto" or not hardware.runs_quantized(device) or bool(settings.attn_implementation)
-    on_hub = not source.is_folder and not all(path.exists() for path in checkpoint.paths)
+    on_hub = not source.is_path and not all(path.exists() for path in checkpoint.paths)
     _refuse_settings(source, settings, device, on_hub and named_type not in (None, *quants.FLOATS))
     if on_hub:
         expected = functools.partial(_expected_bytes, dtype=dtype, as_floats=as_floats, setting=settings.quantization)

@@ -9,8 +9,9 @@ from huggingface_hub import metadata_load
 
 from triptych.errors import InvalidRequestError
 from triptych.models import hardware, weights
-from triptych.models.hub import Checkpoint, Loading, Source
+from triptych.models.hub import Checkpoint, Loading
 from triptych.models.kinds import TRANSCRIBES
+from triptych.models.names import Source
 from triptych.models.packed_linear import prepare_sound_model
 from triptych.settings import Settings
 from triptych.speech.recognisers.ctc import Ctc

@@ -10,8 +10,8 @@ from triptych.errors import ModelLoadError, ModelNotFoundError
 from triptych.models import hub_cache
 from triptych.models.damage import find_damage
 from triptych.models.download import Check, Progress, fetch_file
-from triptych.models.hub import Source
 from triptych.models.hub_calls import explaining_failures
+from triptych.models.names import Source
 from triptych.speech.voices.voice_names import KOKORO_NAME, KOKORO_REPO, PIPER_NAME, PIPER_REPO, kokoro_language
 
 STYLES_SHAPE = 510, 1, 256  # a row for each count of phonemes
@@ -23,16 +23,16 @@ class VoiceFiles:
         self._repo = self._file = ""  # of the model, if it is on the Hub
         self.styles: Path | None = None  # only Kokoro's have them
         name, path = source.name, Path(source.name).expanduser()
-        if source.is_folder and path.suffix == ".onnx":
+        if source.is_path and path.suffix == ".onnx":
             self.model, self.config = self._whole(path), self._whole(path.with_name(f"{path.name}.json"))
             return
         hub_cache.remove_orphaned_downloads()
-        if source.is_folder or KOKORO_NAME.fullmatch(name):
+        if source.is_path or KOKORO_NAME.fullmatch(name):
             kokoro_language(path.stem)
             self._repo, self._file = KOKORO_REPO, "onnx/model.onnx"
             self.styles = (
                 self._whole(path, _damage_to_styles)
-                if source.is_folder
+                if source.is_path
                 else self._fetch_own(f"voices/{name}.bin", _damage_to_styles)
             )
             self.config = self._fetch("tokenizer.json", find_damage)

@@ -10,8 +10,9 @@ from cachetools.func import ttl_cache
 from triptych.errors import ModelLoadError, TriptychError
 from triptych.models.damage import find_damage
 from triptych.models.download import Progress, fetch_file
-from triptych.models.hub import HUB_NAME, Source, list_hub_files
+from triptych.models.hub import list_hub_files
 from triptych.models.hub_calls import explaining_failures
+from triptych.models.names import HUB_NAME, Source
 
 PIPER_REPO, KOKORO_REPO = "rhasspy/piper-voices", "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
@@ -27,7 +28,7 @@ def is_voice(name: str) -> bool:
 
 def is_phoneme_voice(source: Source) -> bool:
     """Any other is a whole model that writes codec tokens."""
-    return source.name.endswith(VOICE_FILES) if source.is_folder else not _is_repository(source.name)
+    return source.name.endswith(VOICE_FILES) if source.is_path else not _is_repository(source.name)
 
 
 def voice_source(name: str, trusted: bool) -> Source:

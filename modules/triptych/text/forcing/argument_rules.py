@@ -8,8 +8,8 @@ from triptych.errors import InvalidRequestError
 from triptych.text.forcing.json_strings import within_json
 from triptych.text.forcing.lark_rules import LarkRules, quoted
 from triptych.text.forcing.plain_schemas import Schema, alternatives, standing_alone, text_terminal
+from triptych.text.forcing.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.text.formats.reply_format import LiteralArguments, TaggedArguments
-from triptych.text.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.types import Grammar, Tool
 
 ANY_KEY = "/[A-Za-z_][A-Za-z0-9_-]{0,63}/"

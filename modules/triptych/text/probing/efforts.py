@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from triptych.text.probing.samples import ASKED, Sampler
+from triptych.text.probing.samples import ASKED, TemplateProbe
 
 LADDER = ("minimal", "low", "medium", "high", "xhigh", "max")
 USUAL_LEVELS = ("low", "medium", "high")  # of a template that writes whatever word it is given
@@ -40,22 +40,22 @@ class Efforts:
         return {**self.on, **self.levels.get(nearest, {})}
 
 
-def find_efforts(sampler: Sampler) -> Efforts:
+def find_efforts(probe: TemplateProbe) -> Efforts:
     def prompt(arguments: Mapping[str, Any]) -> str:
-        return sampler.chat(ASKED, prompt=True, **arguments)
+        return probe.chat(ASKED, prompt=True, **arguments)
 
     on: dict[str, Any] = {}
     off: dict[str, Any] = {}
     for pattern, pairs in SWITCHES.items():
-        for name, (yes, no) in ((name, pair) for name in sampler.names(pattern) for pair in pairs):
+        for name, (yes, no) in ((name, pair) for name in probe.names(pattern) for pair in pairs):
             turned_on = {} if yes is None else {name: yes}
             texts = {prompt(turned_on), prompt({name: no})}
             if len(texts) == 2 and all(texts) and name not in off:
                 on, off = on | turned_on, off | {name: no}
 
     levels: dict[str, dict[str, Any]] = {}
-    for name in sampler.names(f"{THINKING}_(?:effort|strength|level)"):
-        named = [word for word in (*LADDER, *WORDS_FOR_OFF) if re.search(f"[\"']{word}[\"']", sampler.source)]
+    for name in probe.names(f"{THINKING}_(?:effort|strength|level)"):
+        named = [word for word in (*LADDER, *WORDS_FOR_OFF) if re.search(f"[\"']{word}[\"']", probe.source)]
         unset, unknown = prompt(on), prompt(on | {name: "zqlevel"})
         texts_of = {word: text for word in named if (text := prompt(on | {name: word})) and text != unknown}
         if words := [word for word in WORDS_FOR_OFF if word in texts_of]:

@@ -13,7 +13,7 @@ from triptych.text.probing.call_layout import requested_calls, with_other_starts
 from triptych.text.probing.efforts import Efforts, find_efforts
 from triptych.text.probing.habits import ARGUMENT, Habits, Spelling, find_habits, find_spelling
 from triptych.text.probing.prose_layout import OF_THINKING, ProseLayout
-from triptych.text.probing.samples import ASKED, NAMES, TOOLS, Sampler
+from triptych.text.probing.samples import ASKED, NAMES, TOOLS, TemplateProbe
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ def examine(source: str, shipped: Shipped, tokens: Collection[str]) -> Findings:
 
     They are what the model was trained on, down to the spaces, which a pattern leaves open.
     """
-    sampler, efforts, spelling, prose = _first_look(source)
-    habits = find_habits(sampler, spelling)
+    probe, efforts, spelling, prose = _first_look(source)
+    habits = find_habits(probe, spelling)
     written: CallFormat | None = written_calls(prose, spelling)
     calls = written or shipped.calls
     if not calls and habits.lists_tools:
-        calls = requested_calls(sampler.chat(ASKED, prompt=True, tools=TOOLS), tokens)
+        calls = requested_calls(probe.chat(ASKED, prompt=True, tools=TOOLS), tokens)
     reasoning = shipped.reasoning or prose.reasoning
     reply_format = ReplyFormat(
         reasoning or DEFAULT_FORMAT.reasoning,
@@ -53,7 +53,7 @@ def examine(source: str, shipped: Shipped, tokens: Collection[str]) -> Findings:
         reasons=bool(reasoning) or reply_format is HARMONY,
         lists_tools=habits.lists_tools and bool(calls),
         writes_calls=bool(written) and habits.keeps_results,
-        writes_several_calls=NAMES[1] in sampler.after_question(spelling.calling(ARGUMENT, ARGUMENT), tools=TOOLS),
+        writes_several_calls=NAMES[1] in probe.after_question(spelling.calling(ARGUMENT, ARGUMENT), tools=TOOLS),
     )
 
 
@@ -63,9 +63,9 @@ def shows_reasoning(source: str) -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def _first_look(source: str) -> tuple[Sampler, Efforts, Spelling, ProseLayout]:
-    needed: dict[str, Any] = {} if Sampler(source).chat(ASKED) else {"tools": []}
-    efforts = find_efforts(Sampler(source, needed))
-    sampler = Sampler(source, needed | efforts.arguments("high"))
-    spelling = find_spelling(sampler)
-    return sampler, efforts, spelling, ProseLayout(sampler, spelling, efforts)
+def _first_look(source: str) -> tuple[TemplateProbe, Efforts, Spelling, ProseLayout]:
+    needed: dict[str, Any] = {} if TemplateProbe(source).chat(ASKED) else {"tools": []}
+    efforts = find_efforts(TemplateProbe(source, needed))
+    probe = TemplateProbe(source, needed | efforts.arguments("high"))
+    spelling = find_spelling(probe)
+    return probe, efforts, spelling, ProseLayout(probe, spelling, efforts)

@@ -20,7 +20,7 @@ from triptych.text.probing.samples import (
     THOUGHT,
     TOOLS,
     VALUES,
-    Sampler,
+    TemplateProbe,
     Turn,
 )
 
@@ -79,9 +79,9 @@ class Habits:
     shows_pictures_in_results: bool
 
 
-def find_spelling(sampler: Sampler) -> Spelling:
+def find_spelling(probe: TemplateProbe) -> Spelling:
     def written(spelling: Spelling) -> str:
-        text = sampler.after_question(spelling.calling(ARGUMENT), tools=TOOLS)
+        text = probe.after_question(spelling.calling(ARGUMENT), tools=TOOLS)
         return text if VALUES[0] in text and NAMES[0] in text else ""
 
     def faults(spelling: Spelling) -> tuple[int, ...]:
@@ -91,21 +91,21 @@ def find_spelling(sampler: Sampler) -> Spelling:
         # Given empty text beside calls, some write a second, empty turn.
         return not text, *(each in text for each in misprints), *tried_last, len("".join(text.split()))
 
-    spelling = Spelling(needs_reasoning=not sampler.after_question({"role": "assistant", "content": ANSWER}))
+    spelling = Spelling(needs_reasoning=not probe.after_question({"role": "assistant", "content": ANSWER}))
     ways = product((False, True), (False, True), ("", None))
     spelling = min((replace(spelling, names_in_ids=i, arguments_as_text=a, no_text=n) for i, a, n in ways), key=faults)
     for name in (*REASONING_FIELDS, "content"):
         trial = replace(spelling, reasoning_field=name)
         for turn in (trial.turn(ANSWER, THOUGHT, ()), trial.calling(ARGUMENT, reasoning=THOUGHT)):
-            text = sampler.after_question(turn, tools=TOOLS)
+            text = probe.after_question(turn, tools=TOOLS)
             if THOUGHT in text and not _shows_parts(text):
                 return trial
     return spelling
 
 
-def find_habits(sampler: Sampler, spelling: Spelling) -> Habits:
+def find_habits(probe: TemplateProbe, spelling: Spelling) -> Habits:
     def prompt(*turns: Turn, **options: Any) -> str:
-        return sampler.chat(*turns, prompt=True, **options)
+        return probe.chat(*turns, prompt=True, **options)
 
     rule, later_rule = ({"role": "system", "content": text} for text in (RULE, "zqlater"))
     answer, call = spelling.turn(ANSWER, None, ()), spelling.calling(ARGUMENT)
@@ -128,10 +128,10 @@ def find_habits(sampler: Sampler, spelling: Spelling) -> Habits:
     return Habits(
         spelling,
         lists_tools=lists_tools,
-        needs_tool_list="tools" in sampler.options,
+        needs_tool_list="tools" in probe.options,
         keeps_results=RESULT in loop,
         keeps_system=RULE in prompt(rule, ASKED),
-        keeps_system_throughout=RULE in sampler.chat(rule, ASKED, answer),
+        keeps_system_throughout=RULE in probe.chat(rule, ASKED, answer),
         keeps_later_system=RULE in later and "zqlater" in later.partition(ANSWER)[2],
         keeps_lone_system=bool(alone) and (PURPOSE in alone) == lists_tools,
         keeps_text_with_reasoning=bool(both) or not loop,

@@ -8,20 +8,20 @@ from triptych.text.formats.markup import MARKER, common_end, common_start, is_ma
 from triptych.text.formats.reply_format import AnswerFormat, ReasoningFormat
 from triptych.text.probing.efforts import Efforts
 from triptych.text.probing.habits import ARGUMENT, Spelling
-from triptych.text.probing.samples import ANSWER, ASKED, EOS, NAMES, THOUGHT, TOOLS, Sampler, Turn
+from triptych.text.probing.samples import ANSWER, ASKED, EOS, NAMES, THOUGHT, TOOLS, TemplateProbe, Turn
 
 OF_THINKING = "(?i:think|thought|reason)"
 
 
 class ProseLayout:
-    def __init__(self, sampler: Sampler, spelling: Spelling, efforts: Efforts) -> None:
-        self._sampler, self._spelling = sampler, spelling
+    def __init__(self, probe: TemplateProbe, spelling: Spelling, efforts: Efforts) -> None:
+        self._probe, self._spelling = probe, spelling
         self._answer_turn = spelling.turn(ANSWER, None, ())
-        self._prompt = sampler.after_question(prompt=True)
-        self._always_prompts = self._prompt == sampler.after_question()
+        self._prompt = probe.after_question(prompt=True)
+        self._always_prompts = self._prompt == probe.after_question()
         lead, unreasoned = (
-            sampler.after_question(self._answer_turn).partition(ANSWER)[0],
-            sampler.after_question(prompt=True, **efforts.off),
+            probe.after_question(self._answer_turn).partition(ANSWER)[0],
+            probe.after_question(prompt=True, **efforts.off),
         )
         if not common_start(unreasoned, self._prompt):  # it has added to the question
             unreasoned = ""
@@ -37,7 +37,7 @@ class ProseLayout:
     def answer(self) -> AnswerFormat:
         start, _, after = self.reply(self._answer_turn).partition(ANSWER)
         if not start.strip() and (
-            asked := re.search(r"<(response|answer)>.*?</\1>", self._sampler.chat(ASKED), re.DOTALL)
+            asked := re.search(r"<(response|answer)>.*?</\1>", self._probe.chat(ASKED), re.DOTALL)
         ):
             return AnswerFormat(f"<{asked[1]}>", f"</{asked[1]}>", optional=True)
         closers = units(after.strip())
@@ -53,7 +53,7 @@ class ProseLayout:
     def reply(self, turn: Turn, **options: Any) -> str:
         """What the model would write for the turn after any reasoning, up to its end token."""
         reasoning = self.reasoning
-        text = self._past_header(self._sampler.after_question(turn, **options))
+        text = self._past_header(self._probe.after_question(turn, **options))
         if reasoning:
             text = re.sub(rf"\A\s*(?:{re.escape(reasoning.start)})?\s*(?:{re.escape(reasoning.end)})?", "", text)
         if self._always_prompts:
@@ -65,9 +65,9 @@ class ProseLayout:
 
     def _written_reasoning(self) -> ReasoningFormat | None:
         """From a template that writes the reasoning of a turn, before its answer or only before its calls."""
-        sampler, spelling = self._sampler, self._spelling
-        answered = sampler.after_question(spelling.turn(ANSWER, THOUGHT, ()))
-        called = sampler.after_question(spelling.calling(ARGUMENT, reasoning=THOUGHT), tools=TOOLS)
+        probe, spelling = self._probe, self._spelling
+        answered = probe.after_question(spelling.turn(ANSWER, THOUGHT, ()))
+        called = probe.after_question(spelling.calling(ARGUMENT, reasoning=THOUGHT), tools=TOOLS)
         before, found, after = (answered if THOUGHT in answered else called).partition(THOUGHT)
         if not found:
             return None
@@ -75,7 +75,7 @@ class ProseLayout:
         opener = re.search(rf"(?s:.*)(<[^<>]*>?{OF_THINKING}.*)", before)
         if opener and (not start or re.match(OF_THINKING, start)):  # every turn opens with it, or with part of it
             start = opener[1].strip()
-        lead = self._past_header(sampler.after_question(self._answer_turn).partition(ANSWER)[0]).strip()
+        lead = self._past_header(probe.after_question(self._answer_turn).partition(ANSWER)[0]).strip()
         end, to_call = after.partition(ANSWER)[0].rstrip(), called.partition(THOUGHT)[2].partition(NAMES[0])[0]
         if ANSWER not in after:
             end = match[0] if (match := re.match(rf"\s*(?:{MARKER})", after)) else ""
@@ -87,7 +87,7 @@ class ProseLayout:
 
     def _mentioned_reasoning(self) -> ReasoningFormat | None:
         """From a template that only asks for reasoning, opens it, or cuts it out of earlier turns."""
-        source = self._sampler.source
+        source = self._probe.source
         if closer := re.search(rf"([<\[])/([\w:|]*{OF_THINKING}[\w:|]*[>\]])", source):
             return ReasoningFormat(closer[1] + closer[2], closer[0])
         if opener := re.search(rf"<([\w:]*{OF_THINKING}[\w:]*>)", source):

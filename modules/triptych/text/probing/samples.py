@@ -27,7 +27,7 @@ def render(source: str, turns: Sequence[Turn], **options: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Sampler:
+class TemplateProbe:
     source: str
     options: Mapping[str, Any] = field(default_factory=dict)
 
