@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from triptych.library.sound import Speech, Transcript
     from triptych.server import launch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BusyError",
     "ContextLengthError",

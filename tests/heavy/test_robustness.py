@@ -19,11 +19,11 @@ pytestmark = pytest.mark.heavy
 
 def test_twenty_loads_and_unloads_end_where_the_first_did():
     with spawned("--chat-model", CHAT, "--model-timeout", "0.2", "--tabs", "chat") as app:
-        process, sizes = psutil.Process(app.process.pid), []
+        process, sizes, loaded = psutil.Process(app.process.pid), [], 0
         eventually(lambda: "Unloaded" in app.log())
         for cycle in range(20):
             assert app.chat(max_tokens=2).choices
-            loaded = process.memory_info().rss
+            loaded = max(loaded, process.memory_info().rss)  # on a busy machine it may be unloaded already
             eventually(lambda cycle=cycle: app.log().count("Unloaded") == cycle + 2)
             sizes.append(
                 eventually(lambda loaded=loaded: (size := process.memory_info().rss) < loaded - 250e6 and size)

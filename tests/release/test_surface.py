@@ -24,6 +24,7 @@ VALUES = {
     "tabs": "audio",
     "remote_url": "http://a.test/v1",
     **dict.fromkeys(("default_seed", "model_timeout", "memory_budget_gb", "cache_gb", "prefix_cache_gb"), "3"),
+    "context_length": "512",
 }
 COMPANIONS = {"quantization": "bnb-4bit", "fastchat_controller": "http://a.test"}  # that others need
 
