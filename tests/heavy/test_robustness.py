@@ -104,19 +104,25 @@ def is_bound(body):
     return "response_format" in body or "tools" in body  # the tool is strict
 
 
+def begun_answer(body):
+    last = body.get("messages", [{"role": "user"}])[-1]
+    return last.get("content", "") if last["role"] == "assistant" and last.get("content") != "<think>" else ""
+
+
 def params_at_fault(body):
     """Those of which the request must be refused for one. None stands for an error that names no field."""
     config, messages = body.get("generation_config", {}), body.get("messages", [{"role": "user"}])
-    beams, last = config.get("num_beams", 1), messages[-1]
-    begins_answer = last["role"] == "assistant" and last.get("content") not in (None, "", "<think>")
+    beams = config.get("num_beams", 1)
+    # An endless schema compiles, and leaves the model its tools.
+    impossible = schema_of(body) in IMPOSSIBLE_SHAPES[: 1 if "tools" in body else None]
     faults = {
         "generation_config.num_beams": beams > 1 and body.get("temperature", 0) > 0,
         "n": 1 < beams < body.get("n", 1),
         "messages": any(message["role"] == "raw" for message in messages[:-1])
         or (messages == [{"role": "assistant", "content": ""}] and "tools" not in body)
-        or (is_bound(body) and begins_answer),
-        "response_format": schema_of(body) in IMPOSSIBLE_SHAPES,
-        None: config.get("suppress_tokens") == EVERY_TOKEN or schema_of(body) in IMPOSSIBLE_SHAPES,
+        or ("tools" in body and begun_answer(body) and (schema_of(body) is None or "tool_choice" in body)),
+        "response_format": impossible,
+        None: config.get("suppress_tokens") == EVERY_TOKEN or impossible,
     }
     return {param for param, at_fault in faults.items() if at_fault}
 
@@ -162,7 +168,7 @@ def check_answer(body, documents):
             assert end == "length"
         whole = end == "stop" and not stops and "eos_token_id" not in config
         if whole and schema_of(body) is not None and "tools" not in body:
-            jsonschema.validate(json.loads(text), schema_of(body))
+            jsonschema.validate(json.loads(begun_answer(body) + text), schema_of(body))
 
 
 def check_outcome(app, path, body):
@@ -173,9 +179,10 @@ def check_outcome(app, path, body):
     assert reply.status_code in ((200, 400) if body.get("stream") and error else (400,) if error else (200,))
     event(f"{path}: {'refused' if error else 'answered'}")
     if error:
-        assert error["param"] in faults | ({None} if may_reach_a_dead_end(body) else set()), error
+        misfit = is_bound(body) and begun_answer(body) and "does not fit the schema" in error["message"]
+        assert misfit or error["param"] in faults | ({None} if may_reach_a_dead_end(body) else set()), (error, body)
     else:
-        assert not faults
+        assert not faults, body
         check_answer(body, documents)
 
 
