@@ -115,8 +115,8 @@ export class Call {
 
   /** @param {import("./capture.js").Frame} frame */
   #hear(frame) {
+    if (this.#phase === "connecting") return; // and shows no level, since nothing is heard yet
     this.onLevel(Math.max(this.isMuted ? 0 : frame.near, frame.far));
-    if (this.#phase === "connecting") return;
     // Muted, it sends silence, which ends a turn that had begun.
     this.#unsent.push(...(this.isMuted ? [new Int16Array(frame.samples.length)] : this.#gate.pass(frame)));
     if (this.#unsent.length < FRAMES_A_MESSAGE) return;
