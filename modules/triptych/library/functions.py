@@ -111,7 +111,7 @@ def transcribe(
 
 
 def speak(text: str, *, voice: str | None = None, speed: float = 1.0) -> Speech:
-    """Read text aloud, leaving out Markdown, code blocks and emoji."""
+    """Read plain text aloud: every word and number of it."""
     generation = shared_generation()
     request = keywords.speech_request(generation.settings, text, voice, speed)
     with waiting_stream() as stream:
