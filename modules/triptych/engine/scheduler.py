@@ -1,6 +1,7 @@
 """Decides which tokens each step reads, and owns every sequence's state."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from triptych.engine.waiting import WaitingLine
 logger = logging.getLogger(__name__)
 
 WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
+MOST_SCORED = 256  # tokens of a prompt in one step, since each has a row of logits that no budget counts
 UNKNOWN = np.zeros(1, np.int64)
 WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
 
@@ -44,7 +46,8 @@ class Scheduler:
         self._cache = runner.cache
         self._draft_rows = runner.draft_rows if speculation else 0
         self._oldest_first = False
-        self._crowded = False  # a job was preempted: admit none until another leaves
+        # Set when a job is preempted, and raised as jobs end. To admit all again would plan the step once for each.
+        self._most_jobs = math.inf
         self.prefix_cache = PrefixCache(runner.cache)
         self.waiting = WaitingLine()
         self.running: list[Job] = []
@@ -108,7 +111,7 @@ class Scheduler:
         self.running.remove(job)
         self.forget(job)
         self.waiting.put_back(job)
-        self._crowded = True
+        self._most_jobs = len(self.running)
         return True
 
     def forget(self, job: Job) -> None:
@@ -149,7 +152,7 @@ class Scheduler:
         if job.sequences:
             return
         (self.running if job in self.running else self.waiting).remove(job)
-        self._crowded = False
+        self._most_jobs = self._most_jobs + 1 if self.waiting else math.inf
         if not (self.running or self.waiting):
             self._cache.rest()
 
@@ -162,7 +165,8 @@ class Scheduler:
         while self.waiting:
             rows = self._rows_by_client()
             job = min(self.waiting.firsts(), key=lambda job: rows[job.client])
-            if self.running and (self._crowded or rows.total() + job.width > self._runner.max_sequences):
+            crowded = len(self.running) >= self._most_jobs
+            if self.running and (crowded or rows.total() + job.width > self._runner.max_sequences):
                 victim = self._newest_of_greediest()
                 alone = sum(other.client == victim.client for other in self.running) == 1
                 if rows[job.client] or (alone and victim.width <= job.width):
@@ -172,7 +176,7 @@ class Scheduler:
                     for sequence in victim.sequences:
                         self._shelve(sequence)
                     self.waiting.put_back(victim)
-                elif rows.total() >= 2 * self._runner.max_sequences or self._crowded:
+                elif rows.total() >= 2 * self._runner.max_sequences or crowded:
                     break
             self.waiting.remove(job)
             self.running.append(job)
@@ -284,7 +288,8 @@ class Scheduler:
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
         job, start = sequence.job, sequence.computed
-        end = min(len(sequence.tokens), start + budget)
+        is_scored = job.score_prompt and not job.prompt_read
+        end = min(len(sequence.tokens), start + (min(budget, MOST_SCORED) if is_scored else budget))
         if start < job.prompt_length:
             spans = [span for span in job.prompt.spans if span.start >= start]
             stops = [*self._checkpoints(job), *(span.start for span in spans[1:2])]
@@ -292,7 +297,7 @@ class Scheduler:
             if spans and spans[0].start < end:
                 end = max(end, spans[0].end)
         completes = end == len(sequence.tokens)
-        logit_rows = end - start if job.score_prompt and not job.prompt_read else int(completes)
+        logit_rows = end - start if is_scored else int(completes)
         tokens = sequence.tokens[start:end]
         return Work(sequence, Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter), completes)
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support import tiny
 from tests.support.driving import finish, generate, gpu_runner, new_engine, run, submit
 from triptych.engine.gpu.kernels.paging import PAGE
+from triptych.engine.loop import Engine
 
 KINDS = ["llama", "sliding-and-full", "delta-net-and-full"]
 
@@ -99,3 +100,19 @@ def test_any_traffic_in_a_small_cache_changes_no_answer_and_leaks_no_page(crowde
     for job, request in jobs:
         alone = run(new_engine(roomy, 128, kept_bytes=0, speculation=False), **request, **options)
         assert (job.listener.error, job.listener.choices) == (None, alone.choices)
+
+
+def test_a_full_cache_is_not_planned_for_again_by_every_waiting_job():
+    engine = Engine(gpu_runner(tiny.language_model("llama"), cache_bytes=512 * 700))
+    plans, plan = [], engine.scheduler.plan
+    engine.scheduler.plan = lambda: plans.append(None) or plan()
+    jobs = [submit(engine, tiny.words(100, seed), 3 + seed % 7) for seed in range(64)]
+    steps = finish(engine)
+    assert all(job.listener.reasons for job in jobs)
+    assert len(plans) < steps + 4 * len(jobs)
+
+
+def test_a_prompt_is_read_in_chunks_that_a_small_window_store_holds():
+    model = tiny.language_model("sliding-and-full", max_position_embeddings=8192)
+    runner, prompt = gpu_runner(copy.deepcopy(model), cache_bytes=1_300_000, context=8192), tiny.words(1200, 0)
+    assert run(Engine(runner), prompt, 2).tokens == generate(model, prompt, 2)[0]

@@ -82,6 +82,10 @@ class PagedCache(Cache[PagedState]):
         for kind, count in _page_counts(layout, budget.total, sequences, context).items():
             memory = torch.zeros(layout.layers[kind], 1 + count, *kind.shape, dtype=kind.dtype, device=device)
             self.stores.append(PageStore(kind, PagePool(count), memory, layout.page_bytes(kind)))
+        # Until a step is over, a window's store holds all of it.
+        windows = [(each.kind.window, each.pool.count * PAGE) for each in self.stores if each.kind.window]
+        spare = [tokens - window - 2 * PAGE for window, tokens in windows if tokens < context]
+        self.longest_chunk = max(PAGE, min(spare, default=USUAL_CHUNK))
 
     @property
     def room(self) -> float:

@@ -46,12 +46,17 @@ class GpuRunner(Runner[PagedState]):
         self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, decoder.vocabulary
         self.rope_switch = rope_switch_of(decoder)
         self.overlaps = self.device.type != "mps"
+        self.chunk_tokens = min(self.chunk_tokens, cache.longest_chunk)
         self._network = network
         self._numbers = torch.zeros(MOST_NUMBERS, dtype=torch.int32, device=self.device)
         self._logits = torch.empty(ROW_BUCKETS[-1], self.vocabulary, device=self.device)
         self._graphs: LRUCache[tuple, Callable[[], object]] = LRUCache(MOST_GRAPHS)
         needed = [pair for part, pairs in NEEDED.items() if decoder.parts(part) for pair in pairs]
         self._recorder = recorder_for(self.device) if kernels.short.can_capture(needed) else None
+
+    @property
+    def has_graphs(self) -> bool:
+        return self._recorder is not None
 
     def load_adapter(self, updates: Mapping[str, LowRank]) -> DeviceAdapter:
         check_fit(updates, linear_shapes(self._network.decoder, self._network.shapes))
