@@ -115,3 +115,11 @@ def test_graphs_are_captured_while_another_model_runs():
     finally:
         stop.set()
         thread.join()
+
+
+def test_a_models_graphs_outlive_the_loading_of_another():
+    first, prompt = best_runner(tiny.language_model("llama").cuda()), tiny.words(9, 0)
+    before = run(new_engine(first), prompt, 20).tokens
+    best_runner(tiny.language_model("mistral").cuda())
+    torch.cuda.empty_cache()
+    assert run(new_engine(first), prompt, 20).tokens == before

@@ -69,6 +69,17 @@ def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloa
     assert only_here <= {pair.name for pair in trials[0].gains}
 
 
+def test_the_trial_reaches_the_widest_tiles_of_many_experts(monkeypatch):
+    def note(_, pair, *arguments):
+        counts.extend([len(arguments[3].experts)] if pair is products.EXPERT_PRODUCT else [])
+        return pair.twin(*arguments)
+
+    counts, runner = [], gpu_runner(tiny.language_model("qwen3-experts", num_experts=32).to(DEVICE))
+    monkeypatch.setattr(trial.Trial, "_call", note)
+    trial.try_kernels(runner._network)
+    assert max(counts) > products.FEW_ROWS * 32
+
+
 class EveryKernel(Kernels):
     def __init__(self):
         super().__init__([attention.ATTEND])

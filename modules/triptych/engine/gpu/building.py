@@ -43,6 +43,8 @@ def build_runner(
     cache = PagedCache(network.layout, device, budget(device), GpuRunner.max_sequences, context)
     runner = GpuRunner(network, cache, SpanEncoder(encoders), kernels)
     runner.capture_graphs()
+    if device.type == "cuda" and not runner.has_graphs:
+        logger.warning("Steps get no CUDA graphs, since a kernel that they need has stepped aside.")
     return runner
 
 

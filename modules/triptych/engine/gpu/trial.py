@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -13,9 +14,11 @@ import torch
 
 from triptych.engine.agreement import read
 from triptych.engine.cache import CacheBudget
+from triptych.engine.families.description import Experts
 from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
+from triptych.engine.gpu.kernels.products import FEW_ROWS
 from triptych.engine.gpu.matrix import DeviceMatrix
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
@@ -61,9 +64,8 @@ class Trial(Kernels):
         before = [each.clone() for each in written]
         try:
             got = [each.clone() for each in (*_tensors(pair.kernel(*arguments)), *written)]
-            timed = (functools.partial(each, *arguments) for each in (pair.twin, pair.kernel))
-            slow, fast = (seconds(each, self._device, captured=not pair.twin_waits) for each in timed)
-            self.gains[pair].append(slow / fast)
+            fast = seconds(functools.partial(pair.kernel, *arguments), self._device, captured=not pair.twin_waits)
+            self.gains[pair].append(self._seconds_of_twin(pair, arguments) / fast)
         except Exception as error:
             cause = str(error).strip().rpartition("\n")[2]  # a compiler's message opens with the source
             self.faults[pair] = f"it failed ({type(error).__name__}: {cause})"
@@ -73,6 +75,12 @@ class Trial(Kernels):
         if pair not in self.faults and not all(map(self._agrees, got, (*_tensors(expected), *written))):
             self.faults[pair] = "its results differ from its twin's"
         return expected
+
+    def _seconds_of_twin(self, pair: Pair, arguments: tuple) -> float:
+        try:
+            return seconds(functools.partial(pair.twin, *arguments), self._device, captured=not pair.twin_waits)
+        except torch.OutOfMemoryError:  # which is no fault of the kernel's
+            return math.inf
 
     def _agrees(self, got: torch.Tensor, expected: torch.Tensor) -> bool:
         if not expected.is_floating_point():
@@ -101,10 +109,14 @@ def choose_kernels(network: Network) -> KernelChoice:
 @torch.inference_mode()
 def try_kernels(network: Network) -> list[Trial]:
     trials, random = [Trial(network.device, network.dtype) for _ in KernelChoice._fields], np.random.default_rng(0)
-    cache = PagedCache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, STEPS)))
+    # With many experts, it takes a longer prompt to reach their widest tiles.
+    ratios = (network.shapes[each.gate_up][0] / each.used for each in network.decoder.parts(Experts))
+    widest = int(FEW_ROWS * max(ratios, default=0)) + 1
+    steps = [*[(widest,)] * (widest > sum(STEPS[0])), *STEPS]
+    cache = PagedCache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, steps)))
     runner = GpuRunner(network, cache, SpanEncoder(), KernelChoice(*trials))
     states = [cache.new_state() for _ in max(STEPS, key=len)]
-    for counts in STEPS:
+    for counts in steps:
         tokens = [random.integers(min(2000, runner.vocabulary), size=count) for count in counts]
         logits = read(runner, list(zip(states, tokens, strict=False)))
     for samplings in (SAMPLINGS[:1], SAMPLINGS):

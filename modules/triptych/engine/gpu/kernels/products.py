@@ -11,6 +11,7 @@ from triptych.engine.gpu.kernels.pairs import Pair
 from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
 from triptych.engine.gpu.matrix import SIGNED_ZERO, DeviceMatrix
 
+FEW_ROWS = 16  # of an expert, up to which its tiles are narrow
 WEIGHTS_AT_A_TIME = 1 << 25  # that the twins widen
 # Converting an integer is slow. Put at bit 15 of the float 256.0, a number up to 255 is added to that. As an argument
 # it stays in a register, and is joined to the number by the instruction that masks it.
@@ -200,7 +201,7 @@ def _launch(
     if not is_sorted and (routes or count <= _most_rows(inputs.device)[0]):
         tiles, lines, outputs, step = count, 1, 8, 1024
     else:
-        lines = 16 if count <= 16 * matrix.experts else 64
+        lines = FEW_ROWS if count <= FEW_ROWS * matrix.experts else 64
         tiles, outputs, step = -(-count // lines) + is_sorted * min(count, matrix.experts), 64, 256 // inputs.itemsize
     _multiply[-(-matrix.rows // outputs), tiles](
         *_spread(matrix), bias, inputs.contiguous(), target, count, matrix.rows, *routes or (None, None, None),
