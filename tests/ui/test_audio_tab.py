@@ -68,7 +68,10 @@ def test_a_microphone_that_is_denied_gets_a_message(visit):
 
 NOTE_MICROPHONE = """
     const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-    navigator.mediaDevices.getUserMedia = async (asked) => (window.microphone = await open(asked));"""
+    navigator.mediaDevices.getUserMedia = async (asked) => {
+        (window.opened ??= []).push(await open(asked));
+        return opened.at(-1);
+    };"""
 
 
 def test_dictation_never_goes_on_out_of_sight(visit):
@@ -80,10 +83,10 @@ def test_dictation_never_goes_on_out_of_sight(visit):
         lambda: tab.click("New chat"),
         lambda: tab.page.get_by_role("tab", name="Audio").click(),
     ):
-        tab.click("Record")
+        tab.button("Record").evaluate("button => [button.click(), button.click()]")
         expect(tab.root.get_by_text("Press the microphone again")).to_be_visible()
         leave()
-        tab.page.wait_for_function("!microphone.active")
+        tab.page.wait_for_function("!opened.some((each) => each.active)")
 
 
 def test_a_real_answer_to_an_example(visit):

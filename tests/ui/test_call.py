@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,18 @@ def test_it_does_not_hear_its_own_voice_but_a_person_interrupts_it(call, script)
     assert "day 2" in heard
     assert "day 9" not in heard
     assert f"{heard}<|im_end|>" in script.prompt
+
+
+def test_what_is_typed_while_it_connects_is_answered(visit, app, script, monkeypatch):
+    script("Noted.")
+    typed, ready = threading.Event(), app.generation.ready
+    monkeypatch.setattr(app.generation, "ready", lambda *arguments: typed.wait(60) and ready(*arguments))
+    tab = visit("Audio", first_run=ROOM)
+    tab.click("Start a call")
+    tab.send("Early words")
+    typed.set()
+    expect(tab.answers).to_have_text(["Noted."])
+    assert script.prompt.count("Early words") == 1
 
 
 def test_mute_typed_input_and_the_earlier_turns(call, script):

@@ -31,7 +31,12 @@ export class Chat {
   }
 
   get draft() {
-    const key = this.conversation.isSaved ? this.conversation.id : this.setup.panel;
+    return this.draftOf(this.conversation);
+  }
+
+  /** @param {Conversation} conversation */
+  draftOf(conversation) {
+    const key = conversation.isSaved ? conversation.id : this.setup.panel;
     const draft = this.#drafts.get(key) ?? new Draft(key);
     this.#drafts.set(key, draft);
     return draft;

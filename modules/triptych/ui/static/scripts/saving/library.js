@@ -52,6 +52,6 @@ export async function destroy(conversation) {
     store.remove("turns", id);
     store.remove("tokens", id);
   }
-  remember(`draft.${conversation.id}`, null);
+  for (const kind of ["draft", "edit"]) remember(`${kind}.${conversation.id}`, null);
   await sweep(turns.flatMap((turn) => turn.files));
 }

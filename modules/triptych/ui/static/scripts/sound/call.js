@@ -33,6 +33,8 @@ export class Call {
   /** The last, which may still be playing. @type {Reply | undefined} */
   #reply;
   #configured = "";
+  /** What was typed before it was ready. @type {Turn[]} */
+  #early = [];
 
   /** @param {import("../chat/chat.js").Chat} chat */
   constructor(chat) {
@@ -54,7 +56,10 @@ export class Call {
       const lost = () => this.hangUp("The microphone was disconnected.");
       this.#stopCapture = await capture(speaker.player, (frame) => this.#hear(frame), lost);
       await conversation.load();
-      const messages = messagesOf("", conversation.path);
+      const messages = messagesOf(
+        "",
+        conversation.path.filter(({ id }) => !this.#early.some((each) => each.id === id)),
+      );
       await supply(messages);
       if (chat.call !== this) return this.hangUp();
       const socket = new WebSocket(`${ROUTES.replace(/^http/, "ws")}call`);
@@ -80,7 +85,9 @@ export class Call {
   }
 
   /** What was typed. @param {Turn} turn */
-  async say({ message }) {
+  async say(turn) {
+    if (this.#phase === "connecting") return void this.#early.push(turn);
+    const { message } = turn;
     this.interrupt();
     await supply([message]).catch(() => {}); // the server then says which is missing
     this.#send({ type: "say", messages: [message] });
@@ -133,6 +140,7 @@ export class Call {
         break;
       case "ready":
         [this.#phase, this.caption] = ["listening", ""];
+        for (const turn of this.#early.splice(0)) this.say(turn);
         chat.models.refresh();
         break;
       case "speech":

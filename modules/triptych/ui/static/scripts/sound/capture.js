@@ -1,5 +1,5 @@
 // The microphone, for a call.
-import { closeDevice, openDevice } from "./devices.js";
+import { closeDevice, closingOn, openDevice } from "./devices.js";
 
 const HIGHEST_HZ = 9000; // what lies over half the frames' rate would fold back into the speech
 
@@ -8,7 +8,7 @@ const HIGHEST_HZ = 9000; // what lies over half the frames' rate would fold back
 /** Returns what stops it. @param {import("./player.js").Player} player @param {(frame: Frame) => void} onFrame @param {() => void} onLoss */
 export async function capture({ context, output }, onFrame, onLoss) {
   const stream = await openDevice("microphone");
-  await context.audioWorklet.addModule(new URL("capture_worklet.js", import.meta.url));
+  await context.audioWorklet.addModule(new URL("capture_worklet.js", import.meta.url)).catch(closingOn(stream));
   const microphone = context.createMediaStreamSource(stream);
   const frames = new AudioWorkletNode(context, "capture", { numberOfInputs: 2 });
   const filter = () => new BiquadFilterNode(context, { frequency: Math.min(HIGHEST_HZ, context.sampleRate / 2) });

@@ -20,3 +20,11 @@ export async function openDevice(device) {
 export function closeDevice(stream) {
   for (const track of stream?.getTracks() ?? []) track.stop();
 }
+
+/** For a failure that comes after the device was opened. @param {MediaStream} stream */
+export function closingOn(stream) {
+  return (/** @type {unknown} */ error) => {
+    closeDevice(stream);
+    throw error;
+  };
+}

@@ -13,6 +13,9 @@ export class Dictation {
   status = "";
   /** In which the recording began. @type {unknown} */
   #conversation;
+  #isOpening = false;
+  /** Only a press of the button sends. Otherwise the words wait in the box. */
+  #sends = false;
 
   /** @param {import("../chat/chat.js").Chat} chat */
   constructor(chat) {
@@ -25,34 +28,37 @@ export class Dictation {
 
   /** No microphone stays open out of sight. @param {boolean} isInSight */
   keepUp(isInSight) {
-    if (!isInSight || this.#conversation !== this.chat.conversation) this.finish();
+    if (!isInSight || this.chat.call || this.#conversation !== this.chat.conversation) this.finish();
   }
 
   async toggle() {
-    if (this.recorder) return this.finish();
+    this.#sends = Boolean(this.recorder);
+    if (this.recorder || this.#isOpening) return this.finish();
     const { chat } = this;
-    const { draft, conversation } = chat;
+    const { conversation } = chat;
     if (chat.setup.panel === "audio") chat.stop();
     speaker.hush();
-    chat.draft.error = "";
+    [chat.draft.error, this.#isOpening] = ["", true];
     try {
       const recorder = new MediaRecorder(await openDevice("microphone"));
       recorder.ondataavailable = ({ data }) => {
         closeDevice(recorder.stream);
         this.recorder = undefined;
-        this.use(new File([data], "Recording", { type: data.type }), draft, conversation);
+        this.use(new File([data], "Recording", { type: data.type }), conversation, this.#sends);
       };
       recorder.start();
       [this.recorder, this.#conversation] = [recorder, conversation];
     } catch (error) {
       chat.draft.error = wordsOf(error);
     }
+    this.#isOpening = false;
     changed();
   }
 
   /** Until its words are known it lies in the draft, so that a failure or a reload does not lose it. @param {File} file */
-  async use(file, draft = this.chat.draft, conversation = this.chat.conversation) {
+  async use(file, conversation = this.chat.conversation, sends = true) {
     const { chat } = this;
+    const draft = chat.draftOf(conversation);
     const recording = STORED + keep(file);
     const part = { type: "file", file: { filename: file.name, file_data: recording } };
     draft.set({ attachments: [...draft.held.attachments, part] });
@@ -67,7 +73,8 @@ export class Dictation {
       if (!draft.held.attachments.includes(part)) return; // it was sent or removed meanwhile
       draft.set({ attachments: draft.held.attachments.filter((each) => each !== part) });
       if (!words.trim()) draft.error = "No speech was heard in that recording.";
-      else if (chat.setup.panel === "audio" && !conversation.work) chat.say(words.trim(), conversation, { recording });
+      else if (sends && chat.setup.panel === "audio" && !conversation.work)
+        chat.say(words.trim(), conversation, { recording });
       else draft.set({ text: `${draft.held.text} ${words.trim()}`.trim() });
     } catch (error) {
       draft.error = wordsOf(error);

@@ -2,7 +2,7 @@
 import { Camera, html } from "../../vendor/libraries.js";
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
-import { closeDevice, openDevice } from "../sound/devices.js";
+import { closeDevice, closingOn, openDevice } from "../sound/devices.js";
 import { button } from "./controls.js";
 import { closeDialog, openDialog } from "./dialog.js";
 
@@ -11,7 +11,7 @@ export async function showCamera(tab) {
   try {
     const stream = await openDevice("camera");
     const video = Object.assign(document.createElement("video"), { srcObject: stream, muted: true, playsInline: true });
-    await video.play();
+    await video.play().catch(closingOn(stream));
     const take = () => {
       const canvas = Object.assign(document.createElement("canvas"), {
         width: video.videoWidth,

@@ -9,6 +9,7 @@ const element = () => /** @type {HTMLDialogElement | null} */ (document.querySel
 
 /** @param {string} title @param {() => View} view @param {() => void} [onClose] */
 export function openDialog(title, view, onClose) {
+  shown?.onClose?.();
   shown = { title, view, onClose };
   onceDrawn(() => element()?.showModal());
 }

@@ -1,7 +1,8 @@
 // The icons that questions and answers share.
 import { ChevronLeft, ChevronRight, html, nothing, Pencil, RefreshCw, Undo2 } from "../../vendor/libraries.js";
-import { retry, setEdit, undo } from "../chat/actions.js";
+import { editOf, retry, setEdit, undo } from "../chat/actions.js";
 import { attachmentsOf, textOf } from "../chat/messages.js";
+import { notify } from "../notices.js";
 import { copyButton, iconButton } from "./controls.js";
 
 /** @param {Tab} tab @param {Turn} turn */
@@ -19,6 +20,10 @@ export function versions({ chat }, turn) {
 /** @param {Tab} tab @param {Turn} turn */
 export function copyAndEdit(tab, { id, message }) {
   const edit = () => {
+    const open = editOf(tab.chat);
+    const before = open && tab.chat.conversation.turns.get(open.id);
+    if (before && open.text !== textOf(before.message))
+      notify("The other edit was dropped.", () => setEdit(tab.chat, open));
     setEdit(tab.chat, { id, text: textOf(message), attachments: attachmentsOf(message) });
     tab.focus(".editor textarea");
   };
