@@ -1,4 +1,5 @@
 import io
+import re
 import zipfile
 import zlib
 
@@ -58,6 +59,17 @@ def test_word_keeps_its_tables_and_its_pages():
     assert not read(word(["Too long to be one page. " * 400, "Two"])).paged
 
 
+def test_a_page_that_ends_in_a_merged_cell_ends_once():
+    def merged(xml):
+        start, rest = xml.split(b"<w:t>Two", 1)
+        start = b'<w:vMerge w:val="restart"/></w:tcPr>'.join(start.rsplit(b"</w:tcPr>", 1))
+        rest = re.sub(rb"(<w:tr>.*?)</w:tcPr>", rb"\1<w:vMerge/></w:tcPr>", rest)
+        return start + b"<w:lastRenderedPageBreak/><w:t>Two" + rest
+
+    pages = read(repacked(word(["One"], table=[("Two", "a"), ("", "b"), ("", "c")]), merged)).pages
+    assert (len(pages), pages[1].count("Two")) == (2, 3)
+
+
 def test_html_loses_its_markup_and_keeps_its_own_encoding():
     page = '<!DOCTYPE html><meta charset="windows-1252"><style>p{}</style><script>x()</script><h1>Café</h1><p>a &lt; b'
     assert read(page.encode("cp1252")).pages == ["# Café\n\na < b"]
@@ -75,6 +87,12 @@ def test_html_loses_its_markup_and_keeps_its_own_encoding():
             "<table><tr><td rowspan=2>N<td>Q1<td rowspan=9>x<tr><td>Q2<tr><td colspan=2>All</table>",
             "| N | Q1 | x |\n| --- | --- | --- |\n| N | Q2 | x |\n| All | | x |",
         ),
+        (
+            "<table><tr><td>a<td>b<td rowspan=2>c<!-- | --><tr><td>1</table>",
+            "| a | b | c |\n| --- | --- | --- |\n| 1 |  | c |",
+        ),
+        ("<table><tr><form><td>a</td><td>b</td></form></tr></table>", "| a | b |\n| --- | --- |"),
+        ("10 m<sup>2 </sup>each<sup>\xae</sup>", "10 m^2 each\xae"),
         ("<html><body>In</body></html><p>After", "In\n\nAfter"),
         ("<div>" * 3000 + "Deep" + "</div>" * 3000 + "End", "Deep\n\nEnd"),
         ("Caf\xe9 \u65e5\u672c", "Caf\xe9 \u65e5\u672c"),

@@ -52,6 +52,8 @@ def test_a_default_n_binds_only_replies_that_hold_several(tmp_path):
         assert (
             len(app.chat().choices) == len(app.post("/v1/completions", prompt="A", logprobs=1).json()["choices"]) == 2
         )
+        endings = [each.finish_reason for chunk in app.chat(stream=True) for each in chunk.choices]
+        assert len([*filter(None, endings)]) == 2
         assert app.post("/v1/responses", input="Count to ten.").json()["usage"]["output_tokens"] == 3
 
 

@@ -162,6 +162,14 @@ def test_only_an_adapters_own_template_displaces_a_processors(saved, used):
     assert LanguageModel(None, None, None, text, pictures, None, []).with_tokenizer(own).chat_template == used
 
 
+def test_a_token_that_only_the_tokenizer_has_is_refused(folder):
+    tokenizer = AutoTokenizer.from_pretrained(model := folder())
+    tokenizer.add_tokens(["<extra>"])
+    tokenizer.save_pretrained(model)
+    with pytest.raises(InvalidRequestError, match="'<extra>', a token that this model does not have"):
+        ask(generation_for(model), messages=[{"role": "user", "content": "Hi <extra>"}])
+
+
 def test_an_adapter_from_the_hub_shares_a_base_from_the_hub(base, adapter, hub, opened):
     expected = pefts_answer(base, local := adapter())
     change_config(local, base_model_name_or_path=REPO)

@@ -52,6 +52,13 @@ def test_an_answer_goes_on_after_any_block_of_code(code):
     assert of_answer([text]) == of_answer(text) == ["Run this:", "Then rest."]
 
 
+@pytest.mark.parametrize(
+    "text", ["Type ```", "Run: ```cd app\nls```", "So: ```py\nx```", "Call it so, like ```f(a, b)```"]
+)
+def test_no_stray_fence_silences_an_answer(text):
+    assert of_answer(f"{text}\nThen rest.", hurry=True)[-1] == "Then rest."
+
+
 def test_only_the_first_piece_is_hurried():
     text = "When the kettle has boiled, pour it. When the pot has brewed enough, drink."
     assert of_answer(text, hurry=True) == [
@@ -96,6 +103,9 @@ def test_an_urgent_piece_ends_where_a_speaker_could_breathe():
         ("See 768-1024, (212) 555-0100", "See 768 to 1024, 2 1 2, 5 5 5, 0 1 0 0"),
         ("10-3=7 and 2**10", "10 minus 3=7 and 2 to the power of 10"),
         ("A context of 2048 tokens in 2025 was", "A context of 2048 tokens in 20 25 was"),
+        ("Tell me the number of 500-1000 words", "Tell me the number of 500 to 1000 words"),
+        ("Ring 555-1234 or 555-9876", "Ring 5 5 5, 1 2 3 4 or 5 5 5, 9 8 7 6"),
+        ("90-100 = A since 2015 prices rose", "90 to 100 = A since 20 15 prices rose"),
         ("$5k-10k", "5 thousand dollars to 10 thousand dollars"),
         ("Call 555-1234 at 9:05", "Call 5 5 5, 1 2 3 4 at 9 oh 5"),
         ("\U0001d401\U0001d428\U0001d425\U0001d41d\0\u2460 1\ufe0f\u20e3", "Bold 1 1"),

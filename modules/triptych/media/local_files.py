@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,9 @@ def save_whole(path: Path, data: bytes) -> None:
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        partial.touch(target.stat().st_mode if target.exists() else 0o666)
+        partial.touch()
+        with suppress(OSError):  # it is new, or on a disk that has no modes
+            shutil.copymode(target, partial)
         partial.write_bytes(data)
         partial.replace(target)
     except OSError as error:

@@ -20,7 +20,7 @@ OPENS_A_PHRASE = re.compile(
     r"|to|of|in|on|at|for|with|by|from)\s)"
 )
 FENCE = re.compile(r"(?:[\s>]|(?:[-+*]|\d{1,2}[.)])\s)*(`{3,}(?!.*`)|~{3,})")
-LATE_FENCE = re.compile(r"([^`]*?)(`{3,})[\w+#-]*[ \t]*\r?\n")  # models also open one at the end of a line
+LATE_FENCE = re.compile(r"([^`]*: *)(`{3,})[\w+#-]*[ \t]*\r?\n")  # models also open one after a colon
 POWER = re.compile(r"(?<=\d)\*\*(?=\d)")
 BLOCK_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|>(?!\s*\d)|[-+*]|\[[ xX]\])\s+)+")
 LAYOUT_TAG = re.compile(
@@ -77,7 +77,8 @@ class SentenceCutter:
     def _outside_code(self, piece: str) -> str:
         fence = FENCE.match(piece) if self._opens_line else None
         if self._fence:
-            self._fence = None if fence and fence[1].startswith(self._fence) else self._fence
+            closes = (fence and fence[1].startswith(self._fence)) or piece.rstrip().endswith(self._fence)
+            self._fence = None if closes else self._fence
         elif fence:
             self._fence = fence[1]
         elif late := LATE_FENCE.fullmatch(piece):

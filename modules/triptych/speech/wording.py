@@ -65,18 +65,20 @@ IN_ANY_LANGUAGE: list[Rule] = [
 IN_ENGLISH: list[Rule] = [
     (r"\\frac\{([^{}]*)\}\{([^{}]*)\}", r"\1 over \2"),
     (r"(?<![\w.-])\(?\d{3}\)?[- ]\d{3}-\d{4}(?![\w-])|(?<![.\d])\d{13,}", _spelt),
+    (r"(?<![\w.-])\d{3}-0\d{3}(?![\w-])", _spelt),
     # With no area code, it may as well be a range.
     (
-        r"(?i)\b((?:call|phone|tel|dial|ring|fax|number)\w*\D{1,16})(\d{3}-\d{4})(?![\w-])",
-        lambda found: found[1] + re.sub(".+", _spelt, found[2]),
+        r"(?i)\b(?:call|(?:tele)?phone|tel|dial|ring|fax|text|number)\b(?:\D{1,16}\d{3}-\d{4}(?<!00)(?![\w-]))+",
+        lambda found: re.sub(r"\d{3}-\d{4}", _spelt, found[0]),
     ),
-    (r"(?<=\d) ?- ?(?=[\d.]+ ?=)", " minus "),
+    (r"(?<![\d-])(\d+) ?- ?(?=[\d.]+ ?= ?-?\d)", r"\1 minus "),
     (rf"([{SIGNS}])({NUMBER}(?:{'|'.join(SCALES)}))[-\u2013][{SIGNS}]?(?=\d)", r"\1\2 to \1"),
     (r"(?<![\d-])(\d+) ?\u2013 ?(?=[$\d])|(?<![\d-])(\d+)-(?=\$?\d+(?![\d-]))", r"\1\2 to "),
     (rf"([{SIGNS}])({NUMBER})( (?:thousand|[mb]illion|trillion)\b|(?:{'|'.join(SCALES)})\b)?", _money),
     (rf"({NUMBER}) ?({'|'.join(UNITS)})\b", lambda found: _counted(found[1], UNITS[found[2]])),
-    (  # before a plural, it is a count and no year
-        r"\b((?i:in|since|from|until|by|of|to|year) )(?:1[1-9]\d\d|20[1-9]\d)\b(?![.,]\d| [a-z]{2,}[^\Wsiua]s\b)",
+    (  # "of 2048 tokens" is a count
+        r"\b((?i:in|since|from|until|by|year|(?:of|to)(?! \d+ [a-z]{2,}[^\Wsiua]s\b)) )"
+        r"(?:1[1-9]\d\d|20[1-9]\d)\b(?![.,]\d)",
         lambda found: found[1] + re.sub(r"(\d\d)(\d\d)", _year, found[0][-4:]),
     ),
     (r"(?<![\d.,])(19)(\d\d)(?!\d|[.,]\d)", _year),

@@ -133,7 +133,7 @@ class PageGuard:
         try:
             paths = await self._pass_on(request, chunks, hold)
         except OSError as error:
-            raise disk.storage_error(error) from None
+            raise disk.storage_error(error) if error.errno in disk.CANNOT_WRITE else error from None
         if isinstance(paths, list):
             self._page.note_upload(request.scope["address"], paths)
         for message in reply:

@@ -107,7 +107,7 @@ def test_a_wrong_name_is_told_the_right_ones(hub, repo):
 )
 def test_a_tag_is_matched_whole(tag, expected):
     stems = "m.Q4_K m-Q4_K_M m-Q4_K_M-00001-of-00002 m-UD-Q4_K_XL m-IQ4_K m-Q2_K m-UD-Q2_K a_Q8_0 b-Q8_0"
-    stems += " m-imatrix-Q5_0 imatrix m-fp16"
+    stems += " m-imatrix-Q5_0 imatrix m-fp16 m-fp16.imatrix m-Q6_K-fp16"
     assert naming.matching(tag, [f"{stem}.gguf" for stem in stems.split()]) == expected
 
 

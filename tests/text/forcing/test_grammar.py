@@ -105,7 +105,7 @@ SIZES = [{"properties": {name: {"type": "integer"}}, "required": [name]} for nam
     [
         (KIND | {"anyOf": SIZES}, {"kind": "c", "radius": 2}, {"kind": "c"}),
         (KIND, {"kind": "c"}, {"kind": "c", "more": 1}),
-        (KIND | {"additionalProperties": True}, {"kind": "c", "more": 1}, {"kind": "d", "more": 1}),
+        (KIND | {"anyOf": [{"required": ["kind"]}]}, {"kind": "c"}, {"kind": "c", "more": 1}),
         ({"properties": {}, "additionalProperties": {"type": "integer"}}, {"a": 1, "b": 2}, {"a": "x"}),
         ({"properties": {"a": {"type": "string", "pattern": "^a|(b|c)$"}}}, {"a": "axx"}, {"a": "xax"}),
     ],

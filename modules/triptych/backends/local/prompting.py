@@ -71,9 +71,17 @@ class Prompter:
         )
         if not ids:
             raise InvalidRequestError("'messages' come to an empty prompt.", param="messages")
+        self._require_known([*ids, *begun])
         if self.sources:
             return self.sources.prompt(self.sources.framed(ids), "messages", begun)
         return self._with_media(ids, messages) if self.pictures or self.ears else Prompt(tuple(ids))
+
+    def _require_known(self, ids: list[int]) -> None:
+        """A tokenizer may have more tokens than its model. To look one up on a GPU would break every model there."""
+        replaced = (self.pictures and self.pictures.placeholder, self.ears and self.ears.slot_token)
+        if unknown := [each for each in ids if each >= self.vocabulary.size and each not in replaced]:
+            message = f"'messages' hold {self.vocabulary.decode(unknown[:1])!r}, a token that this model does not have."
+            raise InvalidRequestError(message, param="messages")
 
     def _with_media(self, ids: list[int], messages: tuple[Message, ...]) -> Prompt:
         vocabulary, control = self.vocabulary, set(self.vocabulary.added.values())

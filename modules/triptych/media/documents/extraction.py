@@ -1,7 +1,6 @@
 """Runs in a process of its own: reads one file from stdin, and writes what `contents.py` asked for to stdout."""
 
 import base64
-import copy
 import io
 import json
 import re
@@ -15,6 +14,10 @@ PAGE_MARK = "\ue000"
 FULLEST_PAGE = 6000  # characters
 A_STAMP = 100  # characters, such as a scanner's name on a page that is otherwise a picture
 SCAN_EDGE = 1536
+LONGEST_REPEAT = 100  # characters of a cell that spans rows
+POWER = re.compile(
+    r"((?:[\d+\u2212/.()-]|(?<![a-zA-Z])[a-zA-Z](?![a-zA-Z])){1,12})(\s*)"
+)  # not "th", or a footnote's [1]
 # Those that markdownify would run together with their neighbours.
 BLOCKS = ["address", "aside", "details", "fieldset", "figure", "footer", "form", "header", "legend", "main", "nav"]
 BLOCKS += ["option", "summary", "title"]
@@ -91,32 +94,39 @@ def _as_markdown(html: str | bytes) -> str:
 
     page = BeautifulSoup(html, "lxml")
     for tag in page.find_all(BLOCKS):
-        tag.name = "div"
-    for tag in page.find_all(["sup", "sub"]):
-        text = tag.get_text().strip()
-        is_raised = tag.name == "sup" and text not in ("", "st", "nd", "rd", "th") and not text.startswith("[")
-        tag.replace_with((f"^{text}" if text.lstrip("-\u2212").isalnum() else f"^({text})") if is_raised else tag.text)
+        tag.unwrap() if tag.parent and tag.parent.name in ("table", "tbody", "tr") else setattr(tag, "name", "div")
+    for tag in page.find_all("sup"):
+        if power := POWER.fullmatch(tag.get_text()):
+            tag.replace_with(
+                f"^{power[1]}{power[2]}" if power[1].lstrip("-\u2212").isalnum() else f"^({power[1]}){power[2]}"
+            )
     for table in page.find_all("table"):
-        _square(table)
+        _square(page, table)
     plainly: dict[str, Any] = {"escape_asterisks": False, "escape_underscores": False, "table_infer_header": True}
     return MarkdownConverter(heading_style="ATX", strip=["a", "img"], **plainly).convert_soup(page).strip()
 
 
-def _square(table: Any) -> None:
+def _square(page: Any, table: Any) -> None:
     """Markdown has no cell that spans rows, so it is repeated in each. Else the cells beside it would shift."""
     rows = [row for row in table.find_all("tr") if row.find_parent("table") is table]
     from_above: list[dict[int, Any]] = [{} for _ in rows]
     for index, row in enumerate(rows):
         own, column = deque(cell.extract() for cell in row.find_all(["td", "th"], recursive=False)), 0
         while own or from_above[index]:
-            if own and column not in from_above[index]:
+            if column in from_above[index]:
+                cell = from_above[index].pop(column)
+            elif own:
                 cell = own.popleft()
-                for text in cell.find_all(string=re.compile(r"(?<!\\)\|")):
-                    text.replace_with(text.replace("|", r"\|"))
+                for text in cell.find_all(string=True):
+                    if "|" in text and not text.PREFIX:  # which a comment has
+                        text.replace_with(text.replace("|", r"\|"))
+                words, width = cell.get_text(" ").replace(PAGE_MARK, "")[:LONGEST_REPEAT], _span(cell, "colspan")
                 for below in from_above[index + 1 : index + _span(cell, "rowspan")]:
-                    below[column] = cell
+                    below[column] = page.new_tag("td", string=words, colspan=str(width))
             else:
-                cell = copy.copy(from_above[index].pop(min(from_above[index])))
+                cell = (
+                    from_above[index].pop(first) if (first := min(from_above[index])) < column else page.new_tag("td")
+                )
             row.append(cell)
             column += _span(cell, "colspan")
 

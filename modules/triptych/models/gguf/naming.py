@@ -8,6 +8,7 @@ PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 TAG = re.compile(
     r"(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]{1,3})+|B?FP?16|FP?32|(MX|NV)FP4(_MOE)?)(?![a-z\d])", re.IGNORECASE
 )
+FLOATS = re.compile(r"B?FP?16|FP?32", re.IGNORECASE)
 COMPANION = re.compile(r"mmproj|^(mtp|eagle3)-", re.IGNORECASE)  # they lie beside a model, with its tags
 
 
@@ -21,6 +22,7 @@ def parts_of(name: str) -> list[str]:
 def tag_of(name: str) -> str:
     """Such as Q4_K_M; the file's own name where it shows none."""
     found = [match[0] for match in TAG.finditer(name)]
+    found = [tag for tag in found if not FLOATS.fullmatch(tag)] or found  # some names also say what they were made from
     return found[-1].upper() if found else name
 
 
@@ -42,4 +44,4 @@ def matching(tag: str, files: Iterable[str]) -> list[str]:
 
 def _is_companion(name: str) -> bool:
     """A model that was quantized with an importance matrix may say so in its name."""
-    return bool(COMPANION.search(name)) or ("imatrix" in name.lower() and not TAG.search(name))
+    return bool(COMPANION.search(name)) or ("imatrix" in name.lower() and not TAG.search(FLOATS.sub("", name)))

@@ -52,8 +52,10 @@ class Envelope:
                 last += [self.wrap(kind, [], **totals)] if self._with_usage else []
                 return b"".join(map(wire.server_event, last)) + shapes.DONE
             choices = as_choices(event)
+            if choices:  # a model's default `n` can make more than were counted
+                choices, held = held + choices, []
             unfinished -= isinstance(event, Finished)
-            if not unfinished:
+            if unfinished <= 0 and isinstance(event, Finished):
                 choices, held = choices[:-1], choices[-1:]
             return b"".join(wire.server_event(self.wrap(kind, [choice], **blank)) for choice in choices)
 

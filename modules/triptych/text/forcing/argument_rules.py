@@ -48,19 +48,19 @@ class ArgumentRules:
         properties = schema.get("properties", {})
         properties = properties | {key: others for key in required if key not in properties}
         comma = self._rules.literal(comma)
-        is_open = schema.get("additionalProperties", "properties" not in schema) is not False
-        free = member(None, others) if is_open else ""
-        more = free and f"({comma} {free})*"
+        if not properties:  # beside named keys, a free one could spell them again with any value
+            is_open = schema.get("additionalProperties", "properties" not in schema) is not False
+            free = member(None, others) if is_open else ""
+            return free and f"({free} ({comma} {free})*)?"
         keys = sorted(properties, key=str.lower) if style.sorts_keys else properties
         members = [(rule, key in required) for key in keys if (rule := member(key, properties[key]))]
         later = [f"({comma} {rule}){'' if needed else '?'}" for rule, needed in members]
         choices = []
         for at, (rule, needed) in enumerate(members):  # whichever comes first has no comma
-            choices.append(" ".join([rule, *later[at + 1 :], more]))
+            choices.append(" ".join([rule, *later[at + 1 :]]))
             self._rules.spend(len(choices[-1]))
             if needed:
                 return f"({' | '.join(choices)})"
-        choices += [f"{free} {more}"] if free else []
         return f"({' | '.join(choices)})?" if choices else ""
 
     def _tagged(self, style: TaggedArguments, key: str | None, schema: Any) -> str:

@@ -91,7 +91,8 @@ def _refusal(shape: Shape, param: str, fault: str) -> InvalidRequestError:
 
 def _closed_parameters(tool: Tool) -> dict[str, Any]:
     schema = {"type": "object", **tool.parameters}
-    # A model has no business inventing arguments, but these keywords may declare more.
-    if "properties" in schema and schema.keys().isdisjoint(("anyOf", "oneOf", "allOf", "$ref")):
+    branches = json.dumps([{key: schema[key]} for key in ("anyOf", "oneOf", "allOf", "$ref") if key in schema])
+    # A model has no business inventing arguments, but a branch may declare more.
+    if "properties" in schema and '"properties"' not in branches and '"$ref"' not in branches:
         schema.setdefault("additionalProperties", False)
     return schema
