@@ -119,6 +119,7 @@ def test_text_as_people_save_it(encoding, end):
         (lambda: word(["x"])[:5000], "a.docx", "cut short"),
         (lambda: repacked(word(["x"]), lambda xml: xml[:900]), "a.docx", "a.docx is damaged"),
         (lambda: b"404 Not Found", "a.pdf", "failed download"),
+        (lambda: b"<table>" + b"<td rowspan=9999>a" * 99, "a.html", "span over 500,000 rows"),
         (lambda: b"", "a.txt", "empty"),
         (lambda: pdf([""]), "a.pdf", "no text"),
     ],

@@ -91,7 +91,7 @@ def test_who_may_name_what(folder, monkeypatch):
     assert public.catalog.resolve(f"{CHAT}@main", "chat_model", False).source.name == f"{CHAT}@main"
     with pytest.raises(ModelNotFoundError, match="not served here"):
         ask(public, model="distilbert/distilgpt2", trusted=False)
-    assert "distilbert/distilgpt2" not in [model.id for model in public.models()]
+    assert "distilbert/distilgpt2" not in [model.id for model in public.directory.models()]
     assert start(generation_for(CHAT, force_model=other), model="anything/at-all", trusted=False).heading.model == other
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from triptych.generation import Generation
 from triptych.library import keywords
 from triptych.library.background import off_the_loop
-from triptych.library.batch import Replies, run_batch
+from triptych.library.batching import Replies, run_batch
 from triptych.library.chat_call import ChatCall
 from triptych.library.keywords import Model
 from triptych.library.progress import waiting_stream

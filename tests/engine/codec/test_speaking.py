@@ -17,6 +17,7 @@ from tests.support.files import about, plain
 from tests.support.tiny_sound import ID
 from triptych.engine.codec import csm, talker
 from triptych.engine.codec.token_to_wave import WaveStream
+from triptych.speech.wording import as_said
 
 TEXTS = ["Hello there.", "A longer one, with <s> in it.", "Hm."]
 SPOKEN = {"modalities": ["text", "audio"], "max_tokens": 6}
@@ -68,7 +69,7 @@ def test_csm_in_a_batch_gives_the_samples_that_it_gives_alone(omni, with_csm, vo
         ours = list(threads.map(lambda text: with_csm.client.audio.speech.create(input=text, **options).content, TEXTS))
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "csm")
     for text, pcm in zip(TEXTS, ours, strict=True):
-        ids = tokenizer(f"[0]{text}", return_tensors="pt", split_special_tokens=True)
+        ids = tokenizer(f"[0]{as_said(text, 'en')}", return_tensors="pt", split_special_tokens=True)
         greedy = {"do_sample": False, "depth_decoder_do_sample": False, "max_new_tokens": len(pcm) // 2 // 1920}
         [theirs] = voice.generate(**ids, **greedy, output_audio=True)
         assert theirs.std() > 0.01

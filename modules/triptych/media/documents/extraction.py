@@ -14,7 +14,7 @@ PAGE_MARK = "\ue000"
 FULLEST_PAGE = 6000  # characters
 A_STAMP = 100  # characters, such as a scanner's name on a page that is otherwise a picture
 SCAN_EDGE = 1536
-LONGEST_REPEAT = 100  # characters of a cell that spans rows
+LONGEST_REPEAT, MOST_REPEATS = 100, 500_000  # of cells that span rows; the first in characters
 POWER = re.compile(
     r"((?:[\d+\u2212/.()-]|(?<![a-zA-Z])[a-zA-Z](?![a-zA-Z])){1,12})(\s*)"
 )  # not "th", or a footnote's [1]
@@ -100,6 +100,8 @@ def _as_markdown(html: str | bytes) -> str:
             tag.replace_with(
                 f"^{power[1]}{power[2]}" if power[1].lstrip("-\u2212").isalnum() else f"^({power[1]}){power[2]}"
             )
+    if sum(_span(cell, "rowspan") for cell in page.find_all(rowspan=True)) > MOST_REPEATS:
+        raise OversizedError(f"has cells that span over {MOST_REPEATS:,} rows in all")
     for table in page.find_all("table"):
         _square(page, table)
     plainly: dict[str, Any] = {"escape_asterisks": False, "escape_underscores": False, "table_infer_header": True}
