@@ -181,3 +181,13 @@ def test_a_store_that_takes_nothing_says_so_and_offers_export(visit, script, fau
         tab.send("Two")
         expect(tab.errors).to_have_count(0)
         expect(visit(beside=tab).questions).to_have_text(["One", "Two"])
+
+
+def test_an_edit_that_another_displaces_can_be_brought_back(visit):
+    tab = visit()
+    tab.import_file(exchange("First", "Yes."))
+    tab.click("Edit", tab.questions)
+    tab.root.get_by_label("Edit the message").fill("Half written")
+    tab.click("Edit")
+    tab.click("Undo", tab.notices)
+    expect(tab.root.get_by_label("Edit the message")).to_have_value("Half written")
