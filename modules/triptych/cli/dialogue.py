@@ -23,6 +23,7 @@ from triptych.threads import POLL_SECONDS
 from triptych.types import Event, ReasoningDelta, Stepped, TextDelta, ToolCall
 
 Json = dict[str, Any]
+# Labels, and the fields of `ShapeOptions`, whose import would slow every start.
 SHAPE = re.compile("response_format|choices|json_schema|grammar|regex|ebnf|guided_.*|structured_outputs")
 
 

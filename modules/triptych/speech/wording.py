@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import emoji
 
+from triptych.speech.sentences import POWER
+
 NUMBER = r"\d(?:[\d,]*\d)?(?:\.\d+)?"
 CURRENCIES = {
     "$": ("dollar", "cent", "cents"),
@@ -57,7 +59,7 @@ IN_ANY_LANGUAGE: list[Rule] = [
     (r"https?://(?:www\.)?", ""),
     (r"<(/?[^\W\d][^<>]{0,30}(?<! ))>", r" \1 "),  # the name of a key, or a blank to fill in
     (r"\s*(?:-+|=+)>\s*|\s*\|\s*|\s-{2,3}\s", ", "),
-    (r"(?<=\d)\*\*(?=\d)", "^"),
+    (POWER.pattern, "^"),
     (r"(?<=\d) ?\* ?(?=\d)|(?<=\w) \* (?=\w)", " \u00d7 "),
     ("!=", " \u2260 "),
     (r"\.{2,}|(?<=\w)([!?])(?=\w)", lambda found: f"{found[1] or ','} "),

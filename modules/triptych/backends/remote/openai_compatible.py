@@ -172,12 +172,12 @@ class OpenAIBackend(Backend):
 def _segments(body: dict[str, Any], seconds: float) -> list[Segment]:
     listed = body.get("segments") or ([{"start": 0, "end": seconds, "text": body["text"]}] if body["text"] else [])
     words = [Word(word["start"], word["end"], word["word"]) for word in body.get("words") or ()]
-    segments = []
+    segments, spaced = [], f" {body['text']}"
     for entry in listed:
         count = len(words) if entry is listed[-1] else sum(word.start < entry["end"] for word in words)
         own, words = tuple(words[:count]), words[count:]
         text, tokens = entry["text"].strip(), tuple(entry.get("tokens") or ())
-        text = f" {text}" if f" {text}" in f" {body['text']}" else entry["text"]  # some scripts have no spaces
+        text = f" {text}" if f" {text}" in spaced else entry["text"]  # some scripts have no spaces
         quality = (entry.get(name) or 0.0 for name in ("temperature", "avg_logprob", "no_speech_prob"))
         segments.append(Segment(entry["start"], entry["end"], text, body.get("language") or "", own, tokens, *quality))
     return segments

@@ -15,9 +15,8 @@ FULLEST_PAGE = 6000  # characters
 A_STAMP = 100  # characters, such as a scanner's name on a page that is otherwise a picture
 SCAN_EDGE = 1536
 LONGEST_REPEAT, MOST_REPEATS = 100, 500_000  # of cells that span rows; the first in characters
-POWER = re.compile(
-    r"((?:[\d+\u2212/.()-]|(?<![a-zA-Z])[a-zA-Z](?![a-zA-Z])){1,12})(\s*)"
-)  # not "th", or a footnote's [1]
+# What a superscript holds when it is a power, and not "th" or a footnote's [1].
+POWER = re.compile(r"((?:[\d+\u2212/.()-]|(?<![a-zA-Z])[a-zA-Z](?![a-zA-Z])){1,12})(\s*)")
 # Those that markdownify would run together with their neighbours.
 BLOCKS = ["address", "aside", "details", "fieldset", "figure", "footer", "form", "header", "legend", "main", "nav"]
 BLOCKS += ["option", "summary", "title"]
@@ -94,12 +93,14 @@ def _as_markdown(html: str | bytes) -> str:
 
     page = BeautifulSoup(html, "lxml")
     for tag in page.find_all(BLOCKS):
-        tag.unwrap() if tag.parent and tag.parent.name in ("table", "tbody", "tr") else setattr(tag, "name", "div")
+        if tag.parent and tag.parent.name in ("table", "tbody", "tr"):
+            tag.unwrap()
+        else:
+            tag.name = "div"
     for tag in page.find_all("sup"):
-        if power := POWER.fullmatch(tag.get_text()):
-            tag.replace_with(
-                f"^{power[1]}{power[2]}" if power[1].lstrip("-\u2212").isalnum() else f"^({power[1]}){power[2]}"
-            )
+        if found := POWER.fullmatch(tag.get_text()):
+            power, space = found.groups()
+            tag.replace_with(f"^{power}{space}" if power.lstrip("-\u2212").isalnum() else f"^({power}){space}")
     if sum(_span(cell, "rowspan") for cell in page.find_all(rowspan=True)) > MOST_REPEATS:
         raise OversizedError(f"has cells that span over {MOST_REPEATS:,} rows in all")
     for table in page.find_all("table"):
@@ -111,26 +112,30 @@ def _as_markdown(html: str | bytes) -> str:
 def _square(page: Any, table: Any) -> None:
     """Markdown has no cell that spans rows, so it is repeated in each. Else the cells beside it would shift."""
     rows = [row for row in table.find_all("tr") if row.find_parent("table") is table]
-    from_above: list[dict[int, Any]] = [{} for _ in rows]
-    for index, row in enumerate(rows):
+    repeats: list[dict[int, Any]] = [{} for _ in rows]
+    for index, (row, from_above) in enumerate(zip(rows, repeats, strict=True)):
         own, column = deque(cell.extract() for cell in row.find_all(["td", "th"], recursive=False)), 0
-        while own or from_above[index]:
-            if column in from_above[index]:
-                cell = from_above[index].pop(column)
+        while own or from_above:
+            if column in from_above:
+                cell = from_above.pop(column)
             elif own:
-                cell = own.popleft()
-                for text in cell.find_all(string=True):
-                    if "|" in text and not text.PREFIX:  # which a comment has
-                        text.replace_with(text.replace("|", r"\|"))
-                words, width = cell.get_text(" ").replace(PAGE_MARK, "")[:LONGEST_REPEAT], _span(cell, "colspan")
-                for below in from_above[index + 1 : index + _span(cell, "rowspan")]:
-                    below[column] = page.new_tag("td", string=words, colspan=str(width))
+                _escape_bars(cell := own.popleft())
+                if spanned := repeats[index + 1 : index + _span(cell, "rowspan")]:
+                    words = cell.get_text(" ").replace(PAGE_MARK, "")[:LONGEST_REPEAT]
+                    for below in spanned:
+                        below[column] = page.new_tag("td", string=words, colspan=str(_span(cell, "colspan")))
+            elif min(from_above) < column:  # a wide cell has covered its place
+                cell = from_above.pop(min(from_above))
             else:
-                cell = (
-                    from_above[index].pop(first) if (first := min(from_above[index])) < column else page.new_tag("td")
-                )
+                cell = page.new_tag("td")
             row.append(cell)
             column += _span(cell, "colspan")
+
+
+def _escape_bars(cell: Any) -> None:
+    for text in cell.find_all(string=True):
+        if "|" in text and not text.PREFIX:  # which a comment has
+            text.replace_with(text.replace("|", r"\|"))
 
 
 def _span(cell: Any, name: str) -> int:

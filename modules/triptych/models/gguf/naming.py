@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
-TAG = re.compile(
-    r"(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]{1,3})+|B?FP?16|FP?32|(MX|NV)FP4(_MOE)?)(?![a-z\d])", re.IGNORECASE
-)
 FLOATS = re.compile(r"B?FP?16|FP?32", re.IGNORECASE)
+TAG = re.compile(
+    rf"(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]{{1,3}})+|{FLOATS.pattern}|(MX|NV)FP4(_MOE)?)(?![a-z\d])", re.IGNORECASE
+)
 COMPANION = re.compile(r"mmproj|^(mtp|eagle3)-", re.IGNORECASE)  # they lie beside a model, with its tags
 
 
