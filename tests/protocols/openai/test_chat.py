@@ -98,7 +98,7 @@ def test_a_character_split_over_tokens(app, script):
 
 def test_text_with_no_spaces_flows_token_by_token(app, script):
     script("qxzj" * 50)
-    deltas, _ = streamed(app, max_tokens=300)
+    deltas, _ = streamed(app, max_tokens=300, logprobs=True)  # or the pacer may join what comes this fast
     assert len(deltas) == len(script.vocabulary.encode("qxzj" * 50))
 
 
