@@ -1,6 +1,7 @@
 """Fixtures import what they need when they run, so that the engine's tests need only torch and transformers."""
 
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -17,6 +18,12 @@ if not shutil.which("nvidia-smi"):  # Triton reads it once, as it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 if workers := os.getenv("PYTEST_XDIST_WORKER_COUNT"):  # kernel threads spin while they wait, so each needs a core
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(8, os.cpu_count()) // int(workers))))
+
+
+def pytest_collection_finish():
+    """Each load and unload collects garbage, which would otherwise walk everything that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
