@@ -14,6 +14,7 @@ settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_", "GRADIO_ROOT_PATH"))]:
     del os.environ[name]
 os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory()).name  # so that no test finds a real server
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime before Triptych
 if not shutil.which("nvidia-smi"):  # Triton reads it once, as it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 if workers := os.getenv("PYTEST_XDIST_WORKER_COUNT"):  # kernel threads spin while they wait, so each needs a core

@@ -1,5 +1,6 @@
 """Chat with, show pictures to and talk with open models: in a page, through the OpenAI API, or from Python."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from triptych.library.reply import Reply
     from triptych.library.sound import Speech, Transcript
     from triptych.server import launch
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it once, as it is imported
 
 __version__ = "0.2.0"
 __all__ = [
