@@ -3,7 +3,10 @@
 import asyncio
 import gc
 import socket
+import time
 import weakref
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from gradio_client import Client
@@ -29,6 +32,16 @@ def is_open(port):
 
 def assert_freed(references):
     eventually(lambda: gc.collect() >= 0 and not any(each() for each in references), 30)
+
+
+def test_an_idle_connection_outlasts_the_five_seconds_for_which_clients_reuse_it(app):
+    with closing(HTTPConnection(app.url.removeprefix("http://"))) as connection:
+        for pause in (0, 6):
+            time.sleep(pause)
+            connection.request("GET", "/health")
+            response = connection.getresponse()
+            response.read()
+            assert response.status == 200
 
 
 def test_closing_frees_the_page_and_a_model_in_memory_and_keeps_the_settings(app):

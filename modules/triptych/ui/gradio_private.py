@@ -83,6 +83,8 @@ def launch(
     app.uploaded_file_dir = str(folder)
     # Without `_frontend` it does not give its own page 3 s to answer, which on a busy machine is too little.
     _, url, share_url = page.launch(_app=app, _frontend=False, **options)
+    # Clients and proxies reuse a connection for 5 to 90 s. If we hung up first, a request sent just then would be lost.
+    page.server.config.timeout_keep_alive = 120
     return url, share_url
 
 
