@@ -3,10 +3,12 @@
 import errno
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import huggingface_hub
 import pytest
+from tqdm import TMonitor, tqdm
 
 from tests.support.checkpoints import REPO, SHARDS, Waiter, fetched
 from tests.support.mock_hub import COMMIT
@@ -34,6 +36,16 @@ def downloading_elsewhere(hub):
             yield process
         finally:
             process.kill()
+
+
+def test_a_download_leaves_no_thread_to_watch_its_bars(hub, files, monkeypatch):
+    # A watcher that an earlier test started would be shared, and so hide new ones.
+    monkeypatch.setattr(tqdm, "monitor", None)
+    before = set(threading.enumerate())
+    fetched()
+    started = set(threading.enumerate()) - before
+    watched = [each.tqdm_cls for each in started if isinstance(each, TMonitor)]
+    assert not [bar for bar in watched if bar.__module__.startswith("triptych")]
 
 
 @pytest.mark.parametrize(

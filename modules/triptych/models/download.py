@@ -46,7 +46,7 @@ class Progress:
     def bar_class(self) -> type[tqdm]:
         progress = self
 
-        class Bar(tqdm):
+        class Bar(_Unwatched):
             def __init__(self, **options: Any) -> None:
                 super().__init__(total=options.get("total"), disable=True)
                 progress.add(0, self.total)
@@ -122,6 +122,10 @@ def fetch_file(name: str, revision: str | None, file: str, check: Check, progres
     return path
 
 
-class _Silent(tqdm):
+class _Unwatched(tqdm):
+    monitor_interval = 0  # else each subclass starts a thread that never ends, and each file has a subclass
+
+
+class _Silent(_Unwatched):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, disable=True)
