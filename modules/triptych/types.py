@@ -353,6 +353,7 @@ class ToolCalled:
 class Labelled:
     index: int
     probabilities: Mapping[str, float]  # of each label, the likeliest first
+    total: float | None = None  # the probability that the model gave all labels together, before they were scaled to 1
 
 
 @dataclass(frozen=True)
@@ -471,6 +472,7 @@ class ModelStatus:
     running: int = 0  # sequences in the batch
     waiting: int = 0  # requests in the queue
     capabilities: Capabilities | None = None  # None where they are not known yet
+    quantization: str | None = None  # what a loaded language model got: "none", "int8" and so on
 
 
 @dataclass(frozen=True)

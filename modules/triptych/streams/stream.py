@@ -17,9 +17,12 @@ from triptych.types import Event, Passage, Summary, Usage
 class Caller:
     client: str = ""  # whose share of the machine this is
     trusted: bool = False  # a Python caller, who may name local folders and any Hub model
+    owner: bool = False  # whoever runs the process: Python, the terminal, or a client with the owner's token
+    salt: str = ""  # callers share caches and kept state only if theirs is the same
 
 
-PYTHON = Caller("python", trusted=True)
+OWNERS_SALT = "owner"
+PYTHON = Caller("python", trusted=True, owner=True, salt=OWNERS_SALT)
 
 
 @dataclass
