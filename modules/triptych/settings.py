@@ -119,8 +119,8 @@ class Settings(BaseSettings, Limits):
 
     device: Annotated[str, _shaped(r"auto|cpu|mps|cuda(:\d+)?", DEVICES)] = _setting("auto", DEVICES)
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = _setting("auto", "type of the weights")
-    quantization: Literal["none", "int8", "int4", "bnb-4bit", "bnb-8bit"] = _setting(
-        "none", "of chat and vision models"
+    quantization: Literal["auto", "none", "int8", "int4", "bnb-4bit", "bnb-8bit"] = _setting(
+        "auto", "of chat and vision models; auto is int8 on a CPU and none on a GPU, or narrower to fit"
     )
     bnb_4bit_quant_type: Literal["nf4", "fp4"] = _setting("nf4", "for bnb-4bit")
     bnb_4bit_use_double_quant: bool = _setting(False, "for bnb-4bit: quantize the scales too")

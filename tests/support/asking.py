@@ -9,7 +9,8 @@ from triptych.types import TextDelta
 
 
 def generation_for(model, **settings):
-    return Generation(read_settings(chat_model=model, device="cpu", **settings))
+    """Unquantized unless told otherwise, so that answers can be compared with transformers' own."""
+    return Generation(read_settings(chat_model=model, device="cpu", **{"quantization": "none"} | settings))
 
 
 def request_for(generation, stream, **body):

@@ -28,8 +28,8 @@ class ModelEntry:
 
 
 def replaces_dtype(quantization: str) -> bool:
-    """bitsandbytes still computes in the dtype; our own formats leave it nothing to say."""
-    return quantization != "none" and not quantization.startswith("bnb")
+    """bitsandbytes still computes in the dtype; our own formats leave it nothing to say, and `auto` yields to it."""
+    return quantization in ("int8", "int4")
 
 
 def check_url(url: str, where: str) -> None:

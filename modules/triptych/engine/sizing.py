@@ -28,6 +28,13 @@ def admit(loading: Loading, outline: Outline) -> None:
     loading.admit(nbytes, {choice: size for choice, size in others.items() if size < nbytes})
 
 
+def can_quantize(outline: Outline) -> bool:
+    """To int8 and int4, as far as its config tells."""
+    with suppress(UnsupportedError):
+        return outline.quantizable and not outline.stock_only and bool(_fused(replace(outline, quantization="int8")))
+    return False
+
+
 def served_bytes(outline: Outline) -> int:
     is_fused = not (outline.stock_only or outline.quantization in BITSANDBYTES)
     if is_fused and (

@@ -13,7 +13,7 @@ import psutil
 import torch
 
 from triptych.errors import ModelLoadError
-from triptych.settings import on_zerogpu
+from triptych.settings import Settings, on_zerogpu
 
 CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number
@@ -72,6 +72,13 @@ def total_memory(device: torch.device) -> int:
         return torch.cuda.get_device_properties(device).total_memory
     limits = [_read_numbers(CGROUP / name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
     return int(min([psutil.virtual_memory().total, *(limit[0] for limit in limits if limit)]))
+
+
+def memory_budget(settings: Settings) -> float:
+    """For the weights of all models. With a device map, accelerate decides what fits."""
+    if settings.memory_budget_gb:
+        return settings.memory_budget_gb * 1e9
+    return math.inf if settings.device_map or on_zerogpu() else 0.75 * total_memory(choose_device(settings.device))
 
 
 def default_cache_bytes(device: torch.device) -> int:

@@ -12,12 +12,14 @@ from transformers.models.auto import modeling_auto
 
 from triptych.errors import InvalidRequestError, ModelLoadError, QuantizationError
 from triptych.models import hardware, weights
+from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.loading import open_gguf
 from triptych.models.hearing import Ears, load_ears
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.kinds import HEARING_MODELS, hears_by
 from triptych.models.lora import AdapterFiles
 from triptych.models.names import Source
+from triptych.models.prequantized import gguf_quantization, stored_quantization
 from triptych.models.processors import load_processor
 from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
@@ -41,6 +43,7 @@ class LanguageModel:
     talking: Talking | None = None
     sound_template: str | None = None  # the processor's, which may be the only one that knows recordings
     adapted_template: str | None = None
+    stored_as: str = "none"  # the quantization that its files have
 
     def with_tokenizer(self, tokenizer: Any) -> "LanguageModel":
         """An adapter's. Trainers save a copy of the base's template in it, which must not displace a processor's."""
@@ -78,10 +81,7 @@ def load(
 ) -> LanguageModel:
     """`admit` makes room for the weights, or raises."""
     if source.is_gguf:
-        stored, tokenizer, generation_config = open_gguf(source, settings, loading, admit)
-        return LanguageModel(
-            stored.config, generation_config, stored.device, tokenizer, None, settings.context_length, [stored]
-        )
+        return _load_gguf(source, settings, loading, admit)
     if adapter := AdapterFiles.find(source, remote_code):
         weights.require_package("peft", "A LoRA adapter")
     checkpoint = Checkpoint(adapter.base if adapter else source, remote_code)
@@ -114,7 +114,8 @@ def load(
         if own_code or config.is_encoder_decoder
         else _outline(model_class, config, settings, device, dtype)
     ):
-        admit(outline)
+        is_mapped = device.type == "cpu" or all(name.endswith(".safetensors") for name in checkpoint.weight_files)
+        admit(replace(outline, built_whole=bool(adapter) or not is_mapped))
     else:
         loading.admit(weights.served_bytes(checkpoint, dtype, settings.quantization))
     folder = checkpoint.fetch_weights(loading)
@@ -144,6 +145,7 @@ def load(
     parts = stored.device, tokenizer, processor, settings.context_length, [stored]
     sound_template = _processors_template(checkpoint, config) if hears else None
     loaded = LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
+    loaded.stored_as = stored_quantization(config.to_dict())
     own_tokenizer = adapter.tokenizer(remote_code) if adapter else None
     return loaded if own_tokenizer is None else loaded.with_tokenizer(own_tokenizer)
 
@@ -157,7 +159,16 @@ def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel
     processor = copy.deepcopy(tokenizer) if hasattr(tokenizer, "image_processor") else None
     twin = copy.deepcopy(model, shared).eval()
     tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(twin)
-    return LanguageModel(twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored])
+    parts = twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored]
+    return LanguageModel(*parts, stored_as=stored_quantization(twin.config.to_dict()))
+
+
+def _load_gguf(source: Source, settings: Settings, loading: Loading, admit: Callable[[Outline], None]) -> LanguageModel:
+    if settings.quantization == "auto":  # to name a file is to choose its quantization
+        settings = settings.model_copy(update={"quantization": "none"})
+    stored, tokenizer, generation_config = open_gguf(source, settings, loading, admit)
+    parts = stored.config, generation_config, stored.device, tokenizer, None, settings.context_length, [stored]
+    return LanguageModel(*parts, stored_as=gguf_quantization(first_file(source)))
 
 
 def _outline(

@@ -31,6 +31,7 @@ class Outline:
     stock_only: bool
     format_of: Callable[[str], Format | None]  # as a source's
     quantizable: bool = True
+    built_whole: bool = False  # by transformers, before anything is quantized
 
 
 def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str = "none") -> int:

@@ -7,9 +7,9 @@ from triptych.settings import Settings
 
 
 def memory_budget(settings: Settings) -> float:
-    from triptych.backends.local.opening import default_budget
+    from triptych.models import hardware
 
-    return settings.memory_budget_gb * 1e9 if settings.memory_budget_gb else default_budget(settings)
+    return hardware.memory_budget(settings)
 
 
 def require_fit(name: str, needed: int, budget: float, smaller: Mapping[str, int]) -> None:

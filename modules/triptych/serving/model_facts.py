@@ -52,8 +52,10 @@ class ModelFacts:
 
     @property
     def precision(self) -> str:
-        quantization = self.settings.quantization if self.status.kind == "language" else "none"
-        return self.files.precision if quantization == "none" else quantization.upper()
+        """What `auto` chooses is known once the model is loaded."""
+        asked = self.settings.quantization if self.status.kind == "language" else "none"
+        quantization = self.status.quantization or asked
+        return self.files.precision if quantization in ("auto", "none") else quantization.upper()
 
 
 def read_files(entry: ModelEntry) -> OnDisk:

@@ -103,7 +103,7 @@ class Slot:
             return ModelStatus(entry.name, entry.kind, "failed", trouble)
         own = backend if entry.chat_template == self.entry.chat_template else self._by_template.get(entry.chat_template)
         facts = (backend.runner, backend.context_length, *backend.load(), own.capabilities if own else None)
-        return ModelStatus(entry.name, entry.kind, "ready", "", *facts)
+        return ModelStatus(entry.name, entry.kind, "ready", "", *facts, quantization=backend.quantization)
 
     def close(self) -> None:
         if self.backend:

@@ -1,6 +1,5 @@
 """Makes the back end for a local model. Importing this imports torch."""
 
-import functools
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,9 +13,9 @@ from triptych.backends.local.adapting import SharedLoading, open_adapter
 from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
-from triptych.engine import sizing
+from triptych.engine.auto_quantization import QuantizationChoice
 from triptych.engine.loop import Engine
-from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner, stock_runner
+from triptych.engine.select import RunnerOptions, stock_runner
 from triptych.errors import ModelLoadError
 from triptych.models import hardware, language_model
 from triptych.models.borrowed_adapters import settle_adapters
@@ -40,16 +39,11 @@ def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
         backend = zerogpu_loading.built(lambda: _open_for_device(entry, settings, loading, forking=True))
         on_cpu = settings.model_copy(update={"device": "cpu", "dtype": "auto"})
         is_recogniser = entry.kind == "transcription"
-        return ForkingBackend(backend, _open_for_device(entry, on_cpu, loading, False) if is_recogniser else None)
+        relay = ForkingBackend(backend, _open_for_device(entry, on_cpu, loading, False) if is_recogniser else None)
+        relay.quantization = backend.quantization
+        return relay
 
     return zerogpu_loading.kept((entry.source, entry.chat_template, repr(entry.load_settings)), open_forking)
-
-
-def default_budget(settings: Settings) -> float:
-    """With a device map, accelerate decides what fits."""
-    if settings.device_map or on_zerogpu():
-        return float("inf")
-    return 0.75 * hardware.total_memory(hardware.choose_device(settings.device))
 
 
 def _open_for_device(entry: ModelEntry, settings: Settings, loading: SharedLoading, forking: bool) -> Backend:
@@ -95,16 +89,15 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
     loading = BothModels(loading)
     if entry.in_memory:
         settle_adapters(entry.in_memory[0])
-        if settings.quantization != "none":
+        if settings.quantization not in ("auto", "none"):
             logger.warning("%s is used as it is, without --quantization %s.", entry.name, settings.quantization)
     with hardware.building:
         borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
-    admit = functools.partial(sizing.admit, loading)
-    loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading, admit)
+    choice = QuantizationChoice(settings, loading)
+    loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading, choice.admit)
     whole = loaded.take_weights().load_whole() if borrowed or forking else None
-    dtype = str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch.")
     options = RunnerOptions(
-        precision=settings.quantization if settings.quantization in QUANTIZED else dtype,
+        precision=str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch."),
         cache_bytes=settings.cache_gb and settings.cache_gb * 1e9,
         kept_bytes=settings.prefix_cache_gb and settings.prefix_cache_gb * 1e9,
         context=loaded.context_length,
@@ -117,7 +110,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
             return Engine(stock_runner(whole, replace(options.budget(loaded.device), kept=0), loaded.talking))
         hardware.limit_threads()
         with ExitStack() as on_failure:
-            runner = on_failure.enter_context(closing(select_runner(loaded.take_weights(), options, loaded.talking)))
+            runner = choice.select_runner(loaded.take_weights(), options, loaded.talking)
+            on_failure.enter_context(closing(runner))
             drafts = draft and open_draft_model(draft, runner, loaded.tokenizer, settings, options, loading)
             on_failure.pop_all()
         return Engine(runner, not settings.no_speculation, drafts or None)
@@ -125,5 +119,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
     backend = LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
     if not forking:
         backend.engine.start()
-        logger.info("%s runs on %s with the %s runner.", entry.name, backend.engine.runner.device, backend.runner)
+    backend.quantization = loaded.stored_as if borrowed or choice.name == "none" else choice.name
+    if not forking:
+        at = "" if backend.quantization == "none" else f", at {backend.quantization}"
+        logger.info("%s runs on %s with the %s runner%s.", entry.name, backend.engine.runner.device, backend.runner, at)
     return backend

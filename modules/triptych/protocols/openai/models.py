@@ -84,6 +84,7 @@ def _describe(model: ModelStatus) -> dict[str, Any]:
         "created": STARTED,
         "owned_by": "triptych",
         **ours,
+        "quantization": model.quantization,
         "detail": model.detail,
         "capabilities": model.capabilities and _capabilities(model.capabilities),
     }

@@ -1,0 +1,71 @@
+"""What `--quantization auto` means for one model: chosen from its shapes, before its weights are downloaded."""
+
+import logging
+from dataclasses import replace
+
+from triptych.engine import sizing
+from triptych.engine.runner import Runner
+from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
+from triptych.errors import QuantizationError
+from triptych.models import hardware
+from triptych.models.hub import Loading
+from triptych.models.talking import Talking
+from triptych.models.tensors.stored_model import StoredModel
+from triptych.models.weights import Outline
+from triptych.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+class QuantizationChoice:
+    """Any other setting passes through. The choice never depends on what else is loaded, so neither do answers."""
+
+    def __init__(self, settings: Settings, loading: Loading) -> None:
+        self._settings, self._loading = settings, loading
+        self.name: str = "none" if settings.quantization == "auto" else settings.quantization
+        self._unquantized_bytes = 0  # set where the choice may be taken back
+
+    def admit(self, outline: Outline) -> None:
+        if outline.quantization == "auto":
+            self.name = choose(outline, self._settings)
+            self._unquantized_bytes = sizing.served_bytes(replace(outline, quantization="none"))
+        sizing.admit(self._loading, replace(outline, quantization=self.name))
+
+    def select_runner(self, model: StoredModel, options: RunnerOptions, talking: Talking | None) -> Runner:
+        """`options` are those of the unquantized model."""
+        if self.name in QUANTIZED:
+            try:
+                return select_runner(model, replace(options, precision=self.name), talking)
+            except QuantizationError as error:
+                if not self._unquantized_bytes:
+                    raise
+                logger.info("Not quantizing: %s", str(error).removesuffix(" Use --quantization none."))
+            self.name = "none"
+            self._loading.admit(self._unquantized_bytes)
+        return select_runner(model, options, talking)
+
+
+def candidates(settings: Settings) -> tuple[str, ...]:
+    """For a model that a fused runner takes, the best first. On a CPU, int8 is much faster and loses little."""
+    device = hardware.choose_device(settings.device)
+    is_ruled_out = settings.dtype != "auto" or settings.attn_implementation or settings.device_map
+    if is_ruled_out or not hardware.runs_quantized(device):
+        return ("none",)
+    if device.type != "cpu":
+        return ("none", *QUANTIZED)
+    from triptych.engine.cpu.kernels.vectors import best_instruction_set
+
+    return QUANTIZED if best_instruction_set() else ("none",)
+
+
+def choose(outline: Outline, settings: Settings) -> str:
+    """The best that fits the budget, or else the smallest, for the refusal to name its size."""
+    budget = hardware.memory_budget(settings)
+
+    def fits(quantization: str) -> bool:
+        return sizing.served_bytes(replace(outline, quantization=quantization)) <= budget
+
+    if not sizing.can_quantize(outline) or (outline.built_whole and not fits("none")):
+        return "none"
+    choices = candidates(settings)
+    return next(filter(fits, choices), choices[-1])
