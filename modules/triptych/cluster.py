@@ -13,6 +13,7 @@ from triptych.protocols.offered import offered_protocols
 from triptych.serving.stored_responses import MemoryStore
 from triptych.settings import Settings, read_settings
 from triptych.web.app import Api, routes_of
+from triptych.web.auth import Keys, refuse_guessable_key
 from triptych.web.guard import Guard
 from triptych.web.root_path import refuse_ambiguous
 
@@ -29,6 +30,7 @@ def build(arguments: dict[str, Any]) -> Any:
     resources = {"num_cpus": float(values.pop("cpus", 1)), "num_gpus": float(values.pop("gpus", 0))}
     # A cluster counts as public wherever its proxy listens, so callers can name only the models that it offers.
     settings = read_settings(**values | {"host": "0.0.0.0"})
+    refuse_guessable_key(settings)
     refuse_ambiguous(settings.prefix, routes_of(offered_protocols(settings)))  # here, and not in every replica
     store = serve.deployment(MemoryStore, name="responses", ray_actor_options={"num_cpus": 0}, max_ongoing_requests=64)
     replicas = serve.deployment(
@@ -67,7 +69,7 @@ class _Replica:
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         settings = self._generation.settings
-        return Guard(settings, Api(self._generation, offered_protocols(settings), self._store))
+        return Guard(settings, Api(self._generation, offered_protocols(settings), self._store), Keys(settings))
 
     def check_health(self) -> None:
         status = self._generation.directory.status(self._generation.catalog.roles["chat_model"])

@@ -72,6 +72,7 @@ class Generation:
 
     def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
+            stream.caller = stream.caller.salted(request.cache_salt)
             entry = self.language_entry(request.model, stream, model)
             if backend := self._lease(entry, stream):
                 backend.complete(self.directory.defaults(entry, backend.defaults).fill(request), stream)
@@ -251,7 +252,13 @@ class Generation:
             raise InvalidRequestError("This model's own voices have one speed.", param="speed")
         if own or request.voice is None:
             return backend.chat(replace(request, voice=own), stream)
-        speaker = self._lease_voice(request.voice, stream)
+        try:
+            speaker = self._lease_voice(request.voice, stream)
+        except TriptychError as error:
+            if not request.voice_if_able:
+                raise
+            stream.heading.voice_error = copy.copy(error)
+            return backend.chat(replace(request, voice=None, speed=1.0), stream)
         text = stream.child()
         text.heading, text.footprint.relayed = stream.heading, True
         backend.chat(replace(request, voice=None), text)
@@ -274,9 +281,10 @@ class Generation:
 
     def _lease_voice(self, name: str, stream: Stream) -> Backend | None:
         answerer = stream.heading.model
-        speaker = self._lease(self.catalog.resolve(name, "voice", stream.caller.trusted), stream)
-        stream.heading.model = answerer
-        return speaker
+        try:
+            return self._lease(self.catalog.resolve(name, "voice", stream.caller.trusted), stream)
+        finally:
+            stream.heading.model = answerer
 
     def _hears(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> bool:
         """A document is searched by the question's words, and pictures may go to another model."""
@@ -298,6 +306,7 @@ class Generation:
         self, request: ChatRequest, stream: Stream, model: Pair | None, use: Callable[[Backend, ChatRequest], Result]
     ) -> Result | None:
         """`use` gets the request as its back end takes it. None if the stream ends first."""
+        stream.caller = stream.caller.salted(request.cache_salt)
         entry = self.language_entry(request.model, stream, model)
         unpacked = self._unpacker.unpack(request, stream, self._hears(entry, request, stream))
         documents = Placement(self._shelf, unpacked, stream)

@@ -1,4 +1,4 @@
-"""Notes of the servers that this user has running, by which `triptych models` finds them."""
+"""The servers that this user has running, and the token by which they know their owner."""
 
 import os
 import secrets
@@ -8,10 +8,31 @@ from pathlib import Path
 
 import platformdirs
 import psutil
+from filelock import FileLock
+
+SHORTEST_TOKEN = 32
 
 
 def state_folder() -> Path:
     return platformdirs.user_state_path("triptych")
+
+
+def owner_token() -> str:
+    """The same at every start, unless there is nowhere to keep it."""
+    path, token = state_folder() / "owner-token", secrets.token_hex(24)
+    with suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock"), mode=0o600):
+            path.touch(0o600)
+            if len(kept := path.read_text("ascii", "replace").strip()) >= SHORTEST_TOKEN and kept.isalnum():
+                return kept
+            path.write_text(token)
+    return token
+
+
+def owner_token_for(url: str) -> str | None:
+    """Only for a server that this user runs: any other could use it."""
+    return owner_token() if url in running_servers() else None
 
 
 @contextmanager
@@ -19,7 +40,7 @@ def noted_as_running(url: str) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):  # the app serves as well without
             note = state_folder() / "running" / f"{os.getpid()}-{secrets.token_hex(4)}"
-            note.parent.mkdir(parents=True, exist_ok=True)
+            note.parent.mkdir(0o700, parents=True, exist_ok=True)
             note.write_text(f"{psutil.Process().create_time()} {url}")
             stack.callback(note.unlink, missing_ok=True)
         yield

@@ -5,10 +5,13 @@ import atexit
 import gc
 import logging
 import os
+import secrets
 import signal
 import sys
 import threading
+import webbrowser
 from contextlib import ExitStack, suppress
+from html import escape
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -21,7 +24,7 @@ from triptych.generation import Generation, Pair
 from triptych.library.shared import share_generation, unshare_generation
 from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
-from triptych.running import noted_as_running
+from triptych.running import noted_as_running, owner_token
 from triptych.settings import Settings, on_zerogpu, read_settings
 from triptych.threads import wait_awake
 from triptych.ui import gradio_private
@@ -30,12 +33,13 @@ from triptych.ui.page_routes import page_router
 from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
 from triptych.web.app import Api
-from triptych.web.auth import is_authorized, is_key
+from triptych.web.auth import Keys, refuse_guessable_key
 from triptych.web.guard import Guard
 from triptych.web.page_guard import FEWEST_EVENTS, PageGuard
 
 logger = logging.getLogger(__name__)
 
+FRAME_HEIGHT = 720
 FAREWELL_SECONDS = 1.5  # for open pages to get what was written of their answers
 
 
@@ -59,6 +63,9 @@ class Server:
         gc.collect()
 
     def _start(self, settings: Settings, chat_model: Pair | None) -> None:
+        refuse_guessable_key(settings)
+        token = owner_token()
+        self._keys = Keys(settings, token)
         self._generation = generation = Generation(settings, chat_model)
         if settings.mcp_config:
             mcp_servers(settings.mcp_config)
@@ -77,12 +84,17 @@ class Server:
         url, self.share_url = self._listen(settings, visits)
         self.url: str = url.rstrip("/")
         self._closing.enter_context(noted_as_running(self.url))
-        print(f"Page: {self.share_url or self.url}\nAPI:  {self.share_url or self.url}/v1", flush=True)
+        address = self.share_url or self.url
+        self.owner_url = f"{address}/?token={token}"
+        print(f"Open: {self.owner_url} (keep it to yourself: it makes a browser the owner's)")
+        print(f"Page: {address}\nAPI:  {address}/v1", flush=True)
+        if gradio_private.is_in_notebook() and (self.share_url or not gradio_private.is_hosted_notebook()):
+            self._show_in_notebook()
+        self._open_in_browser()
         if settings.mcp_server:
             gradio_private.tune_mcp(self._page, files.save_inline)
         if settings.public and not settings.api_key:
-            tools = ", and run the tools of --mcp-config" * bool(settings.mcp_config)
-            logger.warning("Others can reach this app, and it has no key: anyone may use it%s. Set --api-key.", tools)
+            logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
         threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
         if settings.fastchat_controller:
             closed = threading.Event()
@@ -92,25 +104,41 @@ class Server:
                 target=heartbeat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True
             ).start()
 
+    def _show_in_notebook(self) -> None:
+        from IPython.display import HTML, display
+
+        allowed = "autoplay; camera; microphone; clipboard-read; clipboard-write"
+        size = f'width="100%" height="{FRAME_HEIGHT}" frameborder="0"'
+        display(HTML(f'<div><iframe src="{escape(self.owner_url)}" {size} allow="{allowed}"></iframe></div>'))
+
+    def _open_in_browser(self) -> None:
+        """Only for someone at a terminal on a desktop."""
+        has_desktop = sys.platform in ("darwin", "win32") or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+        if has_desktop and sys.stdout.isatty() and not os.getenv("SSH_CONNECTION"):
+            link = f"{self.url}/?token={self._keys.invite()}"
+            threading.Thread(target=webbrowser.open, args=(link,), name="triptych-browser", daemon=True).start()
+
     def _listen(self, settings: Settings, visits: Visits) -> tuple[str, str | None]:
         try:
             return gradio_private.launch(
                 self._page,
                 self._files.folder,
-                lambda gradio: _SharedPort(self._generation, self._files, self._page, visits, gradio),
-                lambda headers: bool(settings.mcp_server and settings.api_key) and is_authorized(headers, settings),
+                lambda gradio: _SharedPort(self._generation, self._files, self._page, visits, self._keys, gradio),
+                lambda headers: bool(settings.mcp_server and settings.api_key) and self._keys.is_authorized(headers),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
                 root_path=settings.prefix,
                 share=settings.share,
-                auth=(lambda _user, password: is_key(password, settings)) if settings.api_key else None,
+                auth=(lambda _user, password: self._keys.is_key(password)) if settings.api_key else None,
                 max_file_size=int(settings.max_body_mb * 1e6),
                 prevent_thread_lock=True,
                 quiet=True,
                 ssr_mode=False,  # with it, a Node server would answer for /v1
                 mcp_server=settings.mcp_server,
                 enable_monitoring=False,
-                height=720,
+                height=FRAME_HEIGHT,
+                # Its own frame would not be the owner's. Without a share link, only it can reach into Colab.
+                inline=gradio_private.is_hosted_notebook() and not settings.share,
                 # Enough that events wait in our queue, which is fair, and not in Gradio's.
                 max_threads=2 * max(settings.max_queue, FEWEST_EVENTS),
                 **page_options(),
@@ -146,9 +174,14 @@ def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> 
     if model is not None and not isinstance(model, tuple):
         settings["chat_model"] = model
     checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
+    made_key = None
     if gradio_private.is_hosted_notebook() and "share" not in checked.model_fields_set:
-        checked = read_settings(**settings, share=True)  # the only way in from there
+        # A public link is the only way in from there, and nobody asked to let others in.
+        made_key = None if checked.api_key else secrets.token_hex(16)
+        checked = read_settings(**settings | {"share": True, "api_key": checked.api_key or made_key})
     server = Server(checked, pair)
+    if made_key:
+        print(f"Key:  {made_key}", flush=True)
     server._share_with_library(checked, pair)
     if block is None:
         block = not (hasattr(sys, "ps1") or sys.flags.interactive or "ipykernel" in sys.modules)
@@ -171,11 +204,13 @@ def wait_for_signal() -> None:
 class _SharedPort:
     """The API and Gradio's routes, behind one guard."""
 
-    def __init__(self, generation: Generation, files: Files, page: Any, visits: Visits, gradio: ASGIApp) -> None:
+    def __init__(
+        self, generation: Generation, files: Files, page: Any, visits: Visits, keys: Keys, gradio: ASGIApp
+    ) -> None:
         api = Api(generation, offered_protocols(generation.settings), page=page_router(files))
         self._page, self._visits = page, visits
         self._gradio = gradio
-        self._guard = Guard(generation.settings, api, PageGuard(generation, gradio, visits, api))
+        self._guard = Guard(generation.settings, api, keys, PageGuard(generation, gradio, visits, api, keys))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

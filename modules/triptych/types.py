@@ -56,6 +56,7 @@ class Picture:
     data: bytes = field(repr=False)
     detail: Detail = "auto"
     page: int = 0  # of a TIFF file
+    salt: str = ""  # its caller's, for what is cached of it
 
 
 @dataclass(frozen=True)
@@ -183,12 +184,14 @@ class ChatRequest:
     thinking_budget: int | None = None  # tokens, after which the reasoning is closed
     documents: tuple[Mapping[str, str], ...] = ()  # to answer from, each with its `text`
     effort_if_able: bool = False  # a model that does not reason drops the effort and the budget, instead of refusing
+    voice_if_able: bool = False  # a voice that fails leaves the answer written, and is named in `Heading.voice_error`
     fallback_effort: str | None = None  # for a local model that reasons, where nothing else sets one
     shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
     speed: float = 1.0  # of the voice
     live: bool = False  # the sound is played as it comes, so it must start soon and never run out
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
     takes_samples: bool = False  # its reply can hold several, so a default `n` applies
+    cache_salt: str | None = None
 
     def parts_of(self, kind: type[OnePart]) -> list[OnePart]:
         return [part for message in self.messages for part in message.parts if isinstance(part, kind)]
@@ -208,6 +211,7 @@ class CompletionRequest:
     suffix: str | None = None  # what follows the text that the model is to fill in
     shape_param: str = "response_format"  # the field that gave the schema or the grammar, for errors
     takes_samples: bool = False
+    cache_salt: str | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -25,6 +26,7 @@ CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ASR = "openai/whisper-base"
 SMALL = {"chat_model": CHAT, "vision_model": VISION, "asr_model": ASR, "device": os.getenv("TEST_DEVICE", "cpu")}
+SMALL["quantization"] = "none"  # many tests compare with transformers
 ENDLESS = {"max_tokens": 4000, "logit_bias": {"2": -100}}  # 2 is SmolLM2's end token
 SAMPLES = ROOT.parent / "shared" / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not beside the checkout")
@@ -64,6 +66,15 @@ class App:
 
         options = {"max_retries": 0, "timeout": 120, "_strict_response_validation": True}
         return Anthropic(base_url=self.url, api_key=self.client.api_key, **options)
+
+    @property
+    def owner_url(self):
+        """The link that makes a browser the owner's."""
+        return self.server.owner_url if self.server else re.search(r"Open: (\S+)", self.log())[1]
+
+    @property
+    def owner_token(self):
+        return self.owner_url.rpartition("=")[2]
 
     @property
     def generation(self):

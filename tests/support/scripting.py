@@ -18,11 +18,11 @@ class Script:
         engine = self._backend.engine
         prefixes = engine.scheduler.prefix_cache
 
-        def put(key, state):
+        def put(key, salt, state):
             """The states made here hold nothing, so none may be kept, even of a job that outlives its test."""
             if hasattr(state, "is_scripted"):
                 return engine.runner.cache.free(state)
-            return type(prefixes).put(prefixes, key, state)
+            return type(prefixes).put(prefixes, key, salt, state)
 
         prefixes.put = put
 

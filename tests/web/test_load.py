@@ -18,7 +18,7 @@ from triptych.shares import Allowance
 from triptych.speech.voices import phoneme_voice
 from triptych.text.forcing import grammar, schema_trial
 from triptych.web import deadlines
-from triptych.web.body_limits import client_address
+from triptych.web.callers import client_address
 
 SCORED = {"logprobs": True, "top_logprobs": 20}
 

@@ -34,6 +34,7 @@ class DraftModel:
         self.runner = runner
         self._vocabulary = vocabulary  # the main model's: one tokenizer may be padded to two sizes
         self._prefixes = PrefixCache(runner.cache)
+        self._longest = runner.cache.longest(min(runner.rope_switch, 1 << 30))  # that it can follow
         self._followers: dict[Sequence, _Follower] = {}
         self._own_seconds = self._main_seconds = 0.0  # a step of each, averaged
 
@@ -42,7 +43,7 @@ class DraftModel:
 
     def propose(self, sequence: Sequence, limit: int) -> np.ndarray:
         draft = sequence.tokens[:0]
-        if sequence.job.prompt.spans or len(sequence.tokens) + limit > self.runner.rope_switch:
+        if sequence.job.prompt.spans or len(sequence.tokens) + limit > self._longest:
             return draft
         try:
             follower = self._follower_of(sequence)
@@ -74,7 +75,7 @@ class DraftModel:
     def release(self, sequence: Sequence, keep: bool = True) -> None:
         if follower := self._followers.pop(sequence, None):
             if keep and not follower.spent:
-                self._prefixes.put(sequence.tokens, follower.state)
+                self._prefixes.put(sequence.tokens, sequence.job.salt, follower.state)
             else:
                 self.runner.cache.free(follower.state)
 
@@ -82,7 +83,7 @@ class DraftModel:
         if sequence in self._followers and self._followers[sequence].spent:  # its last draft was never checked
             self.release(sequence)
         if sequence not in self._followers:
-            found = self._prefixes.take(sequence.tokens[:-1], False, (), 0)
+            found = self._prefixes.take(sequence.tokens[:-1], sequence.job.salt, False, (), 0)
             self._followers[sequence] = _Follower(found or self.runner.cache.new_state())
         return self._followers[sequence]
 

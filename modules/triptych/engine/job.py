@@ -56,6 +56,7 @@ class Job:
         client: str = "",
         adapter: Adapter | None = None,
         dictation: Dictation | None = None,
+        salt: str = "",
     ) -> None:
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
@@ -63,6 +64,7 @@ class Job:
         self.listener = listener
         self.score_prompt = score_prompt
         self.client = client
+        self.salt = salt  # only jobs of one salt share what is computed
         self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.

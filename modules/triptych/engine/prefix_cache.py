@@ -14,6 +14,7 @@ MAX_ENTRIES = 512  # a look-up scans them all
 class Prefix:
     key: np.ndarray  # one value for each token that the state holds: see `Sequence.key`
     state: State
+    salt: str
 
 
 def shared_length(first: np.ndarray, second: np.ndarray) -> int:
@@ -40,10 +41,14 @@ class PrefixCache:
     def states(self) -> list[State]:
         return [prefix.state for prefix in self._kept]
 
-    def take(self, key: np.ndarray, stretched: bool, running: Iterable[Prefix], more_than: int) -> State | None:
+    def take(
+        self, key: np.ndarray, salt: str, stretched: bool, running: Iterable[Prefix], more_than: int
+    ) -> State | None:
         """The longest known start of `key`, as a state that the caller owns."""
         best, length = None, more_than
         for prefix in (*reversed(self._kept), *running):
+            if prefix.salt != salt:
+                continue
             # Most differ at the first token that would make them better, and so need no comparing.
             is_promising = length < min(len(key), len(prefix.key)) and prefix.key[length] == key[length]
             shared = shared_length(prefix.key, key) if is_promising and prefix.state.stretched == stretched else 0
@@ -58,12 +63,14 @@ class PrefixCache:
             self._kept.append(best)
         return self._cache.share(best.state, length)
 
-    def put(self, key: np.ndarray, state: State) -> None:
+    def put(self, key: np.ndarray, salt: str, state: State) -> None:
         """Keep as much as fits of `state`, which the caller gives up."""
         cache, length = self._cache, outside_spans(key, self._cache.keepable(state))
         if not length or not cache.resumable(state, length):
             return cache.free(state)
-        for prefix in [prefix for prefix in self._kept if prefix.state.stretched == state.stretched]:
+        for prefix in [
+            prefix for prefix in self._kept if (prefix.salt, prefix.state.stretched) == (salt, state.stretched)
+        ]:
             last = min(length, len(prefix.key)) - 1
             shared = shared_length(prefix.key, key[:length]) if prefix.key[last] == key[last] else -1
             if shared == length and (cache.rewinds or shared == len(prefix.key)):
@@ -73,7 +80,7 @@ class PrefixCache:
             if cache.rewinds and shared == len(prefix.key):
                 self._drop(prefix)
         cache.keep(state, length)
-        self._kept.append(Prefix(key[:length], state))
+        self._kept.append(Prefix(key[:length], state, salt))
         while len(self._kept) > MAX_ENTRIES or not cache.may_keep(self.states):
             self.evict()
 

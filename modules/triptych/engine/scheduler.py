@@ -135,7 +135,7 @@ class Scheduler:
             return
         if state.length in self._checkpoints(job) or self._cache.outgrows_keeping(state, self._runner.chunk_tokens):
             with suppress(CacheFullError):
-                self.prefix_cache.put(sequence.key, self._cache.share(state, state.length))
+                self.prefix_cache.put(sequence.key, job.salt, self._cache.share(state, state.length))
 
     def settle_draft(self, sequence: Sequence, proposed: int, accepted: int) -> None:
         if sequence.state:
@@ -194,7 +194,7 @@ class Scheduler:
             if self.draft_model:
                 self.draft_model.release(sequence)
             if state:
-                self.prefix_cache.put(sequence.key, state)
+                self.prefix_cache.put(sequence.key, sequence.job.salt, state)
         except Exception:  # which costs a later request some time, and so must fail none
             logger.warning("A prefix could not be kept.", exc_info=True)
 
@@ -214,9 +214,10 @@ class Scheduler:
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
         usable = 0 if job.reads_all and not job.prompt_read else outside_spans(key, usable)
-        running = [Prefix(each.key[: state.length], state) for each in others if (state := each.state) and state.length]
+        running = [Prefix(each.key[: each.computed], each.state, each.job.salt) for each in others if each.state]
+        at_least = before + WORTH_ADOPTING if before else 0
         try:
-            found = self.prefix_cache.take(key[:usable], stretched, running, before + WORTH_ADOPTING if before else 0)
+            found = self.prefix_cache.take(key[:usable], job.salt, stretched, running, at_least)
         except CacheFullError:
             if job.prompt_read:
                 raise
@@ -235,14 +236,16 @@ class Scheduler:
         opening = sequence.key[: start + WORTH_ADOPTING + 1]
         leaders = (each.sequence for each in work if each.sequence.computed == start and not each.feed.drafted)
         return sequence.pending > WORTH_ADOPTING + 1 and any(
-            shared_length(leader.key, opening) == len(opening) for leader in leaders
+            leader.job.salt == job.salt and shared_length(leader.key, opening) == len(opening) for leader in leaders
         )
 
     def _note_shared_opening(self, sequence: Sequence, others: list[Sequence]) -> None:
         """A state that cannot be cut back is of use to the other rows of a batch only if it is copied just there."""
         job = sequence.job
-        if not self._cache.rewinds and job.shared_opening is None and len(others) > 1:
-            lengths = [shared_length(other.key, sequence.key) for other in others if other is not sequence]
+        if self._cache.rewinds or job.shared_opening is not None:
+            return
+        if others := [other for other in others if other is not sequence and other.job.salt == job.salt]:
+            lengths = [shared_length(other.key, sequence.key) for other in others]
             length = outside_spans(sequence.key, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
             job.shared_opening = length if length > sequence.computed + WORTH_ADOPTING // 4 else 0
 

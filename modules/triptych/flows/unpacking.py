@@ -20,11 +20,11 @@ Parts = tuple[MessagePart, ...]
 
 
 class Unpacker:
-    """Remembers what it made, since a chat sends its past turns again."""
+    """Caches what it made for each caller, since a chat sends its past turns again."""
 
     def __init__(self, transcribe: Callable[[TranscriptionRequest, Stream], None], max_images: int) -> None:
         self._transcribe, self._max_images = transcribe, max_images
-        self._made: LRUCache[tuple[bytes, int], Parts] = LRUCache(KEPT_BYTES, _size_of)
+        self._made: LRUCache[tuple[str, bytes, int], Parts] = LRUCache(KEPT_BYTES, _size_of)
         self._lock = threading.Lock()
 
     def unpack(self, request: ChatRequest, stream: Stream, hears: bool) -> ChatRequest:
@@ -44,16 +44,16 @@ class Unpacker:
             if isinstance(part, Recording) and not (id(part) in kept and part.data):
                 if part.words is not None:
                     return (part.words,)
-                return self._once(part.data, 0, lambda: (self._words(part, stream),))
+                return self._once(stream, part.data, 0, lambda: (self._words(part, stream),))
             if isinstance(part, Video):
                 count = min(frames, max(2, round(part.seconds)))
-                return self._once(part.data, count, lambda: _as_frames(part, count, stream))
+                return self._once(stream, part.data, count, lambda: _as_frames(part, count, stream))
             return (part,)
 
         return with_parts(request, parts_for)
 
-    def _once(self, data: bytes, frames: int, make: Callable[[], Parts]) -> Parts:
-        key = hashlib.sha256(data).digest(), frames
+    def _once(self, stream: Stream, data: bytes, frames: int, make: Callable[[], Parts]) -> Parts:
+        key = stream.caller.salt, hashlib.sha256(data).digest(), frames
         with self._lock:
             parts = self._made.get(key)
         if parts is None:

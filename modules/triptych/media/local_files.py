@@ -20,15 +20,15 @@ def contents_of(source: Any, what: str) -> Any:
         raise InvalidRequestError(f"Cannot read the {what} {str(source)[:200]}: {error.strerror}.") from None
 
 
-def save_whole(path: Path, data: bytes) -> None:
-    """A full disk or a kill leaves the file as it was."""
+def save_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """A full disk or a kill leaves the file as it was. `mode` is for a new one."""
     if path.exists() and not path.is_file():  # such as a pipe
         path.write_bytes(data)
         return
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        partial.touch()
+        partial.touch(mode)
         with suppress(OSError):  # it is new, or on a disk that has no modes
             shutil.copymode(target, partial)
         partial.write_bytes(data)

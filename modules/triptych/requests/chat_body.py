@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
 from triptych.requests.answer_shapes import ShapeOptions
 from triptych.requests.attachments import AttachmentReader
 from triptych.requests.body import Body
 from triptych.requests.constraints import EMPTY_IS_UNSET, ONE_PARAM, Array, JsonObject, Range, Refused, Unsupported
 from triptych.requests.inputs import Name, Voice
-from triptych.requests.messages import ChatMessage
+from triptych.requests.messages import ChatMessage, newest_turns
 from triptych.requests.other_servers import CommonExtras, refuse_misplaced
 from triptych.requests.refusals import UNSUPPORTED, fault, missing
 from triptych.requests.sampling_options import TopLogprobs
@@ -80,6 +80,7 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
     choices: Annotated[tuple[str, ...], Array(MAX_LABELS), ONE_PARAM, AfterValidator(_labels)] = ()
+    truncation: Literal["auto", "disabled"] = "disabled"
     messages: Annotated[tuple[ChatMessage, ...], Array("max_messages")]
 
     @classmethod
@@ -112,8 +113,16 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
             thinking_budget=self.thinking_budget,
             documents=self.documents,
             labels=self.choices,
+            drop_old_turns=self.truncation == "auto",
+            cache_salt=self.cache_salt,
             **self.shape(),
         )
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _without_oldest(cls, messages: Any, info: ValidationInfo[Any]) -> Any:
+        is_auto = info.data.get("truncation") == "auto"
+        return newest_turns(messages, info.context.max_messages) if is_auto else messages
 
     @field_validator("messages")
     @classmethod

@@ -40,9 +40,15 @@ class CompletionBody(ShapeOptions, CommonExtras):
         return super().options() | ({} if self.logprobs is None else {"top_logprobs": self.logprobs})
 
     def request(self) -> CompletionRequest:
-        options, stated = self.options(), frozenset(self.model_fields_set)
         return CompletionRequest(
-            self.prompt, self.model, options, echo=self.echo, stated=stated, suffix=self.suffix or None, **self.shape()
+            self.prompt,
+            self.model,
+            self.options(),
+            echo=self.echo,
+            stated=frozenset(self.model_fields_set),
+            suffix=self.suffix or None,
+            cache_salt=self.cache_salt,
+            **self.shape(),
         )
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """OpenAI's chat messages."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 from operator import methodcaller
 from typing import Annotated, Any, Literal, Self
 
@@ -38,6 +39,25 @@ def check_count(count: int, param: str, limits: Limits) -> None:
     """For a chat that goes on from stored messages."""
     if count > limits.max_messages:
         refuse(param, f"makes {count} items with the earlier ones; the limit is {limits.max_messages}")
+
+
+def role_of(message: Any) -> Any:
+    """Of one that is checked, or not yet."""
+    return message.get("role") if isinstance(message, Mapping) else getattr(message, "role", None)
+
+
+def newest_turns(messages: Any, most: int, role: Callable[[Any], Any] = role_of) -> Any:
+    """The system prompt, and the last whole turns that make at most `most` messages with it.
+
+    The cut moves in large steps, so that the prefix cache is hit. What cannot be cut comes back as it is.
+    """
+    if not isinstance(messages, list | tuple) or len(messages) <= most:
+        return messages
+    system = list(takewhile(lambda each: role(each) in ("system", "developer"), messages[:most]))
+    earliest, step = len(messages) - most + len(system), max(1, most // 4)
+    starts = [at for at in range(earliest, len(messages)) if role(messages[at]) == "user"]
+    steady = [at for at in starts if at >= -(-earliest // step) * step]
+    return [*system, *messages[(steady or starts)[0] :]] if starts else messages
 
 
 def _picture_source(source: Any) -> Any:

@@ -24,7 +24,6 @@ NOT_HONOURED: Mapping[str, Unsupported] = {
     "lora": Unsupported(([],), "name an adapter as the model"),
     "truncate_prompt_tokens": Unsupported(),
     "repetition_detection": Unsupported(),
-    "cache_salt": Unsupported(hint="all callers share one prefix cache"),
     "reasoning_format": Unsupported(("auto", "deepseek"), "reasoning always comes as reasoning_content"),
     "t_max_predict_ms": Unsupported((0, -1)),
     "top_n_sigma": Unsupported((0, -1)),
@@ -48,6 +47,7 @@ def refuse_misplaced(given: Mapping[str, Any], route: str, **harmless: tuple[Any
 
 
 class CommonExtras(SamplingOptions):
+    cache_salt: str | None = None
     ignore_eos: bool | None = None
     repeat_penalty: RepetitionPenalty | None = None
     repeat_last_n: Annotated[int, Range(-1, MAX_TOKEN_ID)] = -1  # which is every token

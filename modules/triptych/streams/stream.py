@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import hmac
+import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.streams.channel import Channel
@@ -19,9 +21,20 @@ class Caller:
     trusted: bool = False  # a Python caller, who may name local folders and any Hub model
     owner: bool = False  # whoever runs the process: Python, the terminal, or a client with the owner's token
     salt: str = ""  # callers share caches and kept state only if theirs is the same
+    alone: bool = False  # it is on this machine, and only this machine can reach the app
+
+    def salted(self, cache_salt: str | None) -> Caller:
+        """A request's own salt only narrows: with another's, it still finds nothing of theirs."""
+        return replace(self, salt=salt_of(self.salt, cache_salt)) if cache_salt else self
 
 
-OWNERS_SALT = "owner"
+def salt_of(*parts: str) -> str:
+    """Keyed, so that it can go to a remote server, where nobody can work out another's."""
+    return hmac.digest(_SALTING_KEY, ascii(parts).encode(), "sha256").hex()
+
+
+_SALTING_KEY = secrets.token_bytes(32)
+OWNERS_SALT = salt_of("owner")
 PYTHON = Caller("python", trusted=True, owner=True, salt=OWNERS_SALT)
 
 
@@ -36,6 +49,7 @@ class Heading:
     prompt_tokens: int = 0  # of a local chat
     endings: tuple[str, ...] = ()  # the end tokens of a local chat, as text
     passages: tuple[Passage, ...] = ()  # of the documents that did not fit
+    voice_error: TriptychError | None = None  # why an answer that was to be spoken is not, or not all of it
 
 
 class Stream(Channel):

@@ -40,7 +40,6 @@ class ChatTemplate:
         self._takes_parts = found.habits.takes_parts if takes_parts else frozenset()
         self.reads_reasoning = found.habits.spelling.reasoning_field is not None
         self.shows_reasoning = found.reasons
-        self.may_reason = found.reasons or self.reply_format.reasoning.end in vocabulary.added
         self.markers = vocabulary.added_in(self.reply_format.markup)
 
         listed = getattr(vocabulary.tokenizer, "chat_control_tokens", None) or ()
@@ -125,7 +124,7 @@ class ChatTemplate:
 
     def _effort_arguments(self, effort: str | None) -> dict[str, Any]:
         efforts = self._found.efforts
-        if effort and effort != "none" and not (self.may_reason or efforts.off or efforts.levels):
+        if effort and effort != "none" and not (self.shows_reasoning or efforts.off or efforts.levels):
             raise InvalidRequestError("'reasoning_effort' is not supported by this model.", param="reasoning_effort")
         return efforts.arguments(effort) if effort else {}
 

@@ -13,6 +13,7 @@ from triptych.media import sound_files
 from triptych.requests.body import Body
 from triptych.requests.constraints import Array, JsonObject
 from triptych.requests.json_limits import check_tree
+from triptych.requests.refusals import UNKNOWN, refuse
 from triptych.streams.stream import Stream
 from triptych.ui import audio_requests
 from triptych.ui.asking import page_request
@@ -20,17 +21,21 @@ from triptych.ui.live_request import LiveRequest, address_of, following, stream_
 from triptych.ui.tabs import DEFAULT_QUESTION
 from triptych.ui.uploads import Files
 
+MORE_OPTIONS = ("top_p", "reasoning_effort", "response_format", "tools", "truncation")
 
-class _Earlier(Body):
+
+class _Structured(Body):
+    options: JsonObject | None = None
     history: Annotated[tuple[JsonObject, ...], Array()] = ()
 
 
 def build(generation: Generation, files: Files) -> None:
-    async def answer(request: gr.Request | None, messages: Callable[[], list[Any]], **options: Any) -> Any:
+    async def answer(request: gr.Request | None, fields: Callable[[], dict[str, Any]], **options: Any) -> Any:
         def start(stream: Stream) -> None:
-            body = options | {"messages": messages(), "model": options["model"] or None}
+            body = options | fields() | {"model": options["model"] or None}
             check_tree(body, generation.settings.max_json_depth, "The request")
-            generation.chat(replace(page_request(generation, body, stream), drop_old_turns=False), stream)
+            asked = page_request(generation, body, stream)
+            generation.chat(replace(asked, drop_old_turns=body.get("truncation") == "auto"), stream)
 
         with LiveRequest(stream_for(request), start) as live:
             async for _ in following(live):
@@ -45,6 +50,7 @@ def build(generation: Generation, files: Files) -> None:
         temperature: float | None = None,
         max_tokens: int | None = None,
         seed: int | None = None,
+        options: dict[str, Any] | None = None,
         request: gr.Request | None = None,
     ) -> AsyncIterator[str]:
         """Answer a message with a local language model. Streams the text so far.
@@ -54,16 +60,22 @@ def build(generation: Generation, files: Files) -> None:
             history: Earlier messages, each with a role and content.
             system: The system prompt.
             model: Another model than the default.
+            options: More of /v1/chat/completions: top_p, reasoning_effort, response_format, tools and truncation.
         """
 
-        def messages() -> list[Any]:
-            earlier = _Earlier.read({"history": history}, generation.settings).history
+        def fields() -> dict[str, Any]:
+            given = _Structured.read({"history": history, "options": options}, generation.settings)
+            earlier, more = given.history, dict(given.options or {})
+            if unknown := more.keys() - set(MORE_OPTIONS):
+                refuse(f"options.{min(unknown)[:100]}", f"is not one of {', '.join(MORE_OPTIONS)}", UNKNOWN)
             has_own = earlier and earlier[0].get("role") in ("system", "developer")
             rules = system if system is not None or has_own else generation.settings.system_prompt
             question = [{"role": "user", "content": message}] if message or not earlier else []
-            return [*([{"role": "system", "content": rules}] if rules else []), *earlier, *question]
+            return more | {
+                "messages": [*([{"role": "system", "content": rules}] if rules else []), *earlier, *question]
+            }
 
-        texts = answer(request, messages, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
+        texts = answer(request, fields, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
         async with aclosing(texts):
             async for text in texts:
                 yield text
@@ -84,12 +96,13 @@ def build(generation: Generation, files: Files) -> None:
             question: What to ask about it.
         """
 
-        def messages() -> list[Any]:
+        def fields() -> dict[str, Any]:
             picture = {"type": "image_url", "image_url": {"url": Path(image) if image else None}}
-            return [{"role": "user", "content": [picture, {"type": "text", "text": question or DEFAULT_QUESTION}]}]
+            content = [picture, {"type": "text", "text": question or DEFAULT_QUESTION}]
+            return {"messages": [{"role": "user", "content": content}]}
 
         model = model or generation.catalog.roles["vision_model"].name
-        texts = answer(request, messages, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
+        texts = answer(request, fields, model=model, temperature=temperature, max_tokens=max_tokens, seed=seed)
         async with aclosing(texts):
             async for text in texts:
                 yield text
@@ -124,7 +137,7 @@ def build(generation: Generation, files: Files) -> None:
     # Files are `gr.File`, which passes them on untouched: the image and audio components would convert them.
     with gr.Column(visible=False):
         signatures: dict[Any, tuple[list[Any], Any]] = {
-            chat: ([gr.Textbox(), gr.JSON(), gr.Textbox(), *options()], gr.Textbox(label="text")),
+            chat: ([gr.Textbox(), gr.JSON(), gr.Textbox(), *options(), gr.JSON()], gr.Textbox(label="text")),
             describe: ([gr.File(), gr.Textbox(DEFAULT_QUESTION), *options()], gr.Textbox(label="text")),
             transcribe: ([gr.File(), gr.Textbox()], gr.Textbox(label="text")),
             speak: ([gr.Textbox(), gr.Textbox()], gr.File(label="speech")),

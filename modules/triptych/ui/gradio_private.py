@@ -6,6 +6,7 @@ tests/ui/test_gradio_private.py checks each part by name.
 from __future__ import annotations
 
 import base64
+import secrets
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -35,6 +36,7 @@ _END_EARLY_FRAMES = b"""<script>{
     addEventListener("triptych-started", () => (window.requestAnimationFrame = own));
 }</script>"""
 _api_info: ContextVar[Any] = ContextVar("api_info", default=None)
+_is_ours = ContextVar("is_ours", default=False)  # the app that this request is for
 
 
 def temporary_folder() -> Path:
@@ -55,6 +57,10 @@ def set_current_request(page: gr.Blocks, request: Any) -> None:
     """ZeroGPU finds there whose quota to charge, and the port whose connections a worker must let go of."""
     LocalContext.request.set(gr.Request(request))
     LocalContext.blocks.set(page)
+
+
+def is_in_notebook() -> bool:
+    return "IPython" in sys.modules and utils.ipython_check()
 
 
 def is_hosted_notebook() -> bool:
@@ -114,7 +120,8 @@ def tune_mcp(page: Any, save: Callable[[str], str]) -> None:
     _replace(server, "get_fn_description", describe)
     for parameter in (each for one in server.api_info["named_endpoints"].values() for each in one["parameters"]):
         if parameter["component"] == "Json":  # for which it writes a schema that is not valid, and so refuses each call
-            parameter["type"] = {"type": "array", "items": {"type": "object"}}
+            listed = {"type": "array", "items": {"type": "object"}}
+            parameter["type"] = listed if parameter["parameter_name"] == "history" else {"type": "object"}
 
 
 def close(page: Any) -> None:
@@ -175,6 +182,7 @@ class _Wrapped(App):
         self._outermost = around(super().__call__)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        _is_ours.set(True)
         await self._outermost(scope, receive, send)
 
     async def get_current_user(self, request: Any) -> str | None:
@@ -208,7 +216,7 @@ def _root_url(request: Any, route_path: str, root_path: str | None) -> str:
 async def _parse_upload(parser: Any) -> Any:
     """It keeps the part of an upload that filled the disk, or whose sender left."""
     try:
-        return await _gradios_parse_upload(parser)
+        form = await _gradios_parse_upload(parser)
     except BaseException:
         for file in parser._files_to_close_on_error:
             with suppress(OSError):  # closing writes what is buffered
@@ -217,6 +225,11 @@ async def _parse_upload(parser: Any) -> Any:
         if parser.upload_progress is not None:
             parser.upload_progress.set_done(parser.upload_id)
         raise
+    # It names a file's folder by the contents, so one visitor could find, and evict, what another sent.
+    for file in form.getlist("files") if _is_ours.get() else ():
+        if hasattr(file, "sha"):
+            file.sha.update(secrets.token_bytes(16))
+    return form
 
 
 def _run_in_thread(server: Any) -> None:

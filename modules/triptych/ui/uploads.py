@@ -1,5 +1,6 @@
 """The page's uploads and generated files: in a folder of their own, bounded in age and size, and gone at exit."""
 
+import os
 import re
 import secrets
 import shutil
@@ -27,6 +28,8 @@ LARGEST_UPLOADS_KEPT = 8
 LEAST_BYTES_KEPT = 10**9
 FILE_OVERHEAD = 64_000  # so that tiny files cannot use up the disk's inodes
 PREFIX, ATTACHMENT = "triptych-", "attachment"
+OWN_FOLDER = re.compile(f"{PREFIX}[0-9a-f]{{16}}")
+MARK = ".made-by-triptych"  # a name alone does not prove whose a folder is
 FILE_ID = re.compile("[0-9a-f]{32}")
 DOWNLOADS = "downloads"  # the client that they count against: Gradio does not say who asked
 
@@ -44,7 +47,7 @@ class Files:
     def open(self) -> None:
         """Make the folder, and prove that it takes a file."""
         try:
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._make_folder()
             with tempfile.TemporaryFile(dir=self.folder) as probe:
                 probe.write(bytes(FILE_OVERHEAD))
         except OSError as error:
@@ -106,9 +109,9 @@ class Files:
 
     def sweep(self) -> None:
         """Delete what is old, and the folders of apps that were killed before they could."""
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # the system may have cleared it away
-        self.folder.touch()
-        for path in [*self.folder.iterdir(), *self.folder.parent.glob(f"{PREFIX}*")]:
+        self._make_folder()  # the system may have cleared it away
+        own = [path for path in self.folder.iterdir() if path.name != MARK]
+        for path in [*own, *filter(_is_an_apps_folder, self.folder.parent.glob(f"{PREFIX}*"))]:
             with suppress(OSError):
                 if path.lstat().st_mtime < time.time() - LIFETIME_SECONDS:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -116,12 +119,22 @@ class Files:
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _make_folder(self) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        (self.folder / MARK).touch()
+        self.folder.touch()
+
     def _write(self, client: str, path: Path, data: bytes) -> Path:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
+            path.parent.mkdir(exist_ok=True)
             save_whole(path, data)
         except OSError as error:
             shutil.rmtree(path.parent, ignore_errors=True)
             raise storage_error(error) from None
         self.note(client, [str(path)])
         return path
+
+
+def _is_an_apps_folder(path: Path) -> bool:
+    return bool(OWN_FOLDER.fullmatch(path.name)) and not path.is_symlink() and os.path.isfile(path / MARK)

@@ -1,16 +1,12 @@
 """Reads a request's body within the limits, counting the memory that it takes before it is spent."""
 
-import os
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any
 
 import anyio
 from starlette.requests import Request
-from starlette.types import Scope
 
 from triptych.errors import TooLargeError
-from triptych.media.fetch import is_public
 from triptych.requests.json_limits import count_values, parse_counted
 from triptych.serving.admission import JSON_COPIES
 from triptych.settings import Limits
@@ -19,18 +15,6 @@ from triptych.web import compression
 
 PARSED_OFF_THE_LOOP = 100_000  # bytes
 BYTES_A_VALUE = 80
-
-
-def client_address(scope: Scope) -> str:
-    """Only a Space is known to stand behind proxies; uvicorn believes one on loopback."""
-    headers = scope["headers"] if os.getenv("SPACE_ID") else ()
-    forwarded = b",".join(value for name, value in headers if name == b"x-forwarded-for").decode("latin-1")
-    hops = [hop.strip() for hop in forwarded.split(",")]
-    for hop in reversed(hops):  # each proxy adds to the right of whatever the caller claims
-        with suppress(ValueError):
-            if is_public(hop):
-                return hop
-    return hops[0] or (scope.get("client") or [""])[0]
 
 
 async def chunks(request: Request, limit_mb: float, memory: Claim, copies: int = 1) -> AsyncIterator[bytes]:

@@ -20,9 +20,10 @@ from triptych.requests.body import BOOKKEEPING, Body
 from triptych.requests.refusals import refuse
 from triptych.serving.admission import JSON_COPIES
 from triptych.streams.answer import Answer
-from triptych.streams.stream import Caller, Stream
+from triptych.streams.stream import Stream
 from triptych.types import Event
 from triptych.web import body_limits, pacing, streaming
+from triptych.web.callers import caller_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Exchange:
         self.request = request
         self.generation: Generation = request.app.state.generation
         self.settings = self.generation.settings
-        self.stream = Stream(Caller(body_limits.client_address(request.scope)))
+        self.stream = Stream(caller_of(request.scope))
         # Released only once the whole response is sent, since a slow reader keeps it in memory.
         self._memory = self.stream.footprint.claim = self.generation.admission.memory.claim(self.stream.caller.client)
         self._watcher: asyncio.Task[None] | None = None

@@ -3,14 +3,17 @@
 import re
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.settings import Settings
 from triptych.web import auth, root_path, wire
 from triptych.web.app import Api
+from triptych.web.callers import client_address
 from triptych.web.deadlines import serve_in_time
 from triptych.web.origins import Origins, preflight
 from triptych.web.page_guard import PageGuard
+from triptych.web.privilege import is_on_this_machine
 
 REQUEST_ID = re.compile(r"[ -~]{1,200}")
 # Whatever text reaches the page, the browser then fetches nothing from elsewhere and sends no form there.
@@ -25,10 +28,11 @@ WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.respo
 class Guard:
     """Stands outside Gradio's own layers, whose CORS would let any site in."""
 
-    def __init__(self, settings: Settings, api: Api, page: PageGuard | None = None) -> None:
+    def __init__(self, settings: Settings, api: Api, keys: auth.Keys, page: PageGuard | None = None) -> None:
         root_path.refuse_ambiguous(settings.prefix, [*api.routes, *(page.routes if page else ())])
         self._settings = settings
         self._api = api
+        self._keys = keys
         self._page = page
         self._origins = Origins(settings)
         self._policy = PAGE_POLICY.replace("blob:;", f"blob: {SHARE_ASSETS};") if settings.share else PAGE_POLICY
@@ -38,6 +42,8 @@ class Guard:
             return await self._api(scope, receive, send)
         scope = root_path.with_prefix(scope, self._settings.prefix, self._api.routes)
         headers, route = Headers(scope=scope), root_path.route_of(scope)
+        scope["is_owner"] = self._keys.is_owner(headers)
+        scope["is_alone"] = not self._settings.public and is_on_this_machine(HTTPConnection(scope), self._settings)
         given_id = headers.get("x-request-id", "")
         request_id = given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")
         added = {
@@ -59,10 +65,10 @@ class Guard:
                     outgoing["location"] = root_path.without_own_host(outgoing["location"], scope)
             await send(message)
 
-        app = self._answerer(scope, headers, route)
+        app = await self._answerer(scope, headers, route)
         await serve_in_time(app, self._api.protocol_of(route), scope, receive, send_with_headers)
 
-    def _answerer(self, scope: Scope, headers: Headers, route: str) -> ASGIApp:
+    async def _answerer(self, scope: Scope, headers: Headers, route: str) -> ASGIApp:
         """A refusal is a plain HTTP response on a socket too, in place of the handshake's."""
         protocol, method = self._api.protocol_of(route), scope.get("method")  # a socket has none
         if objection := self._origins.objection(headers):
@@ -73,5 +79,6 @@ class Guard:
             return root_path.to_front_page(scope)
         if self._page and not self._api.serves(route):
             return self._page
-        is_open = method and route == "/health"
-        return self._api if is_open or auth.is_authorized(headers, self._settings) else auth.challenge(protocol)
+        if (method and route == "/health") or await self._keys.admits(headers, client_address(scope)):
+            return self._api
+        return auth.challenge(protocol)

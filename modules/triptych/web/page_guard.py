@@ -10,15 +10,18 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
-from starlette.responses import HTMLResponse
+from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.shares import Allowance, Claim
-from triptych.web import body_limits, disk, root_path, wire
+from triptych.web import auth, body_limits, disk, root_path, wire
+from triptych.web.callers import caller_of, client_address
 from triptych.web.origins import is_own_page
+from triptych.web.privilege import is_on_this_machine
 
 GRADIO_API = "/gradio_api/"
 OWN_ROUTES = f"{GRADIO_API}page/"
@@ -58,28 +61,37 @@ class PageGuard:
         *("/theme.css", "/favicon.ico", "/manifest.json", "/robots.txt", "/openapi.json"),
     )
 
-    def __init__(self, generation: Generation, gradio: ASGIApp, page: GuardedPage, own: ASGIApp) -> None:
+    def __init__(
+        self, generation: Generation, gradio: ASGIApp, page: GuardedPage, own: ASGIApp, keys: auth.Keys
+    ) -> None:
         """`own` answers the page's script, and holds it to the limits itself."""
         self._settings = generation.settings
         self._memory = generation.admission.memory
         self._gradio, self._own = gradio, own
         self._page = page
+        self._keys = keys
         # A visitor chooses their own session id, so all the visitors at one address may fill 3/4 of the queue.
         self._events = Allowance(max(FEWEST_EVENTS, 1.5 * self._settings.max_queue))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, connection = root_path.route_of(scope), HTTPConnection(scope)
         _, under_api, route = path.partition(GRADIO_API)
-        scope["address"] = body_limits.client_address(scope)
+        scope["address"] = client_address(scope)
         scope["public_url"] = root_path.public_url(scope, self._settings)
         is_socket = scope["type"] == "websocket"
         app, guarded = self._gradio, is_socket or (under_api and route not in WITHOUT_LOGIN)
         is_visit = path == "/" and "text/html" in connection.headers.get("accept", "")
+        is_logged_in = await self._is_logged_in(connection)
 
-        if (guarded or is_visit or path.startswith(DESCRIPTIONS)) and not await self._page.is_logged_in(connection):
+        if is_visit and (token := self._keys.redeem(connection.query_params.get("token", ""))):
+            app = RedirectResponse(f"?token={token}", headers={"cache-control": "no-store"})
+        elif (guarded or is_visit or path.startswith(DESCRIPTIONS)) and not is_logged_in:
             app = _refusal(401, "Log in first. The password is this server's API key.")
             if is_visit and not guarded:
                 app = HTMLResponse(self._page.login_page(), headers={"cache-control": "no-store"})
+        elif path == f"{OWN_ROUTES}standing" and not is_socket:
+            standing = {"isOwner": scope["is_owner"], "isOnItsMachine": is_on_this_machine(connection, self._settings)}
+            app = wire.json_response(standing, headers={"cache-control": "no-store"})
         elif path.startswith(OWN_ROUTES):
             # Even where --enable-cors lets all sites in, since a socket would lend them the visitor's login.
             origin = connection.headers.get("origin")
@@ -96,6 +108,13 @@ class PageGuard:
                 app = _refusal(error.status, str(error), wire.error_headers(error))
         await app(scope, receive, send)
 
+    async def _is_logged_in(self, connection: HTTPConnection) -> bool:
+        """Beside a login, a header may hold a key that is not meant for us, as on a private Space."""
+        is_logged_in, headers = await self._page.is_logged_in(connection), connection.headers
+        if not is_logged_in or self._keys.is_authorized(headers):
+            await self._keys.admits(headers, connection.scope["address"])
+        return is_logged_in
+
     async def _post(self, request: Request, route: str, send: Send) -> None:
         address = request.scope["address"]
         with ExitStack() as claims:
@@ -111,8 +130,18 @@ class PageGuard:
             elif route.rstrip("/") == "upload":
                 chunks = body_limits.chunks(request, self._settings.max_body_mb + FORM_OVERHEAD_MB, memory)
                 await self._upload(request, chunks, send)
+            elif self._settings.api_key and root_path.route_of(request.scope).rstrip("/") == "/login":
+                await self._login(request, body_limits.chunks(request, SMALL_BODY_MB, memory), send)
             else:
                 await self._pass_on(request, body_limits.chunks(request, SMALL_BODY_MB, memory), send)
+
+    async def _login(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> None:
+        async def send_when_due(message: Message) -> None:
+            if "status" in message:
+                await self._keys.guesses.judge(request.scope["address"], message["status"] == 200)
+            await send(message)
+
+        await self._pass_on(request, chunks, send_when_due)
 
     def _is_mcp(self, route: str) -> bool:
         return self._settings.mcp_server and bool(MCP_ROUTES.fullmatch(route))
@@ -122,6 +151,9 @@ class PageGuard:
         body, call = await body_limits.json_body(request, self._settings, memory)
         if any(_named_files(call)):  # its client would upload whichever of this machine's files is named
             raise InvalidRequestError("A file must be a URL or a data URL.")
+        if not request.scope["is_owner"]:  # or all callers' events would be of one client, Gradio's own
+            salt = caller_of(request.scope).salt
+            MutableHeaders(scope=request.scope)[auth.BROWSER] = salt
         await self._pass_on(request, _replayed(body), send)
 
     async def _upload(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> None:

@@ -1,4 +1,4 @@
-"""Who may decide which models stay in memory: whoever has the key, or with no key, this machine's own user."""
+"""Who may decide which models stay in memory: the owner, whoever has the key, or with no key, a local caller."""
 
 import os
 import re
@@ -13,14 +13,18 @@ from triptych.web.origins import is_own_page
 SIGNS_OF_A_PROXY = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip|.*-(client|connecting)-ip")
 REFUSAL = (
     "Only a caller on this machine, with no proxy or other site's page in between, may load and unload models. "
-    "To do it from elsewhere, start the server with --api-key."
+    "To do it from elsewhere, send the owner's token as the key."
 )
 
 
 def is_operator(request: HTTPConnection, settings: Settings) -> bool:
     """For a request that has passed the guard, and so has the key if there is one."""
-    if settings.api_key:
+    if settings.api_key or request.scope.get("is_owner"):
         return True
+    return is_on_this_machine(request, settings)
+
+
+def is_on_this_machine(request: HTTPConnection, settings: Settings) -> bool:
     headers = request.headers
     if settings.share or os.getenv("SPACE_ID") or any(map(SIGNS_OF_A_PROXY.fullmatch, headers)):
         return False

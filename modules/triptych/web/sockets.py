@@ -10,8 +10,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from triptych.errors import InvalidRequestError, TooLargeError, TriptychError
 from triptych.generation import Generation
 from triptych.requests.json_limits import load_json
-from triptych.streams.stream import Caller, Stream
+from triptych.streams.stream import Stream
 from triptych.web import body_limits, wire
+from triptych.web.callers import caller_of
 
 SECONDS_TO_READ = 30.0  # for one message
 LONGEST_QUIET = 900.0  # seconds with no message either way
@@ -26,7 +27,7 @@ class JsonSocket:
     def __init__(self, peer: WebSocket) -> None:
         """Raises if there is no room, which refuses the handshake."""
         self.generation: Generation = peer.app.state.generation
-        self.stream = Stream(Caller(body_limits.client_address(peer.scope)))
+        self.stream = Stream(caller_of(peer.scope))
         self._peer = peer
         self._outbox: asyncio.Queue[str] = asyncio.Queue()
         self._unread = 0

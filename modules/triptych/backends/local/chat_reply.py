@@ -1,5 +1,7 @@
 """How the reply to one chat prompt is read, and what it is held to."""
 
+from functools import partial
+
 from triptych.backends.local.choices import ChoiceState
 from triptych.backends.local.prompting import Prompter
 from triptych.errors import InvalidRequestError
@@ -15,6 +17,7 @@ ENDING_TOKENS = 48  # of a prompt: enough to hold any marker, spelled out
 class ChatReply:
     def __init__(self, prompter: Prompter, request: ChatRequest, prompt: Prompt, sampling: Sampling) -> None:
         self._vocabulary, self._template = prompter.vocabulary, prompter.template
+        self._writer = partial(GrammarWriter, self._vocabulary, salt=prompter.salt)
         self._request, self._prompt, self._sampling = request, prompt, sampling
         last, reply_format = request.messages[-1], self._template.reply_format
         self._ending = self._vocabulary.decode(prompt.token_ids[-ENDING_TOKENS:])
@@ -51,9 +54,9 @@ class ChatReply:
         if self._begun == "answer":
             return self._after_its_start()
         if self._is_unread:
-            return GrammarWriter(self._vocabulary).constraint(shape, use, self._sampling.stop_token_ids)
-        may_reason = self._template.may_reason and not self._template.closes(self._ending)
-        return GrammarWriter(self._vocabulary, self._template.reply_format).constraint(
+            return self._writer().constraint(shape, use, self._sampling.stop_token_ids)
+        may_reason = self._template.shows_reasoning and not self._template.closes(self._ending)
+        return self._writer(self._template.reply_format).constraint(
             shape, use, self._sampling.stop_token_ids, may_reason, self.opens_in_reasoning
         )
 
@@ -64,7 +67,7 @@ class ChatReply:
             message = "A forced or strict tool call binds a whole answer, so the last message cannot begin one."
             raise InvalidRequestError(message, param="messages")
         start = request.messages[-1].text.rpartition(self._template.reply_format.reasoning.end)[2].lstrip()
-        constraint = GrammarWriter(self._vocabulary).constraint(shape, ToolUse(), self._sampling.stop_token_ids)
+        constraint = self._writer().constraint(shape, ToolUse(), self._sampling.stop_token_ids)
         if not constraint.accept(self._vocabulary.encode_plainly(start)):
             raise InvalidRequestError("The answer as it has begun does not fit the schema.", param="messages")
         return constraint

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,7 +64,7 @@ class LanguageBackend(Backend):
         self._end_tokens = loaded.end_tokens
         self._loaded, self._make_engine = loaded, make_engine
         self._adapter: Adapter | None = None
-        self._label_tree = functools.lru_cache(8)(label_tree)  # every row of a batch has the same
+        self._label_tree = functools.lru_cache(8)(lambda _salt, *given: label_tree(*given))  # the same for every row
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
         self.voices = tuple(sorted(loaded.talking.speakers)) if loaded.talking else ()
         self._own_template, self._pictures, self._sources = loaded.chat_template, None, None
@@ -115,7 +116,7 @@ class LanguageBackend(Backend):
         return engine
 
     def chat(self, request: ChatRequest, stream: Stream) -> None:
-        prompter = self._require_prompter()
+        prompter = self._prompter_for(stream)
         prompt, stream.heading.messages_left_out = self._fit(request, stream)
         stream.heading.prompt_tokens = prompt.length
         stream.heading.endings = tuple(filter(None, (self._vocabulary.decode([each]) for each in self._end_tokens)))
@@ -125,9 +126,9 @@ class LanguageBackend(Backend):
         tally = (SpokenTally if request.voice else Tally)(stream, sampling.n, prompt.length)
         reply = ChatReply(prompter, request, prompt, sampling)
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
-        try_out(request.grammar or request.schema, (), request.shape_param)
+        try_out(request.grammar or request.schema, (), request.shape_param, prompter.salt)
         constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
-        job = Job(prompt, sampling, writer, constraint, False, stream.caller.client, self._adapter, budget)
+        job = self._job(stream, prompt, sampling, writer, constraint=constraint, dictation=budget)
         if isinstance(tally, SpokenTally):
             self._speak_along(job, writer, tally.voicing(prompt, request.voice or "", sampling.seed), stream)
         self._submit([job], stream)
@@ -146,8 +147,8 @@ class LanguageBackend(Backend):
         tally = Tally(stream, sum(each.n for each in samplings), sum(prompt.length for prompt in prompts))
         ends, grammar = samplings[0].stop_token_ids, None
         if (shape := request.grammar or request.schema) is not None:
-            try_out(shape, (), request.shape_param)
-            grammar = GrammarWriter(self._vocabulary).constraint(shape, ToolUse(), ends)
+            try_out(shape, (), request.shape_param, stream.caller.salt)
+            grammar = GrammarWriter(self._vocabulary, salt=stream.caller.salt).constraint(shape, ToolUse(), ends)
         jobs = []
         for index, (given, prompt, sampling) in enumerate(zip(request.prompts, prompts, samplings, strict=True)):
             new_choice = functools.partial(self._plain_choice, prompt, sampling)
@@ -158,7 +159,7 @@ class LanguageBackend(Backend):
             if request.finish_sentence and not grammar:
                 constraint = WholeSentence(self._vocabulary, ends)
             scored = request.echo and sampling.top_logprobs is not None
-            jobs.append(Job(prompt, sampling, writer, constraint, scored, stream.caller.client, self._adapter))
+            jobs.append(self._job(stream, prompt, sampling, writer, constraint=constraint, score_prompt=scored))
         self._submit(jobs, stream)
 
     def view_prompt(self, request: ChatRequest, stream: Stream) -> PromptView:
@@ -203,6 +204,13 @@ class LanguageBackend(Backend):
         if self.runner and not self._adapter:
             self.engine.close()
 
+    def _job(self, stream: Stream, prompt: Prompt, sampling: Sampling, listener: Listener, **options: Any) -> Job:
+        """A runner keeps what it made of a span by its digest, so that is salted too."""
+        client, salt = stream.caller.client, stream.caller.salt
+        spans = (replace(span, digest=hashlib.sha256(salt.encode() + span.digest).digest()) for span in prompt.spans)
+        prompt = replace(prompt, spans=tuple(spans))
+        return Job(prompt, sampling, listener, client=client, salt=salt, adapter=self._adapter, **options)
+
     def _speak_along(self, job: Job, writer: ChoiceWriter, voicing: TalkerVoicing, stream: Stream) -> None:
         if job.sampling.num_beams > 1:
             raise InvalidRequestError(
@@ -217,13 +225,13 @@ class LanguageBackend(Backend):
         def new_job(prompt: Prompt, sampling: Sampling, listener: Listener) -> Job:
             if len(prompt.token_ids) >= self.context_length:
                 raise ContextLengthError("The prompt leaves no room for the labels.", param="messages")
-            return Job(prompt, sampling, listener, client=stream.caller.client, adapter=self._adapter)
+            return self._job(stream, prompt, sampling, listener)
 
         answer = self._require_prompter().template.reply_format.answer
         opening = () if answer.optional else self._vocabulary.encode(answer.start)
         prompt = replace(prompt, token_ids=(*prompt.token_ids, *opening))
         Labeller(labels, prompt, stream, new_job, self._submit).ask(
-            self._label_tree(labels, self._vocabulary.encode_plainly, self._end_tokens)
+            self._label_tree(stream.caller.salt, labels, self._vocabulary.encode_plainly, self._end_tokens)
         )
 
     def _require_prompter(self) -> Prompter:
@@ -231,6 +239,9 @@ class LanguageBackend(Backend):
             message = "This model has no chat template. Use /v1/completions, or give it one with --chat-template."
             raise InvalidRequestError(message, param="model")
         return self._prompter
+
+    def _prompter_for(self, stream: Stream) -> Prompter:
+        return replace(self._require_prompter(), salt=stream.caller.salt)
 
     def _require_infill(self) -> Infill:
         if not (infill := Infill.of(self._vocabulary)):
@@ -255,7 +266,7 @@ class LanguageBackend(Backend):
             # Until their size is known, so much that a client prepares one request at a time.
             claim.add(int(0.3 * self._picture_memory.total), wait=True)
             stream.require_open()
-        prompt, left_out = self._require_prompter().fit(naming_labels(request) if request.labels else request)
+        prompt, left_out = self._prompter_for(stream).fit(naming_labels(request) if request.labels else request)
         claim.resize(sum(span.nbytes for span in prompt.spans))
         stream.footprint.hold(_size_of_job(prompt))
         return prompt, left_out

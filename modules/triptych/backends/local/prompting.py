@@ -1,7 +1,7 @@
 """A chat request as a prompt that fits the model's context."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from triptych.backends.local.encoder_prompts import SourcePrompts
@@ -22,6 +22,7 @@ class Prompter:
     pictures: PicturePreparer | None
     sources: SourcePrompts | None = None
     ears: Ears | None = None
+    salt: str = ""  # its caller's, for whatever is cached
 
     def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
@@ -88,7 +89,8 @@ class Prompter:
         media: dict[int, list[Expander]] = {}
         if eyes := self.pictures:
             control.add(eyes.slot_token)
-            media[eyes.placeholder] = [partial(eyes.expand, part) for each in messages for part in each.pictures]
+            pictures = (replace(part, salt=self.salt) for each in messages for part in each.pictures)
+            media[eyes.placeholder] = [partial(eyes.expand, picture) for picture in pictures]
         if ears := self.ears:
             control |= {ears.slot_token, *ears.opening, *ears.closing}
             media[ears.slot_token] = [partial(ears.expand, part) for each in messages for part in each.recordings]

@@ -145,15 +145,18 @@ class OpenAIBackend(Backend):
         parallel = isinstance(request, ChatRequest) and request.tool_use.parallel
         reader = ChunkReader(stream, choices, request.options.get("stop", ()), parallel)
         stream.heading.context_length = self.context_length
+        isolation = payloads.isolation(request, stream.caller, self._peer)
 
         async def read(response: httpx2.Response) -> None:
             async for chunk in self._transport.events(response):
                 self._name_answerer(stream, chunk)
+                if isolation is None and chunk.get("usage"):
+                    chunk["usage"].pop("prompt_tokens_details", None)  # its count of cached tokens
                 if not reader.read(chunk):
                     break
             reader.close()
 
-        self._transport.start(self._prefix + path, stream, read, json=body | self._named)
+        self._transport.start(self._prefix + path, stream, read, json=body | self._named | (isolation or {}))
 
     def _name_answerer(self, stream: Stream, reply: dict[str, Any]) -> None:
         """The upstream knows best, unless the config file has given the model a name of our own."""

@@ -8,6 +8,7 @@ from typing import Any
 from triptych.backends.remote.peers import Json, Peer
 from triptych.errors import InvalidRequestError
 from triptych.media import images
+from triptych.streams.stream import Caller
 from triptych.text.labels import naming_labels
 from triptych.text.own_prompts import tool_schema
 from triptych.types import (
@@ -66,6 +67,16 @@ def completion_body(request: CompletionRequest, peer: Peer) -> Json:
     if (top := request.options.get("top_logprobs")) is not None:
         body["logprobs"] = top
     return body
+
+
+def isolation(request: ChatRequest | CompletionRequest, caller: Caller, peer: Peer) -> Json | None:
+    """The fields that keep our callers apart in the server's cache, to which we are one client. None if it has none."""
+    if request.cache_salt and not (peer.takes_salt or peer.without_cache):
+        raise unsupported("cache_salt", "cache_salt")
+    is_unsalted = caller.owner or not caller.salt or (caller.alone and not peer.takes_salt)
+    if is_unsalted and not request.cache_salt:
+        return {}
+    return {"cache_salt": caller.salt} if peer.takes_salt else peer.without_cache or None
 
 
 def embedding_body(request: EmbeddingRequest, peer: Peer) -> Json:

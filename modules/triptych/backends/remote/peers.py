@@ -43,6 +43,8 @@ class Peer:
     reasoning_fields: tuple[str, ...] = ("reasoning_content",)
     most_stops: int | None = 4  # OpenAI's limit; the others are only applied here
     refuses_long_limits: bool = False  # a `max_tokens` that the context has no room for
+    takes_salt: bool = False  # as `cache_salt`
+    without_cache: Json = field(default_factory=dict)  # what else keeps a request from finding another's prompt
 
     def grammar(self, grammar: Grammar) -> Json | None:
         return self.grammars[grammar.syntax](grammar.definition) if grammar.syntax in self.grammars else None
@@ -59,6 +61,7 @@ PEERS = {
         grammars={"regex": _under("regex"), "lark": _under("grammar"), "gbnf": _under("grammar")},
         budget_field="thinking_token_budget",
         most_stops=None,
+        takes_salt=True,
     ),
     "vllm": Peer(
         options=BATCHING,
@@ -68,6 +71,7 @@ PEERS = {
         budget_field="thinking_token_budget",
         reasoning_fields=("reasoning_content", "reasoning"),
         refuses_long_limits=True,
+        takes_salt=True,
     ),
     "sglang": Peer(
         options=BATCHING,
@@ -75,6 +79,7 @@ PEERS = {
         continuing=CONTINUING,
         grammars={"regex": _under("regex"), "gbnf": _under("ebnf")},
         refuses_long_limits=True,
+        takes_salt=True,
     ),
     "llamacpp": Peer(
         options=(*OPENAI, "top_k", "min_p", "ignore_eos"),
@@ -84,6 +89,7 @@ PEERS = {
         schema=lambda schema: {"json_schema": schema},  # its completions do not read `response_format`
         grammars={"gbnf": _under("grammar")},
         budget_field="thinking_budget_tokens",
+        without_cache={"cache_prompt": False},
     ),
     "ollama": Peer(
         options=(*BASIC, "presence_penalty"),

@@ -22,6 +22,8 @@ class TgiBackend(OpenAIBackend):
             raise unsupported("several prompts, or token ids")
         if request.suffix:
             raise unsupported("suffix", "suffix")
+        if request.cache_salt:
+            raise unsupported("cache_salt", "cache_salt")
         scored = request.options.get("top_logprobs") is not None
         if request.finish_sentence or (request.echo and scored):
             raise unsupported("judge_sent_end, or logprobs of a prompt")

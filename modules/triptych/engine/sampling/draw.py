@@ -37,8 +37,8 @@ class Drawn(Protocol):
 class Constraint(Protocol):
     """Limits which token may come next."""
 
-    def allowed(self) -> np.ndarray:
-        """One bool for each token of the vocabulary."""
+    def allowed(self, logits: Any = None) -> np.ndarray:
+        """One bool for each token of the vocabulary. `logits` are the model's own for that token, on any device."""
 
     def advance(self, token: int) -> None: ...
 
@@ -70,6 +70,11 @@ class Draw:
     choice: int = 0
     constraint: Constraint | None = None
     dictated: int | None = None  # the token, whatever the logits, unless the constraint forbids it
+
+    @property
+    def is_plain(self) -> bool:
+        """Its logits need no change."""
+        return self.rules.is_plain and not self.constraint and self.dictated is None
 
     @property
     def sampling(self) -> Sampling:

@@ -57,7 +57,8 @@ class DeviceDrawn:
 def _adjust(logits: torch.Tensor, draws: list[Draw]) -> None:
     """All rows' changes of one kind together, since each launch costs the host more than the device."""
     size, device = logits.shape[1], logits.device
-    changes = {row: each for row, draw in enumerate(draws) if (each := changes_for(draw, size))}
+    changing = (row for row, draw in enumerate(draws) if not draw.is_plain)
+    changes = {row: changes_for(draws[row], logits[row]) for row in changing}
 
     def places(tokens: dict[int, np.ndarray]) -> tuple[torch.Tensor, ...]:
         rows = np.repeat(list(tokens), [len(each) for each in tokens.values()])

@@ -1,6 +1,6 @@
 """What a request's options do to one row of logits before a token is drawn."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,12 @@ class Changes(NamedTuple):
     allowed: np.ndarray | None = None
 
 
-def changes_for(draw: Draw, vocabulary: int) -> Changes | None:
-    if draw.rules.is_plain and not draw.constraint and draw.dictated is None:
-        return None
+def changes_for(draw: Draw, logits: Any) -> Changes:
     sampling, tokens = draw.sampling, draw.tokens
-    generated, allowed = tokens[draw.rules.prompt_length :], draw.constraint.allowed() if draw.constraint else None
+    generated = tokens[draw.rules.prompt_length :]
+    allowed = draw.constraint.allowed(logits) if draw.constraint else None
     if draw.dictated is not None and (allowed is None or allowed[draw.dictated]):
-        return Changes(allowed=np.arange(vocabulary) == draw.dictated)
+        return Changes(allowed=np.arange(len(logits)) == draw.dictated)
 
     shifts = [draw.rules.biases] if sampling.logit_bias or sampling.suppress_tokens else []
     if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):
@@ -48,8 +47,9 @@ def changes_for(draw: Draw, vocabulary: int) -> Changes | None:
 
 def adjust(row: np.ndarray, draw: Draw) -> None:
     """Change `row` in place."""
-    if not (changes := changes_for(draw, len(row))):
+    if draw.is_plain:
         return
+    changes = changes_for(draw, row)
     values, penalty = row[changes.repeated], draw.sampling.repetition_penalty
     row[changes.repeated] = values.clip(max=0) * penalty + values.clip(min=0) / penalty
     row[changes.shifted] += changes.amounts

@@ -1,4 +1,7 @@
-"""The documents that have been read, so that a follow-up neither reads nor embeds them again."""
+"""The documents that have been read, so that a follow-up neither reads nor embeds them again.
+
+Each caller has its own, or a quick answer would tell that another had sent the same file.
+"""
 
 import hashlib
 import logging
@@ -48,11 +51,11 @@ class Shelf:
     ) -> None:
         """`look` asks the vision model."""
         self._limits, self._look, self._embed = limits, look, embed
-        self._copies: LRUCache[tuple[bytes, str], Copy] = LRUCache(KEPT_BYTES, _size_of)
+        self._copies: LRUCache[tuple[str, bytes, str], Copy] = LRUCache(KEPT_BYTES, _size_of)
         self._lock = threading.Lock()
 
     def read(self, document: Document, stream: Stream) -> Copy:
-        key = hashlib.sha256(document.data).digest(), document.format
+        key = stream.caller.salt, hashlib.sha256(document.data).digest(), document.format
         with self._lock:
             copy = self._copies.setdefault(key, Copy())
         with _holding(copy, stream), _as_fault_of_messages():

@@ -57,6 +57,7 @@ class MessageInput(SamplingOptions):
     thinking: ThinkingConfig | None = None
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: AnswerSchema = None  # where `output_config.format` used to be
+    cache_salt: str | None = None
     chat_template_kwargs: JsonObject | None = None
     tools: Annotated[tuple[ToolDefinition, ...], Array(MAX_TOOLS)] = ()
     tool_choice: ToolSelection = Field(default_factory=lambda: ToolSelection(type="auto"))
@@ -88,6 +89,7 @@ class MessageInput(SamplingOptions):
             template_arguments=self.chat_template_kwargs or {},
             reasoning_effort=self.effort,
             thinking_budget=self.thinking.budget_tokens if self.thinking and self.effort != "none" else None,
+            cache_salt=self.cache_salt,
             effort_if_able=True,
             fallback_effort="none",  # Claude thinks only when asked, so programs expect the first block to be text
             stated=frozenset(self.model_fields_set | (set() if tool_use.parallel else {"parallel_tool_calls"})),

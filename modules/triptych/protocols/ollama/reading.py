@@ -22,7 +22,7 @@ from triptych.requests.attachments import AttachedPicture, AttachmentReader
 from triptych.requests.body import Body, without_nulls
 from triptych.requests.constraints import Array, Unsupported
 from triptych.requests.json_schemas import JsonSchema
-from triptych.requests.messages import MAX_PARTS, FunctionCall
+from triptych.requests.messages import MAX_PARTS, FunctionCall, check_count, newest_turns
 from triptych.requests.refusals import fault
 from triptych.requests.sampling_options import Count, TokenId, TopLogprobs
 from triptych.requests.tools import MAX_TOOLS, OfferedTool, ToolOptions
@@ -90,12 +90,14 @@ class ForText(ForModel):
     format: Format | None = None
     think: Think | None = None
     truncate: bool = True
+    cache_salt: str | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
     def _shared_fields(self) -> dict[str, Any]:
         options = self.options.options() | ({"top_logprobs": self.top_logprobs} if self.logprobs else {})
-        return {"model": self.model, "options": options, "schema": self.format, "shape_param": "format"}
+        shape = {"schema": self.format, "shape_param": "format"}
+        return {"model": self.model, "options": options, "cache_salt": self.cache_salt, **shape}
 
     def _chat(self, messages: Iterable[Message]) -> ChatRequest:
         return ChatRequest(
@@ -151,6 +153,11 @@ class OllamaChat(ForText, ToolOptions):
         stated = frozenset(self.model_fields_set)
         return replace(self._chat(_with_call_ids(messages)), tool_use=self.tool_use(), stated=stated)
 
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _without_oldest(cls, messages: Any, info: ValidationInfo[Any]) -> Any:
+        return newest_turns(messages, info.context.max_messages) if info.data.get("truncate") else messages
+
 
 class OllamaGenerate(ForText):
     prompt: str = ""
@@ -172,11 +179,14 @@ class OllamaGenerate(ForText):
     def request(self, limits: Limits, stream: Stream) -> ChatRequest | CompletionRequest:
         if not self.is_chat:
             return CompletionRequest((self.prompt,), suffix=self.suffix or None, **self._shared_fields())
-        earlier = read_context(self.context, limits.max_messages)
+        earlier = read_context(self.context, limits.max_messages + 1)
         if self.system:
             earlier = (Message("system", (self.system,)), *(each for each in earlier if each.role != "system"))
         parts = _parts(self.prompt, self.images, AttachmentReader(limits, stream), "images")
-        return self._chat([*earlier, Message("user", parts)])
+        messages = [*earlier, Message("user", parts)]
+        messages = newest_turns(messages, limits.max_messages) if self.truncate else messages
+        check_count(len(messages), "context", limits)
+        return self._chat(messages)
 
     @field_validator("template")
     @classmethod
@@ -188,7 +198,7 @@ class OllamaGenerate(ForText):
     @field_validator("context")
     @classmethod
     def _one_of_ours(cls, context: tuple[int, ...], info: ValidationInfo[Any]) -> tuple[int, ...]:
-        read_context(context, info.context.max_messages)
+        read_context(context, info.context.max_messages + 1)  # a full chat, and its answer
         return context
 
     @model_validator(mode="after")

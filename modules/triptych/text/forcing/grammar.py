@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import time
+from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, regex_to_lark
@@ -28,13 +29,24 @@ GAP, BLANK_LINE = r"/ |\n{1,2}/?", r"/\n{1,2}/?"
 
 
 class GrammarConstraint:
-    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary, end_tokens: tuple[int, ...]) -> None:
-        self._matcher = matcher
+    def __init__(
+        self, matcher: LLMatcher, vocabulary: Vocabulary, end_tokens: tuple[int, ...], direct: LLMatcher | None = None
+    ) -> None:
+        """`direct` is the same grammar without the reasoning that `matcher` allows first."""
+        self._matcher, self._direct = matcher, direct
         self._vocabulary = vocabulary
         self._end_tokens = end_tokens
         self._seconds_left = MOST_SECONDS
 
-    def allowed(self) -> np.ndarray:
+    def allowed(self, logits: Any = None) -> np.ndarray:
+        allowed = self._mask()
+        # A model that was about to answer in prose would take reasoning for the one way to, and never close it.
+        if self._direct and logits is not None and not allowed[int(logits.argmax())]:
+            self._matcher, self._direct = self._direct.deep_copy(), None
+            return self._mask()
+        return allowed
+
+    def _mask(self) -> np.ndarray:
         began = time.thread_time()
         bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
         self._seconds_left = min(MOST_SECONDS, self._seconds_left + SECONDS_A_TOKEN) - (time.thread_time() - began)
@@ -48,6 +60,7 @@ class GrammarConstraint:
         return allowed
 
     def advance(self, token: int) -> None:
+        self._direct = None
         if token not in self._end_tokens:
             self._matcher.consume_token(token)
 
@@ -64,8 +77,8 @@ class GrammarConstraint:
 class GrammarWriter:
     """Writes the grammar of one request."""
 
-    def __init__(self, vocabulary: Vocabulary, reply_format: ReplyFormat = DEFAULT_FORMAT) -> None:
-        self._vocabulary, self._format = vocabulary, reply_format
+    def __init__(self, vocabulary: Vocabulary, reply_format: ReplyFormat = DEFAULT_FORMAT, salt: str = "") -> None:
+        self._vocabulary, self._format, self._salt = vocabulary, reply_format, salt
         self._rules = LarkRules(vocabulary, reply_format)
 
     def constraint(
@@ -77,20 +90,24 @@ class GrammarWriter:
         reasoning: bool = False,
     ) -> GrammarConstraint:
         """`reasoning`: the prompt has opened the reasoning already."""
-        try_out(shape, tool_use.tools)
+        try_out(shape, tool_use.tools, salt=self._salt)
         rules, marks = self._rules, self._format.reasoning
         body = rules.rule(self._body(shape, tool_use, end_tokens))
+        direct = self._matcher(body) if may_reason and not reasoning else None
         if may_reason or reasoning:
             thought, after = rules.until(marks.end), rules.literal(marks.followed_by) or BLANK_LINE
             if not reasoning:
                 declined = f" | {rules.literal(marks.end)}" if marks.only_first else ""
                 thought = f"({GAP} {rules.literal(marks.start)} {thought}{declined})"
             body = f"({thought} {after}){'' if reasoning else '?'} {body}"
-        grammar = "\n".join([OPTIONS, f"start: {body}", *rules.lines])
+        return GrammarConstraint(self._matcher(body), self._vocabulary, end_tokens, direct)
+
+    def _matcher(self, start: str) -> LLMatcher:
+        grammar = "\n".join([OPTIONS, f"start: {start}", *self._rules.lines])
         matcher = LLMatcher(self._vocabulary.for_grammars(), grammar, log_level=0)
         if matcher.is_error():
             raise InvalidRequestError(f"The schema cannot be enforced: {matcher.get_error().splitlines()[0]}")
-        return GrammarConstraint(matcher, self._vocabulary, end_tokens)
+        return matcher
 
     def _body(self, shape: Shape | None, tool_use: ToolUse, end_tokens: tuple[int, ...]) -> str:
         rules, marks, calls = self._rules, self._format.answer, self._format.calls

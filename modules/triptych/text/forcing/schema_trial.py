@@ -32,12 +32,12 @@ threading.Thread(target=lambda: [LLMatcher.validate_grammar_with_warnings(each) 
 _trials = threading.BoundedSemaphore(2)
 
 
-def require_safe(grammars: list[str], param: str | None = None) -> None:
-    """Raise if compiling these would crash or hang. Other faults show when they are used."""
+def require_safe(grammars: list[str], salt: str, param: str | None = None) -> None:
+    """Raise if compiling these would crash or hang. Other faults show when they are used. `salt` is the caller's."""
     if _are_plain(grammars):
         return
     try:
-        if _survive(json.dumps(grammars)):
+        if _survive(json.dumps(grammars), salt):
             return
         problem = "its references are nested too deeply"
     except subprocess.TimeoutExpired:  # not remembered, since the machine may have been busy
@@ -51,8 +51,8 @@ def _are_plain(grammars: list[str]) -> bool:
     return short and '"pattern' not in text and all(map(PLAIN_KIND.fullmatch, grammars))
 
 
-@cached(LRUCache(1024), key=lambda text: hashlib.sha256(text.encode()).digest(), lock=threading.Lock())
-def _survive(grammars: str) -> bool:
+@cached(LRUCache(1024), key=lambda text, salt: (hashlib.sha256(text.encode()).digest(), salt), lock=threading.Lock())
+def _survive(grammars: str, _salt: str) -> bool:
     command = [sys.executable, "-I", "-S", "-c", PROGRAM, *sys.path]
     with _trials:
         trial = subprocess.run(command, input=grammars, text=True, capture_output=True, timeout=TRIAL_SECONDS)

@@ -17,7 +17,7 @@ class WholeSentence:
         self._end_tokens = end_tokens
         self._last_tokens: tuple[int, ...] = ()
 
-    def allowed(self) -> np.ndarray:
+    def allowed(self, logits: object = None) -> np.ndarray:
         allowed = np.ones(self._vocabulary.size, bool)
         allowed[list(self._end_tokens)] = self._vocabulary.decode(self._last_tokens).rstrip().endswith(ENDINGS)
         return allowed

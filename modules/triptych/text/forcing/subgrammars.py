@@ -14,19 +14,19 @@ from triptych.types import Grammar, Tool
 Shape = Mapping[str, Any] | Grammar  # a JSON Schema, or a grammar
 
 
-def try_out(shape: Shape | None, tools: tuple[Tool, ...], param: str = "response_format") -> None:
+def try_out(shape: Shape | None, tools: tuple[Tool, ...], param: str = "response_format", salt: str = "") -> None:
     """Comes before all else here, since llguidance can take the whole process down with it. `param` gave the shape."""
     if shape is not None:
-        _require_enforceable(shape, param)
+        _require_enforceable(shape, param, salt)
     for index, tool in enumerate(tools):
         if tool.input_grammar:
-            _require_enforceable(tool.input_grammar, f"tools[{index}]")
+            _require_enforceable(tool.input_grammar, f"tools[{index}]", salt)
     schemas = [*map(_closed_parameters, tools)]
-    require_safe([*map(_alone, schemas)])
+    require_safe([*map(_alone, schemas)], salt)
     # Compiling ends at the first fault, so what lies behind it has not been tried yet.
     if faulty := [schema for schema in schemas if not _compiles(schema)]:
-        require_safe([_alone(each) for schema in faulty for each in loose_schemas.pieces(schema)])
-        require_safe([_alone(loose_schemas.loosened(schema, _compiles)) for schema in faulty])
+        require_safe([_alone(each) for schema in faulty for each in loose_schemas.pieces(schema)], salt)
+        require_safe([_alone(loose_schemas.loosened(schema, _compiles)) for schema in faulty], salt)
 
 
 def answer_rule(shape: Shape) -> str:
@@ -62,12 +62,12 @@ def _alone(shape: Shape) -> str:
     return f"start: {answer_rule(shape)}"
 
 
-def _require_enforceable(shape: Shape, param: str) -> None:
+def _require_enforceable(shape: Shape, param: str, salt: str) -> None:
     try:
         grammar = _alone(shape)
     except ValueError as error:
         raise _refusal(shape, param, str(error)) from None
-    require_safe([grammar], param)
+    require_safe([grammar], salt, param)
     if fault := _fault(grammar):
         raise _refusal(shape, param, fault)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from triptych.protocols.openai.envelope import PlainStreamOptions
 from triptych.protocols.openai.responses.items import AddedTools, Item, in_turns, listed
@@ -15,7 +15,7 @@ from triptych.requests.chat_body import Effort, ThinkingOptions
 from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.json_schemas import AnswerSchema
-from triptych.requests.messages import check_count
+from triptych.requests.messages import check_count, newest_turns, role_of
 from triptych.requests.other_servers import CommonExtras
 from triptych.requests.refusals import MISSING, fault, refuse
 from triptych.requests.sampling_options import Count, Positive, TopLogprobs
@@ -104,11 +104,14 @@ class ResponseInput(ThinkingOptions, ShapeOptions, CommonExtras):
     def conversation_after(self, earlier: Sequence[Any], limits: Limits) -> Context:
         if not (earlier or self.input):
             refuse("input", "is required", MISSING)
-        check_count(len(earlier) + len(self.input), "input", limits)
+        if self.truncation != "auto":
+            check_count(len(earlier) + len(self.input), "input", limits)
         items = [("previous_response_id", item) for item in EarlierItems.read({"items": earlier}, limits).items]
         items += [(f"input[{at}]", item) for at, item in enumerate(self.input)]
         added = (tool for _, item in items if isinstance(item, AddedTools) for tool in item.tools)
-        return Context(items, Toolbox(self.tools, added))
+        kept = newest_turns(items, limits.max_messages, lambda each: role_of(each[1]))
+        check_count(len(kept), "input", limits)
+        return Context(kept, Toolbox(self.tools, added))
 
     def request(self, conversation: Context, limits: Limits, stream: Stream) -> ChatRequest:
         """May block, to fetch pictures."""
@@ -128,9 +131,15 @@ class ResponseInput(ThinkingOptions, ShapeOptions, CommonExtras):
             reasoning_effort=self.reasoning.effort or self.reasoning_effort,
             thinking_budget=self.thinking_budget,
             drop_old_turns=self.truncation == "auto",
+            cache_salt=self.cache_salt,
             stated=frozenset(self.model_fields_set | ({"response_format"} if has_format else set())),
             **self.shape() or {"schema": self.text.format},
         )
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_oldest(cls, items: Any, info: ValidationInfo[Any]) -> Any:
+        return newest_turns(items, info.context.max_messages) if info.data.get("truncation") == "auto" else items
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:

@@ -1,0 +1,39 @@
+"""Who a request is from: whose share of the machine it takes, and whose caches it may use."""
+
+import os
+import re
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+from starlette.types import Scope
+
+from triptych.media.fetch import is_public
+from triptych.streams.stream import OWNERS_SALT, Caller, salt_of
+from triptych.web.auth import browser_secret
+
+FORWARDED_ADDRESS = re.compile(r"forwarded|x-forwarded-for|x-real-ip|.*-(client|connecting)-ip")
+SHORTEST_SECRET = 32
+
+
+def caller_of(scope: Scope) -> Caller:
+    """For a request that has passed the guard, which marks the owner's."""
+    address, headers = client_address(scope), Headers(scope=scope)
+    if scope.get("is_owner"):
+        return Caller(address, owner=True, salt=OWNERS_SALT)
+    # What a proxy says need not be believed to tell its callers apart. A Space's own hops change between requests.
+    hops = () if os.getenv("SPACE_ID") else [each for each in headers.items() if FORWARDED_ADDRESS.fullmatch(each[0])]
+    secret = browser_secret(headers)
+    salt = salt_of("browser", secret) if len(secret) >= SHORTEST_SECRET else salt_of("address", address, repr(hops))
+    return Caller(address, salt=salt, alone=scope.get("is_alone", False))
+
+
+def client_address(scope: Scope) -> str:
+    """Only a Space is known to stand behind proxies; uvicorn believes one on loopback."""
+    headers = scope["headers"] if os.getenv("SPACE_ID") else ()
+    forwarded = b",".join(value for name, value in headers if name == b"x-forwarded-for").decode("latin-1")
+    hops = [hop.strip() for hop in forwarded.split(",")]
+    for hop in reversed(hops):  # each proxy adds to the right of whatever the caller claims
+        with suppress(ValueError):
+            if is_public(hop):
+                return hop
+    return hops[0] or (scope.get("client") or [""])[0]
