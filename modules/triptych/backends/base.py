@@ -29,6 +29,7 @@ class Backend:
     runner: str | None = None
     context_length: int | None = None
     quantization: str | None = None  # of a local language model's weights, as they are served
+    is_remote_adapter: bool = False  # its server lists it with a base
     capabilities: Capabilities | None = None  # None where loading tells no more than the listing knew
     voices: tuple[str, ...] = ()  # in which a language model speaks its answers itself, the default first
     defaults: Options = MappingProxyType({})  # the model's own, which are in a request by the time it comes here

@@ -9,6 +9,7 @@ from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
 from triptych.errors import QuantizationError
 from triptych.models import hardware
 from triptych.models.hub import Loading
+from triptych.models.language_model import LanguageModel
 from triptych.models.talking import Talking
 from triptych.models.tensors.stored_model import StoredModel
 from triptych.models.weights import Outline
@@ -30,6 +31,10 @@ class QuantizationChoice:
             self.name = choose(outline, self._settings)
             self._unquantized_bytes = sizing.served_bytes(replace(outline, quantization="none"))
         sizing.admit(self._loading, replace(outline, quantization=self.name))
+
+    def label(self, loaded: LanguageModel) -> str:
+        """For listings."""
+        return loaded.stored_as if self.name == "none" else self.name
 
     def select_runner(self, model: StoredModel, options: RunnerOptions, talking: Talking | None) -> Runner:
         """`options` are those of the unquantized model."""

@@ -4,7 +4,7 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -34,6 +34,11 @@ class State:
 StateT = TypeVar("StateT", bound=State)
 
 
+def most_that_fit(limit: int, fits: Callable[[int], bool]) -> int:
+    """Of 0 to `limit` tokens."""
+    return bisect_right(range(1, limit + 1), False, key=lambda length: not fits(length))
+
+
 class Cache(ABC, Generic[StateT]):
     rewinds: bool  # whether a state can be cut back to any length
 
@@ -54,6 +59,14 @@ class Cache(ABC, Generic[StateT]):
     @abstractmethod
     def reserve(self, state: StateT, length: int) -> None:
         """Make room for `length` tokens in all, or raise `CacheFullError` and change nothing."""
+
+    @abstractmethod
+    def holds(self, length: int, copies: int, shared: int) -> bool:
+        """Whether `copies` sequences with the same first `shared` tokens can all reach `length`, with no other here."""
+
+    def longest(self, limit: int, copies: int = 1, shared: int = 0) -> int:
+        """The most tokens, up to `limit`, that it `holds`. Any thread may ask."""
+        return most_that_fit(limit, lambda length: self.holds(length, copies, min(shared, length)))
 
     def resumable(self, state: StateT, length: int) -> bool:
         """Whether a sequence could go on from the first `length` tokens of `state`."""

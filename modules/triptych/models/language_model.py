@@ -1,9 +1,9 @@
 """Loads a chat, base or vision model, or borrows one that is already in memory."""
 
 import copy
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,15 +12,17 @@ from transformers.models.auto import modeling_auto
 
 from triptych.errors import InvalidRequestError, ModelLoadError, QuantizationError
 from triptych.models import hardware, weights
+from triptych.models.borrowing import stand_in
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.loading import open_gguf
 from triptych.models.hearing import Ears, load_ears
 from triptych.models.hub import Checkpoint, Loading
-from triptych.models.kinds import HEARING_MODELS, hears_by
+from triptych.models.kinds import GEMMA4, HEARING_MODELS, hears_by
 from triptych.models.lora import AdapterFiles
+from triptych.models.merging import with_adapter
 from triptych.models.names import Source
 from triptych.models.prequantized import gguf_quantization, stored_quantization
-from triptych.models.processors import load_processor
+from triptych.models.processors import NoPicturesError, load_processor
 from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
 from triptych.models.tensors.safetensors_files import SafetensorsSource
@@ -28,6 +30,8 @@ from triptych.models.tensors.skeleton import build_skeleton
 from triptych.models.tensors.stored_model import StoredModel
 from triptych.models.weights import Outline
 from triptych.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -43,6 +47,7 @@ class LanguageModel:
     talking: Talking | None = None
     sound_template: str | None = None  # the processor's, which may be the only one that knows recordings
     adapted_template: str | None = None
+    why_blind: str = ""  # of a model that is meant to see, and has no processor
     stored_as: str = "none"  # the quantization that its files have
 
     def with_tokenizer(self, tokenizer: Any) -> "LanguageModel":
@@ -95,11 +100,16 @@ def load(
             message = f"{source.name} is a {config.model_type} model, which does not continue text."
             raise InvalidRequestError(message, param="model")
         tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, **trust)
-        processor = load_processor(checkpoint, config, tokenizer, trust) if sees else None
+        processor, why_blind = None, ""
+        try:
+            if getattr(own_config, "vision_config", None):
+                processor = load_processor(checkpoint, config, tokenizer, trust, sees)
+        except NoPicturesError as error:
+            logger.warning("%s", why_blind := str(error))
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
         auto_class = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto_class
         ears, talking = load_ears(checkpoint, own_config, tokenizer) if hears else None, Talking.of(checkpoint, config)
-        if hears and config.model_type != "gemma4":
+        if hears and config.model_type not in GEMMA4:
             auto_class = transformers.AutoModelForSeq2SeqLM if own_config is config else whole_omni()
 
     device = hardware.choose_device(settings.device)
@@ -127,12 +137,13 @@ def load(
             if talking:
                 talking.take_from(model, dtype)
             model = model.thinker
-        return _merged(model, adapter.checkpoint.fetch_weights(loading)) if adapter else model
+        return model
 
     by_transformers = bool(adapter) or "device_map" in options or own_code or stored_as != "mxfp4"
     by_transformers = by_transformers or getattr(config, "has_lora_adapter", False)
     if by_transformers or not model_class or any(file.suffix != ".safetensors" for file in files):
-        stored = StoredModel.in_memory(build())
+        stored = StoredModel.in_memory(with_adapter(build, adapter, loading, remote_code) if adapter else build())
+        own_config = stored.config if adapter else own_config  # it may have added tokens
     else:
         stored = StoredModel(
             model_class,
@@ -145,22 +156,22 @@ def load(
     parts = stored.device, tokenizer, processor, settings.context_length, [stored]
     sound_template = _processors_template(checkpoint, config) if hears else None
     loaded = LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
-    loaded.stored_as = stored_quantization(config.to_dict())
+    loaded.stored_as, loaded.why_blind = stored_quantization(config.to_dict()), why_blind
     own_tokenizer = adapter.tokenizer(remote_code) if adapter else None
     return loaded if own_tokenizer is None else loaded.with_tokenizer(own_tokenizer)
 
 
 def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel:
-    """A twin that shares the weights, and so follows further training, while the original keeps its own mode."""
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
         raise ModelLoadError("model=(model, tokenizer) needs a transformers model that can generate.")
-    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     processor = copy.deepcopy(tokenizer) if hasattr(tokenizer, "image_processor") else None
-    twin = copy.deepcopy(model, shared).eval()
+    twin, why_blind = stand_in(model), ""
+    if not processor and getattr(model.config, "vision_config", None):
+        why_blind = "To show this model a picture, pass model=(model, processor) in place of its tokenizer."
     tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(twin)
     parts = twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored]
-    return LanguageModel(*parts, stored_as=stored_quantization(twin.config.to_dict()))
+    return LanguageModel(*parts, why_blind=why_blind, stored_as=stored_quantization(twin.config.to_dict()))
 
 
 def _load_gguf(source: Source, settings: Settings, loading: Loading, admit: Callable[[Outline], None]) -> LanguageModel:
@@ -245,12 +256,3 @@ def _placement(settings: Settings, device: torch.device, dtype: torch.dtype) -> 
     if settings.device_map:
         options["device_map"] = settings.device_map
     return options
-
-
-def _merged(model: Any, adapter_folder: Path) -> Any:
-    from peft import PeftModel
-
-    if model.device.type == "cpu" and not hasattr(model, "hf_quantizer"):
-        model.float()  # bfloat16 would round much of a small update away
-    with hardware.building:
-        return PeftModel.from_pretrained(model, str(adapter_folder)).merge_and_unload().eval()

@@ -53,7 +53,9 @@ def capabilities(entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
     config: dict[str, Any] = {}
     if entry.in_memory:
         tokenizer = entry.in_memory[1]
-        sees, own = hasattr(tokenizer, "image_processor"), str(getattr(tokenizer, "chat_template", None) or "")
+        is_meant_to_see = bool(getattr(getattr(entry.in_memory[0], "config", None), "vision_config", None))
+        sees = is_meant_to_see or hasattr(tokenizer, "image_processor")
+        own = str(getattr(tokenizer, "chat_template", None) or "")
         added = getattr(tokenizer, "tokenizer", tokenizer).get_added_vocab()
     elif entry.source.is_gguf:
         if not (header := header_of(first_file(entry.source), with_tokens=True)):

@@ -71,6 +71,10 @@ class Pool:
         slot = self._find(Identity.of(entry, settings))
         return slot.status(entry) if slot else ModelStatus(entry.name, entry.kind, "unloaded")
 
+    def loaded_as(self, entry: ModelEntry, settings: Settings) -> Identity | None:
+        slot = self._find(Identity.of(entry, settings))
+        return slot.identity if slot else None
+
     def residence(self, entry: ModelEntry, settings: Settings) -> Residence | None:
         """None unless its weights are in this process."""
         with self._lock:

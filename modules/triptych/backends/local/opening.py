@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -14,12 +15,17 @@ from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.auto_quantization import QuantizationChoice
+from triptych.engine.cache import CacheBudget, most_that_fit
 from triptych.engine.loop import Engine
 from triptych.engine.select import RunnerOptions, stock_runner
+from triptych.engine.stock.growth import Growth
+from triptych.engine.stock.instrumented import instrumented_runner
 from triptych.errors import ModelLoadError
 from triptych.models import hardware, language_model
 from triptych.models.borrowed_adapters import settle_adapters
 from triptych.models.hub import Checkpoint, Loading
+from triptych.models.language_model import LanguageModel
+from triptych.models.model_state import is_instrumented
 from triptych.models.template_file import read_template
 from triptych.settings import Settings, on_zerogpu
 from triptych.speech.voices.voice_names import is_phoneme_voice
@@ -85,7 +91,6 @@ def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forki
 
 
 def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
-    draft = entry.draft  # `make_engine` must not hold the entry, which would keep a borrowed model alive
     loading = BothModels(loading)
     if entry.in_memory:
         settle_adapters(entry.in_memory[0])
@@ -104,23 +109,51 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         stock_for="--attn-implementation" if settings.attn_implementation else "",
     )
 
-    def make_engine() -> Engine:
-        if whole is not None:
-            # A borrowed model may be trained further, so nothing made from its weights is kept.
-            return Engine(stock_runner(whole, replace(options.budget(loaded.device), kept=0), loaded.talking))
-        hardware.limit_threads()
-        with ExitStack() as on_failure:
+    if forking:
+        backend = _for_workers(loaded, whole, options.budget(loaded.device), entry)
+        backend.quantization = choice.label(loaded)
+        return backend
+    template = read_template(entry.chat_template)
+    with ExitStack() as on_failure:
+        if borrowed:  # it may be trained further, so nothing made from its weights is kept
+            budget = replace(options.budget(loaded.device), kept=0)
+            runner = instrumented_runner(whole, budget) if is_instrumented(whole) else stock_runner(whole, budget)
+        else:
+            hardware.limit_threads()
             runner = choice.select_runner(loaded.take_weights(), options, loaded.talking)
-            on_failure.enter_context(closing(runner))
-            drafts = draft and open_draft_model(draft, runner, loaded.tokenizer, settings, options, loading)
-            on_failure.pop_all()
-        return Engine(runner, not settings.no_speculation, drafts or None)
-
-    backend = LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
-    if not forking:
+        on_failure.enter_context(closing(runner))
+        _limit_context(loaded, runner.cache.longest(loaded.context_length), runner.cache.budget, entry.name)
+        drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
+        engine = on_failure.enter_context(closing(Engine(runner, not settings.no_speculation, drafts or None)))
+        backend = LanguageBackend(loaded, lambda: engine, template)
         backend.engine.start()
-    backend.quantization = loaded.stored_as if borrowed or choice.name == "none" else choice.name
-    if not forking:
-        at = "" if backend.quantization == "none" else f", at {backend.quantization}"
-        logger.info("%s runs on %s with the %s runner%s.", entry.name, backend.engine.runner.device, backend.runner, at)
+        on_failure.pop_all()
+    backend.quantization = loaded.stored_as if borrowed else choice.label(loaded)
+    at = "" if backend.quantization == "none" else f", at {backend.quantization}"
+    logger.info("%s runs on %s with the %s runner%s.", entry.name, runner.device, runner.name, at)
     return backend
+
+
+def _for_workers(loaded: LanguageModel, whole: Any, budget: CacheBudget, entry: ModelEntry) -> LanguageBackend:
+    """On ZeroGPU, each worker makes an engine for one request, which the context alone keeps within the budget."""
+    growth = Growth.expected(whole.config, whole.dtype)
+    held = most_that_fit(loaded.context_length, lambda length: growth.most_bytes(length) <= budget.total)
+    _limit_context(loaded, held, budget, entry.name)
+    instrumented = bool(entry.in_memory) and is_instrumented(whole)
+
+    def make_engine() -> Engine:
+        if instrumented:
+            return Engine(instrumented_runner(whole, CacheBudget(kept=0)))
+        return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.talking))
+
+    return LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
+
+
+def _limit_context(loaded: LanguageModel, held: int, budget: CacheBudget, name: str) -> None:
+    """To what its cache holds, so that every limit on a request is known before any work is done."""
+    cache = f"a cache of {budget.total / 1e9:.3g} GB"
+    if held < 2:
+        raise ModelLoadError(f"{name} cannot run in {cache}, which holds no prompt. Raise --cache-gb.")
+    if held < loaded.context_length:
+        logger.info("%s has a context of %d tokens, as much as %s holds. --cache-gb sets that.", name, held, cache)
+        loaded.context_cap = held

@@ -31,6 +31,11 @@ class PanelCache(Cache[PanelState]):
         if length > state.capacity:
             self._refill(state, state, state.length, self._capacity_for(length, self.room + state.nbytes))
 
+    def holds(self, length: int, copies: int, shared: int) -> bool:
+        """Nothing is shared. The last to grow finds that the others have taken their spare room."""
+        tight, roomy = (self._layout.rounded(length + spare) for spare in (0, self._spare(length)))
+        return self._layout.nbytes(tight) + (copies - 1) * self._layout.nbytes(roomy) <= self.budget.total
+
     def resumable(self, state: PanelState, length: int) -> bool:
         return length >= self._layout.earliest_resumable(state.reached, state.settled)
 
@@ -55,9 +60,12 @@ class PanelCache(Cache[PanelState]):
     def _size(self, state: PanelState, length: int) -> int:
         return self._layout.nbytes(self._layout.rounded(length))
 
+    def _spare(self, length: int) -> int:
+        return max(0, min(length // 4 + SPARE_TOKENS, self._context - length))
+
     def _capacity_for(self, length: int, room: float) -> int:
         """With some to spare where there is enough."""
-        spare = max(0, min(length // 4 + SPARE_TOKENS, self._context - length))
+        spare = self._spare(length)
         while self._layout.nbytes(capacity := self._layout.rounded(length + spare)) > room:
             if not spare:
                 raise CacheFullError

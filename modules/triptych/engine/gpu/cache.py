@@ -115,6 +115,19 @@ class PagedCache(Cache[PagedState]):
         state.writable = -(-length // PAGE) * PAGE
         _count_bytes(state)
 
+    def holds(self, length: int, copies: int, shared: int) -> bool:
+        def needs(kind: Kind) -> int:
+            if kind.recurrent:
+                return copies + DRAFTING_STATES
+            common, pages = shared // PAGE, kind.pages_for(length)
+            whole = common + copies * (pages - common)
+            if not kind.window:
+                return whole
+            reading = min(pages, (kind.window + self.longest_chunk) // PAGE + 2)
+            return min(whole, max(reading, copies * (kind.pages_for(kind.window) + 2)))
+
+        return all(needs(each.kind) <= each.pool.count for each in self.stores)
+
     def resumable(self, state: PagedState, length: int) -> bool:
         if self._is_recurrent:
             return length == state.length

@@ -12,6 +12,7 @@ import torch
 
 from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.stock import layers
+from triptych.engine.stock.growth import Growth
 
 
 @dataclass(eq=False)
@@ -60,6 +61,7 @@ class StockCache(Cache[StockState]):
     def __init__(self, new_past: Callable[[], Any], budget: CacheBudget) -> None:
         super().__init__(budget)
         self._new_past = new_past
+        self.growth = Growth()
         self.rewinds = layers.is_made_of(new_past(), layers.REWINDABLE)
         self.joins = layers.is_made_of(new_past(), layers.JOINABLE)
 
@@ -67,6 +69,9 @@ class StockCache(Cache[StockState]):
         """Its layers grow by themselves, so this can only say when they have grown too far."""
         if self.room < 0:
             raise CacheFullError
+
+    def holds(self, length: int, copies: int, shared: int) -> bool:
+        return copies * self.growth.most_bytes(length) <= self.budget.total
 
     def free(self, state: StockState) -> None:
         super().free(state)

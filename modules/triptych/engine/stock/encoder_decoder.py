@@ -11,6 +11,7 @@ from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.stock.runner import cache_argument
+from triptych.types import Prompt
 
 Layers = list[tuple[torch.Tensor, torch.Tensor]]  # keys and values, [1, heads, tokens, width]
 
@@ -22,14 +23,27 @@ class DecoderState(State):
         self.own: Layers = []
         self.crossed: Layers = []  # over the encoder's output
         self.encoded = torch.empty(1, 0, 0)
+        self.source_bytes = 0
 
     def hold(self, own: Layers, crossed: Layers, encoded: torch.Tensor) -> None:
         self.own, self.crossed, self.encoded = own, crossed, encoded
-        self.nbytes = encoded.nbytes + sum(tensor.nbytes for layer in (*own, *crossed) for tensor in layer)
+        self.source_bytes = encoded.nbytes + _size_of(crossed)
+        self.nbytes = self.source_bytes + _size_of(own)
 
 
 class DecoderCache(Cache[DecoderState]):
     rewinds = True
+    token_bytes = 0  # of one token of the source and one of the answer
+
+    @property
+    def room(self) -> float:
+        """What comes from the encoder counts once, however many samples or beams have it."""
+        sources = {id(state.encoded): state.source_bytes for state in self._states}
+        return super().room + sum(state.source_bytes for state in self._states) - sum(sources.values())
+
+    def holds(self, length: int, copies: int, shared: int) -> bool:
+        """The source and the answer may each have `length` tokens."""
+        return copies * length * self.token_bytes <= self.budget.total
 
     def reserve(self, state: DecoderState, length: int) -> None:
         if self.room < 0:
@@ -56,7 +70,10 @@ class EncoderDecoderRunner(Runner[DecoderState]):
     def __init__(self, model: PreTrainedModel, budget: CacheBudget) -> None:
         self._model, self._cache_argument = model, cache_argument(model)
         self.device, self.vocabulary = model.device, model.config.get_text_config(decoder=True).vocab_size
-        self.cache = DecoderCache(budget)
+        self.cache = cache = DecoderCache(budget)
+        with torch.inference_mode():
+            self._decode([Feed(sample := DecoderState(), np.zeros(1, np.int64), 1, Prompt((0,)))])
+        cache.token_bytes = sample.nbytes
 
     def forward(self, feeds: list[Feed[DecoderState]]) -> torch.Tensor:
         """Decoders take no positions, so only rows that are at the same one go together."""
@@ -89,6 +106,10 @@ class EncoderDecoderRunner(Runner[DecoderState]):
     def _encode(self, feed: Feed[DecoderState]) -> torch.Tensor:
         source = torch.tensor([feed.prompt.source or feed.tokens.tolist()], device=self.device)
         return self._model.get_encoder()(input_ids=source).last_hidden_state
+
+
+def _size_of(layers: Layers) -> int:
+    return sum(tensor.nbytes for layer in layers for tensor in layer)
 
 
 def _layers(cache: Any) -> Layers:
