@@ -32,10 +32,10 @@ def browser(tmp_path_factory, say):
 
 @pytest.fixture
 def visit(browser, app):
-    """Opens the page as a new visitor, or `beside` another's tab. No test may make it call another host, or throw."""
+    """Opens the page as a new visitor, the `owner`, or `beside` another's tab. It may call no other host, nor throw."""
     contexts, problems = [], []
 
-    def open_page(tab="Chat", at=app, beside=None, first_run="", **options):
+    def open_page(tab="Chat", at=app, beside=None, first_run="", owner=False, **options):
         permissions = ["clipboard-read", "clipboard-write", "microphone", "camera"]
         contexts.append(beside.page.context if beside else browser.new_context(permissions=permissions, **options))
         page = contexts[-1].new_page()
@@ -45,7 +45,7 @@ def visit(browser, app):
         )
         page.on("pageerror", lambda error: problems.append(error.stack or error))
         page.add_init_script(first_run)
-        page.goto(at.url)
+        page.goto(at.owner_url if owner else at.url)
         return Tab(page, tab)
 
     yield open_page

@@ -8,7 +8,8 @@ import sys
 from playwright.sync_api import expect
 
 from tests.support.apps import CHAT, VISION, eventually, launched
-from tests.support.pages import Tab, exchange, log_in
+from tests.support.files import plain
+from tests.support.pages import Tab, exchange, log_in, upload
 from tests.support.tiny import language_model
 from tests.ui.test_asking import THINKS
 
@@ -190,6 +191,96 @@ def test_compare_and_keep_one_with_its_model(visit):
     expect(tab.root.locator(".stats")).to_contain_text(["SmolVLM-256M"] * 2)
 
 
+def test_keeping_one_ends_the_comparison_and_keeps_its_temperature(visit, script):
+    script("Fine.")
+    tab = visit()
+    tab.set(Compare="Three samples")
+    tab.send("One")
+    tab.click("Keep this one")
+    expect(tab.root.get_by_label("Compare")).to_have_value("off")
+    for temperature in (1.2, 0.7):  # the two change places
+        tab.set(Compare="Two temperatures")
+        tab.click("Retry")
+        tab.click("Keep this one", tab.root.locator(".rival").last)
+        expect(tab.root.get_by_label("Compare")).to_have_value("off")
+        expect(tab.root.get_by_role("slider", name="Temperature")).to_have_value(str(temperature))
+
+
+def test_escape_stops_wherever_the_focus_is_unless_it_closes_something(visit, script):
+    tab = visit()
+    tab.import_file(exchange("Go", "No."))
+    script("word " * 3000, delay=0.05)
+    for name in ("Retry", "Continue"):
+        tab.button(name).click()
+        expect(tab.button("Stop")).to_be_visible()
+        expect(tab.answers).to_contain_text("word")
+        tab.page.keyboard.press("Escape")
+        expect(tab.root.locator(".stats")).to_contain_text("stopped", timeout=10_000)
+
+    tab.button("Continue").click()
+    for opener, opened in [("[aria-label='Get code']", tab.dialog), (".picker", tab.root.locator(".models"))]:
+        tab.root.locator(opener).click()
+        expect(opened).to_be_visible()
+        tab.page.keyboard.press("Escape")
+        expect(opened).to_be_hidden()
+        expect(tab.button("Stop")).to_be_visible()
+    tab.button("Light or dark").click()
+    tab.page.keyboard.press("Escape")
+    expect(tab.root.locator(".stats")).to_contain_text("stopped", timeout=10_000)
+
+
+def test_the_bar_names_the_model_that_answers(visit):
+    tab, small, seeing = visit(), "SmolLM2-135M-Instruct", "SmolVLM-256M-Instruct"
+    bar = tab.root.locator(".picker")
+    for typed, named in [(f"https://huggingface.co/{VISION}", seeing), ("gpt-4o", small)]:
+        bar.click()
+        tab.root.get_by_label("Any model on the Hub").fill(typed)
+        tab.click("Load")
+        expect(bar).to_have_text(named)
+        expect(bar.locator(".ready")).to_be_attached()
+        expect(tab.errors).to_have_count(0)
+    expect(tab.notices).to_contain_text(f"stands for {small}")
+    tab.page.evaluate("""sessionStorage.setItem("triptych.settings.chat", '{"model": "gpt-4o"}')""")
+    tab.reload()
+    expect(bar).to_have_text(small)
+
+    tab.set(Max_tokens=1)
+    tab.attach(upload("a.png", plain("red")))
+    expect(bar).to_have_text(seeing)
+    tab.send("What is it?")
+    expect(tab.root.locator(".stats")).to_contain_text(seeing)
+    expect(bar).to_have_text(seeing)
+    assert f"model='{VISION}'" in tab.code("triptych")
+    tab.click("New chat")
+    expect(bar).to_have_text(small)
+
+
+def test_a_phone_shows_the_title_and_the_quantization(visit):
+    with launched(title="Rhymer", quantization="int4") as app:
+        app.backend()
+        tab = visit(at=app, viewport={"width": 390, "height": 760})
+        title, tabs = tab.page.get_by_role("heading", name="Rhymer"), tab.page.get_by_role("tablist")
+        expect(title).to_be_in_viewport(ratio=1, timeout=10_000)
+        place = title.bounding_box()
+        assert place["width"] > 100
+        assert place["y"] + place["height"] <= tabs.bounding_box()["y"]
+        expect(tab.root.locator(".answerer small")).to_have_text("int4")
+
+
+def test_a_visitor_on_this_machine_is_told_of_the_owners_link_until_that_is_dismissed(visit):
+    tab = visit()
+    expect(tab.root.get_by_role("note")).to_contain_text("the link that it printed")
+    owner = visit(owner=True)
+    owner.root.locator(".picker").click()
+    expect(owner.root.locator(".model").first).to_be_visible()  # which was asked for after its standing
+    expect(owner.root.get_by_role("note")).to_have_count(0)
+    tab.click("Dismiss the hint")
+    with tab.page.expect_response("**/standing"):
+        tab.reload()
+    tab.set()
+    expect(tab.root.get_by_role("note")).to_have_count(0)
+
+
 def test_the_picker_tells_of_each_model_and_refuses_one_that_does_not_exist(visit):
     tab = visit()
     tab.root.locator(".picker").click()
@@ -238,15 +329,34 @@ def test_a_tool_call_by_hand_and_its_code(visit, script):
     assert "<tool_response>\n12:00" in script.prompt
 
 
-def test_the_code_runs_as_shown(visit):
-    tab = visit()
-    tab.set(Max_tokens=5, Seed=3, System_prompt='It\'s "$HOME"\nJSON')
-    tab.send("Name a fruit.")
-    answer = json.loads(tab.export())["messages"][-1]["content"]
-    for style in ("openai", "gradio_client", "curl", "triptych"):
-        command = ["bash" if style == "curl" else sys.executable, "-c", tab.code(style)]
-        printed = subprocess.check_output(command, text=True)
-        assert answer in (json.loads(printed)["choices"][0]["message"]["content"] if style == "curl" else printed)
+def printed_by(tab, style):
+    command = ["bash" if style == "curl" else sys.executable, "-c", tab.code(style)]
+    printed = subprocess.check_output(command, text=True)
+    if style == "gradio_client":
+        printed = printed.split("\n", 1)[1]  # the client's greeting
+    return (json.loads(printed)["choices"][0]["message"]["content"] if style == "curl" else printed).strip()
+
+
+def test_the_code_repeats_the_last_request_and_its_answer(visit):
+    with launched(quantization="int4", context_length=256, tabs="chat") as app:
+        tab = visit(at=app)
+        tab.import_file([*exchange("old " * 300, "Yes."), *exchange("New", "Yes.")])
+        expect(tab.answers).to_have_count(2)
+        tab.set(Max_tokens=16, Temperature=2, Top_p=0.9, System_prompt='It\'s "$HOME"\nJSON')
+        tab.send("Name a fruit.")
+        expect(tab.root.locator(".left-out")).to_have_count(2)
+        answer = json.loads(tab.export())["messages"][-1]["content"].strip()
+        tab.set(Max_tokens=2, Temperature=0, Seed=1, System_prompt="Another.")
+        tab.reload()
+        for style in ("openai", "gradio_client", "curl", "triptych"):
+            assert printed_by(tab, style) == answer, style
+
+        tab.set(Max_tokens=4, Seed="", Temperature=2, JSON_Schema='{"type": "string", "minLength": 200}')
+        tab.click("Retry")
+        begun = json.loads(tab.export())["messages"][-1]["content"]
+        tab.click("Continue")
+        whole = json.loads(tab.export())["messages"][-1]["content"]
+        assert printed_by(tab, "curl") == whole.removeprefix(begun).strip()
 
 
 def test_the_code_keeps_a_system_prompt_empty(visit, script):

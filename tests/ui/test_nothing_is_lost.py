@@ -191,3 +191,45 @@ def test_an_edit_that_another_displaces_can_be_brought_back(visit):
     tab.click("Edit")
     tab.click("Undo", tab.notices)
     expect(tab.root.get_by_label("Edit the message")).to_have_value("Half written")
+
+
+def test_an_edit_is_open_in_one_window_and_outlasts_it(visit):
+    first = visit()
+    first.import_file(exchange("One", "Yes."))
+    first.click("Edit", first.questions)
+    first.root.get_by_label("Edit the message").fill("Half an edit")
+    second = visit(beside=first)
+    expect(second.questions.locator(".text")).to_have_text("One")
+    second.click("Edit")
+    second.click("Cancel")
+    first.reload()
+    expect(first.root.get_by_label("Edit the message")).to_have_value("Half an edit")
+    second.reload()
+    expect(second.questions.locator(".text")).to_have_text("One")
+
+    first.page.close()
+    expect(visit(beside=second).root.get_by_label("Edit the message")).to_have_value("Half an edit")
+
+
+def test_a_draft_that_was_sent_leaves_every_window_and_another_draft_stays(visit, script):
+    script("Fine.")
+    first = visit()
+    first.send("One")
+    first.box.fill("Tw")
+    first.attach(upload("notes.txt", b"Notes"))
+    second = visit(beside=first)
+    expect(second.box).to_have_value("Tw")
+    first.send("Two")
+    expect(second.box).to_have_value("")
+    expect(second.attached).to_have_count(0)
+
+    first.box.fill("Three")
+    second.send("Three, please")
+    expect(first.box).to_have_value("")
+    first.reload()
+    expect(first.box).to_have_value("")
+
+    first.box.fill("My own")
+    second.send("Four")
+    expect(first.questions).to_have_count(4)
+    expect(first.box).to_have_value("My own")

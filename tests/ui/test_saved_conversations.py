@@ -7,7 +7,7 @@ import time
 from playwright.sync_api import expect
 
 from tests.support.apps import ROOT
-from tests.support.pages import Tab, exchange
+from tests.support.pages import Tab, exchange, upload
 
 VERSION_1 = {
     "format": "triptych-conversation",
@@ -65,7 +65,8 @@ def test_what_cannot_be_read_says_why_and_saves_nothing(visit):
         ([{"role": "user", "content": 5}], "its content"),
         ([7], "its role"),
         ([{"role": "assistant", "tool_calls": [{"id": [], "function": {"name": "f"}}]}], "its tool_calls"),
-        (all_of((0, "chat", exchange("Good", "Yes.")), (0, "chat", [])), "no messages"),
+        ([], "no messages"),
+        (all_of() | {"conversations": 1}, "no list"),
     ]:
         tab.import_file(document)
         expect(tab.notices).to_contain_text(problem)
@@ -144,5 +145,134 @@ def test_delete_can_be_undone_at_once_or_later(visit):
     tab.click("Delete")
     tab.root.get_by_text("Recently deleted").click()
     tab.click("Delete for good")
+    tab.click("Delete for good", tab.dialog)
+    expect(tab.root.locator(".bin")).to_have_count(0)
     other = visit(beside=tab)
     expect(other.root.locator(".sidebar li")).to_have_count(0)
+
+
+def test_a_double_click_erases_one_conversation_and_only_after_asking(visit):
+    tab = visit()
+    tab.import_file(all_of(*((days / 100, "chat", exchange(f"Chat {days}", "Yes.")) for days in range(4))))
+    rows, binned = tab.root.locator(".saved li"), tab.root.locator(".bin li")
+    for left in (3, 2, 1):
+        rows.first.hover()
+        tab.button("Delete", rows.first).dblclick(delay=30)
+        expect(rows).to_have_count(left)
+    tab.root.get_by_text("Recently deleted").click()
+    tab.button("Delete for good").dblclick(delay=30)
+    expect(tab.dialog).to_contain_text("Chat 2")
+    tab.click("Cancel", tab.dialog)
+    expect(binned).to_have_count(3)
+
+    tab.click("Delete for good")
+    tab.button("Delete for good", tab.dialog).dblclick(delay=30)
+    expect(binned).to_have_text(["Chat 0", "Chat 1"])
+    tab.button("Restore").dblclick(delay=30)
+    expect(rows).to_have_count(2)
+    tab.reload()
+    expect(binned).to_have_text(["Chat 0"])
+
+
+def test_one_gesture_removes_one_attachment(visit):
+    tab = visit()
+    tab.attach(*(upload(f"{number}.txt", b"Notes") for number in range(7)))
+    remove = tab.attached.first.get_by_role("button", name="Remove")
+    remove.dblclick(delay=30)
+    expect(tab.attached).to_have_count(6)
+    remove.focus()
+    for _ in range(2):  # a key that is held
+        tab.page.keyboard.down("Enter")
+    tab.page.keyboard.up("Enter")
+    expect(tab.attached).to_have_count(5)
+    expect(tab.questions).to_have_count(0)
+
+
+def with_versions(messages, *versions):
+    """Each version is the index of its parent, a role, a text and when it was made. The messages are made at 5."""
+    listed = [
+        {"after": after, "message": {"role": role, "content": text}, "details": {"created": created}}
+        for after, role, text, created in versions
+    ]
+    return {"messages": messages, "details": [{"created": 5}] * len(messages), "versions": listed}
+
+
+def test_search_opens_the_version_that_was_left_at_the_marked_word_and_saves_no_choice(visit):
+    tab = visit()
+    search = tab.root.get_by_label("Search conversations")
+    long = "\n\n".join(["Filler."] * 60 + ["A **walrus** eats clams."] + ["Filler."] * 60)
+    now = [*exchange("Of seals", long), *exchange("And then?", "Filler.\n\n" * 30)]
+    tab.import_file(with_versions(now, (None, "user", "Of a walrus", 1), (4, "assistant", "It has tusks.", 2)))
+    expect(tab.questions).to_have_count(2)
+    before, marks = tab.export(), tab.root.locator(".thread mark")
+
+    for query, marked in [("walrus", ["walrus"]), ("CLAMS  walrus", ["walrus", "clams"])]:
+        tab.click("New chat")
+        search.fill(query)
+        expect(tab.root.locator(".saved mark")).to_have_text(marked)
+        tab.open("Of seals")
+        expect(marks).to_have_text(marked)
+        expect(marks.first).to_be_in_viewport()
+        assert tab.export() == before
+
+    search.fill("tusks clams")  # which no one version has
+    expect(tab.titles).to_have_count(0)
+    search.fill("tusks walrus")
+    tab.open("Of seals")
+    expect(marks).to_have_text(["walrus", "tusks"])
+    expect(visit(beside=tab).questions).to_contain_text(["Of seals", "And then?"])
+    assert json.loads(tab.download("Export all")[1])["conversations"][0]["messages"] == now
+    tab.click("Back to the current one")
+    assert tab.export() == before
+
+    tab.open("Of seals")
+    tab.set(Max_tokens=1)
+    tab.send("Go on from here")
+    tab.reload()
+    expect(tab.questions).to_contain_text(["Of a walrus", "Go on from here"])
+
+
+def test_restore_brings_back_the_version_that_was_undone(visit):
+    tab = visit()
+    tab.import_file(with_versions(exchange("Second", "Two."), (None, "user", "First", 1), (2, "assistant", "One.", 2)))
+    tab.click("Previous version")
+    tab.click("Undo")
+    other = visit()
+    other.import_file(tab.download("Export all")[1])
+    tab.reload()
+    for each in (tab, other):
+        expect(each.titles).to_have_text(["Second"])
+        each.click("Restore")
+        expect(each.answers).to_have_text(["One."])
+
+
+def test_export_all_keeps_titles_and_the_choices_within_hidden_versions(visit):
+    tab = visit()
+    hidden = [(None, "user", "Newer", 9), (2, "assistant", "Chosen.", 10), (2, "assistant", "Newest.", 11)]
+    tab.import_file(with_versions(exchange("Older", "Yes."), *hidden))
+    tab.click("Next version")
+    tab.click("Previous version", tab.root.locator(".turn.assistant"))
+    tab.click("Previous version", tab.questions)
+    other = visit()
+    other.import_file(tab.download("Export all")[1])
+    expect(other.questions).to_contain_text(["Older"])
+    expect(other.titles).to_have_text(tab.titles.all_text_contents())
+    other.click("Next version")
+    expect(other.answers).to_have_text(["Chosen."])
+
+
+def test_one_bad_conversation_never_blocks_the_rest(visit):
+    tab = visit()
+    tab.import_file([{"role": "system", "content": "Be brief."}])
+    expect(tab.titles).to_have_count(1)
+    tab.set(System_prompt="")  # which leaves it no messages
+    tab.import_file(exchange("Good", "Yes."))
+    expect(tab.titles).to_have_count(2)
+    exported = json.loads(tab.download("Export all")[1])
+    odd = {"messages": exchange("Odd", "Yes."), "updated": -1e30, "versions": None}
+    exported["conversations"] += [{"messages": [], "title": "Empty"}, None, odd]
+
+    other = visit()
+    other.import_file(exported)
+    expect(other.titles).to_have_text(["Odd", "Good"])
+    expect(other.notices).to_contain_text(re.compile("Imported 2 .*Empty.* no messages.*Number 3"))

@@ -3,33 +3,46 @@
 The server holds a copy for an hour after its last use, so that old pictures are not sent again.
 """
 
+import hashlib
+import json
 import mimetypes
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from cachetools import TTLCache
 
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.media import fetch, images, sniffing
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.ui.asking import Json
-from triptych.ui.uploads import Files
+from triptych.ui.readable import Load, load_of
+from triptych.ui.uploads import LIFETIME_SECONDS, Files
 
 STORED = "stored:"
 HOLD_A_FILE = ("url", "image_url", "video_url", "file_data")
+KINDS = {"image_url": "A picture", "video_url": "A video", "input_audio": "A recording"}
+
+# What came of reading each stored file, its load or its fault, since a chat sends its past turns again.
+_readings: TTLCache[tuple[Limits, str, bytes], Load | str] = TTLCache(20_000, LIFETIME_SECONDS)
+_readings_lock = threading.Lock()
 
 
-def attach(data: bytes, name: str, keep: Callable[[str, bytes], None], file_id: str, limits: Limits) -> list[Json]:
+def attach_file(data: bytes, name: str, file_id: str, files: Files, limits: Limits, stream: Stream) -> list[Json]:
     """One entry for a file, or for each page of a picture. A picture comes back in a form that any browser shows."""
 
     def kept(content: bytes, under: str) -> str:
-        keep(under, content)
+        files.keep(stream.caller.client, under, content)
         return under
 
     medium = "document" if sniffing.as_document(data, name) else sniffing.medium_of(data)
     if not medium:
         raise sniffing.unknown_file(name)
     if medium != "picture":
+        named, whole = ({"type": "file", "file": {"filename": name, "file_data": x}} for x in (STORED + file_id, data))
+        _read_once(named, whole, limits, stream)
         return [{"id": kept(data, file_id)}]
     try:
         pages = images.pages(images.as_picture(data, limits.max_image_pixels))
@@ -41,21 +54,86 @@ def attach(data: bytes, name: str, keep: Callable[[str, bytes], None], file_id: 
     return [{"id": kept(fetch.read_url(url, len(url)), secrets.token_hex(16)), "url": url} for url in urls]
 
 
-def with_files(messages: Iterable[Mapping[str, Any]], files: Files, stream: Stream, as_text: bool = False) -> list[Any]:
+def open_files(
+    messages: Sequence[Mapping[str, Any]],
+    files: Files,
+    limits: Limits,
+    stream: Stream,
+    *,
+    all_past: bool = False,
+    as_text: bool = False,
+) -> tuple[list[Any], list[str]]:
+    """The messages with their files in them, and a sentence on each file that was left out, the oldest first.
+
+    A past turn's file gives way to a note if it cannot be read, or if newer ones have used up a limit. For a file of
+    the last question that is an error, since the answer would be invented, unless the messages are `all_past`.
+    """
+    questions = [at for at, message in enumerate(messages) if message.get("role") == "user"]
+    present = questions[-1] if questions and not all_past else len(messages)
+    opened, left_out, total = [dict(message) for message in messages], [], Load()
+    for at, message in reversed(list(enumerate(opened))):
+        if not isinstance(message.get("content"), list):
+            continue
+        parts = message["content"] = list(message["content"])
+        for place, part in reversed(list(enumerate(parts))):
+            if not isinstance(part, Mapping) or part.get("type") in ("text", "refusal"):
+                continue
+            try:
+                whole = _with_file(part, files, stream, as_text)
+                load = total + _read_once(part, whole, limits, stream)
+                if excess := load.excess(limits):
+                    raise TooLargeError(f"{_name_of(part)} is past the limit of {excess} in a conversation.")
+                parts[place], total = whole, load
+            except InvalidRequestError as error:
+                stream.require_open()
+                if at >= present:
+                    raise
+                left_out.append(str(error))
+                parts[place] = {"type": "text", "text": f"[An attachment was left out. {error}]"}
+    return opened, left_out[::-1]
+
+
+def _read_once(part: Mapping[str, Any], whole: Any, limits: Limits, stream: Stream) -> Load:
+    """`whole` is the part with its file in it."""
+    spelt = json.dumps(part, sort_keys=True)
+    key = limits, stream.caller.salt, hashlib.sha256(spelt.encode()).digest()
+    with _readings_lock:
+        reading = _readings.get(key)
+    if reading is None:
+        stream.progress = lambda: f"Reading {_name_of(part)}"
+        try:
+            reading = load_of(whole, _name_of(part), limits, stream)
+        except InvalidRequestError as error:
+            stream.require_open()  # or it was only interrupted
+            reading = str(error)
+        stream.progress = str
+        if f'"{STORED}' in spelt:  # what lies behind a URL can change
+            with _readings_lock:
+                _readings[key] = reading
+    if isinstance(reading, str):
+        raise InvalidRequestError(reading)
+    return reading
+
+
+def _with_file(part: Mapping[str, Any], files: Files, stream: Stream, as_text: bool) -> Any:
     def opened(key: str, value: Any, name: str = "") -> Any:
-        if isinstance(value, list):
-            return [opened("", each) for each in value]
         if isinstance(value, Mapping):
             return {own: opened(own, each, str(value.get("filename", ""))) for own, each in value.items()}
         if not (key in HOLD_A_FILE and isinstance(value, str) and value.startswith(STORED)):
             return value
         if not (path := files.find(stream.caller.client, value.removeprefix(STORED))):
-            raise InvalidRequestError("An attached file is no longer in this browser. Edit its message to remove it.")
+            raise InvalidRequestError(f"{_name_of(part)} is no longer in this browser.")
         stream.footprint.hold(3 * path.stat().st_size)
         data = path.read_bytes()
         return data if key == "file_data" and not as_text else fetch.data_url(data, _type_of(data, name))
 
-    return opened("", list(messages))
+    return opened("", part)
+
+
+def _name_of(part: Mapping[str, Any]) -> str:
+    file = part.get("file", part)
+    name = file.get("filename") if isinstance(file, Mapping) else None
+    return " ".join(str(name or KINDS.get(str(part.get("type")), "A file"))[-200:].split())
 
 
 def _type_of(data: bytes, name: str) -> str:

@@ -1,34 +1,81 @@
 """The last request of a conversation as code, or as the exact prompt."""
 
+import os
 from dataclasses import replace
-from typing import Literal
+from pathlib import Path
+from typing import Literal, get_args
 
+from triptych.backends.entry import ModelEntry
 from triptych.generation import Generation
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
+from triptych.requests.messages import newest_turns
+from triptych.settings import Settings
 from triptych.streams.stream import Stream
-from triptych.ui.asking import Json, Question, page_request
-from triptych.ui.attaching import with_files
-from triptych.ui.snippets import snippet
+from triptych.ui.asking import Json, Knobs, Question, page_request
+from triptych.ui.attaching import open_files
+from triptych.ui.snippets import Style, python_snippet, snippet
 from triptych.ui.tool_steps import PageTools
 from triptych.ui.uploads import Files
 
+QUANTIZATIONS = get_args(Settings.model_fields["quantization"].annotation)
+# The settings that bear on an answer, which a Python program must have too.
+OF_THE_MODEL = ("quantization", "dtype", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "attn_implementation")
+OF_THE_MODEL += ("context_length", "cache_gb")
+OF_ATTACHMENTS = ("vision_model", "asr_model", "embedding_model")
+PRIVATE = ("config", "chat_template", "remote_url", "trust_remote_code")  # of the owner's files and hosts
+
 
 class Inspection(Question):
-    style: Literal["triptych", "openai", "gradio_client", "curl", "prompt"]
+    style: Style | Literal["triptych", "prompt"]
     url: str  # of the app, as the browser reaches it
+    answered_by: str = ""
 
 
 def inspect(generation: Generation, files: Files, asked: Inspection, stream: Stream) -> Json:
     settings = generation.settings
-    body: Json = {"messages": with_files(asked.messages, files, stream, as_text=asked.style != "prompt")}
-    body |= asked.settings.body(settings)
-    body = PageTools(generation, asked.with_tools).offered_in(body)
+    newest = newest_turns(asked.messages, settings.max_messages)
+    messages, _ = open_files(newest, files, settings, stream, as_text=asked.style != "prompt")
+    body: Json = {"messages": messages} | asked.settings.body(settings)
+    body = PageTools(generation, asked.with_tools, stream.caller).offered_in(body)
+    entry = generation.language_entry(asked.settings.model, stream)
+    if asked.answered_by == (seeing := generation.catalog.roles["vision_model"]).name:
+        entry, body["model"] = seeing, seeing.name
+    _spell_out(body, generation, entry, asked.settings, stream)
     if asked.style == "prompt":
         view = generation.view_prompt(replace(page_request(generation, body, stream), effort_if_able=True), stream)
         return {"text": view.text, "note": f"{view.tokens:,} of {view.context_length:,} tokens"}
-    if not generation.has_own_temperature(asked.settings.model, stream):
+    if asked.style != "triptych":
+        return {"text": snippet(asked.style, body, asked.url, bool(settings.api_key)), "note": ""}
+    needed = _settings_for(generation, entry, any(isinstance(each.get("content"), list) for each in messages))
+    shown = {name: value for name, value in needed.items() if stream.caller.owner or name not in PRIVATE}
+    return {"text": python_snippet(body, shown, withheld=[name for name in needed if name not in shown]), "note": ""}
+
+
+def _spell_out(body: Json, generation: Generation, entry: ModelEntry, knobs: Knobs, stream: Stream) -> None:
+    """Adds what the page does unasked, and the API does not."""
+    defaults = generation.directory.defaults(entry, {})
+    if not generation.has_own_temperature(body["model"], stream):
         body.setdefault("temperature", FALLBACK_TEMPERATURE)
-    able = generation.directory.capabilities(generation.language_entry(asked.settings.model, stream), fetch=True)
+    if (seed := defaults.merge({}, {}).get("seed", None if entry.url else knobs.fallback_seed)) is not None:
+        body.setdefault("seed", seed)
+    if knobs.voice and not (entry.url or (defaults.table and defaults.table.reasoning_effort)):
+        body.setdefault("reasoning_effort", "none")
+    able = generation.directory.capabilities(entry, fetch=True)
     if not (able and able.reasoning):  # the page's switch is a wish, which the API would refuse
         body.pop("reasoning_effort", None)
-    return {"text": snippet(asked.style, body, asked.url, bool(settings.api_key)), "note": ""}
+    body["truncation"] = "auto"
+
+
+def _settings_for(generation: Generation, entry: ModelEntry, has_attachments: bool) -> dict[str, str]:
+    settings = generation.settings
+    names = (*(() if entry.url else OF_THE_MODEL), *(OF_ATTACHMENTS if has_attachments else ()), *PRIVATE)
+    values = {name: getattr(settings, name) for name in names}
+    values = {name: value for name, value in values.items() if value != Settings.model_fields[name].default}
+    chosen = generation.directory.status(entry).quantization
+    if chosen in QUANTIZATIONS and not entry.load_settings:  # `auto` goes by the memory that is free
+        values["quantization"] = chosen
+    if values.pop("chat_template", None) and entry == generation.catalog.roles["chat_model"]:
+        values |= {"chat_model": entry.name, "chat_template": settings.chat_template}
+    for name in values.keys() & {"config", "chat_template"}:
+        values[name] = Path(values[name]).resolve() if os.path.isfile(values[name]) else values[name]
+    return {name: str(value) for name, value in values.items()}

@@ -4,6 +4,7 @@ import re
 
 from triptych.generation import Generation
 from triptych.serving.model_facts import ModelFacts
+from triptych.streams.stream import Stream
 from triptych.ui.asking import Json
 
 
@@ -15,6 +16,12 @@ def model_list(generation: Generation, seeing: bool) -> list[Json]:
         for name in names
         if name in entries
     ]
+
+
+def true_name(generation: Generation, name: str, stream: Stream) -> str:
+    """Of the model that answers to `name`, which may be an alias such as gpt-4o, or a URL."""
+    entry = generation.language_entry(name, stream)
+    return entry.name if entry in generation.catalog.configured else entry.source.name
 
 
 def _described(facts: ModelFacts, is_remote: bool) -> Json:
@@ -34,5 +41,6 @@ def _described(facts: ModelFacts, is_remote: bool) -> Json:
         "progress": counts[0] / max(1, counts[1]) if status.state == "downloading" and len(counts) == 2 else None,
         "bytes": facts.files.nbytes,
         "parameters": facts.files.parameters,
+        "quantization": status.quantization,
         "abilities": [name for name, has in abilities.items() if has] if abilities else None,
     }

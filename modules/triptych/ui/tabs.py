@@ -40,6 +40,7 @@ def setup_of(tab: str, generation: Generation) -> dict[str, Any]:
         "defaultQuestion": DEFAULT_QUESTION * (tab == "image"),
         "system": settings.system_prompt or SPOKEN_MANNER * (tab == "audio"),
         "model": roles["vision_model" if tab == "image" else "chat_model"].name,
+        "visionModel": roles["vision_model"].name,
         "anyModel": not settings.force_model and (not settings.public or bool(settings.allow_models)),
         "voice": roles["voice"].name,
         "canSpeak": bool(find_spec("piper") or roles["voice"].url or "/" in roles["voice"].name),

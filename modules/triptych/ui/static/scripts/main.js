@@ -1,5 +1,6 @@
 // Where each of Gradio's tabs hands over to the script: ui/page.py.
 import { render } from "../vendor/libraries.js";
+import { answererOf, refreshModels } from "./chat/answerer.js";
 import { changed, onceDrawn, painters } from "./redraw.js";
 import { loaded } from "./saving/library.js";
 import { recall, remember } from "./saving/memory.js";
@@ -7,8 +8,10 @@ import { Tab } from "./tab.js";
 import { noticeList } from "./views/alerts.js";
 import { dialog } from "./views/dialog.js";
 import { acceptFiles } from "./views/dropping.js";
+import { ignoreRepeatedPresses } from "./views/input_guards.js";
 import { followAnswers } from "./views/scrolling.js";
 import { shell } from "./views/shell.js";
+import { drawStopSound } from "./views/stop_sound.js";
 import { restoreTheme } from "./views/theme.js";
 
 const lastTab = recall("tab");
@@ -16,8 +19,16 @@ const lastTab = recall("tab");
 let shown;
 
 const overlays = document.createElement("div");
-document.getElementById("page")?.append(overlays);
+const page = /** @type {HTMLElement} */ (document.getElementById("page"));
+page.append(overlays);
+ignoreRepeatedPresses(page);
+// On the window, since a button that began an answer goes, and takes the keyboard's focus with it.
+addEventListener("keydown", (event) => {
+  const isTaken = event.defaultPrevented || event.isComposing || page.querySelector("dialog[open], :popover-open");
+  if (event.key === "Escape" && !isTaken) shown?.stop();
+});
 painters.add(() => render([noticeList(), dialog()], overlays));
+painters.add(drawStopSound);
 acceptFiles((files) => shown?.receive(files));
 restoreTheme();
 dispatchEvent(new Event("triptych-started")); // for ui/gradio_private.py
@@ -30,7 +41,11 @@ export function reopenLastTab() {
 export async function mount(element, setup) {
   await loaded;
   const tab = new Tab(element, setup);
+  let wasBusy = false;
   painters.add(() => {
+    const { isBusy, models } = tab.chat;
+    if (wasBusy && !isBusy && models.find(answererOf(tab.chat))?.state === "unloaded") models.refresh();
+    wasBusy = isBusy;
     tab.chat.leaveIfGone();
     tab.chat.call?.keepUp();
     tab.dictation.keepUp(tab === shown && tab.mode === "talk");
@@ -47,7 +62,7 @@ export async function mount(element, setup) {
     if (!document.activeElement?.matches("[role=tab]:focus-visible")) onceDrawn(() => tab.focusBox());
     shown = tab;
     remember("tab", setup.panel);
-    tab.chat.models.refresh();
+    refreshModels(tab.chat);
     changed();
   }).observe(element);
 }

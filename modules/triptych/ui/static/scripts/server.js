@@ -1,4 +1,5 @@
 // The page's own routes: ui/page_routes.py.
+import { browserSecret, HEADER } from "./owner.js";
 
 export const APP = new URL(".", location.href).href;
 export const ROUTES = `${APP}gradio_api/page/`;
@@ -7,9 +8,10 @@ export const UNREACHABLE = "The server cannot be reached.";
 const BROKEN_OFF = "The connection to the server was lost.";
 
 /** @param {string} route @param {object} [body] a file, or JSON @param {AbortSignal} [signal] */
-async function request(route, body, signal) {
+export async function request(route, body, signal) {
   const sent = body instanceof Blob ? body : JSON.stringify(body);
-  const options = { method: body ? "POST" : "GET", body: sent, signal, headers: await quotaHeaders() };
+  const headers = { ...(await quotaHeaders()), [HEADER]: await browserSecret() };
+  const options = { method: body ? "POST" : "GET", body: sent, signal, headers };
   const response = await fetch(ROUTES + route, options).catch(() => Promise.reject(new Error(UNREACHABLE)));
   if (response.ok) return response;
   if (response.status === 401) throw new Error(LOGGED_OUT);

@@ -12,6 +12,10 @@ export class Tab {
   /** On a narrow screen, the sidebar shows only when it is asked for. @type {"" | "sidebar" | "settings"} */
   side = "";
   search = new Search();
+  /** The result of a search that was opened. @type {{conversation: string, pattern: RegExp} | undefined} */
+  found;
+  /** The turn whose marked word is kept in view, until the reader does anything. */
+  sought = "";
   /** The id of the conversation whose title is being typed. */
   renaming = "";
   /** The conversation of which every turn has been drawn. */
@@ -37,6 +41,18 @@ export class Tab {
     changed();
   }
 
+  /** The words to mark in the conversation. */
+  get marks() {
+    const { conversation, pattern } = this.found ?? {};
+    return conversation === this.chat.conversation.id && pattern === this.search.pattern ? pattern : undefined;
+  }
+
+  /** Escape, wherever the keyboard's focus is. */
+  stop() {
+    if (this.dictation.recorder) this.dictation.finish();
+    else if (this.mode === "talk") this.chat.stop();
+  }
+
   /** @param {Tab["side"]} side */
   toggle(side) {
     const isOpening = this.side !== side;
@@ -48,7 +64,20 @@ export class Tab {
   async open(conversation) {
     if (this.side === "sidebar") this.side = "";
     this.mode = "talk";
+    [this.found, this.sought] = [undefined, ""];
+    for (const each of [this.chat.conversation, conversation]) each?.endPreview();
     await this.chat.open(conversation);
+  }
+
+  /** @param {import("./chat/conversation.js").Conversation} conversation @param {import("./saving/search.js").Match} match */
+  async openFound(conversation, { turn, hidden }) {
+    const { pattern } = this.search;
+    await this.open(conversation);
+    if (!pattern || conversation !== this.chat.conversation) return;
+    if (hidden) this.chat.call?.hangUp(); // its history would no longer be what is shown
+    conversation.preview(hidden);
+    [this.found, this.sought] = [{ conversation: conversation.id, pattern }, turn];
+    this.chat.isFollowing = false;
   }
 
   /** Chosen, dropped or pasted. @param {File[]} files */

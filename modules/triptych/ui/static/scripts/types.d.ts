@@ -7,6 +7,8 @@ interface Setup {
   defaultQuestion: string;
   system: string;
   model: string;
+  /** It answers for a model that cannot see, once there is a picture. */
+  visionModel: string;
   anyModel: boolean;
   voice: string;
   canSpeak: boolean;
@@ -56,13 +58,28 @@ interface Details {
   context_used?: number;
   context_length?: number;
   messages_left_out?: number;
+  /** A sentence on each attachment that the model did not get. */
+  files_left_out?: string[];
   error?: string;
+  /** What went amiss beside an answer that is otherwise whole. */
+  hint?: string;
   sources?: string;
   passages?: Passage[];
   /** The tools among its calls that the server can run. */
   runnable?: string[];
   /** Of a question that was spoken. */
   recording?: string;
+}
+
+/** All that decided an answer, besides the turns before it. */
+interface Asked {
+  system: string;
+  /** `Knobs` in ui/asking.py. */
+  knobs: Json;
+  withTools: boolean;
+  closer: boolean;
+  /** What it went on from, if it was continued. */
+  begun?: Message;
 }
 
 /** A node of a conversation's tree. Never changed in place, so views can compare by identity. */
@@ -81,9 +98,13 @@ interface Turn {
   hasTokens?: boolean;
   /** Shared by answers that stand side by side until one is kept. */
   comparison?: string;
-  /** The tools among its calls that need no approval. */
-  unasked?: string[];
+  /** Under which the server keeps the state of its calls. Never exported, so no file can run one. */
+  ticket?: string;
+  /** The last of its calls that was seen to run. Other windows learn of it by this. */
+  running?: number;
   isUnfinished?: boolean;
+  /** Not of an answer from a file, an edit or a call. */
+  asked?: Asked;
 }
 
 interface Summary {
@@ -96,6 +117,8 @@ interface Summary {
   system: string;
   /** The version that is shown after each turn; empty if that was undone. Otherwise it is the newest. */
   chosen: Record<string, string>;
+  /** The version that was shown there before it was undone. */
+  undone?: Record<string, string>;
   deleted?: number;
 }
 
@@ -130,6 +153,8 @@ interface ModelChoice {
   progress: number | null;
   bytes: number;
   parameters: number;
+  /** Once it is loaded. */
+  quantization: string | null;
   abilities: string[] | null;
 }
 

@@ -1,11 +1,10 @@
 // What a turn's buttons do. None removes words: each adds a version, or chooses among them.
-import { changed } from "../redraw.js";
-import { recall, remember } from "../saving/memory.js";
 import * as store from "../saving/store.js";
+import { setEdit } from "./edits.js";
 import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
 
 /** @typedef {import("./chat.js").Chat} Chat */
-/** @typedef {{id: string, text: string, attachments: Part[]}} Edit */
+/** @typedef {import("./edits.js").Edit} Edit */
 
 /** Another answer in place of this one, or a first one to this question. @param {Chat} chat @param {Turn} turn @param {boolean} [closer] */
 export function retry(chat, turn, closer) {
@@ -45,15 +44,25 @@ export async function tokensOf(turn) {
   return turn.hasTokens ? (await store.get("tokens", turn.id))?.tokens.slice() : undefined;
 }
 
-/** Of a comparison. The others stay as versions. @param {Chat} chat @param {Turn} turn */
+/** Ends a comparison, and goes on with this answer's model or temperature. The others stay as versions. @param {Chat} chat @param {Turn} turn */
 export function keep(chat, turn) {
-  const { compare, model, otherModel } = chat.settings.values;
-  if (compare === "models") {
-    const isSecond = chat.conversation.rivalsOf(turn).indexOf(turn) === 1;
-    chat.settings.set({ compare: "off", ...(isSecond && otherModel && { model: otherModel, otherModel: model }) });
-  }
+  const other = chat.conversation.rivalsOf(turn).find((rival) => rival.id !== turn.id) ?? turn;
+  const [own, theirs] = [turn, other].map(comparedBy);
+  const differ = (/** @type {string} */ knob) =>
+    own[knob] !== theirs[knob] && ![own[knob], theirs[knob]].includes(undefined);
+  chat.settings.set({
+    compare: "off",
+    ...(differ("model") && { model: own.model, otherModel: theirs.model }),
+    ...(differ("temperature") && { temperature: own.temperature, otherTemperature: theirs.temperature }),
+  });
   settle(chat, turn);
   chat.conversation.choose(turn.parent, turn.id);
+}
+
+/** An answer from a file has only its label and its model to tell. @param {Turn} turn @returns {Json} */
+function comparedBy({ asked, details: { label = "", model } }) {
+  const [, temperature] = /^Temperature (\d(?:\.\d+)?)$/.exec(label) ?? [];
+  return asked?.knobs ?? { model, temperature: temperature && Number(temperature) };
 }
 
 /** The last question goes back into the message box. It also stays in the tree, with its answers. @param {Chat} chat */
@@ -63,25 +72,14 @@ export function undo(chat) {
   );
   if (!question || !makeWay(chat)) return;
   chat.draft.takeBack(textOf(question.message), attachmentsOf(question.message));
-  chat.conversation.choose(question.parent, "");
-}
-
-/** @param {Chat} chat @returns {Edit | null} */
-export function editOf(chat) {
-  return recall(`edit.${chat.conversation.id}`);
-}
-
-/** @param {Chat} chat @param {Edit | null} edit */
-export function setEdit(chat, edit) {
-  remember(`edit.${chat.conversation.id}`, edit);
-  changed();
+  chat.conversation.undo(question);
 }
 
 /** Whether it could be saved. @param {Chat} chat @param {Turn} turn @param {Edit} edit */
 export function saveEdit(chat, turn, { text, attachments }) {
   if (!(text.trim() || attachments.length) || !makeWay(chat)) return false;
   const edited = chat.conversation.add(turn.parent, { ...turn.message, content: contentOf(text, attachments) });
-  setEdit(chat, null);
+  setEdit(chat.conversation, null);
   if (edited.message.role !== "assistant") retry(chat, edited);
   return true;
 }

@@ -19,12 +19,13 @@ export class Conversation {
   writing = new Map();
   /** Those that another window is. @type {Map<string, number>} */
   elsewhere = new Map();
-  runningTool = "";
   isLoaded = false;
   /** @type {Promise<void> | undefined} */
   #loading;
   /** @type {Map<string, Turn[]> | undefined} */
   #children;
+  /** Versions that a search shows in place of the chosen ones. Not saved unless the reader acts on them. @type {Summary["chosen"]} */
+  #previewed = {};
 
   /** @param {Summary} summary */
   constructor(summary) {
@@ -52,9 +53,19 @@ export class Conversation {
 
   /** The turns on screen. */
   get path() {
-    const path = [];
-    for (let turn = this.#after(""); turn; turn = this.#after(turn.id)) path.push(turn);
-    return path;
+    return this.#pathBy({ ...this.summary.chosen, ...this.#previewed });
+  }
+
+  /** The same, but for what a search shows. */
+  get chosenPath() {
+    return this.#pathBy(this.summary.chosen);
+  }
+
+  /** Of all versions, each after its parent. */
+  get everyTurn() {
+    const turns = [...this.childrenOf("")];
+    for (const turn of turns) turns.push(...this.childrenOf(turn.id));
+    return turns;
   }
 
   async load() {
@@ -93,7 +104,7 @@ export class Conversation {
     const created = Math.max(Date.now(), (versions.at(-1)?.created ?? 0) + 1);
     const id = store.newId();
     const turn = this.save({ id, conversation: this.id, parent, created, message, details: {}, files: [], ...more });
-    const { [parent]: _before, ...chosen } = this.summary.chosen;
+    const { [parent]: _before, ...chosen } = this.#acceptPreview();
     conversations.set(this.id, this);
     this.update({ chosen, updated: Date.now(), opening: (!parent && openingOf(message)) || this.summary.opening });
     return turn;
@@ -120,15 +131,38 @@ export class Conversation {
     store.remove("turns", id);
   }
 
-  /** @param {string} parent @param {string} id empty to show none */
+  /** @param {string} parent @param {string} id */
   choose(parent, id) {
-    this.update({ chosen: { ...this.summary.chosen, [parent]: id } });
+    this.update({ chosen: { ...this.#acceptPreview(), [parent]: id } });
   }
 
-  /** Chooses the versions that lead to it. @param {string} id */
-  reveal(id) {
-    const forks = this.lineTo(id).filter((turn) => this.#after(turn.parent) !== turn);
-    for (const turn of forks) this.choose(turn.parent, turn.id);
+  /** Shows nothing from this turn on. @param {Turn} turn */
+  undo({ parent, id }) {
+    this.update({
+      chosen: { ...this.#acceptPreview(), [parent]: "" },
+      undone: { ...this.summary.undone, [parent]: id },
+    });
+  }
+
+  /** The version that is shown after a turn, or that was until it was undone. @param {string} parent */
+  lastChosenAfter(parent) {
+    const { chosen, undone = {} } = this.summary;
+    return this.turns.get(chosen[parent] === "" ? undone[parent] : chosen[parent]) ?? this.childrenOf(parent).at(-1);
+  }
+
+  /** Shows the versions that lead to a turn, without choosing them. @param {string} id */
+  preview(id) {
+    const forks = this.lineTo(id).filter((turn) => this.#after(turn.parent, this.summary.chosen) !== turn);
+    this.#previewed = Object.fromEntries(forks.map((turn) => [turn.parent, turn.id]));
+    changed();
+  }
+
+  get isPreviewed() {
+    return Object.keys(this.#previewed).length > 0;
+  }
+
+  endPreview() {
+    this.preview("");
   }
 
   /** @param {Partial<Summary>} change */
@@ -155,10 +189,22 @@ export class Conversation {
     this.#children = undefined;
   }
 
-  /** @param {string} parent */
-  #after(parent) {
-    const chosen = this.summary.chosen[parent];
-    return chosen === "" ? undefined : (this.turns.get(chosen) ?? this.childrenOf(parent).at(-1));
+  #acceptPreview() {
+    const chosen = { ...this.summary.chosen, ...this.#previewed };
+    this.#previewed = {};
+    return chosen;
+  }
+
+  /** @param {Summary["chosen"]} chosen */
+  #pathBy(chosen) {
+    const path = [];
+    for (let turn = this.#after("", chosen); turn; turn = this.#after(turn.id, chosen)) path.push(turn);
+    return path;
+  }
+
+  /** @param {string} parent @param {Summary["chosen"]} chosen */
+  #after(parent, chosen) {
+    return chosen[parent] === "" ? undefined : (this.turns.get(chosen[parent]) ?? this.childrenOf(parent).at(-1));
   }
 }
 

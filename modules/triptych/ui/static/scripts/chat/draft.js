@@ -2,11 +2,25 @@
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
 import { blobIn, blobOf, keep, STORED } from "../saving/files.js";
-import { recall, remember } from "../saving/memory.js";
+import { disown, isOwn, recall, remember } from "../saving/memory.js";
 import * as store from "../saving/store.js";
 import { ask, LOGGED_OUT, UNREACHABLE } from "../server.js";
 
 /** @typedef {{id: string, name: string}} Unchecked a file that the server has not yet looked at */
+/** @typedef {{text: string, attachments: Part[], unchecked: Unchecked[]}} Held */
+
+/** @type {Map<string, Draft>} */
+const drafts = new Map();
+const windows = new BroadcastChannel("triptych-drafts");
+
+// A window that only shows another's draft keeps up with it. One that has typed keeps its words, unless they were sent.
+windows.onmessage = ({ data: { key, held, sent } }) => {
+  if (sent && isOwn(key) && isPartOf(recall(key), sent)) disown(key);
+  const draft = drafts.get(key);
+  if (!draft || draft.isEmpty || isOwn(key)) return;
+  draft.held = held;
+  changed();
+};
 
 export class Draft {
   error = "";
@@ -16,8 +30,9 @@ export class Draft {
   /** @param {string} key */
   constructor(key) {
     this.key = `draft.${key}`;
-    /** @type {{text: string, attachments: Part[], unchecked: Unchecked[]}} */
+    /** @type {Held} */
     this.held = { text: "", attachments: [], unchecked: [], ...recall(this.key) };
+    drafts.set(this.key, this);
     this.check();
   }
 
@@ -25,11 +40,19 @@ export class Draft {
     return !this.held.text.trim() && !this.held.attachments.length && !this.held.unchecked.length;
   }
 
-  /** @param {Partial<Draft["held"]>} change */
-  set(change) {
+  /** @param {Partial<Held>} change @param {Held} [sent] */
+  set(change, sent) {
     this.held = { ...this.held, ...change };
     remember(this.key, this.isEmpty ? null : this.held);
+    windows.postMessage({ key: this.key, held: this.held, sent });
     changed();
+  }
+
+  /** Empties it, to be sent. */
+  take() {
+    const sent = this.held;
+    this.set({ text: "", attachments: [] }, sent);
+    return sent;
   }
 
   /** Before what is there. @param {string} text @param {Part[]} attachments */
@@ -76,4 +99,12 @@ export class Draft {
     this.set({ attachments: [...attachments, ...parts], unchecked: unchecked.filter((each) => each !== file) });
     if (!parts[0]?.file) store.remove("files", file.id);
   }
+}
+
+/** @param {Held | null} held @param {Held} sent */
+function isPartOf(held, sent) {
+  if (!held || held.unchecked.length) return false;
+  const files = JSON.stringify(sent.attachments);
+  const hasItsFiles = held.attachments.every((part) => files.includes(JSON.stringify(part)));
+  return hasItsFiles && sent.text.trim().startsWith(held.text.trim());
 }

@@ -35,6 +35,16 @@ export class Models {
       this.#timer = setTimeout(() => this.refresh(), LOOKS_APART_MS);
   }
 
+  /** The id of the model that answers to a name, if any does. @param {string} name @returns {Promise<string | undefined>} */
+  async resolve(name) {
+    try {
+      return this.find(name) ? name : (await ask("resolve", { model: name })).model;
+    } catch (error) {
+      this.error = wordsOf(error);
+      changed();
+    }
+  }
+
   /** Whether it loaded. @param {string} model */
   async load(model) {
     this.#picking.abort();

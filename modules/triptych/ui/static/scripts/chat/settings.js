@@ -57,14 +57,13 @@ export class Settings {
     changed();
   }
 
-  /** `Knobs` in ui/asking.py. A slider that stands where it starts leaves the choice to the model's own config. */
+  /** `Knobs` in ui/asking.py. A slider that was never moved leaves the choice to the model's own config. */
   get knobs() {
-    const { model, temperature, top_p, max_tokens, seed, json_schema, tools, thinking, aloud } = this.values;
+    const { model, max_tokens, seed, json_schema, tools, thinking, aloud } = this.values;
+    const { temperature, top_p } = recall(this.key) ?? {};
     return {
-      ...{ model, max_tokens, seed, json_schema, tools, ...(aloud && voice.values) },
+      ...{ model, temperature, top_p, max_tokens, seed, json_schema, tools, ...(aloud && voice.values) },
       thinking: this.setup.panel === "audio" ? undefined : thinking,
-      temperature: temperature === TEMPERATURE ? undefined : temperature,
-      top_p: top_p === 1 ? undefined : top_p,
     };
   }
 
@@ -94,5 +93,6 @@ export class Settings {
 
 /** @param {string} model */
 export function shortName(model) {
-  return model.replace(/\/+$/, "").split("/").at(-1) ?? "";
+  const [, withRevision] = /^[\w.-]+\/([\w.-]+[@:].+)$/.exec(model) ?? []; // which may hold slashes too
+  return withRevision ?? model.replace(/\/+$/, "").split("/").at(-1) ?? "";
 }

@@ -97,8 +97,9 @@ export async function supply(value, signal) {
 export async function sweep(ids) {
   const isOld = (/** @type {Tables["files"]} */ file) => file.created < Date.now() - ORPHANS_KEPT_MS;
   for (const id of ids ?? (await store.all("files")).filter(isOld).map((file) => file.id)) {
-    const isUsed = (await store.isInATurn(id)) || (await store.get("transcripts", id)) || isMentioned(id);
-    if (!isUsed) store.remove("files", id);
+    const own = id.replace(/\.mp3$/, ""); // a copy by sound/playable.js goes with its file
+    const isUsed = (await store.isInATurn(own)) || (await store.get("transcripts", own)) || isMentioned(own);
+    if (!isUsed) for (const each of [own, `${own}.mp3`]) store.remove("files", each);
   }
 }
 

@@ -25,22 +25,26 @@ const MESSAGE = {
 const DETAILS = {
   ...{ label: isText, model: isText, finish_reason: isText, error: isText, sources: isText, recording: isText },
   ...{ first_token_ms: isNumber, tokens_per_second: isNumber, context_used: isNumber, context_length: isNumber },
-  ...{ messages_left_out: isNumber, created: isNumber, runnable: listOf(isText) },
+  ...{
+    messages_left_out: isNumber,
+    created: isNumber,
+    runnable: listOf(isText),
+    files_left_out: listOf(isText),
+    hint: isText,
+  },
   passages: listOf((passage) => isText(passage?.file) && isText(passage.text)),
   tokens: listOf((token) => isOdds(token) && listOf(isOdds)(token[2])),
 };
 
-/** @param {Conversation} conversation @returns {Promise<Json>} */
-export async function documentOf(conversation) {
+/** @param {Conversation} conversation @param {"path" | "chosenPath"} which @returns {Promise<Json>} */
+export async function documentOf(conversation, which) {
   await conversation.load();
-  const { path, summary } = conversation;
+  const { [which]: path, summary } = conversation;
   const tokens = new Map((await store.all("tokens", conversation.id)).map((each) => [each.id, each.tokens]));
   const last = path.at(-1);
   const rivals = last ? conversation.rivalsOf(last).filter((each) => each !== last) : [];
   const shown = new Set([...path, ...rivals]);
-  const everyTurn = [...conversation.childrenOf("")];
-  for (const turn of everyTurn) everyTurn.push(...conversation.childrenOf(turn.id));
-  const others = everyTurn.filter((turn) => !shown.has(turn));
+  const others = conversation.everyTurn.filter((turn) => !shown.has(turn));
   const system = summary.system ? [{ message: { role: "system", content: summary.system }, details: {} }] : [];
   const places = new Map([...path, ...others].map((turn, at) => [turn.id, system.length + at]));
 
@@ -53,6 +57,15 @@ export async function documentOf(conversation) {
       details: { ...turn.details, tokens: tokens.get(turn.id), created, rivals: beside },
     };
   };
+  /** Only what differs from the newest version being shown. @param {Turn} turn */
+  const version = (turn) => {
+    const isAtAFork = !conversation.childrenOf(turn.parent).some((each) => shown.has(each));
+    const isChosen = isAtAFork && conversation.lastChosenAfter(turn.parent) === turn;
+    const isNewest = conversation.childrenOf(turn.parent).at(-1) === turn;
+    const isUndone = summary.chosen[turn.parent] === "" && turn.parent !== (last?.id ?? "");
+    const flags = isChosen && { chosen: !isNewest || undefined, undone: isUndone || undefined };
+    return { after: places.get(turn.parent), ...entry(turn), ...flags };
+  };
   const entries = [...system, ...path.map(entry)];
   return inlining({
     format: FORMAT,
@@ -60,7 +73,7 @@ export async function documentOf(conversation) {
     title: summary.name || undefined,
     messages: entries.map((each) => each.message),
     details: entries.map((each) => each.details),
-    versions: others.length ? others.map((turn) => ({ after: places.get(turn.parent), ...entry(turn) })) : undefined,
+    versions: others.length ? others.map(version) : undefined,
   });
 }
 
@@ -90,10 +103,10 @@ export function checkVersion({ version = VERSION }) {
  * @param {Json} given @param {string} panel @param {number} updated @param {string} [id]
  */
 export function adopt(given, panel, updated, id = store.newId()) {
-  const { messages, details, title, versions = [] } = storing(given);
+  const { messages, details, title, versions } = storing({ ...given, versions: given.versions ?? [] });
   const hasSystem = ["system", "developer"].includes(messages[0]?.role);
   const conversation = new Conversation({
-    ...{ id, panel, updated, name: isText(title) ? title : "", opening: openingOf(messages[+hasSystem] ?? {}) },
+    ...{ id, panel, updated, name: isText(title) ? title : "", opening: "" },
     ...{ system: hasSystem ? textOf(messages[0]) : "", chosen: {} },
   });
   const idAt = (/** @type {Json} */ place) => (Number.isInteger(place) && place >= +hasSystem ? `${id}.${place}` : "");
@@ -129,14 +142,21 @@ export function adopt(given, panel, updated, id = store.newId()) {
     for (const [n, rival] of rivals.entries())
       add(`${idAt(at)}.${n}`, idAt(at - 1), rival.message, rival.details, more);
   }
+  /** @type {Summary["chosen"][]} */
+  const [chosen, undone] = [{}, {}];
   for (const [n, version] of versions.entries()) {
     const at = messages.length + n;
-    add(idAt(at), version.after < at ? idAt(version.after) : "", version.message, version.details);
+    const parent = version.after < at ? idAt(version.after) : "";
+    add(idAt(at), parent, version.message, version.details);
+    if (version.chosen === true) chosen[parent] = undone[parent] = idAt(at);
+    if (version.undone === true) chosen[parent] = "";
   }
   for (let at = +hasSystem; at <= messages.length; at++) {
     const shown = at < messages.length ? idAt(at) : "";
-    if (conversation.childrenOf(idAt(at - 1)).length > +!!shown) conversation.summary.chosen[idAt(at - 1)] = shown;
+    if (conversation.childrenOf(idAt(at - 1)).length > +!!shown) chosen[idAt(at - 1)] = shown;
   }
+  const newest = conversation.childrenOf("").at(-1); // which gave it its title, whichever is shown
+  conversation.summary = { ...conversation.summary, chosen, undone, opening: newest ? openingOf(newest.message) : "" };
   conversation.isLoaded = true;
   conversations.set(id, conversation);
   conversation.update({});

@@ -2,7 +2,7 @@
 import { Conversation, conversations } from "../chat/conversation.js";
 import { sweep } from "./files.js";
 import { moveOldConversations } from "./first_store.js";
-import { remember } from "./memory.js";
+import { remember, rememberShared } from "./memory.js";
 import * as store from "./store.js";
 
 export const DAYS_IN_THE_BIN = 7;
@@ -52,6 +52,7 @@ export async function destroy(conversation) {
     store.remove("turns", id);
     store.remove("tokens", id);
   }
-  for (const kind of ["draft", "edit"]) remember(`${kind}.${conversation.id}`, null);
+  remember(`draft.${conversation.id}`, null);
+  rememberShared(`edit.${conversation.id}`, null);
   await sweep(turns.flatMap((turn) => turn.files));
 }

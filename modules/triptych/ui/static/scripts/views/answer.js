@@ -7,6 +7,7 @@ import {
   nothing,
   Square,
   StepForward,
+  TriangleAlert,
   Volume2,
   ZoomIn,
 } from "../../vendor/libraries.js";
@@ -18,6 +19,7 @@ import { speaker } from "../sound/speaker.js";
 import { failure } from "./alerts.js";
 import { button, copyButton, icon, iconButton } from "./controls.js";
 import { markdown } from "./markdown.js";
+import { marked } from "./marks.js";
 import { toolCall } from "./steps.js";
 import { tokens, tokenView } from "./tokens.js";
 import { copyAndEdit, retryButton, undoButton, versions } from "./turn_actions.js";
@@ -53,9 +55,14 @@ export function comparison(tab, turn, rivals) {
       copyButton("Copy", () => textOf(each.message)),
       playButton(tab, each),
     ];
-    return html`<div class="rival"><p class="label">${each.details.label}</p>${content(tab, each, actions)}</div>`;
+    return html`<div class="rival"><p class="label">${labelOf(each)}</p>${content(tab, each, actions)}</div>`;
   };
   return html`<div class="compare">${rivals.map(card)}</div><div class="actions">${retryButton(tab, turn)}${undoButton(tab)}</div>`;
+}
+
+/** Another model answers for one that cannot see a picture. @param {Turn} turn */
+function labelOf({ asked, details: { label, model } }) {
+  return asked && model && label === shortName(asked.knobs.model) ? shortName(model) : label;
 }
 
 /** @param {Tab} tab @param {Turn} turn @param {View} [actions] */
@@ -68,12 +75,13 @@ function content(tab, turn, actions) {
   const asTokens = tokenView.id === id && !isGrowing && tokens(tab, turn);
   const words =
     turn.html === undefined
-      ? html`<div class="markdown text" dir="auto">${text}</div>`
-      : html`<div class="markdown rich" dir="auto" ${markdown(turn.html)}></div>`;
+      ? html`<div class="markdown text" dir="auto">${marked(text, tab.marks)}</div>`
+      : html`<div class="markdown rich" dir="auto" ${markdown(turn.html, tab.marks)}></div>`;
   const footer = html`<div class="footer"><div class="actions">${actions}</div><p class="stats">${statsOf(details)}</p></div>`;
   return html`${reasoning(turn, isGrowing && !text)}${asTokens || words}
     ${message.tool_calls?.map((call) => toolCall(call, !isGrowing && !details.runnable?.includes(call.function.name)))}
-    ${passages(details)}${failure(details.error, !chat.isBusy && (() => retry(chat, turn)))}
+    ${details.hint ? html`<p class="hint" role="note">${details.hint}</p>` : nothing}
+    ${passages(details)}${filesLeftOut(details)}${failure(details.error, !chat.isBusy && (() => retry(chat, turn)))}
     ${isGrowing ? html`<p class="waiting"><i class="dot ready"></i>${waiting}</p>` : actions ? footer : nothing}`;
 }
 
@@ -95,13 +103,18 @@ function passages({ sources, passages = [] }) {
     : nothing;
 }
 
+/** @param {Details} details */
+function filesLeftOut({ files_left_out: reasons = [] }) {
+  if (!reasons.length) return nothing;
+  if (reasons.length === 1) return html`<p class="files-left-out">${icon(TriangleAlert)}Left out: ${reasons[0]}</p>`;
+  return html`<details class="step files-left-out"><summary>${icon(TriangleAlert)}Left out: ${reasons.length} earlier attachments</summary>
+    ${reasons.map((reason) => html`<p>${reason}</p>`)}</details>`;
+}
+
 /** @param {Tab} tab @param {Turn} turn */
-function playButton({ setup, chat }, { id, message }) {
+function playButton({ setup }, { id, message }) {
   if (!setup.canSpeak || !textOf(message)) return nothing;
-  if (speaker.saying === id)
-    return iconButton(Square, "Stop speaking", () => (chat.call ? chat.call.interrupt() : speaker.hush()), {
-      kind: "speaking",
-    });
+  if (speaker.saying === id) return iconButton(Square, "Stop speaking", () => speaker.hush(), { kind: "speaking" });
   return iconButton(Volume2, "Play aloud", () =>
     speaker.say(id, { text: textOf(message), is_markdown: true }).catch((error) => notify(wordsOf(error))),
   );

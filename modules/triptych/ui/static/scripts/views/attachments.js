@@ -2,6 +2,7 @@
 import { FileText, guard, html, nothing, until, X } from "../../vendor/libraries.js";
 import { notify } from "../notices.js";
 import { addressOf, blobOf, download, STORED } from "../saving/files.js";
+import { playable } from "../sound/playable.js";
 import { icon, iconButton } from "./controls.js";
 import { openDialog } from "./dialog.js";
 
@@ -50,8 +51,9 @@ function nameOf(part) {
 /** At full size, in a player, or else as a download. @param {string} url @param {string} name */
 async function open(url, name) {
   const id = url.slice(STORED.length);
-  const [found, blob] = [await addressOf(id), await blobOf(id)];
+  const blob = await blobOf(id);
   if (!blob) return notify(`${name} is no longer in this browser.`);
+  const found = /^(audio|video)\/|^$/.test(blob.type) ? await playable(id) : await addressOf(id);
   if (!found) return download([blob], name);
   const zoom = (/** @type {Json} */ { currentTarget }) => currentTarget.classList.toggle("zoomed");
   openDialog(name, () => {

@@ -1,5 +1,6 @@
 // Get code: the last request, for each client.
-import { html } from "../../vendor/libraries.js";
+import { html, nothing } from "../../vendor/libraries.js";
+import { messagesOf } from "../chat/messages.js";
 import { questionOf } from "../chat/writing.js";
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
@@ -20,11 +21,7 @@ const STYLES = {
 
 /** @param {import("../chat/chat.js").Chat} chat */
 export function showCode(chat) {
-  const { path } = chat.conversation;
-  const line = path.slice(0, path.findLastIndex((turn) => turn.message.role !== "assistant") + 1);
-  const { manner } = chat.answering();
-  const question = questionOf(chat.conversation, line, { ...manner, knobs: { ...manner.knobs, voice: undefined } });
-  if (!line.length) question.messages.push({ role: "user", content: chat.draft.held.text || "Hello" });
+  const { question, caveat } = lastRequest(chat);
   let shown = { style: "", text: "", note: "", error: "" };
 
   const show = async (/** @type {string} */ style) => {
@@ -44,8 +41,28 @@ export function showCode(chat) {
   openDialog(
     "Get code",
     () => html`${segments("Client", shown.style, STYLES, show)}${failure(shown.error, () => show(shown.style))}
+    ${caveat ? html`<p class="hint">${caveat}</p>` : nothing}
     <div class="code snippet" data-language=${shown.note}>${copyButton("Copy the code", () => shown.text)}<pre tabindex="0">${folded(shown.text)}</pre></div>`,
   );
+}
+
+/** As it was sent for the last answer on screen, or else as it would be sent now. @param {import("../chat/chat.js").Chat} chat */
+function lastRequest(chat) {
+  const { path, summary } = chat.conversation;
+  const last = path.at(-1);
+  const answer = last?.message.role === "assistant" ? last : undefined;
+  const asked = answer?.asked;
+  const line = answer ? path.slice(0, -1) : path;
+  const question = questionOf(chat.conversation, line, asked ?? chat.answering().manner);
+  const said = question.messages.slice(summary.system ? 1 : 0);
+  if (asked?.begun) said.push(asked.begun);
+  if (!said.length) said.push({ role: "user", content: chat.draft.held.text || "Hello" });
+  const messages = [...messagesOf(asked?.system ?? summary.system, []), ...said];
+  return {
+    question: { ...question, messages, answered_by: answer?.details.model },
+    caveat:
+      answer && !asked && "This answer was imported, edited or spoken in a call, so the code has the present settings.",
+  };
 }
 
 /** A file's base64 is part of the code, but would bury the rest. @param {string} code */

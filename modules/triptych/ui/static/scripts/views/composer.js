@@ -2,7 +2,7 @@
 import { ArrowUp, Camera, html, Mic, nothing, Paperclip, Square } from "../../vendor/libraries.js";
 import { attachments, removable } from "./attachments.js";
 import { showCamera } from "./camera.js";
-import { filePicker, growingBox, iconButton, onEscape } from "./controls.js";
+import { filePicker, growingBox, iconButton } from "./controls.js";
 
 const HINTS = { chat: "Ask anything", image: "Drop or paste a picture, and ask", audio: "Or type" };
 
@@ -19,10 +19,9 @@ export function composer(tab) {
     draft.set({ attachments: parts.toSpliced(at, 1) });
     tab.focusBox();
   };
-  // The second of a double click would stop what the first sent.
-  const sendOrStop = (/** @type {MouseEvent} */ { detail }) => (chat.isBusy ? detail > 1 || chat.stop() : chat.send());
+  const sendOrStop = () => (chat.isBusy ? chat.stop() : chat.send());
   const isRecording = Boolean(dictation.recorder);
-  return html`<div class="composer" @keydown=${onEscape(() => (isRecording ? dictation.finish() : chat.stop()))}>
+  return html`<div class="composer">
     ${attachments(parts, remove, pending.length ? pending : undefined)}
     ${growingBox(
       "Message",

@@ -1,7 +1,7 @@
 // One modal window at a time.
 import { html, nothing, X } from "../../vendor/libraries.js";
 import { changed, onceDrawn } from "../redraw.js";
-import { iconButton } from "./controls.js";
+import { button, iconButton } from "./controls.js";
 
 /** @type {{title: string, view: () => View, onClose?: () => void} | undefined} */
 let shown;
@@ -12,6 +12,19 @@ export function openDialog(title, view, onClose) {
   shown?.onClose?.();
   shown = { title, view, onClose };
   onceDrawn(() => element()?.showModal());
+}
+
+/** @param {string} action the title, and the button @param {string} question @param {() => unknown} act */
+export function confirm(action, question, act) {
+  const agree = () => {
+    closeDialog();
+    act();
+  };
+  openDialog(
+    action,
+    () => html`<p class="question">${question}</p>
+      <div class="choices">${button("Cancel", closeDialog)}${button(action, agree, { kind: "dangerous" })}</div>`,
+  );
 }
 
 export function closeDialog() {

@@ -1,26 +1,31 @@
 // HTML from the server's renderer. Blocks that have not changed are left alone, so a selection outlasts streaming.
 import { Directive, directive, noChange, render } from "../../vendor/libraries.js";
 import { copyButton } from "./controls.js";
+import { markWithin } from "./marks.js";
 
 class Markdown extends Directive {
   #html = "";
   /** @type {string[]} */
   #blocks = [];
+  /** @type {RegExp | undefined} */
+  #words;
 
-  /** @param {string} _html */
-  render(_html) {
+  /** @param {string} _html @param {RegExp} [_words] to be marked */
+  render(_html, _words) {
     return noChange;
   }
 
-  /** @param {Json} part @param {[string]} given */
-  update({ element }, [html]) {
-    if (html === this.#html) return noChange;
+  /** @param {Json} part @param {[string, RegExp?]} given */
+  update({ element }, [html, words]) {
+    if (words !== this.#words) [this.#html, this.#words] = ["", words];
+    else if (html === this.#html) return noChange;
     const fresh = [...Object.assign(document.createElement("div"), { innerHTML: html }).children];
     const blocks = this.#html ? fresh.map((block) => block.outerHTML) : []; // most are drawn once, and never compared
     let same = 0;
     while (same < blocks.length && blocks[same] === this.#blocks[same]) same++;
     for (const stale of [...element.children].slice(same)) stale.remove();
     for (const block of fresh.slice(same)) {
+      if (words) markWithin(block, words);
       element.append(block);
       for (const wide of [block, ...block.querySelectorAll(WIDE)]) if (wide.matches(WIDE)) frame(wide);
     }

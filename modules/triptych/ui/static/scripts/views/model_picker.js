@@ -1,5 +1,6 @@
 // The model that answers, and the list to choose it from.
 import { Brain, Check, ChevronDown, Ear, html, nothing, Picture, Volume2, Wrench } from "../../vendor/libraries.js";
+import { answererOf, pick } from "../chat/answerer.js";
 import { isOnItsWay } from "../chat/models.js";
 import { shortName } from "../chat/settings.js";
 import { icon } from "./controls.js";
@@ -25,11 +26,15 @@ const STATES = {
 export function modelPicker(tab) {
   const { models, settings } = tab.chat;
   const { model } = settings.values;
-  const current = models.find(model);
+  const answerer = answererOf(tab.chat);
+  const current = models.find(answerer) ?? models.find(model);
+  const standsIn = answerer !== model && answerer === tab.setup.visionModel;
+  const why = `${shortName(model)} cannot see, so ${shortName(answerer)} answers where there are pictures.`;
+  const notes = [quantizationOf(current), standsIn && "for pictures"].filter(Boolean).join(" · ");
   const id = `models-${tab.setup.panel}`;
-  const pick = (/** @type {string} */ name) => {
+  const choose = (/** @type {string} */ name) => {
     tab.find(".models")?.hidePopover();
-    if (name) tab.chat.pick(name);
+    if (name) pick(tab.chat, name);
   };
   const opening = (/** @type {ToggleEvent & {target: HTMLElement}} */ { newState, target }) => {
     if (newState !== "open") return;
@@ -39,15 +44,16 @@ export function modelPicker(tab) {
   };
   const submitted = (/** @type {Json} */ event) => {
     event.preventDefault();
-    pick(event.target.elements[0].value.trim());
+    choose(event.target.elements[0].value.trim());
   };
-  const byName = html`<form @submit=${submitted}><input type="text" aria-label="Any model on the Hub" placeholder="owner/name, from the Hub"
+  const byName = html`<form @submit=${submitted}><input type="text" aria-label="Any model on the Hub" placeholder="owner/name, or its URL on the Hub"
     spellcheck="false" autocapitalize="off"><button class="button">Load</button></form>`;
-  return html`<button type="button" class="picker" popovertarget=${id} aria-label="Model: ${shortName(model)}">
-      <i class="dot ${current?.state}"></i><b>${shortName(model)}</b>${icon(ChevronDown)}</button>
+  return html`<div class="answerer"><button type="button" class="picker" popovertarget=${id} aria-label="Model: ${shortName(answerer)}">
+      <i class="dot ${current?.state}"></i><b>${shortName(answerer)}</b>${icon(ChevronDown)}</button>${notes ? html`<small>${notes}</small>` : nothing}</div>
     ${current && isOnItsWay(current) ? html`<span class="loading" role="status">${progress(current)}</span>` : nothing}
     <div class="models" id=${id} popover @beforetoggle=${opening}>
-      ${models.listed.map((each) => choice(each, each.id === model, () => pick(each.id)))}${tab.setup.anyModel ? byName : nothing}
+      ${standsIn ? html`<p class="hint">${why}</p>` : nothing}
+      ${models.listed.map((each) => choice(each, each.id === model, () => choose(each.id)))}${tab.setup.anyModel ? byName : nothing}
     </div>`;
 }
 
@@ -58,7 +64,8 @@ function choice(model, isCurrent, pick) {
     model.parameters && `${rounded(model.parameters, "M", "B")} parameters`,
     model.bytes && rounded(model.bytes, " MB", " GB"),
   ];
-  const state = model.state === "unloaded" && !model.bytes ? "Downloads when chosen" : STATES[model.state];
+  const words = model.state === "unloaded" && !model.bytes ? "Downloads when chosen" : STATES[model.state];
+  const state = [words, quantizationOf(model)].filter(Boolean).join(" as ");
   const abilities = (model.abilities ?? []).map(
     (name) => html`<span class="chip">${icon(ABILITIES[name][0])}${ABILITIES[name][1]}</span>`,
   );
@@ -67,6 +74,11 @@ function choice(model, isCurrent, pick) {
     <small>${facts.filter(Boolean).join(" · ")}</small>
     <span class="chips"><span class="chip"><i class="dot ${model.state}"></i>${isOnItsWay(model) ? progress(model) : state}</span>${abilities}</span>
   </button>`;
+}
+
+/** @param {ModelChoice} [model] */
+function quantizationOf(model) {
+  return model?.quantization === "none" ? null : model?.quantization;
 }
 
 /** @param {ModelChoice} model */

@@ -3,6 +3,7 @@ import { html, nothing, Play } from "../../vendor/libraries.js";
 import { attachmentsOf, textOf } from "../chat/messages.js";
 import { attachments, openRecording } from "./attachments.js";
 import { iconButton } from "./controls.js";
+import { marked } from "./marks.js";
 import { copyAndEdit, retryButton, undoButton, versions } from "./turn_actions.js";
 
 /** @param {Tab} tab @param {Turn} turn @param {boolean} isLast */
@@ -14,7 +15,7 @@ export function question(tab, turn, isLast) {
   const text = textOf(message);
   return html`${message.role === "user" ? nothing : html`<p class="label">${message.role}</p>`}
     ${attachments(attachmentsOf(message))}
-    ${text ? html`<div class="text" dir="auto">${text}</div>` : nothing}
+    ${text ? html`<div class="text" dir="auto">${marked(text, tab.marks)}</div>` : nothing}
     <div class="actions">
       ${recording && iconButton(Play, "Play the recording", () => openRecording(recording))}
       ${copyAndEdit(tab, turn)}${isLast ? [retryButton(tab, turn), undoButton(tab)] : nothing}${versions(tab, turn)}

@@ -9,6 +9,7 @@ const watched = new WeakSet();
 export function followAnswers(tab) {
   const { chat } = tab;
   const scroller = tab.find(".conversation");
+  showSought(tab);
   if (!scroller || watched.has(scroller)) return;
   watched.add(scroller);
   let lastTop = 0;
@@ -25,12 +26,22 @@ export function followAnswers(tab) {
   scroller.addEventListener("click", ({ target }) => {
     if (/** @type {Element} */ (target).closest("summary") && !chat.isBusy) setFollowing(false);
   });
+  for (const gesture of ["pointerdown", "wheel", "keydown"])
+    tab.element.addEventListener(gesture, () => Object.assign(tab, { sought: "" }), { passive: true });
   const sizes = new ResizeObserver(() => {
-    if (chat.isFollowing) scroller.scrollTop = chat.conversation.turns.size ? scroller.scrollHeight : 0;
+    if (tab.sought) showSought(tab);
+    else if (chat.isFollowing) scroller.scrollTop = chat.conversation.turns.size ? scroller.scrollHeight : 0;
     else if (scroller.scrollHeight <= scroller.clientHeight) setFollowing(true);
     lastTop = scroller.scrollTop;
   });
   for (const each of [scroller, ...scroller.children]) sizes.observe(each);
+}
+
+/** Turns are rendered, and take their true heights, only after they are first drawn. @param {Tab} tab */
+function showSought(tab) {
+  if (tab.chat.isBusy && tab.chat.isFollowing) tab.sought = "";
+  const turn = tab.sought && tab.find(`[data-turn="${CSS.escape(tab.sought)}"]`);
+  if (turn) (turn.querySelector("mark") ?? turn).scrollIntoView({ block: "center" });
 }
 
 /** @param {Tab} tab */

@@ -6,8 +6,9 @@ import { failure, storeTrouble } from "./alerts.js";
 import { callBar } from "./call_bar.js";
 import { showCode } from "./code.js";
 import { composer } from "./composer.js";
-import { iconButton, segments } from "./controls.js";
+import { button, iconButton, segments } from "./controls.js";
 import { modelPicker } from "./model_picker.js";
+import { ownerHint } from "./owner_hint.js";
 import { readAloud } from "./read_aloud.js";
 import { scrollToEnd } from "./scrolling.js";
 import { settingsPanel } from "./settings_panel.js";
@@ -23,7 +24,7 @@ export function shell(tab) {
     mode === "talk" || !transcripts ? talk(tab) : mode === "read" ? readAloud(tab) : transcribe(tab, transcripts);
   return html`<div class="shell" data-side=${side} aria-busy=${tab.chat.isBusy || !tab.chat.conversation.isLoaded}>
     ${sidebar(tab)}
-    <div class="middle">${topBar(tab)}${storeTrouble()}${middle}</div>
+    <div class="middle">${topBar(tab)}${ownerHint()}${storeTrouble()}${middle}</div>
     ${side === "settings" && mode === "talk" ? settingsPanel(tab) : nothing}
     <div class="scrim" @click=${() => tab.toggle(side)}></div>
   </div>`;
@@ -59,6 +60,7 @@ function talk(tab) {
     </div>
     <div class="foot column">
       ${chat.isFollowing || isBlank ? nothing : iconButton(ArrowDown, "Go to the end", () => scrollToEnd(tab), { kind: "to-the-end" })}
+      ${conversation.isPreviewed ? html`<p class="aside">The words were found in another version. ${button("Back to the current one", () => tab.open(conversation))}</p>` : nothing}
       ${failure(chat.models.error)}
       ${failure(draft.error, draft.held.unchecked.length > 0 && (() => draft.check()))}
       ${tab.transcripts && callBar(tab)}

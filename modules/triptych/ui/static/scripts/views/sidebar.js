@@ -20,9 +20,12 @@ import { changed, onceDrawn } from "../redraw.js";
 import { DAYS_IN_THE_BIN, destroy, listed } from "../saving/library.js";
 import { exportAll, importFile } from "../saving/transfer.js";
 import { button, filePicker, icon, iconButton, onEscape, typed } from "./controls.js";
+import { confirm } from "./dialog.js";
+import { marked } from "./marks.js";
 import { switchTheme } from "./theme.js";
 
 const DAY_MS = 86_400_000;
+const MOST_NAMED = 3; // of the conversations that an import left out
 const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" });
 
 /** @typedef {import("../chat/conversation.js").Conversation} Conversation */
@@ -31,7 +34,7 @@ const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" })
 export function sidebar(tab) {
   const { search, setup } = tab;
   const startNew = () => tab.open().then(() => tab.focusBox());
-  return html`<nav class="sidebar" aria-label="Saved conversations" @keydown=${onEscape(() => tab.side === "sidebar" && tab.toggle("sidebar"))}>
+  return html`<nav class="sidebar" aria-label="Saved conversations" @keydown=${tab.side === "sidebar" ? onEscape(() => tab.toggle("sidebar")) : nothing}>
     ${button("New chat", startNew, { shape: SquarePen, kind: "new" })}
     <label class="search">${icon(Search)}<input type="search" aria-label="Search conversations" placeholder="Search"
       .value=${live(search.query)} @input=${typed((query) => search.set(query))}></label>
@@ -54,8 +57,7 @@ export function sidebar(tab) {
 /** @param {Tab} tab */
 function byDate(tab) {
   const { search, chat } = tab;
-  const { pattern } = search;
-  const shown = listed(tab.setup.panel).filter((each) => search.matches.has(each.id) || pattern.test(each.title));
+  const shown = listed(tab.setup.panel).filter((each) => !search.pattern || search.matches.has(each.id));
   if (!shown.length)
     return html`<p class="hint">${search.query ? "Nothing was found." : "Conversations are kept here, in this browser."}</p>`;
   const stop = shown.includes(chat.conversation) ? chat.conversation : shown[0]; // of the Tab key; arrows reach the rest
@@ -83,13 +85,8 @@ function periodOf(time, midnight) {
 function row(tab, conversation, isStop) {
   if (tab.renaming === conversation.id) return html`<li>${titleBox(tab, conversation)}</li>`;
   const found = tab.search.matches.get(conversation.id);
-  const open = async () => {
-    await tab.open(conversation);
-    if (!found) return tab.focusBox();
-    conversation.reveal(found.turn);
-    tab.chat.isFollowing = false;
-    onceDrawn(() => tab.find(`[data-turn="${CSS.escape(found.turn)}"]`)?.scrollIntoView({ block: "center" }));
-  };
+  const open = () =>
+    found?.turn ? tab.openFound(conversation, found) : tab.open(conversation).then(() => tab.focusBox());
   const rename = () => {
     tab.renaming = conversation.id;
     onceDrawn(() => /** @type {HTMLInputElement | null} */ (tab.find(".saved input"))?.select());
@@ -101,7 +98,7 @@ function row(tab, conversation, isStop) {
   return html`<li>
     <button type="button" class="title ${conversation.work ? "working" : ""}" tabindex=${isStop ? 0 : -1}
       aria-current=${conversation === tab.chat.conversation} @click=${open}>
-      <span dir="auto">${conversation.title}</span>${found && html`<small dir="auto">${found.before}<mark>${found.match}</mark>${found.after}</small>`}
+      <span dir="auto">${conversation.title}</span>${found?.excerpt ? html`<small dir="auto">${marked(found.excerpt, tab.search.pattern)}</small>` : nothing}
     </button>${iconButton(Pencil, "Rename", rename)}${iconButton(Trash2, "Delete", remove)}
   </li>`;
 }
@@ -136,21 +133,27 @@ function moveByArrows(event) {
 /** @param {Tab} tab */
 function bin(tab) {
   const deleted = listed(tab.setup.panel, true);
-  const rows = deleted.map(
-    (each) => html`<li><span class="title"><span dir="auto">${each.title}</span></span>
-      ${iconButton(Undo2, "Restore", () => each.update({ deleted: undefined }))}${iconButton(X, "Delete for good", () => destroy(each))}</li>`,
-  );
-  if (!rows.length) return nothing;
-  return html`<details class="bin"><summary>Recently deleted (${rows.length})</summary>
-    <p class="hint">Each goes for good after ${DAYS_IN_THE_BIN} days.</p><ul>${rows}</ul></details>`;
+  const erase = (/** @type {Conversation} */ each) => {
+    const question = `“${each.title}” and its files will be erased from this browser. That cannot be undone.`;
+    confirm("Delete for good", question, () => each.summary.deleted && destroy(each)); // another window may restore it
+  };
+  const row = (
+    /** @type {Conversation} */ each,
+  ) => html`<li><span class="title"><span dir="auto">${each.title}</span></span>
+      ${iconButton(Undo2, "Restore", () => each.update({ deleted: undefined }))}${iconButton(X, "Delete for good", () => erase(each))}</li>`;
+  if (!deleted.length) return nothing;
+  return html`<details class="bin"><summary>Recently deleted (${deleted.length})</summary>
+    <p class="hint">Each goes for good after ${DAYS_IN_THE_BIN} days.</p><ul>${repeat(deleted, (each) => each.id, row)}</ul></details>`;
 }
 
 /** @param {Tab} tab @param {File[]} files */
 async function importAll(tab, files) {
   for (const file of files) {
     try {
-      const added = await importFile(file, tab.setup.panel);
-      if (added.length !== 1) notify(`Imported ${added.length} conversations.`);
+      const { added, refused } = await importFile(file, tab.setup.panel);
+      const count = `Imported ${added.length} conversation${added.length === 1 ? "" : "s"}.`;
+      const more = refused.length > MOST_NAMED ? [`Nor were ${refused.length - MOST_NAMED} more.`] : [];
+      if (added.length !== 1 || refused.length) notify([count, ...refused.slice(0, MOST_NAMED), ...more].join(" "));
       const own = added.findLast((each) => each.summary.panel === tab.setup.panel);
       if (own) await tab.open(own);
     } catch (error) {

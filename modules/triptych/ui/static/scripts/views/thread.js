@@ -1,6 +1,6 @@
 // The turns on screen. Each is drawn again only when something that it shows has changed.
 import { guard, html, nothing, repeat } from "../../vendor/libraries.js";
-import { editOf } from "../chat/actions.js";
+import { editOf } from "../chat/edits.js";
 import { renderMissing } from "../chat/rendering.js";
 import { changed } from "../redraw.js";
 import { speaker } from "../sound/speaker.js";
@@ -19,7 +19,7 @@ export function thread(tab) {
   const { conversation } = chat;
   const { path } = conversation;
   const last = path.at(-1);
-  const edit = editOf(chat);
+  const edit = editOf(conversation);
   const leftOut = path.findLast((turn) => turn.details.context_used)?.details.messages_left_out ?? 0;
   renderMissing(conversation, [...path, ...(last ? conversation.rivalsOf(last) : [])]);
 
@@ -31,9 +31,8 @@ export function thread(tab) {
       ${edit?.id === turn.id ? editor(tab, turn, edit) : body(tab, turn, turn === last)}
     </article>`;
   const guarded = (/** @type {Turn} */ turn, /** @type {number} */ at) => {
-    return guard([isLively(turn) ? {} : turn, leftOut, chat.isBusy, conversation.childrenOf(turn.parent).length], () =>
-      shown(turn, at),
-    );
+    const versions = conversation.childrenOf(turn.parent).length;
+    return guard([isLively(turn) ? {} : turn, leftOut, chat.isBusy, versions, tab.marks], () => shown(turn, at));
   };
   const first = firstDrawn(tab, path.length);
   // By place, so that the arrows keep the keyboard's focus from one version to the next.
@@ -68,7 +67,7 @@ function body(tab, turn, isLast) {
 
 /** @param {Tab} tab @param {string} parent */
 function undone({ chat: { conversation } }, parent) {
-  const hidden = conversation.childrenOf(parent).at(-1);
+  const hidden = conversation.lastChosenAfter(parent);
   if (!hidden) return nothing;
   return html`<p class="aside">What followed was undone. ${button("Restore", () => conversation.choose(parent, hidden.id))}</p>`;
 }

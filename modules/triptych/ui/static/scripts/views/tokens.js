@@ -36,7 +36,7 @@ export function tokens(tab, turn) {
     const next = { ArrowRight: Math.min(last, at + 1), ArrowLeft: Math.max(0, at - 1), Home: 0, End: last, Escape: -1 }[
       event.key
     ];
-    if (next === undefined) return;
+    if (next === undefined || (next < 0 && at < 0)) return;
     event.preventDefault();
     select(next);
     tab.focus(".tokens");

@@ -1,6 +1,7 @@
 // The icons that questions and answers share.
 import { ChevronLeft, ChevronRight, html, nothing, Pencil, RefreshCw, Undo2 } from "../../vendor/libraries.js";
-import { editOf, retry, setEdit, undo } from "../chat/actions.js";
+import { retry, undo } from "../chat/actions.js";
+import { begunEditOf, editOf, setEdit } from "../chat/edits.js";
 import { attachmentsOf, textOf } from "../chat/messages.js";
 import { notify } from "../notices.js";
 import { copyButton, iconButton } from "./controls.js";
@@ -20,11 +21,13 @@ export function versions({ chat }, turn) {
 /** @param {Tab} tab @param {Turn} turn */
 export function copyAndEdit(tab, { id, message }) {
   const edit = () => {
-    const open = editOf(tab.chat);
-    const before = open && tab.chat.conversation.turns.get(open.id);
+    const { conversation } = tab.chat;
+    const open = editOf(conversation);
+    const before = open && conversation.turns.get(open.id);
     if (before && open.text !== textOf(before.message))
-      notify("The other edit was dropped.", () => setEdit(tab.chat, open));
-    setEdit(tab.chat, { id, text: textOf(message), attachments: attachmentsOf(message) });
+      notify("The other edit was dropped.", () => setEdit(conversation, open));
+    const fresh = { id, text: textOf(message), attachments: attachmentsOf(message) };
+    setEdit(conversation, begunEditOf(conversation, id) ?? fresh);
     tab.focus(".editor textarea");
   };
   return [copyButton("Copy", () => textOf(message)), iconButton(Pencil, "Edit", edit)];

@@ -1,0 +1,48 @@
+// Turns that are being rewritten. Each edit is open in one window. When that closes, the next to start takes it on.
+import { changed } from "../redraw.js";
+import { recallShared, rememberShared, sharedKeys } from "../saving/memory.js";
+import { newId } from "../saving/store.js";
+
+const THIS_WINDOW = newId();
+
+/** @typedef {import("./conversation.js").Conversation} Conversation */
+/** @typedef {{id: string, text: string, attachments: Part[], window?: string}} Edit */
+
+handOver(undefined, THIS_WINDOW);
+addEventListener("pagehide", () => handOver(THIS_WINDOW, undefined));
+addEventListener("pageshow", ({ persisted }) => persisted && handOver(undefined, THIS_WINDOW));
+addEventListener("storage", ({ key }) => key?.includes(".edit.") && changed());
+
+/** The one that is open here. @param {Conversation} conversation */
+export function editOf({ id }) {
+  return editsIn(`edit.${id}`).find((edit) => edit.window === THIS_WINDOW);
+}
+
+/** Of any window, which may have crashed. @param {Conversation} conversation @param {string} turn */
+export function begunEditOf({ id }, turn) {
+  return editsIn(`edit.${id}`).find((edit) => edit.id === turn);
+}
+
+/** In place of the one that is open here. @param {Conversation} conversation @param {Edit | null} edit */
+export function setEdit(conversation, edit) {
+  const key = `edit.${conversation.id}`;
+  const replaced = [editOf(conversation)?.id, edit?.id];
+  const edits = editsIn(key).filter(({ id }) => !replaced.includes(id));
+  if (edit) edits.unshift({ ...edit, window: THIS_WINDOW });
+  rememberShared(key, edits.length ? edits : null);
+  changed();
+}
+
+/** @param {string} key @returns {Edit[]} */
+function editsIn(key) {
+  return [recallShared(key) ?? []].flat();
+}
+
+/** @param {string | undefined} from @param {string | undefined} to */
+function handOver(from, to) {
+  for (const key of sharedKeys("edit.")) {
+    const edits = editsIn(key).map((edit) => (edit.window === from ? { ...edit, window: to } : edit));
+    rememberShared(key, edits);
+  }
+  changed();
+}

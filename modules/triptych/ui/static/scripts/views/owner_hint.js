@@ -1,0 +1,19 @@
+// For a browser on the server's machine that came without the owner's link.
+import { html, nothing, X } from "../../vendor/libraries.js";
+import { standing } from "../owner.js";
+import { changed } from "../redraw.js";
+import { recallShared, rememberShared } from "../saving/memory.js";
+import { iconButton } from "./controls.js";
+
+const DISMISSED = "owner-hint-dismissed";
+
+export function ownerHint() {
+  if (!standing.isOnItsMachine || standing.isOwner || recallShared(DISMISSED)) return nothing;
+  const dismiss = () => {
+    rememberShared(DISMISSED, true);
+    changed();
+  };
+  return html`<div class="owner-hint" role="note">
+    <p>This browser is a visitor. If you started the app, open the link that it printed after “Open:” to be its owner, with your own tools.</p>
+    ${iconButton(X, "Dismiss the hint", dismiss)}</div>`;
+}
