@@ -24,9 +24,11 @@ from triptych.serving import listing, pulling
 from triptych.serving.admission import Admission
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory, not_here
 from triptych.serving.directory import Directory
+from triptych.serving.fingerprint import fingerprint_of
 from triptych.serving.model_facts import ModelFacts, read_files
 from triptych.serving.model_settings import ModelSettings
 from triptych.serving.pool import pool
+from triptych.serving.tuning import is_tuned
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.types import (
@@ -35,6 +37,7 @@ from triptych.types import (
     CompletionRequest,
     Document,
     EmbeddingRequest,
+    Fingerprint,
     ModelStatus,
     Picture,
     PromptView,
@@ -162,6 +165,14 @@ class Generation:
     def inspect(self, name: str, stream: Stream) -> ModelFacts:
         with self._answering_at_once(stream):
             return self.directory.facts(self._present(name, stream), fetch=True)
+
+    def fingerprint(self, name: str, role: str, stream: Stream, model: Pair | None = None) -> Fingerprint:
+        with self._answering_at_once(stream):
+            is_chat, trusted = role == "chat_model", stream.caller.trusted
+            entry = self.language_entry(name, stream, model) if is_chat else self.catalog.resolve(name, role, trusted)
+            if not (backend := self._lease(entry, stream)):
+                raise copy.copy(stream.error) or InvalidRequestError("The request was cancelled while it waited.")
+            return fingerprint_of(entry, backend, self._model_settings.of(entry), self.catalog.roles, stream)
 
     def language_entry(self, name: str, stream: Stream, model: Pair | None = None) -> ModelEntry:
         if model:
@@ -329,10 +340,12 @@ class Generation:
 
     def _filled(self, request: ChatRequest, entry: ModelEntry, backend: Backend) -> ChatRequest:
         if request.labels:  # no default has a say in which is the likeliest, and thinking would only cost time
-            return replace(request, reasoning_effort="none", effort_if_able=True)
+            return replace(request, reasoning_effort="none", effort_if_able=True, tuned=is_tuned(entry, backend))
         request = self.directory.defaults(entry, backend.defaults).fill(request)
         if entry.url:
             return request
+        if request.schema is not None:
+            request = replace(request, tuned=is_tuned(entry, backend))
         if backend.capabilities and backend.capabilities.reasoning:
             return replace(request, reasoning_effort=request.reasoning_effort or request.fallback_effort)
         # An effort that was meant for one of OpenAI's models is only a wish to the model that stands in for it.

@@ -192,6 +192,7 @@ class ChatRequest:
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
     takes_samples: bool = False  # its reply can hold several, so a default `n` applies
     cache_salt: str | None = None
+    tuned: bool | None = False  # whether the model knows its task, and so is told no labels or schema. None: maybe
 
     def parts_of(self, kind: type[OnePart]) -> list[OnePart]:
         return [part for message in self.messages for part in message.parts if isinstance(part, kind)]
@@ -477,6 +478,15 @@ class ModelStatus:
     waiting: int = 0  # requests in the queue
     capabilities: Capabilities | None = None  # None where they are not known yet
     quantization: str | None = None  # what a loaded language model got: "none", "int8" and so on
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What decides a model's answers, besides the request."""
+
+    model: str  # a digest of its weights, their precision, its template and its configured defaults
+    helpers: str = ""  # a digest of the models that read attachments for it, or speak for it
+    sets_sampling: bool = False  # its table in --config does
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from triptych.engine.runner import Runner
 from triptych.engine.scheduler import Scheduler
 from triptych.engine.step import Stepper
 from triptych.errors import MODEL_SHUT_DOWN, GenerationError
+from triptych.models import hardware
 
 STUCK_AFTER_SECONDS = 600
 
@@ -96,6 +97,7 @@ class Engine:
         return True
 
     def _serve(self) -> None:
+        hardware.limit_threads()
         while True:
             try:
                 if not self._read_inbox(wait=not self.busy):

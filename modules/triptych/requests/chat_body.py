@@ -38,8 +38,10 @@ def _of_texts(document: Mapping[str, Any]) -> Mapping[str, str]:
 
 
 def _labels(labels: tuple[str, ...]) -> tuple[str, ...]:
-    if not labels or len(set(labels)) < len(labels):
-        raise fault("must hold at least one label, and none twice")
+    if len(set(labels)) < len(labels):
+        raise fault("must hold no label twice")
+    if len(labels) < 2:
+        raise fault("must hold at least two labels: a lone one would always be the answer")
     if not all(label.strip() and len(label) <= LONGEST_LABEL for label in labels):
         raise fault(f"must hold labels of 1 to {LONGEST_LABEL} characters")
     return labels

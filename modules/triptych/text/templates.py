@@ -79,7 +79,7 @@ class ChatTemplate:
         elif documents:
             told = own_prompts.describe_documents(self._as_text(list(map(dict, documents))))
             messages = reshaping.with_instructions(messages, told, make_system=False)
-        if tools and schema is not None:  # with no tools, the grammar leaves the model no other way
+        if tools and schema is not None:
             told = own_prompts.describe_schema(self._as_text(dict(schema)))
             messages = reshaping.with_instructions(messages, told, make_system=False)
         if not messages and not tools:

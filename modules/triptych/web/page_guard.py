@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.shares import Allowance, Claim
-from triptych.web import auth, body_limits, disk, root_path, wire
+from triptych.web import auth, body_limits, disk, mcp_calls, root_path, wire
 from triptych.web.callers import caller_of, client_address
 from triptych.web.origins import is_own_page
 from triptych.web.privilege import is_on_this_machine
@@ -154,7 +154,8 @@ class PageGuard:
         if not request.scope["is_owner"]:  # or all callers' events would be of one client, Gradio's own
             salt = caller_of(request.scope).salt
             MutableHeaders(scope=request.scope)[auth.BROWSER] = salt
-        await self._pass_on(request, _replayed(body), send)
+        with mcp_calls.watching(request.scope, call, send) as send_on:
+            await self._pass_on(request, _replayed(body), send_on)
 
     async def _upload(self, request: Request, chunks: AsyncIterator[bytes], send: Send) -> None:
         reply: list[Message] = []  # held back, since Gradio sends a bare 500 before it raises

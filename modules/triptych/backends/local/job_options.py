@@ -8,7 +8,7 @@ from triptych.types import Options, Sampling
 
 
 def as_sampling(
-    options: Options, end_tokens: tuple[int, ...], vocabulary: Vocabulary, prompt_length: int, param: str
+    options: Options, end_tokens: tuple[int, ...], vocabulary: Vocabulary, prompt_length: int, context: int, param: str
 ) -> Sampling:
     """`param` names the prompt in errors."""
     values = dict(options)
@@ -24,11 +24,14 @@ def as_sampling(
     ends = (*values.pop("eos_token_id", end_tokens), *values.get("stop_token_ids", ()))
     values["stop_token_ids"] = tuple(token for token in dict.fromkeys(ends) if token < vocabulary.size)
 
-    room = vocabulary.context_length - prompt_length
+    room = context - prompt_length
     if room < min(1, values.get("max_tokens", 1)):
+        divided = (
+            "" if context == vocabulary.context_length else " That is for so many samples or beams: ask for fewer."
+        )
         raise ContextLengthError(
             f"The prompt has {prompt_length} tokens, but the model's maximum context length is "
-            f"{vocabulary.context_length} tokens, its answer included.",
+            f"{context} tokens, its answer included.{divided}",
             param=param,
         )
     values["max_tokens"] = min(room, values.get("max_tokens", room))

@@ -33,7 +33,7 @@ from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.forcing.sentence_end import WholeSentence
 from triptych.text.forcing.subgrammars import try_out
 from triptych.text.infill import Infill, has_infill
-from triptych.text.labels import label_tree, naming_labels
+from triptych.text.labels import label_probe, label_tree, naming_labels
 from triptych.text.reading.reply_splitter import ReplySplitter
 from triptych.text.templates import ChatTemplate
 from triptych.text.thinking_budget import ThinkingBudget
@@ -42,6 +42,7 @@ from triptych.types import (
     Capabilities,
     ChatRequest,
     CompletionRequest,
+    Options,
     Prompt,
     PromptView,
     Sampling,
@@ -105,7 +106,11 @@ class LanguageBackend(Backend):
             reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
         capabilities = Capabilities.of_language_model(
-            sees=sees, tools=bool(template), reasoning=reasoning, hears=bool(ears), speaks=bool(self.voices)
+            sees=sees or bool(self._loaded.why_blind),  # so that its pictures get the reason, and no other model
+            tools=bool(template),
+            reasoning=reasoning,
+            hears=bool(ears),
+            speaks=bool(self.voices),
         )
         self.capabilities = replace(capabilities, infill=has_infill(self._vocabulary.added))
 
@@ -122,7 +127,7 @@ class LanguageBackend(Backend):
         stream.heading.endings = tuple(filter(None, (self._vocabulary.decode([each]) for each in self._end_tokens)))
         sampling = self._sampling(request, prompt, "messages")
         if request.labels:
-            return self._label(request.labels, prompt, stream)
+            return self._label(request, prompt, stream)
         tally = (SpokenTally if request.voice else Tally)(stream, sampling.n, prompt.length)
         reply = ChatReply(prompter, request, prompt, sampling)
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
@@ -221,18 +226,21 @@ class LanguageBackend(Backend):
         if not stream.ended and (codec := self.engine.runner.codec):
             codec.add(voicing)
 
-    def _label(self, labels: tuple[str, ...], prompt: Prompt, stream: Stream) -> None:
+    def _label(self, request: ChatRequest, prompt: Prompt, stream: Stream) -> None:
         def new_job(prompt: Prompt, sampling: Sampling, listener: Listener) -> Job:
             if len(prompt.token_ids) >= self.context_length:
                 raise ContextLengthError("The prompt leaves no room for the labels.", param="messages")
             return self._job(stream, prompt, sampling, listener)
 
-        answer = self._require_prompter().template.reply_format.answer
+        def opened(prompt: Prompt) -> Prompt:
+            return replace(prompt, token_ids=(*prompt.token_ids, *opening))
+
+        prompter, labels = self._prompter_for(stream), request.labels
+        answer = prompter.template.reply_format.answer
         opening = () if answer.optional else self._vocabulary.encode(answer.start)
-        prompt = replace(prompt, token_ids=(*prompt.token_ids, *opening))
-        Labeller(labels, prompt, stream, new_job, self._submit).ask(
-            self._label_tree(stream.caller.salt, labels, self._vocabulary.encode_plainly, self._end_tokens)
-        )
+        tree = self._label_tree(stream.caller.salt, labels, self._vocabulary.encode_plainly, self._end_tokens)
+        others = [opened(prompter.fit(each)[0]) for each in (probe, request)] if (probe := label_probe(request)) else []
+        Labeller(labels, opened(prompt), stream, new_job, self._submit).ask(tree, *others)
 
     def _require_prompter(self) -> Prompter:
         if not self._prompter:
@@ -260,19 +268,33 @@ class LanguageBackend(Backend):
 
     def _fit(self, request: ChatRequest, stream: Stream) -> tuple[Prompt, int]:
         """A small picture can become 50 MB of tensors, so a request waits with only its files until there is room."""
+        if self._loaded.why_blind and any(message.pictures for message in request.messages):
+            raise InvalidRequestError(self._loaded.why_blind, param="model")
         claim = self._picture_memory.claim(stream.caller.client)
         stream.on_end(claim.release)
         if any(message.pictures or message.recordings for message in request.messages) and not stream.ended:
             # Until their size is known, so much that a client prepares one request at a time.
             claim.add(int(0.3 * self._picture_memory.total), wait=True)
             stream.require_open()
-        prompt, left_out = self._prompter_for(stream).fit(naming_labels(request) if request.labels else request)
+        context = self._context_for(request.options, self.context_length)
+        prompt, left_out = self._prompter_for(stream).fit(
+            naming_labels(request) if request.labels else request, context
+        )
         claim.resize(sum(span.nbytes for span in prompt.spans))
         stream.footprint.hold(_size_of_job(prompt))
         return prompt, left_out
 
+    def _context_for(self, options: Options, prompt_length: int) -> int:
+        """Samples and beams are in the cache together, once they have a token of their own."""
+        copies = max(options.get("n", 1), options.get("num_beams", 1))
+        if copies == 1 or options.get("max_tokens", 2) < 2 or not self.runner:
+            return self.context_length
+        return self.engine.runner.cache.longest(self.context_length, copies, prompt_length)
+
     def _sampling(self, request: ChatRequest | CompletionRequest, prompt: Prompt, param: str) -> Sampling:
-        sampling = as_sampling(request.options, self._end_tokens, self._vocabulary, len(prompt.token_ids), param)
+        length = len(prompt.token_ids)
+        context = self._context_for(request.options, length)
+        sampling = as_sampling(request.options, self._end_tokens, self._vocabulary, length, context, param)
         if sampling.top_logprobs is not None:
             self._vocabulary.for_grammars()  # built here, so that the engine's thread never waits for it
         return sampling

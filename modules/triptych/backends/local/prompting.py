@@ -9,6 +9,7 @@ from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models.hearing import Ears
 from triptych.models.media_prompt import Expander, with_media
 from triptych.models.vision import PicturePreparer
+from triptych.text.json_prompt import asking_for_json
 from triptych.text.templates import ChatTemplate, continues
 from triptych.text.turns import Turns
 from triptych.text.vocabulary import Vocabulary
@@ -24,7 +25,7 @@ class Prompter:
     ears: Ears | None = None
     salt: str = ""  # its caller's, for whatever is cached
 
-    def fit(self, request: ChatRequest) -> tuple[Prompt, int]:
+    def fit(self, request: ChatRequest, context: int | None = None) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest messages after the system prompt it leaves out."""
         if not request.drop_old_turns:
             return self._prompt(request, request.messages), 0
@@ -39,7 +40,7 @@ class Prompter:
             return latest[1].length
 
         cut = Turns(request.messages).cut_to_fit(
-            count, self.vocabulary.context_length, request.options.get("max_tokens")
+            count, context or self.vocabulary.context_length, request.options.get("max_tokens")
         )
         prompt = latest[1] if latest and latest[0] == cut.messages else self._prompt(request, cut.messages)
         return prompt, cut.left_out
@@ -52,13 +53,13 @@ class Prompter:
 
     def _prompt(self, request: ChatRequest, messages: tuple[Message, ...]) -> Prompt:
         vocabulary = self.vocabulary
+        messages = asking_for_json(replace(request, messages=messages), vocabulary.context_length).messages
         tools = request.tool_use.tools
         extras = len(str((tools, request.template_arguments, request.documents, tools and request.schema)))
         vocabulary.check_size(extras + sum(map(self._characters, messages)))
         pictures = [picture for each in messages for picture in each.pictures]
         if pictures and not self.pictures:
-            message = "This model cannot see pictures. If it should, the log says why; often torchvision is missing."
-            raise InvalidRequestError(message, param="model")
+            raise InvalidRequestError("This model cannot see pictures.", param="model")
         begun: list[int] = []
         if self.sources and continues(messages[-1]) and len(messages) > 1:  # it is the decoder that goes on
             messages, begun = messages[:-1], vocabulary.encode_plainly(messages[-1].text)
