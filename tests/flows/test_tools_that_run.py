@@ -19,10 +19,13 @@ from tests.support.apps import eventually, free_port, user
 from triptych.flows.tools.mcp_file import read_mcp_file
 from triptych.flows.tools.mcp_tools import close_mcp_servers, mcp_servers
 from triptych.flows.tools.python_functions import as_runnable
+from triptych.flows.tools.tool_loop import ToolLoop
+from triptych.requests.chat_body import ChatBody
 from triptych.streams.stream import Stream
 from triptych.types import ToolCall
 
 GRANITE = "ibm-granite/granite-4.0-350m"
+UNKNOWN = "The outcome is unknown, so the call may have taken effect."
 pytestmark = pytest.mark.usefixtures("library")
 
 
@@ -172,10 +175,12 @@ def test_a_server_that_fails_hangs_or_dies_costs_one_call(tmp_path):
     first = int(run(trouble, kind="pid").result)
     assert "the printer is on fire" in run(trouble, kind="fail").result
     assert run(trouble, kind="long").result.endswith("[30,000 more characters are left out]")
-    assert run(trouble, kind="hang").result == "Error: The server sums did not answer in 2 seconds."
+    assert run(trouble, kind="hang").result == (
+        f"{UNKNOWN} The server sums did not answer in 2 seconds, and was told to cancel."
+    )
     assert run(sums, a=1, b=2).result == "3"
     eventually(lambda: not psutil.pid_exists(first))
-    assert run(trouble, kind="die").result == "Error: The server sums stopped in the middle of the call."
+    assert run(trouble, kind="die").result == f"{UNKNOWN} The server sums stopped in the middle of the call."
     idle = psutil.Process(int(run(trouble, kind="pid").result))
     idle.kill()
     eventually(lambda: not idle.is_running())
@@ -183,6 +188,61 @@ def test_a_server_that_fails_hangs_or_dies_costs_one_call(tmp_path):
     last = int(run(trouble, kind="pid").result)
     close_mcp_servers()
     assert not psutil.pid_exists(last)
+
+
+def test_a_server_that_is_deaf_to_a_stop_is_ended_and_the_stopped_round_is_kept(app, script, tmp_path):
+    def ask(body, stream):
+        settings = app.generation.settings
+        app.generation.chat(ChatBody.read(body, settings).request(settings, stream), stream)
+
+    servers, stream = mcp_servers(mcp_server.config_file(tmp_path)), Stream()
+    pid = int(run(servers.tools()[1], kind="pid").result)
+    script(calling("add", a=1, b=2), calling("trouble", kind="hang"), calling("add", a=3, b=4))
+    (loop := ToolLoop(ask, servers.tools)).start({"messages": user("Hi")}, stream)
+    eventually(lambda: "hangs" in (tmp_path / "calls").read_text())
+    stream.cancel()
+    assert [each["content"] for each in loop.unfinished(stream).messages[1:]] == [
+        "3",
+        f"{UNKNOWN} The user stopped it while it ran.",
+        "The user stopped the answer before this call ran.",
+    ]
+    eventually(lambda: not psutil.pid_exists(pid), 30)
+
+
+def test_a_tool_that_a_call_adds_is_offered_in_the_next_round(script, tmp_path):
+    script(calling("grow"))
+    triptych.chat("Hi", mcp_config=mcp_server.config_file(tmp_path, more=True), max_steps=1).text  # noqa: B018
+    assert "sprout" in script.prompt
+
+
+def test_an_editors_file_with_its_variables_comments_and_env_file(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / ".vscode").mkdir()
+    (tmp_path / ".env").write_text('# keys\nexport A="one # two"\nB=from the file\nC=p${x}w\n')
+    (path := tmp_path / ".vscode" / "mcp.json").write_text("""{
+        // a comment, with a " in it
+        "inputs": [{"id": "key", "type": "promptString"}, {"id": "zone", "default": "north"}],
+        "servers": {
+            "a": {
+                "command": "${userHome}${/}run", /* here, too */
+                "args": ["${workspaceFolder}", "${workspaceFolderBasename}", "${input:zone}", "http://a/*b*/,]",],
+                "envFile": "${workspaceFolder}/.env", "env": {"B": "own", "D": null}, "dev": {"watch": "*.py"},
+            },
+            "relative": {"command": "run", "envFile": ".env"},
+            "asks": {"url": "http://127.0.0.1:1", "headers": {"Authorization": "${input:key}"}},
+            "lacks": {"command": "run", "envFile": "absent.env"},
+        },
+    }""")
+    read = read_mcp_file(path)
+    assert read["a"].command == str(tmp_path / "home" / "run")
+    assert read["a"].args == [str(tmp_path), tmp_path.name, "north", "http://a/*b*/,]"]
+    assert (read["a"].env, read["relative"].env["B"]) == (
+        {"A": "one # two", "B": "own", "C": "p${x}w"},
+        "from the file",
+    )
+    assert mcp_servers(path).tools() == []
+    assert "asks could not be started: only an editor can ask for ${input:key}" in caplog.text
+    assert "lacks could not be started: Cannot read the envFile" in caplog.text
 
 
 @pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
@@ -239,7 +299,8 @@ def test_the_file_as_other_programs_write_it(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "told"),
     [
-        ("{// a comment\n}", "no comments"),
+        ('{// a comment\n"a" 1}', "is not JSON.* line 2 column 5"),
+        ('{"mcpServers": {"a": {"command": "x", "public": "no"}}}', "'public'"),
         ('{"a": {"command": "x"}}', "must hold"),
         ('{"mcpServers": {"a": {}}}', "either a 'command'"),
         ('{"mcpServers": {"a": {"command": "x", "autoAprove": true}}}', "'autoAprove': it is not a known key"),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,16 @@ from triptych.streams.stream import Stream
 from triptych.types import Step, ToolCall
 
 DECLINED = "The user declined this call."
+NOT_RUN = "The user stopped the answer before this call ran."
+UNKNOWN = "The outcome is unknown, so the call may have taken effect."
 
 
 class ToolError(Exception):
     """Its words go to the model as they are."""
+
+
+class OutcomeUnknown(ToolError):
+    """A model that was told of a failure would do again what may have been done."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ class Runnable:
             if not isinstance(arguments := json.loads(call.arguments or "{}"), dict):
                 raise ToolError("The arguments must be a JSON object.")
             result, failed = self.run(arguments, stream), False
+        except OutcomeUnknown as error:
+            result, failed = f"{UNKNOWN} {error}", True
+        except CancelledError:
+            return stopped(call)
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
             result, failed = f"Error: {cause}", True
@@ -42,6 +53,14 @@ class Runnable:
 
 def declined(call: ToolCall) -> Step:
     return Step(call.name, call.arguments, DECLINED, failed=True)
+
+
+def stopped(call: ToolCall) -> Step:
+    return Step(call.name, call.arguments, f"{UNKNOWN} The user stopped it while it ran.", failed=True)
+
+
+def not_run(call: ToolCall) -> Step:
+    return Step(call.name, call.arguments, NOT_RUN, failed=True)
 
 
 def result_message(call: ToolCall, step: Step) -> dict[str, Any]:
