@@ -1,9 +1,9 @@
-"""One answer, as the news that the page's script reads."""
+"""The answers to one request, and the tool calls between them, as the news that the page's script reads."""
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from operator import eq
 from typing import Any
@@ -11,64 +11,122 @@ from typing import Any
 from triptych.generation import Generation
 from triptych.rendering.citing import sources
 from triptych.rendering.tokens import as_shown
+from triptych.requests.messages import newest_turns
+from triptych.streams.answer import Answer
 from triptych.streams.stream import Stream
-from triptych.types import Message
+from triptych.types import Event, Message, Usage
 from triptych.ui.answer_html import rendered
 from triptych.ui.asking import Json, Question, page_request
-from triptych.ui.attaching import with_files
+from triptych.ui.attaching import open_files
+from triptych.ui.kept_calls import KeptCalls
 from triptych.ui.live_request import LiveRequest, following
+from triptych.ui.page_loop import Bulletin, PageLoop
 from triptych.ui.plain_words import in_plain_words
 from triptych.ui.tool_steps import PageTools
 from triptych.ui.uploads import Files
 
 ALTERNATIVES = 5
+UNSPOKEN = "The voice failed, so this answer is only written. Choose another in Settings."
 RENDERED_ON_THE_LOOP = 4000  # characters; for fewer, waking a thread costs the model more than it spares others
 
 
+class _LiveLoop(LiveRequest):
+    """The loop waits for each bulletin to be sent, so there is one at most, after all other events."""
+
+    def __init__(self, stream: Stream, start: Callable[[Stream], object]) -> None:
+        self.bulletin: Bulletin | None = None
+        super().__init__(stream, start)
+
+    def _add(self, event: Event | Bulletin) -> None:
+        if isinstance(event, Bulletin):
+            self.bulletin = event
+        else:
+            super()._add(event)
+
+
+@dataclass
+class _Turn:
+    """The answer that is being written, and how much of it the page has."""
+
+    begun: Message = field(default_factory=lambda: Message("assistant"))
+    messages_dropped: int = 0  # for --max-messages
+    sent: Json = field(default_factory=dict)
+    tokens_sent: int = 0
+    sound_sent: int = 0
+
+
 class Answerer:
-    def __init__(self, generation: Generation, files: Files, question: Question, stream: Stream) -> None:
+    def __init__(
+        self, generation: Generation, files: Files, kept: KeptCalls, question: Question, stream: Stream
+    ) -> None:
         self._generation, self._files, self._question = generation, files, question
-        self._begun, self._tools = Message("assistant"), PageTools(generation, False)
-        self._sent: Json = {}
-        self._tokens_sent = self._sound_sent = 0
-        self._live = LiveRequest(stream, self._start)
+        self._tools = PageTools(generation, question.with_tools, stream.caller)
+        self._loop = PageLoop(self._ask, self._tools, kept, always_ask=question.is_compared)
+        self._turn, self._is_writing = _Turn(), not question.resume
+        self._files_left_out: list[str] = []
+        self._dropped_at_first = 0
+        self._live = _LiveLoop(stream, self._start)
 
     async def news(self) -> AsyncIterator[Json]:
-        """Each has only the fields that changed."""
+        """Of an answer, each has only the fields that changed. One with `loop` is a `Bulletin`."""
         live = self._live
         async for _ in following(live):
-            if ending := next(filter(self._begun.text.endswith, live.stream.heading.endings), None):
-                yield self._changes(await self._texts(self._begun.text.removesuffix(ending), ""))
+            begun = self._turn.begun.text
+            if ending := next(filter(begun.endswith, live.stream.heading.endings), None):
+                yield self._changes(await self._texts(begun.removesuffix(ending), ""))
                 yield {"details": {"model": live.stream.heading.model, "finish_reason": "stop"}, "done": True}
                 return
-            choice = live.answer.choices[0]
-            state = await self._texts(self._begun.text + choice.text, choice.reasoning) | {
-                "tool_calls": [call.as_openai() for call in choice.tool_calls],
-                "passages": [vars(each) for each in live.stream.heading.passages],
-                "waiting": live.stream.progress(),
-                "details": self._details(),
-                "unasked": self._tools.needing_no_approval(choice.tool_calls),
-                "done": live.done,
-            }
-            if news := self._changes(state) | self._additions():
+            if self._is_writing and (news := self._changes(await self._state()) | self._additions()):
                 yield news
+            if bulletin := live.bulletin:
+                self._turn, self._is_writing = _Turn(), "answering" in bulletin.news
+                live.answer, live.bulletin = Answer(), None
+                yield {"loop": bulletin.news}
+                bulletin.sent.set()
+        if not self._is_writing:
+            if live.error:
+                raise live.error
+            yield {"done": True}
 
     def _start(self, stream: Stream) -> None:
-        generation, question, knobs = self._generation, self._question, self._question.settings
-        self._tools = PageTools(generation, question.with_tools)
-        body = self._tools.offered_in(knobs.body(generation.settings))
-        body["messages"] = with_files(question.messages, self._files, stream)
-        if not generation.language_entry(knobs.model, stream).url:  # not every remote server gives logprobs
+        question, limits, results = self._question, self._generation.settings, []
+        if question.resume and not (results := self._loop.resume(question.resume, stream)):
+            return stream.finish(Usage())
+        body, every = question.settings.body(limits), [*question.messages, *results]
+        newest = newest_turns(every, limits.max_messages)  # before any file of the others is read
+        self._dropped_at_first = len(every) - len(newest)
+        body["messages"], self._files_left_out = open_files(newest, self._files, limits, stream)
+        self._loop.start(body, stream)
+
+    def _ask(self, body: Json, stream: Stream) -> None:
+        generation, knobs = self._generation, self._question.settings
+        newest = newest_turns(body["messages"], generation.settings.max_messages)  # each round adds some
+        self._turn.messages_dropped = self._dropped_at_first + len(body["messages"]) - len(newest)
+        body = body | {"messages": newest}
+        if is_local := not generation.language_entry(knobs.model, stream).url:  # not every remote server gives logprobs
             body |= {"logprobs": True, "top_logprobs": ALTERNATIVES}
         if knobs.voice:
             body |= {"modalities": ["text", "audio"], "audio": {"voice": knobs.voice}}
         request = page_request(generation, body, stream)
+        if is_local and knobs.fallback_seed is not None:
+            request = replace(request, fallback_options={**request.fallback_options, "seed": knobs.fallback_seed})
         if request.messages[-1].role == "assistant":
-            self._begun = request.messages[-1]
-        generation.chat(replace(request, effort_if_able=True, speed=knobs.speed if knobs.voice else 1.0), stream)
+            self._turn.begun = request.messages[-1]
+        speed = knobs.speed if knobs.voice else 1.0
+        generation.chat(replace(request, effort_if_able=True, voice_if_able=True, speed=speed), stream)
+
+    async def _state(self) -> Json:
+        live, choice = self._live, self._live.answer.choices[0]
+        return await self._texts(self._turn.begun.text + choice.text, choice.reasoning) | {
+            "tool_calls": [call.as_openai() for call in choice.tool_calls],
+            "passages": [vars(each) for each in live.stream.heading.passages],
+            "waiting": live.stream.progress(),
+            "details": self._details(),
+            "done": live.done,
+        }
 
     async def _texts(self, text: str, reasoning: str) -> Json:
-        reasoning = (self._begun.reasoning or "") + reasoning
+        reasoning = (self._turn.begun.reasoning or "") + reasoning
         is_short = len(text) + len(reasoning) < RENDERED_ON_THE_LOOP
         html = rendered(text, reasoning) if is_short else await asyncio.to_thread(rendered, text, reasoning)
         return {"text": text, "reasoning": reasoning, **html}
@@ -82,25 +140,28 @@ class Answerer:
             "tokens_per_second": live.answer.stats.tokens_per_second,
             "context_used": live.answer.usage.total_tokens,
             "context_length": heading.context_length,
-            "messages_left_out": heading.messages_left_out,
+            "messages_left_out": self._turn.messages_dropped + heading.messages_left_out,
+            "files_left_out": self._files_left_out,
             "sources": sources(heading.passages),
-            "runnable": self._tools.among(choice.tool_calls),
+            "runnable": [call.name for call in choice.tool_calls if call.name in self._tools.names],
+            "hint": heading.voice_error and f"{UNSPOKEN} {in_plain_words(heading.voice_error)}",
             "error": live.done and live.error and in_plain_words(live.error),
         }
         return {name: value for name, value in details.items() if value}
 
     def _changes(self, state: Json) -> Json:
-        changed = {name: value for name, value in state.items() if value != self._sent.get(name)}
-        earlier, self._sent = self._sent, self._sent | changed
+        earlier = self._turn.sent
+        changed = {name: value for name, value in state.items() if value != earlier.get(name)}
+        self._turn.sent = earlier | changed
         return {
             name: _rewritten(earlier.get(name, ""), value) if isinstance(value, str) else value
             for name, value in changed.items()
         }
 
     def _additions(self) -> Json:
-        logprobs, pcm = self._live.answer.choices[0].logprobs, self._live.answer.pcm
-        tokens, sound = as_shown(logprobs[self._tokens_sent :]), base64.b64encode(pcm[self._sound_sent :]).decode()
-        self._tokens_sent, self._sound_sent = len(logprobs), len(pcm)
+        turn, logprobs, pcm = self._turn, self._live.answer.choices[0].logprobs, self._live.answer.pcm
+        tokens, sound = as_shown(logprobs[turn.tokens_sent :]), base64.b64encode(pcm[turn.sound_sent :]).decode()
+        turn.tokens_sent, turn.sound_sent = len(logprobs), len(pcm)
         return {name: value for name, value in (("tokens", tokens), ("sound", sound)) if value}
 
 

@@ -30,6 +30,7 @@ class Knobs(Body):
     top_p: float | None = None
     max_tokens: str = ""
     seed: str = ""
+    fallback_seed: int | None = None  # for a local model, where nothing else gives one
     json_schema: str = ""
     tools: str = ""
     thinking: bool | None = None
@@ -53,10 +54,27 @@ class Knobs(Body):
         return {name: value for name, value in body.items() if value is not None}
 
 
+class _OpenCalls(Body):
+    """Those of an answer that have no result on the page. Their names and arguments are the server's to know."""
+
+    ticket: str
+    position: Annotated[int, Range(0, 10**6)] = 0  # of the first
+
+
+class Resumption(_OpenCalls):
+    approved: bool | None = None  # the first, unless the page only asks how it stands
+
+
+class Closing(_OpenCalls):
+    stop: bool = False  # one that runs, which is otherwise waited for
+
+
 class Question(Body):
-    messages: Annotated[tuple[JsonObject, ...], Array("max_messages")] = ()  # a last answer is continued
+    messages: Annotated[tuple[JsonObject, ...], Array()] = ()  # a last answer is continued, and the oldest may go
     settings: Knobs = OBJECT_OR_EMPTY
     with_tools: bool = False  # those of --mcp-config
+    is_compared: bool = False  # with other answers, so that none of its calls runs unasked
+    resume: Resumption | None = None
 
 
 def page_request(generation: Generation, body: Json, stream: Stream) -> ChatRequest:

@@ -4,13 +4,17 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from html import escape
 
 import gradio as gr
 
 from triptych.errors import TriptychError
 from triptych.streams.answer import Answer
-from triptych.streams.stream import Caller, Stream
+from triptych.streams.stream import Stream
+from triptych.types import Event
+from triptych.web.callers import caller_of
+from triptych.web.mcp_calls import end_with_its_call
 
 # Each update costs the server and the browser time that a CPU would otherwise spend on tokens, so they
 # slow down once there is more on the page than anyone has read.
@@ -23,8 +27,12 @@ def address_of(visitor: gr.Request | None) -> str:
 
 def stream_for(visitor: gr.Request | None) -> Stream:
     """Gradio's routes for curl make up a session for each call, so there the client is the address."""
-    by_session = visitor and visitor.request and "/call/" not in visitor.request.url.path
-    return Stream(Caller(f"page:{visitor.session_hash}" if visitor and by_session else address_of(visitor)))
+    if not (visitor and visitor.request):
+        return Stream()
+    client = address_of(visitor) if "/call/" in visitor.request.url.path else f"page:{visitor.session_hash}"
+    stream = Stream(replace(caller_of(visitor.request.scope), client=client))
+    end_with_its_call(visitor.request.scope, stream)
+    return stream
 
 
 class LiveRequest:
@@ -53,8 +61,11 @@ class LiveRequest:
         except TriptychError:
             events = None
         for event in events or ():
-            self.answer.add(event)
+            self._add(event)
         self.done = events is None
+
+    def _add(self, event: Event) -> None:
+        self.answer.add(event)
 
     def __enter__(self) -> "LiveRequest":
         return self

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response, WebSocket
@@ -14,14 +13,16 @@ from triptych.requests.body import Body
 from triptych.requests.constraints import Array, Range
 from triptych.requests.json_limits import load_json
 from triptych.speech.sentences import markdown_sentences
-from triptych.types import Segment, ToolCall
+from triptych.types import Segment
 from triptych.ui import attaching, audio_requests
 from triptych.ui.answer_html import rendered
 from triptych.ui.answering import Answerer
-from triptych.ui.asking import Json, Knobs, Question
+from triptych.ui.asking import Closing, Json, Knobs, Question
 from triptych.ui.inspector import Inspection, inspect
+from triptych.ui.kept_calls import KeptCalls
 from triptych.ui.live_request import LiveRequest, following
-from triptych.ui.model_list import model_list
+from triptych.ui.model_list import model_list, true_name
+from triptych.ui.page_loop import close_calls
 from triptych.ui.plain_words import in_plain_words
 from triptych.ui.talk import Talk, failure
 from triptych.ui.tool_steps import PageTools
@@ -33,11 +34,12 @@ from triptych.web.sockets import JsonSocket
 from triptych.web.streaming import Streamed
 
 RENDERED_AT_ONCE = 200_000  # characters
+ANSWERS_AT_ONCE = 200
 Seconds = Annotated[float, Range(0, 10**7)]
 
 
 class FileIds(Body):
-    ids: Annotated[tuple[str, ...], Array("max_messages")]
+    ids: Annotated[tuple[str, ...], Array()]
 
 
 class Unrendered(Body):
@@ -46,12 +48,7 @@ class Unrendered(Body):
 
 
 class AllUnrendered(Body):
-    answers: Annotated[tuple[Unrendered, ...], Array("max_messages")]
-
-
-class ApprovedCall(Body):
-    name: str
-    arguments: str
+    answers: Annotated[tuple[Unrendered, ...], Array()]
 
 
 class TextToRead(Knobs):
@@ -72,7 +69,7 @@ class Cues(Body):
 
 def page_router(files: Files) -> APIRouter:
     router = APIRouter(prefix=OWN_ROUTES.rstrip("/"), include_in_schema=False)
-    assets = StaticFiles(directory=STATIC)
+    assets, kept = StaticFiles(directory=STATIC), KeptCalls()
 
     @router.get("/static/{path:path}")
     async def static(path: str, request: Request) -> Response:
@@ -82,13 +79,13 @@ def page_router(files: Files) -> APIRouter:
 
     @router.post("/answer")
     async def answer(exchange: OpenExchange) -> Response:
-        return _lines(Answerer(exchange.generation, files, await _read(exchange, Question), exchange.stream).news())
+        question = await _read(exchange, Question)
+        return _lines(Answerer(exchange.generation, files, kept, question, exchange.stream).news())
 
-    @router.post("/tool")
-    async def run_tool(exchange: OpenExchange) -> Response:
-        call = ToolCall("", **(await _read(exchange, ApprovedCall)).model_dump())
-        live = LiveRequest(exchange.stream, lambda stream: PageTools(exchange.generation, True).run(call, stream))
-        return _lines(_news(live))
+    @router.post("/close_calls")
+    async def close(exchange: OpenExchange) -> Response:
+        asked = await _read(exchange, Closing)
+        return await _whole(exchange, lambda: close_calls(kept, asked, exchange.stream))
 
     @router.post("/inspect")
     async def show_code(exchange: OpenExchange) -> Response:
@@ -108,12 +105,12 @@ def page_router(files: Files) -> APIRouter:
             return done
 
         asked = await _read(exchange, AllUnrendered)
-        return await _whole(exchange, lambda: some(asked.answers))
+        return await _whole(exchange, lambda: some(asked.answers[:ANSWERS_AT_ONCE]))
 
     @router.post("/attach/{file_id}")
     async def attach(exchange: OpenExchange, file_id: str, name: str = "file") -> Response:
-        data, keep = await exchange.file(), partial(files.keep, exchange.stream.caller.client)
-        return await _whole(exchange, lambda: attaching.attach(data, name[-200:], keep, file_id, exchange.settings))
+        data, limits, stream = await exchange.file(), exchange.settings, exchange.stream
+        return await _whole(exchange, lambda: attaching.attach_file(data, name[-200:], file_id, files, limits, stream))
 
     @router.post("/json")
     async def read_json(exchange: OpenExchange) -> Response:
@@ -134,6 +131,11 @@ def page_router(files: Files) -> APIRouter:
     async def models(exchange: OpenExchange, panel: str = "") -> Response:
         return await _whole(exchange, lambda: model_list(exchange.generation, panel == "image"))
 
+    @router.post("/resolve")
+    async def resolve(exchange: OpenExchange) -> Response:
+        name = (await _read(exchange, Knobs)).model
+        return await _whole(exchange, lambda: {"model": true_name(exchange.generation, name, exchange.stream)})
+
     @router.post("/load")
     async def load(exchange: OpenExchange) -> Response:
         name = (await _read(exchange, Knobs)).model
@@ -146,7 +148,7 @@ def page_router(files: Files) -> APIRouter:
 
     @router.get("/tools")
     async def tools(exchange: OpenExchange) -> Response:
-        return await _whole(exchange, lambda: PageTools(exchange.generation, wanted=True).overview())
+        return await _whole(exchange, PageTools(exchange.generation, True, exchange.stream.caller).overview)
 
     @router.post("/speak")
     async def speak(exchange: OpenExchange) -> Response:
@@ -161,6 +163,12 @@ def page_router(files: Files) -> APIRouter:
         live = audio_requests.transcription(exchange.generation, exchange.stream, data, language, translate)
         return _lines(_news(live))
 
+    @router.post("/playable")
+    async def playable(exchange: OpenExchange) -> Response:
+        data, longest = await exchange.file(), exchange.settings.max_audio_seconds
+        sound = await exchange.run(lambda: audio_requests.playable(data, exchange.stream, longest))
+        return Response(sound, media_type="audio/mpeg")
+
     @router.post("/subtitles")
     async def write_subtitles(exchange: OpenExchange) -> Response:
         asked = await _read(exchange, Cues)
@@ -172,10 +180,10 @@ def page_router(files: Files) -> APIRouter:
         socket = JsonSocket(peer)
         talk = Talk(socket.generation, files, socket.stream, socket.send)
         try:
-            await peer.accept()
+            await peer.accept("call" if "call" in peer.scope["subprotocols"] else None)
             await socket.serve(talk.handle, failure)
         finally:
-            talk.call.close()
+            talk.close()
             socket.stream.cancel()
 
     return router
@@ -200,10 +208,9 @@ async def _news(live: LiveRequest) -> AsyncIterator[Json]:
             "waiting": live.stream.progress(),
             "segments": [{"start": each.start, "end": each.end, "text": each.text} for each in answer.segments],
             "sound": base64.b64encode(answer.pcm).decode(),
-            "steps": list(map(vars, answer.steps)),
             "done": live.done and not live.error,
         }
-        answer.segments, answer.pcm, answer.steps = [], bytearray(), []
+        answer.segments, answer.pcm = [], bytearray()
     if live.error:
         raise live.error
 

@@ -1,12 +1,16 @@
-// Answers, and runs the tools that may be run, until it is the person's turn. Whatever is on screen meanwhile.
+// Asks for answers, and saves what the server sends until it is the person's turn. Whatever is on screen meanwhile.
+// The server runs the tools between one answer and the next: ui/page_loop.py.
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
+import { supply } from "../saving/files.js";
 import * as store from "../saving/store.js";
-import { follow } from "../server.js";
-import { argumentsOf, awaitedCall, openCalls } from "./messages.js";
-import { write } from "./writing.js";
+import { ask, follow } from "../server.js";
+import { askedOf } from "./asked.js";
+import { addResult, awaitedCall, noteStanding } from "./calls.js";
+import { questionOf, Writing } from "./writing.js";
 
-const MOST_ROUNDS = 8; // of tools that run unasked, as in flows/tools/tool_loop.py
+/** @type {Message} */
+const BLANK = { role: "assistant", content: "" };
 
 export class Answering {
   /**
@@ -23,83 +27,101 @@ export class Answering {
 
   /** @param {string} parent */
   after(parent) {
-    return this.#goOn(() => this.#answer(parent));
+    const { conversation, contenders, manner } = this;
+    return this.#working(() => {
+      const comparison = contenders.length > 1 ? store.newId() : undefined;
+      const turns = contenders.map(({ label }) =>
+        conversation.add(parent, BLANK, { comparison, details: label ? { label } : {} }),
+      );
+      if (comparison) conversation.choose(parent, turns[0].id); // going on without choosing keeps the first
+      return Promise.all(turns.map((turn, at) => this.#follow(turn, { ...manner, knobs: contenders[at].knobs })));
+    });
   }
 
   /** @param {Turn} turn @param {Token[]} [tokens] */
   from(turn, tokens) {
-    return this.#goOn(() => write(this.conversation, turn, this.manner, this.work.signal, tokens));
+    return this.#working(() => this.#follow(turn, this.manner, { tokens }));
   }
 
-  /** @param {string} parent @param {ToolCall} call @param {boolean} isApproved */
-  decide(parent, call, isApproved) {
-    return this.#goOn(async () => (isApproved ? this.#run(parent, call) : decline(this.conversation, parent, call)));
+  /** Takes up the calls on screen. @param {boolean} [approved] none only to learn how the first stands */
+  async resume(approved) {
+    const { conversation } = this;
+    const awaited = awaitedCall(conversation.path);
+    const last = conversation.path.at(-1);
+    if (!awaited || !last) return;
+    const resume = { ticket: awaited.asking.ticket, position: awaited.position, approved };
+    noteStanding(conversation, last.id, { state: "unknown" });
+    await this.#working(() => this.#follow(last, this.manner, { resume }));
   }
 
-  /** @param {() => Promise<Turn>} first */
-  async #goOn(first) {
-    const { conversation, work } = this;
-    conversation.work = work;
+  /** The calls on screen, with no answer after them. One that has begun meanwhile gets its true result. */
+  decline() {
+    return this.#working(async () => {
+      const after = this.conversation.path.at(-1)?.id ?? "";
+      await this.#close(after, false);
+      if (this.work.signal.aborted) await this.#close(after, true);
+    });
+  }
+
+  /** @param {() => Promise<unknown>} task */
+  async #working(task) {
+    this.conversation.work = this.work;
+    changed();
     try {
-      for (let last = await first(); !work.signal.aborted; ) {
-        const line = conversation.lineTo(last.id);
-        const since = line.slice(line.findLastIndex((turn) => turn.message.role === "user") + 1);
-        const rounds = since.filter((turn) => turn.message.role === "assistant").length;
-        const awaited = awaitedCall(line);
-        if (awaited && !awaited.needsApproval && rounds <= MOST_ROUNDS) last = await this.#run(last.id, awaited.call);
-        else if (last.message.role === "tool" && !openCalls(line).length) last = await this.#answer(last.id);
-        else break;
-      }
+      await task();
     } finally {
-      conversation.work = undefined;
+      this.conversation.work = undefined;
       changed();
     }
   }
 
-  /** @param {string} parent */
-  async #answer(parent) {
-    const { conversation, contenders, manner, work } = this;
-    const comparison = contenders.length > 1 ? store.newId() : undefined;
-    const turns = contenders.map(({ label, knobs }) => {
-      const details = label ? { label } : {};
-      const turn = conversation.add(parent, { role: "assistant", content: "" }, { comparison, details });
-      return { turn, knobs };
-    });
-    if (comparison) conversation.choose(parent, turns[0].turn.id); // going on without choosing keeps the first
-    const written = turns.map(({ turn, knobs }) => write(conversation, turn, { ...manner, knobs }, work.signal));
-    return (await Promise.all(written))[0];
-  }
-
-  /** @param {string} parent @param {ToolCall} call */
-  async #run(parent, call) {
-    const { name } = call.function;
-    let step = { result: "The user stopped this call before it answered.", failed: true };
-    this.conversation.runningTool = name;
-    changed();
+  /** One request. @param {Turn} turn to write, or else to resume after @param {Answering["manner"]} manner @param {{tokens?: Token[], resume?: object}} [how] */
+  async #follow(turn, manner, { tokens, resume } = {}) {
+    const { conversation } = this;
+    const { signal } = this.work;
+    const { begun, ...asked } = askedOf(conversation, turn, manner);
+    const question = questionOf(conversation, conversation.lineTo(turn.id), manner);
+    const body = { ...question, settings: asked.knobs, is_compared: Boolean(turn.comparison), resume };
+    let writing = resume ? undefined : new Writing(conversation, turn, { ...asked, begun }, tokens);
+    let last = turn.id;
     try {
-      for await (const news of follow("tool", { name, arguments: argumentsOf(call) }, this.work.signal)) {
-        step = news.steps[0] ?? step;
+      await supply(question.messages, signal);
+      for await (const { loop, ...news } of follow("answer", body, signal)) {
+        if (!loop) {
+          writing?.add(news);
+        } else if ("ticket" in loop) {
+          writing?.end(loop.ticket);
+          writing = undefined;
+        } else if (loop.result) {
+          last = addResult(conversation, last, loop.result);
+        } else if (loop.answering) {
+          const next = conversation.add(last, BLANK);
+          [last, writing] = [next.id, new Writing(conversation, next, asked)];
+        } else {
+          noteStanding(conversation, last, { state: /** @type {Json} */ (Object.keys(loop)[0]) });
+        }
       }
     } catch (error) {
-      step = { result: `Error: ${wordsOf(error)}`, failed: true };
+      if (!signal.aborted) writing?.fail(wordsOf(error));
+      noteStanding(conversation, last, { state: "unknown", error: wordsOf(error) });
     }
-    this.conversation.runningTool = "";
-    return addResult(
-      this.conversation,
-      parent,
-      call,
-      step.result,
-      step.failed ? `${name} failed` : `Result of ${name}`,
-    );
+    writing?.end();
+    if (signal.aborted) await this.#close(last, true); // hanging up stops no call, or a reload would
   }
-}
 
-/** @param {Answering["conversation"]} conversation @param {string} parent @param {ToolCall} call */
-export function decline(conversation, parent, call) {
-  return addResult(conversation, parent, call, "The user declined this call.", `${call.function.name} was declined`);
-}
-
-/** @param {Answering["conversation"]} conversation @param {string} parent @param {ToolCall} call @param {string} content @param {string} label */
-function addResult(conversation, parent, call, content, label) {
-  return conversation.add(parent, { role: "tool", tool_call_id: call.id, content }, { details: { label } });
+  /** @param {string} after @param {boolean} stop */
+  async #close(after, stop) {
+    const { conversation } = this;
+    const { asking, position } = awaitedCall(conversation.lineTo(after)) ?? {};
+    if (!asking?.ticket) return;
+    try {
+      const signal = stop ? undefined : this.work.signal;
+      const results = await ask("close_calls", { ticket: asking.ticket, position, stop }, signal);
+      if (!results.length) noteStanding(conversation, after, { state: "forgotten" });
+      let last = after;
+      for (const result of results) last = addResult(conversation, last, result);
+    } catch (error) {
+      noteStanding(conversation, after, { state: "unknown", error: wordsOf(error) });
+    }
+  }
 }

@@ -4,10 +4,11 @@ import { changed } from "../redraw.js";
 import { listed } from "../saving/library.js";
 import { recall, remember } from "../saving/memory.js";
 import { speaker } from "../sound/speaker.js";
-import { Answering, decline } from "./answering.js";
+import { Answering } from "./answering.js";
+import { awaitedCall, giveUp, isLost } from "./calls.js";
 import { Conversation, conversations } from "./conversation.js";
 import { Draft } from "./draft.js";
-import { awaitedCall, contentOf, isEmpty, openCalls } from "./messages.js";
+import { contentOf, isEmpty, openCalls } from "./messages.js";
 import { Models } from "./models.js";
 import { Settings } from "./settings.js";
 
@@ -49,6 +50,7 @@ export class Chat {
   /** @param {Conversation} [conversation] none for a new one */
   async open(conversation) {
     if (conversation === this.conversation) return;
+    this.conversation.endPreview();
     this.call?.hangUp();
     speaker.hush();
     this.models.error = "";
@@ -83,14 +85,6 @@ export class Chat {
     this.conversation.update({ system });
   }
 
-  /** @param {string} model */
-  async pick(model) {
-    const before = this.settings.values.model;
-    this.settings.set({ model });
-    const isLoaded = await this.models.load(model);
-    if (!isLoaded && this.settings.values.model === model) this.settings.set({ model: before });
-  }
-
   async send() {
     const { draft, conversation } = this;
     if (draft.isEmpty || this.isBusy) return;
@@ -98,9 +92,13 @@ export class Chat {
       await Promise.all([draft.checking, conversation.load()]);
       if (draft.error || draft.isEmpty || conversation.work) return;
     }
-    const { text, attachments } = draft.held;
+    endComparison(conversation);
+    if (hasLiveCalls(conversation)) {
+      await this.answering(conversation).decline(); // to write something else is to decline them
+      if (hasLiveCalls(conversation) || draft.isEmpty || conversation.work) return;
+    }
+    const { text, attachments } = draft.take();
     [draft.error, this.models.error] = ["", ""];
-    draft.set({ text: "", attachments: [] });
     await this.say(contentOf(text.trim() || this.setup.defaultQuestion, attachments), conversation);
   }
 
@@ -108,27 +106,24 @@ export class Chat {
   async say(content, conversation = this.conversation, details = {}) {
     const turn = this.append(content, conversation, details);
     if (this.call) return this.call.say(turn);
-    if (!openCalls(conversation.lineTo(turn.id)).length) await this.answering(conversation).after(turn.id);
+    await this.goOnFrom(turn.id, conversation);
+  }
+
+  /** Answers, unless a call still lacks its result. @param {string} id @param {Conversation} conversation */
+  async goOnFrom(id, conversation = this.conversation) {
+    if (!openCalls(conversation.lineTo(id)).length) await this.answering(conversation).after(id);
   }
 
   /** Adds what the person says, after settling whatever the last answer left open. @param {string | Part[]} content @param {Conversation} conversation @param {Details} details */
   append(content, conversation, details) {
     const last = conversation.path.at(-1);
     let parent = last?.id ?? "";
-    for (const rival of last ? conversation.rivalsOf(last) : [])
-      conversation.revise(rival.id, { comparison: undefined });
+    endComparison(conversation);
     if (last && isEmpty(last.message) && !conversation.elsewhere.has(last.id)) {
       conversation.discard(last.id);
       parent = conversation.path.at(-1)?.id ?? "";
     }
-    // To write something else is to decline a call.
-    for (
-      let awaited = awaitedCall(conversation.lineTo(parent));
-      awaited;
-      awaited = awaitedCall(conversation.lineTo(parent))
-    ) {
-      parent = decline(conversation, parent, awaited.call).id;
-    }
+    parent = giveUp(conversation, parent);
     const [call] = typeof content === "string" ? openCalls(conversation.lineTo(parent)) : [];
     const message = /** @type {Message} */ (
       call ? { role: "tool", tool_call_id: call.id, content } : { role: "user", content }
@@ -156,4 +151,16 @@ export class Chat {
     if (this.call) this.call.interrupt();
     else speaker.hush();
   }
+}
+
+/** To go on without choosing keeps the answer that is first. @param {Conversation} conversation */
+function endComparison(conversation) {
+  const last = conversation.path.at(-1);
+  for (const rival of last ? conversation.rivalsOf(last) : []) conversation.revise(rival.id, { comparison: undefined });
+}
+
+/** Whether the server may still run one of the last answer's, or know its result. @param {Conversation} conversation */
+function hasLiveCalls(conversation) {
+  const awaited = awaitedCall(conversation.path);
+  return Boolean(awaited && !isLost(conversation, awaited));
 }

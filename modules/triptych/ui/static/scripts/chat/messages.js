@@ -37,16 +37,12 @@ export function argumentsOf(call) {
 /** The calls of the last answer that have no result yet. @param {Turn[]} line */
 export function openCalls(line) {
   const at = line.findLastIndex((turn) => turn.message.role !== "tool");
-  const answered = line.slice(at + 1).map((turn) => turn.message.tool_call_id);
-  return (line[at]?.message.tool_calls ?? []).filter((call) => !answered.includes(call.id));
-}
-
-/** The next of them, if the server can run it. @param {Turn[]} line */
-export function awaitedCall(line) {
-  const asking = line.findLast((turn) => turn.message.role !== "tool");
-  const [call] = openCalls(line);
-  if (!call || asking?.comparison || !asking?.details.runnable?.includes(call.function.name)) return undefined;
-  return { call, needsApproval: !asking.unasked?.includes(call.function.name) };
+  const open = [...(line[at]?.message.tool_calls ?? [])];
+  for (const { message } of line.slice(at + 1)) {
+    const answered = open.findIndex((call) => call.id === message.tool_call_id); // a remote model's ids may repeat
+    if (answered >= 0) open.splice(answered, 1);
+  }
+  return open;
 }
 
 /** What a model is sent. @param {string} system @param {Turn[]} line @returns {Message[]} */

@@ -1,9 +1,6 @@
 // One answer, from the request to its last word. It is saved as it grows.
-import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
-import { supply } from "../saving/files.js";
 import * as store from "../saving/store.js";
-import { follow } from "../server.js";
 import { speaker } from "../sound/speaker.js";
 import { isEmpty, messagesOf, partsOf } from "./messages.js";
 
@@ -19,46 +16,64 @@ export function questionOf(conversation, line, { knobs, withTools, closer }) {
   return { messages: closer ? messages.map(closely) : messages, settings: knobs, with_tools: withTools };
 }
 
-/**
- * Goes on from whatever text the turn has.
- * @param {Conversation} conversation @param {Turn} turn @param {Manner} manner @param {AbortSignal} signal
- * @param {Token[]} [begun] the tokens of that text, where they are known
- */
-export async function write(conversation, turn, manner, signal, begun) {
-  const { id } = turn;
-  const question = questionOf(conversation, conversation.lineTo(id), manner);
-  const label = turn.details.label ? { label: turn.details.label } : {};
-  const tokens = begun ?? (isEmpty(turn.message) ? [] : undefined);
+export class Writing {
   /** @type {Json} */
-  const state = { details: { finish_reason: "cancelled" }, passages: [], tool_calls: [] };
-  const save = (/** @type {Partial<Turn>} */ change) => conversation.revise(id, change);
+  #state = { details: { finish_reason: "cancelled" }, passages: [], tool_calls: [] };
+  #conversation;
+  #turn;
+  #label;
+  #tokens;
+  #beating;
 
-  conversation.writing.set(id, "");
-  save({ isUnfinished: true, details: { ...label, ...state.details } });
-  const beating = setInterval(() => save({}), SIGN_OF_LIFE_MS);
-  if (manner.knobs.voice) speaker.begin(id);
-  try {
-    await supply(question.messages, signal);
-    for await (const { tokens: more = [], sound, ...news } of follow("answer", question, signal)) {
-      for (const [field, value] of Object.entries(news)) state[field] = merged(field, state[field], value);
-      for (const token of more) tokens?.push(token);
-      if (sound) speaker.play(id, sound);
-      conversation.writing.set(id, state.waiting);
-      const details = { ...label, ...state.details, ...(state.passages.length && { passages: state.passages }) };
-      const hasWords = state.text || isEmpty(turn.message) || details.finish_reason === "stop"; // or those begun stay
-      save({ details, unasked: state.unasked, ...(hasWords && wordsIn(state, turn)) });
-    }
-  } catch (error) {
-    const { details } = conversation.turns.get(id) ?? turn;
-    if (!signal.aborted) save({ details: { ...details, error: wordsOf(error) } });
+  /**
+   * Goes on from whatever text the turn has.
+   * @param {Conversation} conversation @param {Turn} turn @param {Asked} asked
+   * @param {Token[]} [begun] the tokens of that text, where they are known
+   */
+  constructor(conversation, turn, asked, begun) {
+    this.#conversation = conversation;
+    this.#turn = turn;
+    this.#label = turn.details.label ? { label: turn.details.label } : {};
+    this.#tokens = begun ?? (isEmpty(turn.message) ? [] : undefined);
+    conversation.writing.set(turn.id, "");
+    this.#save({ asked, isUnfinished: true, details: { ...this.#label, ...this.#state.details } });
+    this.#beating = setInterval(() => this.#save({}), SIGN_OF_LIFE_MS);
+    if (/** @type {Json} */ (asked.knobs).voice) speaker.begin(turn.id);
   }
-  clearInterval(beating);
-  speaker.finish(id);
-  if (tokens?.length) keepTokens(conversation, id, tokens);
-  save({ isUnfinished: false, hasTokens: Boolean(tokens?.length) });
-  conversation.writing.delete(id);
-  changed();
-  return conversation.turns.get(id) ?? turn;
+
+  /** @param {Json} news */
+  add({ tokens = [], sound, ...news }) {
+    const [state, turn] = [this.#state, this.#turn];
+    for (const [field, value] of Object.entries(news)) state[field] = merged(field, state[field], value);
+    for (const token of tokens) this.#tokens?.push(token);
+    if (sound) speaker.play(turn.id, sound);
+    this.#conversation.writing.set(turn.id, state.waiting);
+    const details = { ...this.#label, ...state.details, ...(state.passages.length && { passages: state.passages }) };
+    const hasWords = state.text || isEmpty(turn.message) || details.finish_reason === "stop"; // or those begun stay
+    this.#save({ details, ...(hasWords && wordsIn(state, turn)) });
+  }
+
+  /** @param {string} error */
+  fail(error) {
+    const { details } = this.#conversation.turns.get(this.#turn.id) ?? this.#turn;
+    this.#save({ details: { ...details, error } });
+  }
+
+  /** @param {string} [ticket] of its calls */
+  end(ticket) {
+    const { id } = this.#turn;
+    clearInterval(this.#beating);
+    speaker.finish(id);
+    if (this.#tokens?.length) keepTokens(this.#conversation, id, this.#tokens);
+    this.#save({ isUnfinished: false, hasTokens: Boolean(this.#tokens?.length), ...(ticket && { ticket }) });
+    this.#conversation.writing.delete(id);
+    changed();
+  }
+
+  /** @param {Partial<Turn>} change */
+  #save(change) {
+    this.#conversation.revise(this.#turn.id, change);
+  }
 }
 
 /** A text comes as the number of its lines that stay, and the rest. @param {string} field @param {Json} old @param {Json} news */
