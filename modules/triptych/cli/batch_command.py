@@ -8,18 +8,19 @@ from cyclopts import Parameter
 
 from triptych.cli.options import Asking, Others, Venue, sort_out
 from triptych.cli.screen import note
-from triptych.cli.tables.input_rows import RowSource, missing_columns, plain_name
-from triptych.cli.tables.output_rows import write_rows
+from triptych.cli.tables.header import plain_name
+from triptych.cli.tables.input_rows import RowSource, missing_columns
+from triptych.cli.tables.output_file import OutputFile, check_target
+from triptych.cli.tables.output_rows import encoded_rows
 from triptych.cli.tables.row_kinds import OpenAILines, TableRows, placeholders
 from triptych.errors import InvalidRequestError
 from triptych.flows.batches.batch_run import BatchRun
 from triptych.flows.batches.columns import Columns
 from triptych.flows.batches.journal import Journal
+from triptych.flows.batches.models_used import ModelChangedError
 from triptych.flows.batches.progress_bar import with_progress
 
-OUTPUTS = (".csv", ".tsv", ".jsonl", ".ndjson")
 MOST_COLUMNS = 16_384
-COMMAND_ROW = -1  # of a checkpoint, so that only the command that made an output may write it anew
 
 
 def batch(
@@ -45,17 +46,18 @@ def batch(
     """
     asking, place, (settings, options) = asking or Asking(), place or Venue(), sort_out(others)
     checkpoint = target.with_name(f"{target.name}.checkpoint")
-    _check_target(source, target, overwrite or checkpoint.exists())
+    check_target(source, target)
     if prompt is not None and not placeholders(prompt):
         raise InvalidRequestError('--prompt names no column. Put one in braces, as in "Sum this up: {text}".')
     rows = RowSource(source, encoding, placeholders(prompt or "{prompt}"))
+    mode = source.stat().st_mode & 0o666 | 0o600  # the output holds the input, so nobody else gets to read it
     total, columns = _survey(rows)
     body = asking.body() | options | ({"model": place.model} if place.model else {})
     kind: OpenAILines | TableRows
     if not rows.is_csv and {"custom_id", "body"} <= set(columns) and not prompt:
         if asking.system:
             raise InvalidRequestError("--system cannot apply to OpenAI's batch lines, which have their own messages.")
-        kind = OpenAILines(service := place.service(settings), body, target.suffix.lower() in (".csv", ".tsv"))
+        kind = OpenAILines((service := place.service(settings)).routes, body, target.suffix.lower() in (".csv", ".tsv"))
     else:
         needed = placeholders(prompt or ("" if "messages" in columns else "{prompt}"))
         if total and not set(map(plain_name, needed)) <= set(map(plain_name, columns)):
@@ -65,23 +67,26 @@ def batch(
 
     is_new = not checkpoint.exists()
     with closing(Journal(checkpoint)) as journal:
-        command = ascii([source.name, prompt, asking.system, body])
-        if overwrite:
-            journal.clear()
-        elif journal.get(COMMAND_ROW) not in (None, command):
-            _check_target(source, target, may_replace=False)
-        journal.put(COMMAND_ROW, command)
-        question = [service.identity, prompt, asking.system, body]
-        run = BatchRun(kind.answer, kind.failure, question, journal, kind.is_rows_fault)
         try:
+            output = OutputFile(target, journal, ascii([source.name, prompt, asking.system, body]), overwrite)
+            run = BatchRun(
+                kind.answer,
+                kind.failure,
+                [output.attempt, prompt, asking.system, body],
+                journal,
+                kind.is_rows_fault,
+                kind.weights,
+                kind.models.require_unchanged,
+                None if output.attempt else [service.identity, prompt, asking.system, body],
+            )
             with closing(with_progress(run, rows, total, shown=True)) as results:
                 written = (kind.written(row, result) for row, result in results)
-                write_rows(target, kind.columns, written, marked=rows.encoding != "utf-8")
-        except BaseException:
-            if run.has_results or run.failed or not is_new:
-                note("Stopped. The same command goes on from here.")
-            else:
+                output.write(encoded_rows(target.suffix, kind.columns, written, rows.encoding != "utf-8"), mode)
+        except BaseException as error:
+            if is_new and journal.is_empty:
                 journal.discard()
+            elif not isinstance(error, InvalidRequestError | ModelChangedError):  # which say what to do
+                note("Stopped. The same command goes on from here.")
             raise
         if not run.failed:
             journal.discard()
@@ -89,22 +94,13 @@ def batch(
         f"{target} has {total:,} row{'s' * (total != 1)}"
         + (f", {run.resumed:,} of them from before." if run.resumed else ".")
     )
+    if rows.titles:
+        note(f"Left out as a title: {rows.titles} row{'s' * (rows.titles != 1)} above the header of {source}.")
+    if rows.snapshot.is_outdated:
+        note(f"{source} was saved again meanwhile. These are its rows as they were at the start.")
     if run.failed:
         note(f"{run.failed:,} failed: see 'error' there. The same command tries only those again.")
     return int(run.failed > 0)
-
-
-def _check_target(source: Path, target: Path, may_replace: bool) -> None:
-    if target.suffix.lower() not in OUTPUTS:
-        raise InvalidRequestError(f"{target} must end in .csv, .tsv or .jsonl.")
-    if not target.parent.is_dir():
-        raise InvalidRequestError(f"There is no folder {target.parent}.")
-    if target.exists() and source.exists() and target.samefile(source):
-        raise InvalidRequestError("The output would replace the input. Name another file.")
-    if target.exists() and target.stat().st_size and not may_replace:
-        raise InvalidRequestError(
-            f"{target} is there, and this is not the command that left it unfinished. --overwrite replaces it."
-        )
 
 
 def _survey(rows: RowSource) -> tuple[int, list[str]]:

@@ -50,7 +50,7 @@ def chat(
 
         servers = mcp_servers(mcp_config)
     service, steps = place.service(settings), MAX_STEPS if max_steps is None else max_steps
-    dialogue = Dialogue(service, body, asking.opening(), servers.tools() if servers else [], steps)
+    dialogue = Dialogue(service, body, asking.opening(), servers.tools if servers else list, steps)
     for each in file or ():
         dialogue.attach(each)
     text = os.fsencode(" ".join(prompt)).decode(errors="replace")

@@ -49,11 +49,19 @@ class _Warnings(logging.Formatter):
         return f"triptych: {printable(super().format(record))}"
 
 
+def _is_not_raised(record: logging.LogRecord) -> bool:
+    """A load that fails is logged, for a server's owner. Here it is also raised to the one who would read the log."""
+    return not (
+        record.name == "triptych.serving.pool" and any(isinstance(each, TriptychError) for each in record.args or ())
+    )
+
+
 def _run(name: str, arguments: list[str]) -> int:
     from cyclopts import App, CycloptsError, Parameter
 
     handler = logging.StreamHandler()
     handler.setFormatter(_Warnings())
+    handler.addFilter(_is_not_raised)
     logging.basicConfig(handlers=[handler])
     with suppress(AttributeError):
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -29,7 +29,7 @@ SHAPE = re.compile("response_format|choices|json_schema|grammar|regex|ebnf|guide
 
 class Dialogue:
     def __init__(
-        self, service: Service, body: Json, opening: list[Json], tools: Sequence[Runnable], max_steps: int
+        self, service: Service, body: Json, opening: list[Json], tools: Callable[[], Sequence[Runnable]], max_steps: int
     ) -> None:
         self._service, self._body, self._opening = service, body, opening
         self._loop = ToolLoop(service.chat, tools, max_steps, self._approved)
@@ -84,6 +84,8 @@ class Dialogue:
                     self._ask_approval(screen)
         finally:
             stream.cancel()
+            if stopped := self._loop.unfinished(stream):
+                answer.add(stopped)
             self._close(screen)
             said = [{"role": "assistant", "content": answer.choices[0].text}] if answer.choices[0].text else []
             if said or answer.earlier:
@@ -101,15 +103,15 @@ class Dialogue:
                     while self._requests.empty() and not stream.wait(0, POLL_SECONDS):
                         pass  # the progress of a long prompt shows meanwhile
                 return stream
-            except ContextLengthError:
-                if not self.turns or self._is_too_long(question):
+            except InvalidRequestError as error:
+                if not (self.turns and _is_about_size(error)) or self._is_too_long(question):
                     raise
                 dropped, self.turns = (len(self.turns) + 1) // 2, self.turns[(len(self.turns) + 1) // 2 :]
-                note(f"The oldest {dropped} of the turns are left out, to fit the model's context.")
+                note(f"The oldest {dropped} of the turns are left out, to fit the model's limits.")
 
     def _is_too_long(self, question: Json) -> bool:
         """By itself, so that forgetting would not help."""
-        with suppress(ContextLengthError), waiting_stream() as trial:
+        with suppress(InvalidRequestError), waiting_stream() as trial:
             self._loop.start(self._body | {"messages": [*self._opening, question]}, trial)
             trial.cancel()
             return False
@@ -141,6 +143,8 @@ class Dialogue:
             "tool_calls": "The model still wants tools, and --max-steps is reached.",
         }
         odds = f"Probability {choice.probabilities[choice.text]:.3f}" if choice.probabilities else ""
+        if choice.total_probability is not None:
+            odds += f" among the labels, which together had {choice.total_probability:.3f}"
         for line in filter(None, (sources(stream.heading.passages), odds, endings.get(choice.finish_reason))):
             note(line)
         return choice.finish_reason == "stop" or (choice.finish_reason == "length" and self.is_prose)
@@ -159,6 +163,12 @@ class Dialogue:
                 approved = _confirmed(f"Run {call.name}({call.arguments})?")
             finally:
                 verdict.put(approved)
+
+
+def _is_about_size(error: InvalidRequestError) -> bool:
+    """Past the context, or past a server's limit on messages or on their attachments."""
+    is_limit = (error.param or "").startswith("messages") and "limit" in str(error)
+    return is_limit or isinstance(error, ContextLengthError)
 
 
 def _confirmed(question: str) -> bool:

@@ -5,24 +5,31 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from triptych.cli.service import Routes
 from triptych.generation import Generation
+from triptych.library.limits import for_owner
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.requests.speech_body import SpeechBody
 from triptych.requests.transcription_body import TranscriptionBody
 from triptych.settings import read_settings
 from triptych.streams.stream import Stream
+from triptych.types import Fingerprint
 
 Json = dict[str, Any]
 
 
 class InProcess:
     def __init__(self, settings: Json) -> None:
-        self._settings = checked = read_settings(**settings)
+        self._settings = checked = for_owner(read_settings(**settings))
         if "log_level" in checked.model_fields_set:
             logging.getLogger("triptych").setLevel(checked.log_level.upper())
         self._generation = Generation(checked, keep_loaded=True)
-        self.identity = f"{self._generation.catalog.roles['chat_model'].name} {checked.quantization}"
+        quantization = checked.quantization.replace("auto", "none")  # the default when version 1 was written
+        self.identity = f"{self._generation.catalog.roles['chat_model'].name} {quantization}"
+
+    def fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint:
+        return self._generation.fingerprint(name, role, stream)
 
     def chat(self, body: Json, stream: Stream) -> None:
         request = ChatBody.read(body, self._settings).request(self._settings, stream)
@@ -41,11 +48,8 @@ class InProcess:
     def pull(self, name: str, stream: Stream) -> None:
         self._generation.pull(name, stream)
 
-    def post(self, route: str, body: Json, stream: Stream) -> Json:
-        return self._api.post(route, body, stream)
-
     @functools.cached_property
-    def _api(self) -> Any:
+    def routes(self) -> Routes:
         """The routes themselves, with no socket, so that a reply is just what a server would send."""
         from triptych.cli.served import Served
         from triptych.protocols.offered import offered_protocols

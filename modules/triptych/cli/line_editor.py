@@ -15,8 +15,9 @@ from triptych.running import state_folder
 def line_editor() -> PromptSession[str]:
     history: History = InMemoryHistory()
     with suppress(OSError):
-        state_folder().mkdir(parents=True, exist_ok=True)
+        state_folder().mkdir(0o700, parents=True, exist_ok=True)
         (path := state_folder() / "history").touch(0o600)
+        path.chmod(0o600)  # a copy or a backup may have widened it
         history = FileHistory(path)
     keys = KeyBindings()
 

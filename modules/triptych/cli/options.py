@@ -1,6 +1,8 @@
 """The flags that several commands share."""
 
+import csv
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,7 +40,7 @@ class Venue(Reach):
     model: Annotated[str | None, Parameter(alias="-m")] = None
     "A Hub id, a folder, or a name from --config."
     quantization: str | None = None
-    "none, int8, int4, bnb-4bit or bnb-8bit."
+    "auto, none, int8, int4, bnb-4bit or bnb-8bit."
     trust_remote_code: bool = False
     "Run the code in the model's repository."
     no_speculation: Annotated[bool, Parameter(show=False)] = False
@@ -68,9 +70,9 @@ class Asking:
     schema: str | None = None
     "A JSON Schema that the answer must fit, or a file that holds one."
     choices: list[str] = field(default_factory=list)
-    "Labels, of which the answer is the likeliest: separated by commas, or one to a flag."
+    "Labels, of which the answer is the likeliest: separated by commas, one to a flag, or a file with one on each line."
     temperature: float | None = None
-    "0 always takes the likeliest token."
+    "0 always takes the likeliest token, as a batch does unless told otherwise."
     max_tokens: int | None = None
     "The longest answer."
     top_p: float | None = None
@@ -86,7 +88,7 @@ class Asking:
         """In the API's terms, with no messages."""
         body = {name: value for name, value in vars(self).items() if value not in (None, []) and name != "system"}
         if len(self.choices) == 1:
-            body["choices"] = [label.strip() for label in self.choices[0].split(",")]
+            body["choices"] = _labels_in(self.choices[0])
         if body.pop("schema", None):
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": self.shape()}}
         return body
@@ -109,6 +111,39 @@ class Asking:
 
     def opening(self) -> list[Json]:
         return [{"role": "system", "content": self.system}] if self.system else []
+
+
+def _labels_in(given: str) -> list[str]:
+    """Those of a file, or of the flag's own value."""
+    if os.path.exists(os.path.expanduser(given)):
+        labels = _labels_of_file(given)
+    elif len(labels := [label.strip() for label in given.split(",")]) == 1:
+        raise InvalidRequestError(f"--choices {given} is one label, and no file. Give two or more, as in yes,no.")
+    if len(labels) < 2:
+        raise InvalidRequestError(f"{given} must hold at least two labels, one on each line.")
+    return labels
+
+
+def _labels_of_file(name: str) -> list[str]:
+    """One on each line, all on one line between commas, or a JSON list."""
+    try:
+        text = as_text(contents_of(name, "labels")).strip()
+    except UnicodeDecodeError:
+        raise InvalidRequestError(f"{name} is not text in UTF-8. Save it as that.") from None
+    listed = None
+    with suppress(ValueError):
+        listed = json.loads(text)
+    if isinstance(listed, list):
+        return [each if isinstance(each, str) else json.dumps(each) for each in listed]
+    if isinstance(listed, dict) or name.lower().endswith(".json"):
+        raise InvalidRequestError(f'{name} must hold a JSON list of labels, such as ["yes", "no"].')
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(lines) > 1 and not name.lower().endswith(".csv"):
+        return lines
+    rows = [[cell.strip() for cell in row if cell.strip()] for row in csv.reader(lines, skipinitialspace=True)]
+    if len(rows) > 1 and max(map(len, rows)) > 1:
+        raise InvalidRequestError(f"{name} has several columns. Keep only the labels, one on each line.")
+    return [label for row in rows for label in row]
 
 
 def sort_out(others: dict[str, str], takes_options: bool = True) -> tuple[Json, Json]:

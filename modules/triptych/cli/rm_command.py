@@ -1,12 +1,13 @@
 """`triptych rm`."""
 
+import re
 import sys
 from difflib import get_close_matches
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from triptych.cli.models_command import in_units
+from triptych.cli.models_command import in_units, loaded_by_servers
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
 from triptych.models.downloaded import Download, downloads
@@ -28,8 +29,19 @@ def rm(
     if not (names := (*names, *filter(None, [model]))):
         raise InvalidRequestError("Name at least one model.")
     present, kept = list(downloads()), False
-    for download in dict.fromkeys([_named(name, present) for name in names]):
+    chosen = dict.fromkeys([_named(name, present) for name in names])
+    loaded = [
+        (url, name)
+        for url, listed in loaded_by_servers()
+        for name in (*listed.get("sources", ()), *(model["id"] for model in listed["data"]))
+    ]
+    for download in chosen:
         size = in_units(download.nbytes)
+        for url in dict.fromkeys(url for url, name in loaded if _is_part_of(name, download)):
+            note(
+                f"{download.name} is in use by the server at {url}. That goes on answering with it, and once it has "
+                "unloaded it, downloads it again for the next request."
+            )
         if not yes:
             print(
                 f"Delete {printable(download.name)} ({size}) from this machine? [y/N] ",
@@ -44,6 +56,12 @@ def rm(
             note(f"Kept {download.name}.")
             kept = True
     return int(kept)
+
+
+def _is_part_of(name: str, download: Download) -> bool:
+    """A server may have it at a revision, and deleting a repository takes its GGUF files too."""
+    spelling = re.sub(r"@[^:]*", "", plain_name(name)).lower()
+    return download.name.lower() in (spelling, spelling.partition(":")[0])
 
 
 def _named(name: str, present: list[Download]) -> Download:

@@ -1,16 +1,19 @@
 """A running Triptych, over HTTP. It imports little, so that an answer starts within a second."""
 
 import base64
+import hashlib
 import json
 from typing import Any
 
 import httpx2
 
 from triptych.backends.remote.chunk_reader import ChunkReader
-from triptych.backends.remote.transport import Transport
-from triptych.errors import InvalidRequestError, TriptychError, UpstreamError
+from triptych.backends.remote.fingerprint import ROUTE, told_weights
+from triptych.backends.remote.transport import TERMINAL_HEADER, Transport
+from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError, UpstreamError
+from triptych.running import owner_token_for
 from triptych.streams.stream import Stream
-from triptych.types import AudioDelta, Downloaded, Segment, Usage
+from triptych.types import AudioDelta, Downloaded, Fingerprint, Segment, Usage
 
 Json = dict[str, Any]
 
@@ -44,7 +47,20 @@ class Served:
                 raise httpx2.InvalidURL("it must start with http:// or https://")
         except httpx2.InvalidURL as error:
             raise InvalidRequestError(f"--url is no address: {error}.") from None
-        self._transport = ServerTransport(url, key, app and httpx2.ASGITransport(app))
+        self._transport = ServerTransport(
+            url, key or (None if app else owner_token_for(url)), app and httpx2.ASGITransport(app)
+        )
+
+    @property
+    def routes(self) -> "Served":
+        return self
+
+    def fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint:
+        try:
+            return Fingerprint(**self.post(f"v1/{ROUTE}", {"model": name, "role": role}, stream))
+        except ModelNotFoundError:  # or the route is not: another kind of server can still answer, or name the fault
+            listed = told_weights(self._transport, "v1/", name, role, stream)
+            return Fingerprint(hashlib.sha256(json.dumps(listed).encode()).hexdigest())
 
     def chat(self, body: Json, stream: Stream) -> None:
         reader = ChunkReader(stream, 1, ())
@@ -56,7 +72,7 @@ class Served:
             reader.close()
 
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
-        self._transport.start("v1/chat/completions", stream, read, json=body | streamed)
+        self._transport.start("v1/chat/completions", stream, read, json=body | streamed, headers={TERMINAL_HEADER: "1"})
 
     def attachment(self, name: str, data: bytes) -> Json:
         return {"type": "file", "file": {"filename": name, "file_data": base64.b64encode(data).decode()}}
@@ -94,5 +110,5 @@ class Served:
     def post(self, route: str, body: Json, stream: Stream) -> Json:
         return self._transport.fetch_json(route.lstrip("/"), stream, json=body, timeout=None)
 
-    def models(self, loaded_only: bool) -> list[Json]:
-        return self._transport.fetch_json("v1/models", params={"state": "ready"} if loaded_only else {})["data"]
+    def models(self, loaded_only: bool) -> Json:
+        return self._transport.fetch_json("v1/models", params={"state": "ready"} if loaded_only else {})

@@ -3,12 +3,25 @@
 from typing import Any, Protocol
 
 from triptych.streams.stream import Stream
+from triptych.types import Fingerprint
+
+
+class Routes(Protocol):
+    """The HTTP API, which lets a body name only the models that a client may."""
+
+    def fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint: ...
+
+    def post(self, route: str, body: dict[str, Any], stream: Stream) -> dict[str, Any]:
+        """A route's whole reply."""
 
 
 class Service(Protocol):
     """Each method takes the API's own fields. It raises for a bad request; else the stream carries the events."""
 
-    identity: str  # of its default model and how that is run, for a checkpoint
+    identity: str  # of its default model and how that is run, as a checkpoint of version 1 has it
+
+    def fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint:
+        """Loads the model. `role` is the setting that says which one "default" is."""
 
     def chat(self, body: dict[str, Any], stream: Stream) -> None: ...
 
@@ -21,5 +34,5 @@ class Service(Protocol):
 
     def pull(self, name: str, stream: Stream) -> None: ...
 
-    def post(self, route: str, body: dict[str, Any], stream: Stream) -> dict[str, Any]:
-        """A route's whole reply."""
+    @property
+    def routes(self) -> Routes: ...

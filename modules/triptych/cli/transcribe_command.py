@@ -59,12 +59,12 @@ def transcribe(
     body = {name: value for name, value in given.items() if value is not None}
     for file, target in zip(files, targets, strict=True):
         try:
-            if target and target.exists() and not overwrite:
-                raise InvalidRequestError(f"{target} is there already. --overwrite replaces it.")
+            _require_free(target, overwrite)
             data = sys.stdin.buffer.read() if str(file) == "-" else contents_of(file, "recording")
             with waiting_stream() as stream:
                 service.transcribe(data, body, translate, stream)
                 text = _written(whole(stream), kind, file)
+            _require_free(target, overwrite)  # a long recording leaves time to save something there
         except InvalidRequestError as error:
             if error.param not in (None, "file"):  # an option is at fault, and would be for every file
                 raise
@@ -78,6 +78,11 @@ def transcribe(
         else:
             print(printable(f"==> {file} <==\n" * (len(files) > 1 and kind == "txt") + text), end="", flush=True)
     return int(failed)
+
+
+def _require_free(target: Path | None, overwrite: bool) -> None:
+    if target and target.exists() and not overwrite:
+        raise InvalidRequestError(f"{target} is there already. --overwrite replaces it.")
 
 
 def _targets(files: tuple[Path, ...], folder: Path | None, kind: str) -> list[Path | None]:

@@ -1,6 +1,8 @@
 """`batch`, and what it returns."""
 
+import logging
 import os
+import secrets
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -13,13 +15,17 @@ from triptych import errors
 from triptych.flows.batches.batch_run import BatchRun, Json, finished_answer
 from triptych.flows.batches.columns import Columns
 from triptych.flows.batches.journal import Journal
+from triptych.flows.batches.models_used import ModelsUsed
 from triptych.flows.batches.progress_bar import with_progress
 from triptych.library.chat_call import ChatCall
 from triptych.library.reply import Reply
 from triptych.requests.refusals import refuse
+from triptych.serving.fingerprint import runs_own_code
 from triptych.streams.answer import Answer, Choice
 from triptych.streams.stream import Stream
-from triptych.types import Passage, Stats, Step, Usage
+from triptych.types import Fingerprint, Passage, Stats, Step, Usage
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -70,7 +76,7 @@ class Replies(Sequence[Reply]):
         return Reply(stream, len(record.choices), self._shape, self._labels)._settle(answer, _error_in(record))
 
     def to_pandas(self) -> Any:
-        """With a Series' own index. It has `label` and `probability`, a schema's fields, or `answer`; and `error`."""
+        """With a Series' own index. It has a label and its odds, a schema's fields, or `answer`; and `error`."""
         import pandas as pd
 
         columns, rows = Columns(bool(self._labels), self._schema), []
@@ -93,10 +99,21 @@ class Replies(Sequence[Reply]):
 def run_batch(
     prompts: Iterable[Any], call: ChatCall, checkpoint: str | os.PathLike[str] | None, progress: bool
 ) -> Replies:
-    def answer(prompt: Any, stream: Stream) -> Json:
+    # Reading all the weights of a model in memory is worth its time only for a checkpoint.
+    models = ModelsUsed(
+        lambda _name, _role, stream: Fingerprint("") if call.pair and not checkpoint else call.fingerprint(stream)
+    )
+
+    def body_of(prompt: Any) -> Json:
         if not isinstance(prompt, str | list | tuple) or (isinstance(prompt, str) and not prompt.strip()):
             refuse("prompt", f"must be a text or a list of messages, not {prompt!r:.60}")
-        call.start(prompt, stream)
+        return call.body(prompt)
+
+    def weights(prompt: Any, stream: Stream) -> str:
+        return models.weights(body_of(prompt), stream)
+
+    def answer(prompt: Any, stream: Stream) -> Json:
+        call.start(models.with_defaults(body_of(prompt), stream), stream)
         whole, heading = finished_answer(stream), stream.heading
         choices = [whole.choices[index] for index in range(call.samples)]
         facts = whole.usage, whole.stats, heading.passages, whole.steps, whole.earlier, bytes(whole.pcm)
@@ -114,11 +131,35 @@ def run_batch(
     results, count = Journal(), 0
     with ExitStack() as stack:
         journal = stack.enter_context(closing(Journal(Path(checkpoint).expanduser()))) if checkpoint else None
-        run = BatchRun(answer, failure, call.question, journal)
-        rows = with_progress(run, prompts, len(prompts) if isinstance(prompts, Sized) else None, progress)
+        question = call.question
+        if checkpoint and call.pair and runs_own_code(call.pair[0]):
+            logger.warning(
+                "The model has hooks or layers of your own, which a checkpoint cannot know. Every row is asked."
+            )
+            question = [question, secrets.token_hex(16)]
+        run = BatchRun(
+            answer,
+            failure,
+            question,
+            journal,
+            weights=weights,
+            require_unchanged=models.require_unchanged,
+            question_in_v1=question,
+        )
+        total = len(prompts) if isinstance(prompts, Sized) else None
+        rows = with_progress(
+            run, map(_as_it_is_now, list(prompts) if isinstance(prompts, list) else prompts), total, progress
+        )
         for count, (_, result) in enumerate(stack.enter_context(closing(rows)), 1):
             results.put(count - 1, result)
     return Replies(results, count, call, prompts.index if hasattr(prompts, "iloc") else None)  # type: ignore[attr-defined]
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """Rows are read ahead, and a generator may fill the same list of messages again for its next one."""
+    if type(value) is dict:
+        return {name: _as_it_is_now(each) for name, each in value.items()}
+    return type(value)(map(_as_it_is_now, value)) if type(value) in (list, tuple) else value
 
 
 def _stored(record: Record) -> Json:

@@ -3,14 +3,14 @@
 import asyncio
 import enum
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import MAX_STEPS, ToolLoop
-from triptych.generation import Generation
+from triptych.generation import Generation, Pair
 from triptych.library import keywords
 from triptych.library.keywords import Model
 from triptych.media import images as pictures
@@ -18,6 +18,7 @@ from triptych.media.local_files import contents_of
 from triptych.requests.answer_shapes import ShapeOptions
 from triptych.requests.refusals import refuse
 from triptych.streams.stream import PYTHON, Stream
+from triptych.types import Fingerprint
 
 Json = dict[str, Any]
 
@@ -33,13 +34,14 @@ class ChatCall:
         self.shape = keywords.take_shape(options)
         self.system = options.pop("system", None)
         self.attached = [*self._pictures(options), *map(_file_part, _listed(options.pop("files", ())))]
-        self.tools = self._take_tools(options, loop)
+        current_tools = self._take_tools(options, loop)
+        self.tools = current_tools()
         max_steps = options.pop("max_steps", MAX_STEPS) if self.tools else MAX_STEPS
         if type(max_steps) is not int or max_steps < 0:
             refuse("max_steps", "must be a whole number, and at least 0")
         if "max_steps" in options:
             refuse("max_steps", "applies to tools that run, and there are none")
-        self._loop = ToolLoop(self._ask, self.tools, max_steps)
+        self._loop = ToolLoop(self._ask, current_tools, max_steps)
         self.samples = 1
 
     @property
@@ -48,10 +50,8 @@ class ChatCall:
 
     @property
     def question(self) -> Any:
-        """All that decides an answer besides the conversation."""
-        model = self._generation.language_entry(
-            keywords.name_of(self._model) or "default", Stream(PYTHON), keywords.pair_of(self._model)
-        )
+        """All that decides an answer besides the conversation and the weights."""
+        model = self._generation.language_entry(keywords.name_of(self._model) or "default", Stream(PYTHON), self.pair)
         return [
             model.name,
             self.system,
@@ -60,20 +60,30 @@ class ChatCall:
             sorted(self.options.items()),
         ]
 
-    def start(self, messages: Any, stream: Stream) -> None:
+    @property
+    def pair(self) -> Pair | None:
+        return keywords.pair_of(self._model)
+
+    def fingerprint(self, stream: Stream) -> Fingerprint:
+        return self._generation.fingerprint(keywords.name_of(self._model) or "default", "chat_model", stream, self.pair)
+
+    def start(self, body: Json, stream: Stream) -> None:
+        self._loop.start(body, stream)
+
+    def body(self, messages: Any) -> Json:
         listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         if isinstance(listed, list | tuple):
             listed = self._with_attached(
                 [*([{"role": "system", "content": self.system}] if self.system else []), *listed]
             )
-        self._loop.start(self.options | {"messages": listed}, stream)
+        return self.options | {"messages": listed}
 
     def _ask(self, body: Json, stream: Stream) -> None:
         request = keywords.chat_request(self._generation.settings, stream, self._model, body)
         self.samples = request.options.get("n", 1)
         if self.samples > 1 and self.tools:
             refuse("n", "must be 1 with tools that run")
-        self._generation.chat(request, stream, keywords.pair_of(self._model))
+        self._generation.chat(request, stream, self.pair)
 
     def _pictures(self, options: Json) -> list[Json]:
         detail, parts = options.pop("detail", None), []
@@ -85,7 +95,7 @@ class ChatCall:
             raise InvalidRequestError("'detail' applies to 'images', and there are none.", param="detail")
         return parts
 
-    def _take_tools(self, options: Json, loop: asyncio.AbstractEventLoop | None) -> list[Runnable]:
+    def _take_tools(self, options: Json, loop: asyncio.AbstractEventLoop | None) -> Callable[[], list[Runnable]]:
         """Those that are only described stay in `options`."""
         runnables = []
         given = [options["tools"]] if callable(options.get("tools")) else options.get("tools")
@@ -100,8 +110,9 @@ class ChatCall:
 
             if not isinstance(path, str | os.PathLike):
                 refuse("mcp_config", "must be the path of an mcpServers file")
-            runnables += mcp_servers(Path(path)).tools()
-        return runnables
+            servers = mcp_servers(Path(path))
+            return lambda: [*runnables, *servers.tools()]
+        return lambda: runnables
 
     def _with_attached(self, messages: list[Any]) -> list[Any]:
         if not self.attached:

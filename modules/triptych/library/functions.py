@@ -78,6 +78,7 @@ def batch(
 ) -> Replies:
     """Answer each prompt or conversation as `chat` would, in order. A row that fails has an `error`.
 
+    It takes the likeliest tokens, unless an option such as `temperature` or `seed` asks for samples.
     With a `checkpoint` file, a run that was killed goes on where it stopped.
     """
     return run_batch(prompts, ChatCall(shared_generation(), model, options), checkpoint, progress)
@@ -161,5 +162,5 @@ def _start_chat(
     stream: Stream, messages: Any, model: Model, options: dict, loop: asyncio.AbstractEventLoop | None = None
 ) -> Reply:
     call = ChatCall(shared_generation(), model, options, loop)
-    call.start(messages, stream)
+    call.start(call.body(messages), stream)
     return Reply(stream, call.samples, call.shape, call.labels)

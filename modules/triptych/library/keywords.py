@@ -4,6 +4,7 @@ import os
 from typing import Any, TypeVar
 
 from triptych.generation import Pair
+from triptych.library.limits import for_long_lists, for_owner
 from triptych.requests.body import BOOKKEEPING, Body
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
@@ -30,7 +31,7 @@ class _CompletionKeywords(CompletionBody):
 
 
 def chat_request(settings: Settings, stream: Stream, model: Model, body: dict[str, Any]) -> ChatRequest:
-    return _read(_ChatKeywords, settings, name_of(model), **body).request(settings, stream)
+    return _read(_ChatKeywords, settings, name_of(model), **body).request(for_owner(settings), stream)
 
 
 def completion_request(settings: Settings, prompt: Any, model: Model, options: dict) -> CompletionRequest:
@@ -40,7 +41,7 @@ def completion_request(settings: Settings, prompt: Any, model: Model, options: d
 def transcription_request(
     settings: Settings, recording: Any, model: Model, options: dict, **flags: bool
 ) -> TranscriptionRequest:
-    return _read(TranscriptionBody, settings, model, **options).request(recording, settings, **flags)
+    return _read(TranscriptionBody, settings, model, **options).request(recording, for_owner(settings), **flags)
 
 
 def speech_request(settings: Settings, text: str, voice: str | None, speed: float) -> SpeechRequest:
@@ -48,11 +49,11 @@ def speech_request(settings: Settings, text: str, voice: str | None, speed: floa
 
 
 def embedding_request(settings: Settings, texts: Any, model: Model, **options: Any) -> EmbeddingRequest:
-    return _read(EmbeddingBody, settings, model, input=_as_list(texts), **options).request()
+    return _read(EmbeddingBody, for_long_lists(settings), model, input=_as_list(texts), **options).request()
 
 
 def rerank_body(settings: Settings, query: str, documents: Any, model: Model, **options: Any) -> RerankBody:
-    return _read(RerankBody, settings, model, query=query, documents=_as_list(documents), **options)
+    return _read(RerankBody, for_long_lists(settings), model, query=query, documents=_as_list(documents), **options)
 
 
 def _as_list(given: Any) -> Any:
@@ -74,7 +75,7 @@ def _read(kind: type[Checked], settings: Settings, model: Model, /, **values: An
     """A misspelt keyword is an error here, as it is anywhere in Python."""
     check_tree(values, settings.max_json_depth, "The request")
     name = os.fspath(model) if isinstance(model, os.PathLike) else model
-    body = kind.read({**values, "model": name}, settings)
+    body = kind.read({**values, "model": name}, for_owner(settings))
     for setting in values.keys() & Settings.model_fields.keys() - {"voice"}:
         refuse(setting, f"is a setting: pass it to launch(), or set TRIPTYCH_{setting.upper()} before the first call")
     kind.refuse_unknown(

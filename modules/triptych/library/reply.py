@@ -144,6 +144,11 @@ class Reply:
         return {self._labels[text]: share for text, share in self.choices[0].probabilities.items()}
 
     @property
+    def total_probability(self) -> float | None:
+        """That the model gave all the choices together. It is low where none of them fits."""
+        return self.choices[0].total_probability
+
+    @property
     def steps(self) -> list[Step]:
         """The tool calls that were run on the way to the answer."""
         return self._whole().steps

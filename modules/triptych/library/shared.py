@@ -3,6 +3,7 @@
 import threading
 
 from triptych.generation import Generation
+from triptych.library.limits import for_owner
 from triptych.settings import Settings, read_settings
 
 _shared: Generation | None = None
@@ -13,7 +14,7 @@ _creating = threading.Lock()
 def shared_generation() -> Generation:
     global _shared
     with _creating:
-        _shared = _shared or Generation(_settings or read_settings(), keep_loaded=True)
+        _shared = _shared or Generation(for_owner(_settings or read_settings()), keep_loaded=True)
         return _shared
 
 

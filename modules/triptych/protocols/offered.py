@@ -6,7 +6,17 @@ from triptych.protocols.fastchat import routes as fastchat
 from triptych.protocols.ollama import model_routes as ollama_models
 from triptych.protocols.ollama import routes as ollama
 from triptych.protocols.ollama.writing import error_body as ollama_error
-from triptych.protocols.openai import chat, completions, embeddings, models, shapes, speech, tokenizing, transcriptions
+from triptych.protocols.openai import (
+    chat,
+    completions,
+    embeddings,
+    fingerprints,
+    models,
+    shapes,
+    speech,
+    tokenizing,
+    transcriptions,
+)
 from triptych.protocols.openai.realtime import routes as realtime
 from triptych.protocols.openai.responses import routes as responses
 from triptych.settings import Settings
@@ -19,7 +29,7 @@ FOR_OLLAMA = "Of Ollama's routes, these are here: chat, generate, embed, embeddi
 
 def offered_protocols(settings: Settings) -> list[WireProtocol]:
     """The first also words the errors of paths that are no protocol's."""
-    families = (chat, completions, responses, embeddings, transcriptions, speech, realtime, models)
+    families = (chat, completions, responses, embeddings, transcriptions, speech, realtime, models, fingerprints)
     worker = [fastchat.router] if settings.fastchat_worker or settings.fastchat_controller else []
     return [
         WireProtocol([each.router for each in families], ("/v1/", *WITHOUT_VERSION), shapes.error_body, DIRECTIONS),

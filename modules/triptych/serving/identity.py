@@ -5,9 +5,10 @@ import re
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from triptych.backends.entry import ModelEntry
+from triptych.models.model_state import version_of
 from triptych.settings import Settings, on_zerogpu
 
 LOAD_SETTINGS = (
@@ -19,8 +20,6 @@ SAVED = re.compile(
     r".*\.safetensors|(adapter|pytorch)_model.*|(chat_template|tokenizer)\..*"
     r"|((adapter|generation|preprocessor|processor|tokenizer)_)?config\.json"
 )
-# What peft keeps in each layer that it wraps.
-ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters", "_adapters_disabled", "merged_adapters", "scaling")
 
 
 class Identity(NamedTuple):
@@ -39,11 +38,15 @@ class Identity(NamedTuple):
         template = entry.chat_template if on_zerogpu() else None  # a worker knows only the back ends made before it
         manner = (entry.kind, template, *(getattr(settings, name) for name in LOAD_SETTINGS))
         if entry.in_memory:
-            return cls(manner, frozenset([tuple(map(id, entry.in_memory))]), _version_in_memory(entry.in_memory[0]))
+            return cls(manner, frozenset([tuple(map(id, entry.in_memory))]), version_of(*entry.in_memory))
         location = source.location()
         if source.is_path and location:
             return cls(manner, frozenset([location]), _version_on_disk(location), entry.draft)
         return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None}, None, entry.draft)
+
+    @property
+    def location(self) -> Path | None:
+        return next((each for each in self.spellings if isinstance(each, Path)), None)
 
     def serves(self, asked: "Identity") -> bool:
         """A draft model changes no answer, so whoever asks for none may have one."""
@@ -56,13 +59,6 @@ class Identity(NamedTuple):
 
     def _same_source(self, other: "Identity") -> bool:
         return not self.spellings.isdisjoint(other.spellings)
-
-
-def _version_in_memory(model: Any) -> Hashable:
-    """Moving a model, giving it new layers or switching its adapters makes it another one; training it does not."""
-    layout = tuple((id(each), each.device, each.dtype) for each in model.parameters())
-    switches = [state[name] for state in map(vars, model.modules()) for name in ADAPTER_SWITCHES if name in state]
-    return hash((layout, repr(switches)))
 
 
 def _version_on_disk(location: Path) -> Hashable:

@@ -37,6 +37,7 @@ class Choice:
     logprobs: list[TokenLogprob] = field(default_factory=list, repr=False)
     finish_reason: FinishReason = "cancelled"  # until the model gives another
     probabilities: dict[str, float] = field(default_factory=dict, repr=False)  # of each label on offer
+    total_probability: float | None = field(default=None, repr=False)  # that the model gave them all together
 
     @property
     def message(self) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class Answer:
                 self.choices[event.index].tool_calls.append(event.call)
             case Labelled():
                 self.choices[event.index].probabilities = dict(event.probabilities)
+                self.choices[event.index].total_probability = event.total
             case Stepped():
                 self.choices.clear()
                 self.steps += event.steps

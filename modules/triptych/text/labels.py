@@ -8,15 +8,17 @@ from dataclasses import dataclass, field, replace
 
 from triptych.errors import InvalidRequestError
 from triptych.text import reshaping
-from triptych.types import ChatRequest
+from triptych.types import ChatRequest, Message
 
 LABELS = "Answer with one of these and nothing else: {}."
+CONTENT_FREE = "..."
 
 
 @dataclass
 class Fork:
     labels: set[str] = field(default_factory=set)  # that lie this way
     branches: dict[int, Fork] = field(default_factory=dict)
+    ends_a_label: bool = False
 
 
 def label_tree(labels: Sequence[str], encode: Callable[[str], list[int]], end_tokens: Sequence[int]) -> Fork:
@@ -32,7 +34,8 @@ def label_tree(labels: Sequence[str], encode: Callable[[str], list[int]], end_to
         if len(meant) == 1 and tokens:
             for end in end_tokens:
                 fork = root
-                for token in (*tokens, end):
+                for at, token in enumerate((*tokens, end)):
+                    fork.ends_a_label |= at == len(tokens)
                     fork.labels |= meant
                     fork = fork.branches.setdefault(token, Fork())
                 fork.labels |= meant
@@ -42,9 +45,24 @@ def label_tree(labels: Sequence[str], encode: Callable[[str], list[int]], end_to
 
 
 def naming_labels(request: ChatRequest) -> ChatRequest:
-    """The model is told the labels, unless the chat names them all. They come early, where rows share a prefix."""
-    text = "\n".join(message.text for message in request.messages).casefold()
-    if all(re.search(rf"(?<!\w){re.escape(label.casefold())}(?!\w)", text) for label in request.labels):
+    """The model is told the labels, unless it was tuned or the chat names them. They come early, in a shared prefix."""
+    if request.tuned or _names_labels(request):
         return request
     told = LABELS.format(", ".join(request.labels))
     return replace(request, messages=tuple(reshaping.with_instructions(list(request.messages), told, False)))
+
+
+def label_probe(request: ChatRequest) -> ChatRequest | None:
+    """For a model that may have been tuned: a chat with no content, which only a tuned one answers with a label.
+
+    It is the same for every row of a batch, so all of them get one kind of prompt.
+    """
+    if request.tuned is not None or _names_labels(request):
+        return None
+    system = [each for each in request.messages[:1] if each.role == "system"]
+    return replace(request, messages=(*system, Message("user", (CONTENT_FREE,))))
+
+
+def _names_labels(request: ChatRequest) -> bool:
+    text = "\n".join(message.text for message in request.messages).casefold()
+    return all(re.search(rf"(?<!\w){re.escape(label.casefold())}(?!\w)", text) for label in request.labels)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from triptych.backends.local.encoder_backend import EncoderBackend, batches
+from triptych.backends.local.encoder_backend import EncoderBackend, batches, counted
 from triptych.backends.local.worker import Task
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.streams.stream import Stream
@@ -25,7 +25,7 @@ class EmbeddingBackend(EncoderBackend):
             raise InvalidRequestError(f"'dimensions' is at most {self._dimensions} here.", param="dimensions")
         if len({isinstance(each, str) for each in request.inputs}) > 1:
             request = replace(request, inputs=tuple(map(self._as_text, request.inputs)))
-        lengths = [self._length(index, each, request) for index, each in enumerate(request.inputs)]
+        lengths = [self._length(index, each, request) for index, each in counted(request.inputs, stream)]
         self.submit(self._work(request, lengths, stream), stream)
 
     def _length(self, index: int, given: str | tuple[int, ...], request: EmbeddingRequest) -> int:
@@ -71,7 +71,7 @@ class EmbeddingBackend(EncoderBackend):
 
     def _work(self, request: EmbeddingRequest, lengths: list[int], stream: Stream) -> Task:
         vectors = np.empty((len(lengths), self._dimensions), np.float32)
-        for number, batch in enumerate(batches(lengths)):
+        for number, batch in enumerate(batches(lengths, "Embedding", stream)):
             if number:
                 yield
             vectors[batch] = self._vectors([request.inputs[index] for index in batch], request)

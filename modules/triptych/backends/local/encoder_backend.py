@@ -3,14 +3,16 @@
 import copy
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from triptych.backends.local.worker import TurnTakingBackend
 from triptych.errors import ContextLengthError
+from triptych.streams.stream import Stream
 from triptych.text.vocabulary import MOST_CHARACTERS_A_TOKEN
 
 TOKENS_A_BATCH = 2048
 LONGEST_UNSTATED = 32768  # for a model with no positions, such as a table of static vectors
+Text = TypeVar("Text")
 
 
 class EncoderBackend(TurnTakingBackend):
@@ -54,10 +56,19 @@ class EncoderBackend(TurnTakingBackend):
         return {"processing_kwargs": {"text": {"max_length": self.context_length}}}
 
 
-def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
-    """Of indexes, the longest texts first."""
-    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
-    while order:
-        count = max(1, TOKENS_A_BATCH // max(1, lengths[order[0]]))
-        yield order[:count]
-        order = order[count:]
+def counted(texts: Sequence[Text], stream: Stream) -> Iterator[tuple[int, Text]]:
+    """Each with its index, while the stream shows how far their checking has come."""
+    index = 0
+    stream.progress = lambda: f"Counting tokens: {index:,} of {len(texts):,} texts"
+    for index, text in enumerate(texts):
+        yield index, text
+
+
+def batches(lengths: Sequence[int], doing: str, stream: Stream) -> Iterator[list[int]]:
+    """Of indexes, the longest texts first. The stream shows how many are done."""
+    order, done = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
+    stream.progress = lambda: f"{doing}: {done:,} of {len(order):,} texts"
+    while done < len(order):
+        count = max(1, TOKENS_A_BATCH // max(1, lengths[order[done]]))
+        yield order[done : done + count]
+        done = min(done + count, len(order))

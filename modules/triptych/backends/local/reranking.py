@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from triptych.backends.local.encoder_backend import EncoderBackend, batches
+from triptych.backends.local.encoder_backend import EncoderBackend, batches, counted
 from triptych.backends.local.worker import Task
 from triptych.streams.stream import Stream
 from triptych.types import Reranked, RerankRequest, Usage
@@ -12,7 +12,7 @@ class RerankingBackend(EncoderBackend):
     def rerank(self, request: RerankRequest, stream: Stream) -> None:
         query = len(self._token_ids(request.query)) + 1  # and the mark between the two
         documents, lengths = [], []
-        for index, text in enumerate(request.documents):
+        for index, text in counted(request.documents, stream):
             documents.append(self._first_tokens(text, request.document_tokens))
             tokens = query + len(self._token_ids(documents[-1], framed=False))
             if not request.truncate:
@@ -29,7 +29,7 @@ class RerankingBackend(EncoderBackend):
 
     def _work(self, request: RerankRequest, documents: list[str], lengths: list[int], stream: Stream) -> Task:
         scores, query = np.empty(len(documents), np.float32), self._clipped(request.query)
-        for number, batch in enumerate(batches(lengths)):
+        for number, batch in enumerate(batches(lengths, "Reranking", stream)):
             if number:
                 yield
             pairs = [(query, self._clipped(documents[index])) for index in batch]

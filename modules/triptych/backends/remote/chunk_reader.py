@@ -67,7 +67,7 @@ class ChunkReader:
         for piece in delta.get("tool_calls") or ():
             choice.calls.read(piece)
         if probabilities := entry.get("probabilities"):
-            self._stream.put(Labelled(index, probabilities))
+            self._stream.put(Labelled(index, probabilities, entry.get("total_probability")))
         if choice.stops.stopped:
             self._finish(index, "stop", choice.stops.found)
         elif reason := entry.get("finish_reason"):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import httpx2
@@ -12,9 +13,9 @@ import numpy as np
 from triptych.backends.base import Backend
 from triptych.backends.remote import payloads
 from triptych.backends.remote.chunk_reader import ChunkReader
-from triptych.backends.remote.peers import Peer
-from triptych.backends.remote.transport import Transport
-from triptych.errors import ContextLengthError, InvalidRequestError
+from triptych.backends.remote.peers import Json, Peer
+from triptych.backends.remote.transport import TIMEOUT, Transport
+from triptych.errors import ContextLengthError, InvalidRequestError, UpstreamError
 from triptych.streams.stream import Stream
 from triptych.text.turns import Turns
 from triptych.types import (
@@ -23,6 +24,7 @@ from triptych.types import (
     CompletionRequest,
     Embedded,
     EmbeddingRequest,
+    Event,
     Reranked,
     RerankRequest,
     Segment,
@@ -34,6 +36,7 @@ from triptych.types import (
 
 # Some servers go by a file's extension.
 SIGNATURES = ((b"RIFF", "wav"), (b"fLaC", "flac"), (b"OggS", "ogg"), (b"\x1aE\xdf\xa3", "webm"), (b"ftyp", "m4a"))
+TEXTS_AT_ONCE = 256  # to embed or rerank
 ABOUT_REASONING = re.compile("reasoning|think", re.IGNORECASE)
 
 
@@ -102,20 +105,24 @@ class OpenAIBackend(Backend):
         self._transport.start("audio/speech", stream, read, json=body)
 
     def embed(self, request: EmbeddingRequest, stream: Stream) -> None:
-        def finish(body: dict[str, Any]) -> Usage:
-            rows = sorted(body["data"], key=lambda row: row["index"])
-            stream.put(Embedded(np.array([row["embedding"] for row in rows], np.float32)))
-            return Usage(prompt_tokens=(body.get("usage") or {}).get("prompt_tokens", 0))
+        def body_for(part: slice) -> Json:
+            return payloads.embedding_body(replace(request, inputs=request.inputs[part]), self._peer)
 
-        self._whole("embeddings", stream, finish, json=payloads.embedding_body(request, self._peer) | self._named)
+        def read(body: Json) -> np.ndarray:
+            return np.array([row["embedding"] for row in sorted(body["data"], key=itemgetter("index"))], np.float32)
+
+        self._in_parts("embeddings", len(request.inputs), body_for, read, Embedded, stream)
 
     def rerank(self, request: RerankRequest, stream: Stream) -> None:
-        def finish(body: dict[str, Any]) -> Usage:
-            scores = {row["index"]: row["relevance_score"] for row in body["results"]}
-            stream.put(Reranked(tuple(scores[index] for index in range(len(request.documents)))))
-            return Usage(prompt_tokens=(body.get("usage") or {}).get("total_tokens", 0))
+        def body_for(part: slice) -> Json:
+            return payloads.rerank_body(replace(request, documents=request.documents[part]), self._peer)
 
-        self._whole("rerank", stream, finish, json=payloads.rerank_body(request, self._peer) | self._named)
+        def read(body: Json) -> np.ndarray:
+            return np.array([row["relevance_score"] for row in sorted(body["results"], key=itemgetter("index"))], float)
+
+        self._in_parts(
+            "rerank", len(request.documents), body_for, read, lambda scores: Reranked(tuple(scores.tolist())), stream
+        )
 
     def close(self) -> None:
         self._transport.close()
@@ -162,6 +169,40 @@ class OpenAIBackend(Backend):
         """The upstream knows best, unless the config file has given the model a name of our own."""
         if stream.heading.model in ("default", self._model):
             stream.heading.model = reply.get("model") or self._model
+
+    def _in_parts(
+        self,
+        path: str,
+        count: int,
+        body_for: Callable[[slice], Json],
+        read: Callable[[Json], np.ndarray],
+        as_event: Callable[[np.ndarray], Event],
+        stream: Stream,
+    ) -> None:
+        """Servers limit the texts of one request. This waits for each part, and `read` gives a row for each text."""
+        results, tokens = [], 0
+        for start in range(0, max(1, count), TEXTS_AT_ONCE):
+            body = body_for(slice(start, start + TEXTS_AT_ONCE)) | self._named
+            if stream.ended:
+                return
+            try:
+                done = f"Done: {start:,} of {count:,} texts"
+                reply = self._transport.fetch_json(self._prefix + path, stream, done, json=body, timeout=TIMEOUT)
+            except InvalidRequestError as error:
+                if start:
+                    error.args = (f"{error} (It counts from text {start:,}.)",)
+                raise
+            try:
+                results.append(read(reply))
+                usage = reply.get("usage") or {}
+                tokens += usage.get("prompt_tokens") or usage.get("total_tokens") or 0
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise UpstreamError(f"The remote server sent an unreadable reply ({type(error).__name__}).") from None
+            if len(results[-1]) != min(TEXTS_AT_ONCE, count - start):
+                raise UpstreamError("The remote server did not answer for every text.")
+            self._name_answerer(stream, reply)
+        stream.put(as_event(np.concatenate(results)))
+        stream.finish(Usage(prompt_tokens=tokens))
 
     def _whole(self, path: str, stream: Stream, finish: Callable[[dict[str, Any]], Usage], **request: Any) -> None:
         async def read(response: httpx2.Response) -> None:

@@ -1,21 +1,23 @@
 """Makes the back end for a remote model, after asking its server what it is."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.backends.remote.fingerprint import ROLES, told_weights
 from triptych.backends.remote.openai_compatible import OpenAIBackend
 from triptych.backends.remote.peers import PEERS, Peer
 from triptych.backends.remote.tgi import TgiBackend
 from triptych.backends.remote.transport import Transport
 from triptych.errors import TriptychError
+from triptych.streams.stream import Stream
 
 
 def open_remote(entry: ModelEntry) -> Backend:
     url, name = (entry.url or "").rstrip("/"), entry.source.name
-    key = os.getenv(entry.key_variable, "").strip() or None
+    key = _key(entry)
     transport = Transport(url, key)
     if not url.endswith("/v1"):
         return _tgi(transport, name, _ask(transport, "info"))
@@ -35,7 +37,21 @@ def open_remote(entry: ModelEntry) -> Backend:
             return _tgi(Transport(root, key), name, info)
     backend = OpenAIBackend(transport, name, peer or Peer())
     backend.context_length = own.get("max_model_len") or own.get("context_length")
+    backend.is_remote_adapter = own.get("parent") not in (None, name)  # as vLLM lists a LoRA
     return backend
+
+
+def remote_weights(entry: ModelEntry, stream: Stream) -> Any:
+    """As the server tells them now, which may differ from when the back end was made."""
+    url = (entry.url or "").rstrip("/")
+    with closing(Transport(url, _key(entry))) as transport:
+        return told_weights(
+            transport, "" if url.endswith("/v1") else "v1/", entry.source.name, ROLES[entry.kind], stream
+        )
+
+
+def _key(entry: ModelEntry) -> str | None:
+    return os.getenv(entry.key_variable, "").strip() or None
 
 
 def _tgi(transport: Transport, name: str, info: dict[str, Any]) -> Backend:

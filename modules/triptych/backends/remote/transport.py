@@ -19,6 +19,7 @@ from triptych import errors
 from triptych.streams.stream import Stream
 
 Reader = Callable[[httpx2.Response], Awaitable[None]]
+TERMINAL_HEADER = "X-Triptych-Terminal"  # has a running Triptych apply the terminal's defaults, not the API's
 CONNECT_SECONDS = 10
 TIMEOUT = httpx2.Timeout(600, connect=CONNECT_SECONDS)
 ERRORS: dict[int, type[errors.TriptychError]] = {
@@ -53,6 +54,10 @@ class Transport:
         self._thread = threading.Thread(target=self._loop.run_forever, name="triptych-remote", daemon=True)
         self._thread.start()
 
+    @property
+    def url(self) -> httpx2.URL:
+        return self._client.base_url
+
     def start(self, path: str, stream: Stream, read: Reader, **request: Any) -> None:
         """Return once the server has accepted the request, or raise its refusal. `read` then ends the stream.
 
@@ -86,9 +91,10 @@ class Transport:
         with suppress(CancelledError):
             accepted.result()
 
-    def fetch_json(self, path: str, within: Stream | None = None, **request: Any) -> Any:
+    def fetch_json(self, path: str, within: Stream | None = None, progress: str = "", **request: Any) -> Any:
         """It is given up when `within` ends."""
         stream, bodies = (within or Stream()).child(), []
+        stream.progress = lambda: progress
 
         async def read(response: httpx2.Response) -> None:
             bodies.append(json.loads(await response.aread()))

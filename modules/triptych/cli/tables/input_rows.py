@@ -1,23 +1,20 @@
 """Reads a CSV or JSONL file a row at a time, as often as is needed."""
 
-import csv
 import json
-import re
-import unicodedata
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from triptych.cli.tables.header import header_among, heads_a_table, plain_name
+from triptych.cli.tables.records import QuoteError, Record, holds_rows, literal_records, quoted_records
+from triptych.cli.tables.snapshot import Snapshot
 from triptych.errors import InvalidRequestError
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
-SPACE_AFTER_A_QUOTE = re.compile(r'(?<=") +$')
 ROWS_BEFORE_A_HEADER = 30
-LONGEST_CELL = 64_000_000
 
 
 class InputRow(NamedTuple):
@@ -29,36 +26,22 @@ class RowSource:
     def __init__(self, path: Path, encoding: str | None, needed: Collection[str]) -> None:
         """`needed` are the columns by which a CSV file's header is known, under any title."""
         self.path, self.is_csv = path, path.suffix.lower() not in JSON_LINES
-        if not path.is_file():
-            raise InvalidRequestError(f"{path} is not a file.")
-        with path.open("rb") as file:
-            start = file.read(4)
-        if start in (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1"):
+        self.snapshot = Snapshot(path)
+        if self.snapshot.start in (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1"):
             raise InvalidRequestError(f"{path} is a workbook, or packed. Save it as CSV UTF-8.")
-        self.encoding = encoding or json.detect_encoding(start)
-        csv.field_size_limit(LONGEST_CELL)
-        self._delimiter, self._header_line, self.header = self._find_header(needed) if self.is_csv else ("", 0, [])
+        self.encoding = encoding or json.detect_encoding(self.snapshot.start)
+        self.header: list[str] = []
+        self.titles = 0  # rows above the header
+        if self.is_csv:
+            self._delimiter, self._header = self._find_header(needed)
+            self._is_literal = self._has_no_quoting()
+            self.header = self._names(needed)
 
     def __iter__(self) -> Iterator[InputRow]:
         return self._csv_rows() if self.is_csv else self._json_rows()
 
-    @contextmanager
-    def _opened(self, newline: str | None) -> Iterator[IO[str]]:
-        try:
-            with self.path.open(encoding=self.encoding, newline=newline) as file:
-                if file.read(1) != "\ufeff":
-                    file.seek(0)
-                yield file
-        except UnicodeError:
-            raise InvalidRequestError(
-                f"{self.path} is not text in {self.encoding}. Save it as UTF-8, or name its encoding, such as "
-                "--encoding cp1252 for Excel's plain CSV in Western languages."
-            ) from None
-        except LookupError:
-            raise InvalidRequestError(f"--encoding {self.encoding} is not known.") from None
-
     def _json_rows(self) -> Iterator[InputRow]:
-        with self._opened(None) as file:
+        with self.snapshot.opened(self.encoding, None) as file:
             for number, line in enumerate(file, 1):
                 if line.strip() in ("[", "{") or (number == 1 and self.path.suffix == ".json" and line.startswith("[")):
                     raise InvalidRequestError(f"{self.path} is one JSON document. JSONL has an object on each line.")
@@ -70,42 +53,82 @@ class RowSource:
 
     def _csv_rows(self) -> Iterator[InputRow]:
         width = len(self.header)
-        for line, cells in self._records(self._delimiter, strict=True):
-            if line > self._header_line:
-                problem = f"Line {line} has {len(cells)} cells, and the header {width}. Is a quote missing?"
-                named = dict(zip(self.header, [*cells, *[""] * width], strict=False))
-                yield InputRow(named, problem if any(map(str.strip, cells[width:])) else "")
+        is_padded = (
+            all(cell.startswith(" ") for cell in self._header.cells[1:])
+            or f'{self._delimiter} "' in self._header.lines[0]
+        )
+        for line, cells, _ in self._records(self._is_literal):
+            problem = f"Line {line} has {len(cells)} cells, and the header {width}. Is a quote missing?"
+            own = [cell.removeprefix(" ") if at and is_padded else cell for at, cell in enumerate(cells)]
+            named = dict(zip(self.header, [*own, *[""] * width], strict=False))
+            yield InputRow(named, problem if any(map(str.strip, cells[width:])) else "")
 
-    def _records(self, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        """Those that are not blank, each with its first line."""
-        with self._opened(None) as file:
-            lines = (SPACE_AFTER_A_QUOTE.sub("", each) for each in file)
-            reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
-            try:
-                for cells in reader:
-                    if any(map(str.strip, cells)):
-                        yield line, cells
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                problem = f"{self.path}, line {line}: {error}. A quote within a quoted cell must be doubled."
-                raise InvalidRequestError(problem) from None
+    def _records(self, literal: bool) -> Iterator[Record]:
+        """Those under the header."""
+        above = self._header.line - 1 + len(self._header.lines)
+        with self.snapshot.opened(self.encoding, "") as file:
+            read = literal_records if literal else quoted_records
+            yield from read(islice(file, above, None), self._delimiter, above + 1)
 
-    def _find_header(self, needed: Collection[str]) -> tuple[str, int, list[str]]:
+    def _has_no_quoting(self) -> bool:
+        """A stray quote would join rows. Tab-separated text that is a table without any quoting is read as that."""
+        fault, spans_lines = None, False
+        try:
+            for record in self._records(literal=False):
+                if holds_rows(record, self._delimiter):
+                    last = record.line + len(record.lines) - 1
+                    fault = fault or QuoteError(
+                        record.line, f"a quote opens a cell that takes in the rows up to line {last}"
+                    )
+                else:
+                    spans_lines |= len(record.lines) > 1 and any('"' in cell for cell in record.cells)
+            if spans_lines:  # with doubled quotes, which only a writer that quotes makes
+                return False
+        except QuoteError as error:
+            fault = fault or error
+        if not fault:
+            return False
+        width = len(self._header.cells)
+        may_be_literal = self._delimiter == "\t" and '"' not in self._header.lines[0]
+        if may_be_literal and all(len(each.cells) == width for each in self._records(literal=True)):
+            return True
+        raise InvalidRequestError(
+            f"{self.path}, {fault}. Put a cell that has a quote in quotes, and double its own. "
+            "If the file is right as it is, give its rows as JSONL."
+        )
+
+    def _find_header(self, needed: Collection[str]) -> tuple[str, Record]:
         """The delimiter is the one that makes the widest header with all the needed columns."""
-        wanted, found, widest = set(map(plain_name, needed)), [], []
-        for delimiter in (NO_DELIMITER, *DELIMITERS):
-            for line, cells in islice(self._records(delimiter, strict=False), ROWS_BEFORE_A_HEADER):
-                names = [" ".join(cell.split()) for cell in cells]
-                widest.append((len(names), -line, names))
-                if wanted <= set(map(plain_name, names)):
-                    found.append((delimiter, line, names))
-                    break
-        if not widest:
+        openings = {delimiter: self._opening(delimiter) for delimiter in (NO_DELIMITER, *DELIMITERS)}
+        if not any(openings.values()):
             raise InvalidRequestError(f"{self.path} is empty.")
+        found = {each: header for each, records in openings.items() if (header := header_among(records, needed))}
         if not found:
-            raise missing_columns(self.path, needed, max(each for each in widest if each[1] == widest[0][1])[2])
-        delimiter, line, names = max(found, key=lambda each: (-each[1], len(each[2])))
-        while not names[-1] and not self._is_used(delimiter, line, len(names) - 1):
+            widest = max((records[0] for records in openings.values() if records), key=lambda each: len(each.cells))
+            raise missing_columns(self.path, needed, [" ".join(cell.split()) for cell in widest.cells])
+        delimiter = min(
+            found,
+            key=lambda each: (
+                not heads_a_table(found[each], openings[each]),
+                found[each].line,
+                -len(found[each].cells),
+            ),
+        )
+        self.titles = sum(
+            not each.lines[0].startswith("sep=") for each in openings[delimiter] if each.line < found[delimiter].line
+        )
+        return delimiter, found[delimiter]
+
+    def _opening(self, delimiter: str) -> list[Record]:
+        with self.snapshot.opened(self.encoding, "") as file:
+            try:
+                return list(islice(quoted_records(file, delimiter, strict=False), ROWS_BEFORE_A_HEADER))
+            except QuoteError as error:
+                raise InvalidRequestError(f"{self.path}, {error}.") from None
+
+    def _names(self, needed: Collection[str]) -> list[str]:
+        wanted, names = set(map(plain_name, needed)), [" ".join(cell.split()) for cell in self._header.cells]
+        while not names[-1] and not self._is_used(len(names) - 1):
             names.pop()
         for name in names:
             if plain_name(name) in wanted and sum(plain_name(each) == plain_name(name) for each in names) > 1:
@@ -114,15 +137,10 @@ class RowSource:
             if not name or name in names[:at]:
                 others = (f"{name or 'column'}_{number}" for number in count(at + 1))
                 names[at] = next(other for other in others if other not in names)
-        return delimiter, line, names
+        return names
 
-    def _is_used(self, delimiter: str, header_line: int, column: int) -> bool:
-        rows = self._records(delimiter, strict=False)
-        return any(line > header_line and "".join(cells[column:]).strip() for line, cells in rows)
-
-
-def plain_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    def _is_used(self, column: int) -> bool:
+        return any("".join(each.cells[column:]).strip() for each in self._records(self._is_literal))
 
 
 def missing_columns(path: Path, needed: Collection[str], columns: Collection[str]) -> InvalidRequestError:

@@ -1,12 +1,10 @@
-"""Writes results as CSV or JSONL, each as soon as it is its turn."""
+"""Results as CSV or JSONL."""
 
 import csv
+import io
 import json
-import os
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -16,21 +14,22 @@ HIDDEN_FORMULA = re.compile(r'(?<=;)(?="?[=+\-@])')
 LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # at which some readers would split a line
 
 
-def write_rows(path: Path, columns: list[str], rows: Iterator[dict[str, Any]], marked: bool) -> None:
-    """`marked` opens a CSV file with the byte order mark by which Excel knows UTF-8."""
-    is_csv, first = path.suffix.lower() in (".csv", ".tsv"), list(islice(rows, 1))  # a refused run replaces nothing
-    encoding = "utf-8-sig" if is_csv and marked else "utf-8"
-    with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-        table = csv.writer(file, "excel-tab" if path.suffix.lower() == ".tsv" else "excel")
+def encoded_rows(suffix: str, columns: list[str], rows: Iterator[dict[str, Any]], marked: bool) -> Iterator[bytes]:
+    """A piece for each row, any header with the first. `marked` opens CSV with the mark by which Excel knows UTF-8."""
+    is_csv, text = suffix.lower() in (".csv", ".tsv"), io.StringIO(newline="")
+    table = csv.writer(text, "excel-tab" if suffix.lower() == ".tsv" else "excel")
+    if is_csv:
+        text.write("\ufeff" * marked)
+        table.writerow(map(as_cell, columns))
+    for row in rows:
         if is_csv:
-            table.writerow(map(as_cell, columns))
-        for row in chain(first, rows):
-            if is_csv:
-                table.writerow([as_cell(row.get(name)) for name in columns])
-            else:
-                file.write(json.dumps(row, ensure_ascii=False).translate(LINE_BREAKS) + "\n")
-            file.flush()
-        os.fsync(file.fileno())  # the checkpoint is deleted next
+            table.writerow([as_cell(row.get(name)) for name in columns])
+        else:
+            text.write(json.dumps(row, ensure_ascii=False).translate(LINE_BREAKS) + "\n")
+        yield text.getvalue().encode(errors="backslashreplace")
+        text.seek(0)
+        text.truncate()
+    yield text.getvalue().encode(errors="backslashreplace")
 
 
 def as_cell(value: Any) -> str:

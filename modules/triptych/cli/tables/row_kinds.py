@@ -6,15 +6,18 @@ import secrets
 from typing import Any
 
 from triptych.cli.options import Json
-from triptych.cli.service import Service
-from triptych.cli.tables.input_rows import InputRow, plain_name
+from triptych.cli.service import Routes, Service
+from triptych.cli.tables.header import plain_name
+from triptych.cli.tables.input_rows import InputRow
 from triptych.errors import InvalidRequestError, TriptychError, UpstreamError
 from triptych.flows.batches.batch_run import finished_answer
 from triptych.flows.batches.columns import Columns
+from triptych.flows.batches.models_used import ModelsUsed
 from triptych.streams.stream import Stream
 
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}\"'\n]*\w[^{}\"'\n]*)\}")
 ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
+ENCODERS = {"/v1/embeddings": "embedding_model", "/v1/rerank": "rerank_model"}
 
 
 def placeholders(template: str) -> list[str]:
@@ -33,9 +36,13 @@ class TableRows:
             while self._names[name] in given or (self._names[name] != name and self._names[name] in own.names):
                 self._names[name] = f"model_{self._names[name]}"
         self.columns = [*given, *self._names.values()]
+        self.models = ModelsUsed(service.fingerprint)
+
+    def weights(self, row: InputRow, stream: Stream) -> str:
+        return self.models.weights(self._body | {"messages": self._messages(row)}, stream)
 
     def answer(self, row: InputRow, stream: Stream) -> Json:
-        self._service.chat(self._body | {"messages": self._messages(row)}, stream)
+        self._service.chat(self.models.with_defaults(self._body | {"messages": self._messages(row)}, stream), stream)
         cells = self._own.of(finished_answer(stream).choices[0])
         if cells["error"]:
             raise InvalidRequestError(cells["error"], param="messages")
@@ -48,7 +55,7 @@ class TableRows:
         return (error.param or "").startswith("messages")
 
     def written(self, row: InputRow, result: Json) -> Json:
-        return row.cells | {self._names[name]: value for name, value in result.items()}
+        return row.cells | {column: result.get(name) for name, column in self._names.items()}
 
     def _messages(self, row: InputRow) -> Any:
         cells = {plain_name(name): value for name, value in row.cells.items()}
@@ -57,7 +64,7 @@ class TableRows:
         if not self._template and isinstance(cells.get("messages"), list):
             return [*self._opening, *cells["messages"]]
         template = self._template or "{prompt}"
-        texts = {name: _as_text(cells.get(plain_name(name))) for name in placeholders(template)}
+        texts = {name: _as_text(row.cells.get(name, cells.get(plain_name(name)))) for name in placeholders(template)}
         if absent := [name for name in texts if plain_name(name) not in cells] or (
             not any(texts.values()) and [*texts]
         ):
@@ -69,23 +76,18 @@ class TableRows:
 class OpenAILines:
     """`defaults` stand where a line's own body is silent; a `model` among them is used for every line."""
 
-    def __init__(self, service: Service, defaults: Json, as_table: bool) -> None:
-        self._service, self._defaults, self._as_table = service, defaults, as_table
+    def __init__(self, routes: Routes, defaults: Json, as_table: bool) -> None:
+        self._routes, self._defaults, self._as_table = routes, defaults, as_table
         self.columns = ["custom_id", "answer", "error"]
+        self.models = ModelsUsed(routes.fingerprint)
+
+    def weights(self, row: InputRow, stream: Stream) -> str:
+        route, body = self._request(row)
+        return self.models.weights(body, stream, ENCODERS.get(route, "chat_model"))
 
     def answer(self, row: InputRow, stream: Stream) -> Json:
-        route, body = row.cells.get("url", ROUTES[0]), row.cells.get("body")
-        if (
-            row.problem
-            or route not in ROUTES
-            or row.cells.get("method", "POST") != "POST"
-            or not isinstance(body, dict)
-        ):
-            raise InvalidRequestError(row.problem or f"A line must POST a body to one of {', '.join(ROUTES)}.")
-        if body.get("stream"):
-            raise InvalidRequestError("'stream' cannot be true in a batch.", param="stream")
-        model = {"model": self._defaults["model"]} if "model" in self._defaults else {}
-        reply = self._service.post(route, (self._defaults if route == ROUTES[0] else {}) | body | model, stream)
+        route, body = self._request(row)
+        reply = self._routes.post(route, body if route in ENCODERS else self.models.with_defaults(body, stream), stream)
         return {
             "response": {"status_code": 200, "request_id": f"req_{secrets.token_hex(12)}", "body": reply},
             "error": None,
@@ -106,6 +108,16 @@ class OpenAILines:
         reply = result["response"]["body"]
         choice = (reply.get("choices") or [{}])[0]
         return name | {"answer": choice.get("text") or choice.get("message", {}).get("content") or reply}
+
+    def _request(self, row: InputRow) -> tuple[str, Json]:
+        route, body = row.cells.get("url", ROUTES[0]), row.cells.get("body")
+        is_post = route in ROUTES and row.cells.get("method", "POST") == "POST"
+        if row.problem or not (is_post and isinstance(body, dict)):
+            raise InvalidRequestError(row.problem or f"A line must POST a body to one of {', '.join(ROUTES)}.")
+        if body.get("stream"):
+            raise InvalidRequestError("'stream' cannot be true in a batch.", param="stream")
+        model = {"model": self._defaults["model"]} if "model" in self._defaults else {}
+        return route, (self._defaults if route == ROUTES[0] else {}) | body | model
 
 
 def _as_text(value: Any) -> str:

@@ -6,9 +6,11 @@ from typing import Any
 
 from triptych.streams.answer import Choice
 
+LABEL_COLUMNS = ["label", "probability", "total_probability"]
+
 
 class Columns:
-    """A label and its probability, or a schema's fields, or else the text. `error` is always the last."""
+    """A label and its probabilities, or a schema's fields, or else the text. `error` is always the last."""
 
     def __init__(self, labelled: bool, schema: Mapping[str, Any] | None) -> None:
         self._labelled = labelled
@@ -17,13 +19,14 @@ class Columns:
         self._fields = {
             name: f"{name}_field" if name == "error" else name for name in (schema or {}).get("properties", ())
         }
-        own = ["label", "probability"] if labelled else list(self._fields.values()) or ["answer", "finish_reason"]
+        own = LABEL_COLUMNS if labelled else list(self._fields.values()) or ["answer", "finish_reason"]
         self.names = [*own, "error"]
 
     def of(self, choice: Choice) -> dict[str, Any]:
         cells: dict[str, Any] = {"answer": choice.text, "finish_reason": choice.finish_reason}
         if self._labelled:
-            cells = {"label": choice.text, "probability": choice.probabilities.get(choice.text)}
+            odds = choice.probabilities.get(choice.text), choice.total_probability
+            cells = dict(zip(LABEL_COLUMNS, (choice.text, *odds), strict=True))
         elif self._fields:
             try:
                 parsed = json.loads(choice.text)

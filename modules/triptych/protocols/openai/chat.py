@@ -2,17 +2,19 @@
 
 import base64
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 
+from triptych.backends.remote.transport import TERMINAL_HEADER
 from triptych.media import sound_files
 from triptych.protocols.openai import shapes
 from triptych.protocols.openai.envelope import Envelope, Json, Streamable
 from triptych.requests.chat_body import AnswerVoice, ChatBody
 from triptych.requests.constraints import EMPTY_IS_UNSET
+from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.streams.answer import Answer
 from triptych.types import (
     AudioDelta,
@@ -54,6 +56,8 @@ async def create_chat_completion(exchange: OpenExchange) -> Response:
 
     def ask() -> None:
         request = body.request(exchange.settings, stream)
+        if TERMINAL_HEADER in exchange.request.headers:
+            request = replace(request, fallback_options={"temperature": FALLBACK_TEMPERATURE})
         exchange.generation.chat(replace(request, takes_samples=not request.voice), stream)
 
     await exchange.start(ask, body.stream)
@@ -102,7 +106,7 @@ class Deltas:
             choices[-1]["finish_reason"] = event.reason
             choices[-1] |= {"stop_reason": event.stop} if event.stop else {}
         elif isinstance(event, Labelled):
-            choices[-1]["probabilities"] = event.probabilities
+            choices[-1] |= _odds(event.probabilities, event.total)
         elif isinstance(event, TextDelta):
             choices[-1]["logprobs"] = _logprobs(event.logprobs, self._body)
         return choices
@@ -123,10 +127,14 @@ def _whole_choices(answer: Answer, body: CreateChatCompletion) -> list[Json]:
             | {"refusal": None},
             "logprobs": _logprobs(choice.logprobs, body),
             "finish_reason": choice.finish_reason,
-            **({"probabilities": choice.probabilities} if choice.probabilities else {}),
+            **_odds(choice.probabilities, choice.total_probability),
         }
         for index, choice in sorted(answer.choices.items())
     ]
+
+
+def _odds(probabilities: Mapping[str, float], total: float | None) -> Json:
+    return {"probabilities": probabilities, "total_probability": total} if probabilities else {}
 
 
 def _logprobs(tokens: Iterable[TokenLogprob], body: ChatBody) -> Json | None:
