@@ -35,11 +35,12 @@ def silence(seconds):
     return np.zeros(int(seconds * RATE), np.int16)
 
 
-def encoded(samples, container="wav", codec="pcm_s16le", rate=RATE, layout="mono", video=False):
+def encoded(samples, container="wav", codec="pcm_s16le", rate=RATE, layout="mono", video=False, **options):
+    """`video` adds a picture, and may name its codec."""
     output = io.BytesIO()
     with av.open(output, "w", container) as file:
-        picture = file.add_stream("mpeg4", 1, width=64, height=64) if video else None
-        track = file.add_stream(codec, rate, layout=layout)
+        picture = file.add_stream("mpeg4" if video is True else video, 1, width=64, height=64) if video else None
+        track = file.add_stream(codec, rate, layout=layout, **options)
         if picture:
             file.mux([*picture.encode(av.VideoFrame(64, 64, "yuv420p")), *picture.encode(None)])
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "s16", "mono")

@@ -9,7 +9,7 @@ GainNode.prototype.connect = function (target, ...more) {
   if (target instanceof AudioDestinationNode) {
     const loudspeaker = connect.call(this, new MediaStreamAudioDestinationNode(this.context));
     const echo = room.createMediaStreamSource(loudspeaker.stream).connect(new DelayNode(room, { delayTime: 0.12 }));
-    echo.connect(new GainNode(room, { gain: 0.2 })).connect(microphone);
+    echo.connect(new GainNode(room, { gain: window.echo ?? 0.2 })).connect(microphone);
   }
   return connect.call(this, target, ...more);
 };

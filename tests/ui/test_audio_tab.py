@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.apps import eventually
 from tests.support.files import encoded, silence
-from tests.support.pages import upload
+from tests.support.pages import exchange, upload
 from triptych.streams.stream import Stream
 from triptych.types import AudioDelta, Segment
 
@@ -17,6 +18,22 @@ DENIED = 'navigator.mediaDevices.getUserMedia = async () => { throw new DOMExcep
 COUNT_SOUND = """window.played = 0;
 const start = AudioBufferSourceNode.prototype.start;
 AudioBufferSourceNode.prototype.start = function (when) { played += this.buffer.duration; start.call(this, when); };"""
+SOUNDING = """const voices = new Set(), { start } = AudioBufferSourceNode.prototype;
+AudioBufferSourceNode.prototype.start = function (when) {
+    voices.add(this);
+    this.addEventListener("ended", () => voices.delete(this));
+    start.call(this, when);
+};
+window.sounding = () => [
+    ...[...document.querySelectorAll("audio")].filter((each) => !each.paused).map((each) => each.ariaLabel),
+    ...(voices.size ? ["voice"] : []),
+];"""
+# The second click of a double click, at the first moment that it would end a recording.
+STOP_AT_ONCE = """const begin = MediaRecorder.prototype.start;
+MediaRecorder.prototype.start = function () {
+    begin.call(this);
+    setTimeout(() => [...document.querySelectorAll(".record")].find((each) => each.checkVisibility()).click());
+};"""
 
 
 @pytest.fixture
@@ -169,3 +186,151 @@ def test_reading_aloud_starts_with_the_first_sentence(visit, app, hold_after_fir
     name, sound = tab.download(".wav")
     heard = app.client.audio.transcriptions.create(model="default", file=(name, sound)).text
     assert re.search("Good evening.*weather is fine", heard)
+
+
+def test_an_empty_or_damaged_recording_is_refused_and_blocks_nothing(visit, script):
+    script("Noted.")
+    tab = visit("Audio", first_run=STOP_AT_ONCE)
+    tab.click("Record")
+    expect(tab.errors).to_contain_text("The recording was empty")
+    expect(tab.attached).to_have_count(0)
+    tab.drop("memo.webm", b"\x1a\x45\xdf\xa3" + bytes(100), "audio/webm")
+    expect(tab.errors).to_contain_text("no audio that can be read")
+    expect(tab.root.locator(".composer .attachment")).to_have_count(0)
+    tab.send("Hello")
+    expect(tab.answers).to_have_text(["Noted."])
+
+
+def test_a_good_recording_outlasts_a_recogniser_that_fails(visit, say):
+    tab = visit("Audio")
+    tab.page.route("**/transcribe", lambda route: route.fulfill(status=503))
+    tab.drop("memo.wav", encoded(say("Good morning to you all.")), "audio/wav")
+    expect(tab.errors).to_contain_text("cannot be reached")
+    expect(tab.attached).to_have_text(["memo.wav"])
+
+
+def test_the_saved_sound_is_all_of_the_text_on_screen_in_the_chosen_voice(visit, app, hold_after_first):
+    def saved():
+        name, sound = tab.download(".wav")
+        return app.client.audio.transcriptions.create(model="default", file=(name, sound)).text, len(sound)
+
+    go_on = hold_after_first(AudioDelta)
+    tab = visit("Audio", first_run=COUNT_SOUND)
+    tab.mode("Read aloud")
+    text = tab.root.get_by_label("Text", exact=True)
+    text.fill("Good evening to all of you who came here. The weather is fine today.")
+    tab.click("Read aloud")
+    tab.page.wait_for_function("played > 0")
+    tab.click("Stop")
+    go_on.set()
+    assert re.search("Good evening.*weather is fine", saved()[0])
+    text.fill("Thank you very much.")
+    heard, size = saved()
+    assert heard.startswith("Thank you")
+    tab.root.get_by_label("Speed").fill("0.5")
+    assert saved()[1] > 1.3 * size
+
+
+def test_a_second_window_shows_a_running_transcription_and_can_remove_it(visit, say, hold_after_first):
+    go_on = hold_after_first(Segment)
+    first = visit("Audio")
+    first.mode("Transcribe")
+    for name in ("a.wav", "b.wav"):
+        first.drop(name, encoded(say("Good morning to you all.")), "audio/wav")
+    expect(first.root.locator(".paragraphs")).to_contain_text("morning")
+    second = visit("Audio", beside=first)
+    running, waiting = (second.root.get_by_role("region", name=name) for name in ("a.wav", "b.wav"))
+    expect(running.get_by_role("status")).to_contain_text("Transcribing")
+    expect(waiting.get_by_role("status")).to_have_text("Waiting for its turn…")
+
+    second.click("Remove", running)
+    expect(waiting.get_by_role("status")).to_contain_text("Transcribing")
+    go_on.set()
+    expect(second.button("Transcribe again", waiting)).to_be_visible()
+    go_on.clear()
+    first.click("Transcribe again")
+    expect(waiting.get_by_role("status")).to_contain_text("Transcribing")
+    first.page.close()
+    expect(waiting.get_by_role("status")).to_have_text("Stopped before the end.")
+    second.reload()
+    expect(second.root.locator(".transcript h2")).to_have_text(["b.wav"])
+
+
+def test_what_the_browser_cannot_play_gets_a_player_that_works(visit, say):
+    talk = np.concatenate([say("Good morning to you all."), silence(3), say("The weather is fine today.")])
+    files = [
+        upload("a.avi", encoded(talk, "avi", "libmp3lame", video=True), "video/x-msvideo"),
+        upload("b.wma", encoded(talk, "asf", "wmav2", 44100, bit_rate=64000)),
+        upload("c.aiff", encoded(talk, "aiff", "pcm_s16be"), "audio/x-aiff"),
+        upload("d.mkv", encoded(talk, "matroska", "ac3", 48000, video="libvpx"), "video/x-matroska"),  # pictures only
+    ]
+    tab, converted = visit("Audio"), []
+    tab.page.on("request", lambda request: request.url.endswith("/playable") and converted.append(request))
+    tab.mode("Transcribe")
+    tab.root.get_by_label("Files to transcribe").set_input_files([*files, upload("e.wav", encoded(talk), "audio/wav")])
+    expect(tab.root.get_by_text("weather")).to_have_count(5)
+    expect(tab.root.locator("audio")).to_have_count(5)
+    tab.reload()
+    for file in files:
+        card = tab.root.get_by_role("region", name=file["name"])
+        player = card.locator("audio")
+        expect(player).to_have_js_property("readyState", 4)
+        assert player.evaluate("audio => audio.duration") == pytest.approx(len(talk) / 24000, abs=0.3)
+        card.get_by_text("weather").click()
+        eventually(lambda player=player: player.evaluate("audio => audio.played.length && audio.played.start(0) > 3"))
+    assert len(converted) == len(files)
+
+
+def test_a_transcript_in_the_wrong_language_is_made_again(visit, say):
+    tab = visit("Audio")
+    tab.mode("Transcribe")
+    language, text = tab.root.get_by_label("Language"), tab.root.locator(".paragraphs p")
+    language.fill("ja")
+    tab.drop("a.wav", encoded(say("The weather is fine today.")), "audio/wav")
+    expect(tab.button("Transcribe again")).to_be_visible()
+    assert "weather is fine" not in "".join(text.all_inner_texts())
+    language.fill("en")
+    tab.click("Transcribe again")
+    expect(text).to_contain_text("weather is fine")
+
+
+def test_one_thing_sounds_at_a_time_and_can_be_stopped_from_any_tab(visit, say, script):
+    def go_to(name):
+        tab.page.get_by_role("tab", name=name).click()
+
+    def sounding(names):
+        tab.page.wait_for_function("names => String(sounding()) === String(names)", arg=names)
+
+    story = "The ship sailed further into the north. " * 30
+    tab = visit("Chat", first_run=SOUNDING)
+    tab.import_file(exchange("Well?", story))
+    stop = tab.page.get_by_role("button", name="Stop", exact=True)
+    go_to("Audio")
+    tab.mode("Transcribe")
+    for name in ("a.wav", "b.wav"):
+        tab.drop(name, encoded(np.concatenate([say("Good morning to you all."), silence(100)])), "audio/wav")
+    expect(tab.root.get_by_text("morning")).to_have_count(2)
+    for name in ("a.wav", "b.wav"):
+        tab.root.get_by_role("region", name=name).get_by_text("morning").click()
+        sounding([name])
+    expect(stop).to_have_count(0)
+
+    go_to("Chat")
+    expect(stop).to_be_visible()
+    tab.click("Play aloud")
+    sounding(["voice"])
+    expect(stop).to_have_count(0)
+    go_to("Audio")
+    tab.root.get_by_text("morning").last.click()
+    sounding(["a.wav"])
+
+    tab.mode("Read aloud")
+    tab.root.get_by_label("Text", exact=True).fill(story)
+    tab.click("Read aloud")
+    sounding(["voice"])
+    expect(stop).to_have_count(1)
+    go_to("Chat")
+    expect(tab.questions).to_be_visible()
+    stop.click()
+    sounding([])
+    expect(stop).to_have_count(0)

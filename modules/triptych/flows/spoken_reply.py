@@ -1,11 +1,13 @@
 """A chat answer that is also spoken: the first sentence is said while the rest is still being written."""
 
+import copy
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from queue import SimpleQueue
 
+from triptych.errors import TriptychError
 from triptych.speech.sentences import CHARACTERS_A_SECOND, Sentence, SentenceCutter
 from triptych.streams.stream import Stream
 from triptych.types import AudioDelta, ChatRequest, Finished, Summary, TextDelta
@@ -40,12 +42,21 @@ def speak_along(request: ChatRequest, text: Stream, speak: Callable[[str], Strea
             stream.fail(error)
         sentences.put(None)
 
+    def voice(sentence: Sentence) -> None:
+        try:
+            for event in speak(sentence.words):
+                if isinstance(event, AudioDelta):
+                    stream.put(replace(event, span=(sentence.start, sentence.end)))
+        except TriptychError as error:
+            if not request.voice_if_able:
+                raise
+            stream.heading.voice_error = copy.copy(error)
+
     def say() -> None:
         try:
             while (sentence := sentences.get()) and not stream.ended:
-                for event in speak(sentence.words):
-                    if isinstance(event, AudioDelta):
-                        stream.put(replace(event, span=(sentence.start, sentence.end)))
+                if not stream.heading.voice_error:
+                    voice(sentence)
             for ending in endings:
                 stream.finish_as(ending) if isinstance(ending, Summary) else stream.put(ending)
         except Exception as error:

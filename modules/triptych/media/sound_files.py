@@ -62,8 +62,8 @@ class _Pipe:
 class Encoder:
     """Takes speech a sentence at a time, and returns as much of the file as is ready."""
 
-    def __init__(self, file_format: str) -> None:
-        self._format = file_format
+    def __init__(self, file_format: str, rate: int = SPEECH_RATE) -> None:
+        self._format, self._rate = file_format, rate
         self._samples = 0
         self._held = bytearray()  # libsndfile cannot read FLAC that does not state its length, so that is sent whole
         if file_format in CODECS:
@@ -71,7 +71,7 @@ class Encoder:
             self._pipe = _Pipe()
             options = {"flush_packets": "1"} | ({"page_duration": "100000"} if muxer == "ogg" else {})
             self._container = av.open(self._pipe, "w", muxer, container_options=options)
-            self._track: Any = self._container.add_stream(codec, SPEECH_RATE, layout="mono")
+            self._track: Any = self._container.add_stream(codec, rate, layout="mono")
 
     def add(self, pcm: bytes) -> bytes:
         if self._format == "pcm" or not pcm:
@@ -81,18 +81,18 @@ class Encoder:
             return b""
         if self._format == "wav":
             first, self._samples = not self._samples, self._samples + len(pcm) // 2
-            return b"RIFF" + UNKNOWN_LENGTH + wav(b"")[8:-4] + UNKNOWN_LENGTH + pcm if first else pcm
+            return b"RIFF" + UNKNOWN_LENGTH + wav(b"", self._rate)[8:-4] + UNKNOWN_LENGTH + pcm if first else pcm
         frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
-        frame.sample_rate, frame.pts = SPEECH_RATE, self._samples
+        frame.sample_rate, frame.pts = self._rate, self._samples
         self._samples += frame.samples
         self._container.mux(self._track.encode(frame))
         return self._pipe.drain()
 
     def finish(self) -> bytes:
         if self._format == "flac":
-            return written(np.frombuffer(self._held or SHORT_SILENCE, "<i2"), SPEECH_RATE, "FLAC")
+            return written(np.frombuffer(self._held or SHORT_SILENCE, "<i2"), self._rate, "FLAC")
         if self._format not in CODECS:
-            return wav(b"") if self._format == "wav" and not self._samples else b""
+            return wav(b"", self._rate) if self._format == "wav" and not self._samples else b""
         lead = b"" if self._samples else self.add(SHORT_SILENCE)
         self._container.mux(self._track.encode(None))
         self._container.close()

@@ -1,9 +1,11 @@
-"""The audio requests that the page and the `gradio_client` endpoints both make."""
+"""The audio requests of the page and of the `gradio_client` endpoints."""
 
 from pathlib import Path
 
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
+from triptych.media import audio
+from triptych.media.sound_files import Encoder
 from triptych.requests.speech_body import SpeechBody
 from triptych.requests.transcription_body import TranscriptionBody
 from triptych.streams.stream import Stream
@@ -34,3 +36,13 @@ def speech(generation: Generation, stream: Stream, text: str, voice: str | None,
         generation.speak(body.request(), stream)
 
     return LiveRequest(stream, start)
+
+
+def playable(data: bytes, stream: Stream, max_seconds: float) -> bytes:
+    """A file's sound as MP3, which every browser plays. Its times are those of its transcript."""
+    encoder, pieces = Encoder("mp3", audio.SAMPLE_RATE), []
+    for block in audio.blocks(audio.as_recording(data, max_seconds)):
+        stream.require_open()
+        pieces.append(encoder.add((block.clip(-1, 1) * 32767).astype("<i2").tobytes()))
+        stream.footprint.hold(2 * len(pieces[-1]))  # joining them makes a copy
+    return b"".join([*pieces, encoder.finish()])

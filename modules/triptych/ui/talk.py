@@ -1,8 +1,8 @@
-"""The page's side of a live call: the messages of static/scripts/sound/call.js, to and from the flow."""
+"""The page's side of a live call: the messages of static/scripts/sound/call.js, as what they ask of the flow."""
 
 import asyncio
-import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from triptych.errors import TriptychError, as_triptych_error
@@ -12,37 +12,42 @@ from triptych.flows.call.call_reply import CallReply
 from triptych.flows.call.live_call import LiveCall
 from triptych.generation import Generation
 from triptych.media import fetch
+from triptych.media.audio import SAMPLE_RATE
 from triptych.media.line_codecs import LineDecoder
+from triptych.requests.body import Body
 from triptych.requests.chat_body import ChatBody
-from triptych.requests.constraints import Range
+from triptych.requests.constraints import OBJECT_OR_EMPTY, Array, JsonObject, Range
 from triptych.streams.stream import Stream
-from triptych.ui.asking import Json, Question
-from triptych.ui.attaching import with_files
+from triptych.ui.asking import Json, Knobs
+from triptych.ui.attaching import open_files
+from triptych.ui.call_news import CallNews, failure
 from triptych.ui.live_request import LiveRequest, following
 from triptych.ui.plain_words import in_plain_words
 from triptych.ui.uploads import Files
 
 TURNS = TurnRules(silence=0.3, patience=2.0)
-FINISH_REASONS = {"completed": "stop", "too_long": "length"}
+NO_VOICE = "The voice cannot be loaded, so answers are only written. Choose another in Settings."
 
 
-class FromCaller(Question):
-    type: Literal["start", "configure", "sound", "say", "hush", "played"]
+class FromCaller(Body):
+    type: Literal["start", "configure", "sound", "say", "hush", "cut"]
+    messages: Annotated[tuple[JsonObject, ...], Array()] = ()
+    settings: Knobs = OBJECT_OR_EMPTY
     system: str = ""
     sound: str = ""
     id: str = ""
-    seconds: Annotated[float, Range(0)] = 0
-
-
-def failure(error: TriptychError) -> Json:
-    return {"type": "failed", "error": in_plain_words(error)}
+    characters: Annotated[int, Range(0)] = 0
 
 
 class Talk:
     def __init__(self, generation: Generation, files: Files, stream: Stream, send: Callable[[Json], None]) -> None:
         self._generation, self._files, self._stream, self._send = generation, files, stream, send
-        self._decoder = LineDecoder("PCM_16")
-        self.call = LiveCall(generation, generation.settings, stream, CallNews(send))
+        self._decoder, self._seconds = LineDecoder("PCM_16"), 0.0
+        self._news = CallNews(send)
+        self._call = LiveCall(generation, generation.settings, stream, self._news)
+        self._wanted = Manner(voice=None)
+        self._voice: str | None = None  # the last that loaded, which speaks until the wanted one has
+        self._loading_voice: asyncio.Task[None] | None = None
 
     async def handle(self, given: Json) -> None:
         try:
@@ -50,109 +55,93 @@ class Talk:
         except Exception as error:
             self._send(failure(as_triptych_error(error)))
 
+    def close(self) -> None:
+        if self._loading_voice:
+            self._loading_voice.cancel()
+        self._call.close()
+
     async def _act(self, sent: FromCaller) -> None:
-        call = self.call
+        call = self._call
         match sent.type:
             case "sound":
-                await call.hear(self._decoder.add(fetch.decode_base64(sent.sound)))
+                await call.hear(samples := self._decoder.add(fetch.decode_base64(sent.sound)))
+                self._seconds += len(samples) / SAMPLE_RATE
+                self._news.listened(self._seconds)
             case "start":
-                await self._load(options := self._options(sent))
-                await self._add(sent)
-                call.configure(options)
+                self._wanted = self._manner(sent)
+                await self._load(self._wanted.model, "chat_model")
+                await self._load("default", "asr_model")
+                await self._add(self._recent(sent.messages), all_past=True)
+                await self._change_voice()
                 self._send({"type": "ready"})
             case "configure":
-                call.configure(self._options(sent))
+                before, self._wanted = self._wanted, self._manner(sent)
+                self._configure()
+                if (before.voice, before.model) != (self._wanted.voice, self._wanted.model):
+                    if self._loading_voice:
+                        self._loading_voice.cancel()
+                    self._loading_voice = asyncio.create_task(self._change_voice())  # the call goes on meanwhile
             case "say" if call.options.manner:
                 call.hush()
-                await self._add(sent)
+                await self._add(sent.messages)
                 call.respond(CallReply(call.options.manner))
             case "hush":
                 call.hush()
-            case "played" if playback := (item := call.history.find(sent.id)).playback:
-                call.truncate(sent.id, min(sent.seconds, playback.seconds))
-                self._send({"type": "trimmed", "id": sent.id, "text": item.message.text})
+            case "cut":
+                call.cut(sent.id, sent.characters)
 
-    def _options(self, sent: FromCaller) -> CallOptions:
+    def _manner(self, sent: FromCaller) -> Manner:
         knobs, limits = sent.settings, self._generation.settings
         body = ChatBody.read(knobs.body(limits) | {"messages": [{"role": "user", "content": ""}]}, limits)
-        manner = Manner(knobs.model, sent.system, knobs.voice, knobs.speed, options=body.options())
-        return CallOptions(TURNS, manner=manner)
+        return Manner(knobs.model, sent.system, knobs.voice, knobs.speed, voice_if_able=True, options=body.options())
 
-    async def _load(self, options: CallOptions) -> None:
-        """Nobody should speak to a model that is still downloading."""
-        manner, ready = options.manner or Manner(), self._generation.ready
-        for start in (
-            lambda stream: ready(manner.model, "chat_model", manner.voice, stream),
-            lambda stream: ready(options.hearing.model, "asr_model", None, stream),
-        ):
-            with LiveRequest(Stream(self._stream.caller), start) as live:
-                async for _ in following(live):
-                    self._send({"type": "waiting", "text": live.stream.progress()})
-            if live.error:
-                raise live.error
+    def _configure(self) -> None:
+        self._call.configure(CallOptions(TURNS, manner=replace(self._wanted, voice=self._voice)))
 
-    async def _add(self, sent: FromCaller) -> None:
+    async def _change_voice(self) -> None:
+        model, voice, hint = self._wanted.model, self._wanted.voice, ""
+        try:
+            await self._load(model, "chat_model")
+        except TriptychError:
+            return  # no fault of the voice's, and the call reports it
+        try:
+            await self._load(model, "chat_model", voice)
+        except TriptychError as error:
+            voice, hint = None, f"{NO_VOICE} {in_plain_words(error)}"
+        self._voice = voice
+        self._configure()
+        self._send({"type": "voice", "hint": hint})
+
+    async def _load(self, name: str, role: str, voice: str | None = None) -> None:
+        def start(stream: Stream) -> None:
+            self._generation.ready(name, role, voice, stream)
+
+        with LiveRequest(Stream(self._stream.caller), start) as live:
+            async for _ in following(live):
+                self._send({"type": "waiting", "text": live.stream.progress()})
+        if live.error:
+            raise live.error
+
+    def _recent(self, messages: Sequence[JsonObject]) -> list[JsonObject]:
+        """As many as a call holds, from a question on."""
+        if (first := len(messages) - self._call.history.most_items) <= 0:
+            return list(messages)
+        first = next((at for at in range(first, len(messages)) if messages[at].get("role") == "user"), len(messages))
+        self._news.messages_left_out = first
+        return list(messages[first:])
+
+    async def _add(self, messages: Sequence[JsonObject], all_past: bool = False) -> None:
         limits, stream = self._generation.settings, Stream(self._stream.caller)
 
         def opened() -> list[Item]:
             self._generation.admission.admit(stream)
-            body = ChatBody.read({"messages": with_files(sent.messages, self._files, stream)}, limits)
+            readable, left_out = open_files(messages, self._files, limits, stream, all_past=all_past)
+            self._news.files_left_out += left_out
+            body = ChatBody.read({"messages": readable}, limits)
             return list(map(Item, body.request(limits, stream).messages))
 
         try:
-            for item in await asyncio.to_thread(opened) if sent.messages else ():
-                self.call.add(item)
+            for item in await asyncio.to_thread(opened) if messages else ():
+                self._call.add(item)
         finally:
             stream.cancel()
-
-
-class CallNews:
-    def __init__(self, send: Callable[[Json], None]) -> None:
-        self._send = send
-        self._spoken: set[str] = set()  # turns whose words are awaited
-
-    def speech_started(self, item_id: str, seconds: float) -> None:
-        self._send({"type": "speech"})
-
-    def speech_stopped(self, item_id: str, seconds: float) -> None:
-        self._send({"type": "pause"})
-
-    def committed(self, item: Item) -> None:
-        self._spoken.add(item.id)
-
-    def transcribed(self, item: Item, part: int, error: TriptychError | None) -> None:
-        if item.id in self._spoken:
-            self._spoken.remove(item.id)
-            [heard] = item.message.recordings
-            self._send({"type": "heard", "text": heard.words, "sound": base64.b64encode(heard.data).decode()})
-        if error:
-            self.failed(error)
-
-    def reply_began(self, reply: CallReply) -> None:
-        self._send({"type": "thinking"})
-
-    def wrote(self, reply: CallReply, item: Item, text: str) -> None:
-        self._send({"type": "wrote", "id": item.id, "text": text})
-
-    def spoke(self, reply: CallReply, item: Item, pcm: bytes) -> None:
-        words = item.playback.saying if item.playback else ""
-        self._send({"type": "spoke", "id": item.id, "text": words, "sound": base64.b64encode(pcm).decode()})
-
-    def reply_ended(self, reply: CallReply) -> None:
-        text = "".join(item.message.text for item in reply.items)
-        reason, error = (
-            FINISH_REASONS.get(reply.outcome or "", "cancelled"),
-            reply.error and in_plain_words(reply.error),
-        )
-        self._send({"type": "answered", "text": text, "finish_reason": reason, "error": error})
-
-    def failed(self, error: TriptychError) -> None:
-        self._send(failure(error))
-
-    def fell_silent(self, item_id: str, start: float, end: float) -> None: ...
-
-    def added(self, item: Item) -> None: ...
-
-    def forgotten(self, item: Item) -> None: ...
-
-    def item_began(self, reply: CallReply, item: Item) -> None: ...

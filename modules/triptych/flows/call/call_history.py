@@ -1,5 +1,6 @@
 """What has been said in a call, in bounded memory."""
 
+import math
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from triptych.settings import Limits
 from triptych.types import Message, MessagePart, Picture, Recording
 
 CHARACTERS_A_TOKEN, TOKENS_A_MESSAGE, TOKENS_A_PICTURE = 4, 5, 128
+FULL = 0.75  # of a limit, which leaves room for the next turns and for a wrong estimate
 KEPT_SOUND_BYTES = 8 << 20  # of turns that have their words. A model that hears gets the older ones as text
 
 
@@ -44,7 +46,12 @@ class Item:
 class CallHistory:
     def __init__(self, limits: Limits) -> None:
         self.items: list[Item] = []
+        self.context_length: int | None = None  # of the model that last answered
         self._limits = limits
+
+    @property
+    def most_items(self) -> int:
+        return int(FULL * self._limits.max_messages)
 
     @property
     def nbytes(self) -> int:
@@ -81,13 +88,14 @@ class CallHistory:
         self._shed_sound()
         if not forgetting:
             return []
-        most_items, forgotten = self._limits.max_messages * 3 // 4, []
+        most_tokens = forgetting.tokens or FULL * (self.context_length or math.inf)
+        most_items, forgotten = self.most_items, []
         tokens, count = sum(map(_tokens, self.items)), len(self.items)
-        if tokens <= forgetting.tokens and count <= most_items:
+        if tokens <= most_tokens and count <= most_items:
             return []
         questions = [at for at, item in enumerate(self.items) if item.message.role == "user"]
         for item in self.items[: questions[-2] if len(questions) > 1 else 0]:
-            fits = tokens <= forgetting.tokens * forgetting.kept and count <= most_items * forgetting.kept
+            fits = tokens <= most_tokens * forgetting.kept and count <= most_items * forgetting.kept
             if fits and item.message.role == "user":
                 break
             if item.message.role != "system":

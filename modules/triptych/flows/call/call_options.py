@@ -36,6 +36,7 @@ class Manner:
     instructions: str = SPOKEN_MANNER
     voice: str | None = "default"  # None for text alone
     speed: float = 1.0
+    voice_if_able: bool = False  # as a request's
     tool_use: ToolUse = field(default_factory=ToolUse)
     options: Options = field(default_factory=dict)
     effort: str | None = None
@@ -56,6 +57,7 @@ class Manner:
             drop_old_turns=forgets,
             voice=self.voice,
             speed=self.speed,
+            voice_if_able=self.voice_if_able,
             live=True,
         )
 
@@ -64,7 +66,7 @@ class Manner:
 class Forgetting:
     """Past `tokens` the oldest turns go, many at once, since all that is left must then be read again."""
 
-    tokens: int = 8192
+    tokens: int | None = None  # None for most of the model's context
     kept: float = 0.5
 
 

@@ -10,6 +10,7 @@ from triptych.flows.call.call_history import Item, new_id
 from triptych.flows.call.call_options import Manner
 from triptych.flows.call.observer import CallObserver
 from triptych.flows.call.playback import Playback
+from triptych.streams.stream import Heading
 from triptych.types import AudioDelta, CallDelta, Event, Finished, Message, Summary, TextDelta, ToolCall, Usage
 
 Outcome = Literal["completed", "too_long", "interrupted", "cancelled", "failed"]
@@ -23,7 +24,7 @@ class CallReply:
         self.items: list[Item] = []
         self.outcome: Outcome | None = None
         self.error: TriptychError | None = None
-        self.usage = Usage()
+        self.heading, self.usage = Heading(), Usage()
         self.was_cut_off = False
         self._message: Item | None = None
         self._calls: dict[int, Item] = {}
@@ -39,7 +40,8 @@ class CallReply:
 
         def message() -> Item:
             if not self._message:
-                self._message = opened(Message("assistant"), Playback(free_at) if self.manner.voice else None)
+                is_spoken = self.manner.voice and not self.heading.voice_error
+                self._message = opened(Message("assistant"), Playback(free_at) if is_spoken else None)
             return self._message
 
         match event:

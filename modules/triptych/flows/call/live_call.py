@@ -19,6 +19,7 @@ from triptych.flows.call.call_reply import CallReply
 from triptych.flows.call.ear import Ear, shared_detector
 from triptych.flows.call.errands import Errands, Models
 from triptych.flows.call.observer import CallObserver
+from triptych.flows.call.playback import Playback
 from triptych.flows.call.replies_in_progress import RepliesInProgress
 from triptych.flows.call.utterance import Recognition, Utterance
 from triptych.media.audio import SAMPLE_RATE
@@ -100,14 +101,18 @@ class LiveCall:
 
     def truncate(self, item_id: str, seconds: float) -> None:
         """To what the caller has really played."""
-        if not (playback := (item := self.history.find(item_id)).playback):
-            raise InvalidRequestError("Only an answer that was spoken can be truncated.", param="item_id")
+        item, playback = self._spoken(item_id)
         if seconds > playback.seconds + AUDIO_END_SLACK:
             message = f"The item's audio lasts only {1000 * playback.seconds:.0f} ms."
             raise InvalidRequestError(message, param="audio_end_ms", code="invalid_value")
-        playback.is_settled = True
-        item.say(playback.heard(seconds))
-        self._replies.silent_at = min(self._replies.silent_at, time.monotonic())
+        self._settle(item, playback, playback.heard(seconds))
+
+    def cut(self, item_id: str, characters: int) -> None:
+        """The caller stopped playing an answer there, and wants no more of it."""
+        item, playback = self._spoken(item_id)
+        self._settle(item, playback, playback.text[:characters])
+        if item.status == "in_progress":
+            self.hush()
 
     def respond(self, reply: CallReply) -> None:
         self._replies.begin(reply, bool(self.options.forgetting), self._words_known)
@@ -174,6 +179,16 @@ class LiveCall:
         self._observer.committed(item)
         self._transcribe(item, heard)
         return item
+
+    def _spoken(self, item_id: str) -> tuple[Item, Playback]:
+        if not (item := self.history.find(item_id)).playback:
+            raise InvalidRequestError("Only an answer that was spoken can be truncated.", param="item_id")
+        return item, item.playback
+
+    def _settle(self, item: Item, playback: Playback, heard: str) -> None:
+        playback.is_settled = True
+        item.say(heard)
+        self._replies.silent_at = min(self._replies.silent_at, time.monotonic())
 
     def _admit(self, item: Item, at: int) -> None:
         self.history.check(item)

@@ -26,9 +26,9 @@ class Playback:
         self._marks: list[Mark] = []
 
     @property
-    def saying(self) -> str:
-        """The sentence that the newest sound belongs to."""
-        return self.text[slice(*self._marks[-1].span)].strip() if self._marks else ""
+    def span(self) -> tuple[int, int]:
+        """Of the sentence that the newest sound belongs to. For a model that does not say, all that it has voiced."""
+        return self._marks[-1].span if self._marks else (0, len(self.heard(self.seconds)))
 
     def add(self, sound: AudioDelta, now: float) -> None:
         start, seconds = self.seconds, len(sound.pcm) / 2 / SPEECH_RATE

@@ -95,6 +95,7 @@ class RepliesInProgress:
         try:
             await words_known(items)
             stream = self._stream_for(reply.manner.request(as_messages(items), forgets))
+            reply.heading = stream.heading
             try:
                 while (events := await stream.take_async()) is not None:
                     for event in events:
@@ -126,5 +127,7 @@ class RepliesInProgress:
     def _end(self, reply: CallReply, outcome: Outcome) -> None:
         del self._running[reply]
         reply.end(outcome)
+        if reply.heading.context_length and not reply.is_aside:
+            self._history.context_length = reply.heading.context_length
         self._observer.reply_ended(reply)
         self._on_end()

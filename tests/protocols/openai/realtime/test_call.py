@@ -275,3 +275,19 @@ def test_old_turns_are_forgotten_many_at_once(app, script):
     assert [each in script.prompt for each in ("Never forget", "question 0,", "question 9,")] == [True, False, True]
     deleted = [at for at, each in enumerate(line.events) if each.type == "conversation.item.deleted"]
     assert deleted == list(range(deleted[0], deleted[0] + len(deleted)))
+
+
+@pytest.mark.parametrize(("context", "is_kept"), [(32768, True), (8192, False)])
+def test_by_default_turns_are_forgotten_only_as_the_models_context_fills(app, script, monkeypatch, context, is_kept):
+    script("Very well.")
+    for each in (app.backend(), script.vocabulary):
+        monkeypatch.setattr(each, "context_length", context)
+    with calling(app) as line:
+        line.update(output_modalities=["text"])
+        line.write("The first question. " + "It goes on and on. " * 1800)  # about 10,000 tokens
+        for text in ("The second.", "The third.", "The fourth."):
+            line.write(text)
+            line.send("response.create")
+            line.wait("response.done")
+    assert ("The first question" in script.prompt) == is_kept
+    assert any(each.type == "conversation.item.deleted" for each in line.events) != is_kept

@@ -134,7 +134,7 @@ class SessionReasoning(Body):
 
 
 class TokenLimits(Body):
-    post_instructions: Annotated[int, Range(1)] = Forgetting.tokens
+    post_instructions: Annotated[int, Range(1)] | None = None
 
 
 class RetentionRatio(Body):

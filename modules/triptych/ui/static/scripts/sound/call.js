@@ -2,24 +2,26 @@
 import { messagesOf } from "../chat/messages.js";
 import { voice } from "../chat/settings.js";
 import { wordsOf } from "../notices.js";
+import { browserSecret, HEADER } from "../owner.js";
 import { changed } from "../redraw.js";
 import { bytesOf, keep, STORED, supply } from "../saving/files.js";
 import { ROUTES } from "../server.js";
 import { capture } from "./capture.js";
 import { EchoGate } from "./echo_gate.js";
+import { Reply } from "./reply.js";
 import { speaker } from "./speaker.js";
+import { Tape } from "./tape.js";
 
-const FRAMES_A_MESSAGE = 2;
-const SENTENCE_END = /[.!?…。！？:]["”')*]*$|.{120}/;
+const [FEWEST_FRAMES, MOST_FRAMES] = [2, 500]; // in a message
 const NO_SOCKET =
   "A live call cannot be opened from here. The microphone button still works: press it, speak, and press it again.";
-
-/** @typedef {{item: string, turn: string, text: string, sentence: string, seconds: number}} Reply */
 
 export class Call {
   /** @type {"connecting" | "listening" | "hearing" | "thinking"} */
   #phase = "connecting";
   caption = "";
+  /** Why its answers have no sound, if they have none. */
+  hint = "";
   isMuted = false;
   /** Told how loud either side is, too often for a redraw. @type {(level: number) => void} */
   onLevel = () => {};
@@ -28,22 +30,23 @@ export class Call {
   /** @type {(() => void) | undefined} */
   #stopCapture;
   #gate = new EchoGate();
-  /** @type {Int16Array[]} */
-  #unsent = [];
+  #tape = new Tape();
+  #sendsSound = false;
   /** The last, which may still be playing. @type {Reply | undefined} */
   #reply;
   #configured = "";
   /** What was typed before it was ready. @type {Turn[]} */
   #early = [];
 
-  /** @param {import("../chat/chat.js").Chat} chat */
-  constructor(chat) {
+  /** @param {import("../chat/chat.js").Chat} chat @param {import("./dictation.js").Dictation} dictation */
+  constructor(chat, dictation) {
     this.chat = chat;
+    this.dictation = dictation;
     this.conversation = chat.conversation;
   }
 
   get state() {
-    return speaker.saying === this.#reply?.turn && speaker.player.isPlaying ? "speaking" : this.#phase;
+    return speaker.player.isPlaying ? "speaking" : this.#phase;
   }
 
   async dial() {
@@ -55,16 +58,21 @@ export class Call {
     try {
       const lost = () => this.hangUp("The microphone was disconnected.");
       this.#stopCapture = await capture(speaker.player, (frame) => this.#hear(frame), lost);
+      if (chat.call !== this) return this.hangUp();
       await conversation.load();
       const messages = messagesOf(
         "",
         conversation.path.filter(({ id }) => !this.#early.some((each) => each.id === id)),
       );
       await supply(messages);
-      if (chat.call !== this) return this.hangUp();
-      const socket = new WebSocket(`${ROUTES.replace(/^http/, "ws")}call`);
+      const protocols = ["call", `${HEADER}.${await browserSecret()}`];
+      if (chat.call !== this) return;
+      const socket = new WebSocket(`${ROUTES.replace(/^http/, "ws")}call`, protocols);
       this.#socket = socket;
-      socket.onopen = () => this.#send({ type: "start", messages, ...this.#manner });
+      socket.onopen = () => {
+        this.#configured = JSON.stringify(this.#manner);
+        this.#send({ type: "start", messages, ...this.#manner });
+      };
       socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
       socket.onclose = () => this.hangUp(this.#phase === "connecting" ? NO_SOCKET : "The call was cut off.");
     } catch (error) {
@@ -73,14 +81,18 @@ export class Call {
   }
 
   hangUp(error = "") {
+    const { chat, conversation } = this;
     this.#stopCapture?.();
     this.#stopCapture = undefined;
     if (this.#socket) Object.assign(this.#socket, { onclose: null, onmessage: null }).close();
-    if (this.chat.call !== this) return;
-    this.#endReply(this.#reply?.text ?? "", { finish_reason: "cancelled" });
+    if (chat.call !== this) return;
     speaker.hush();
-    this.chat.call = undefined;
-    this.chat.draft.error ||= error;
+    this.#reply?.end({ finish_reason: "cancelled" });
+    chat.call = undefined;
+    chat.draft.error ||= error;
+    this.#tape.add(this.#gate.release());
+    const { recording } = this.#tape;
+    if (recording && !conversation.summary.deleted) this.dictation.keepLastWords(recording, conversation);
     changed();
   }
 
@@ -93,19 +105,15 @@ export class Call {
     this.#send({ type: "say", messages: [message] });
   }
 
-  /** The history keeps only what was heard. */
+  /** Stops whatever is sounding, and any answer that is on its way. */
   interrupt() {
-    const reply = this.#reply;
-    const isCutShort = reply && speaker.saying === reply.turn;
-    const seconds = isCutShort ? Math.max(0, reply.seconds - speaker.player.unplayed) : 0;
     speaker.hush();
-    this.caption = "";
-    if (isCutShort) this.#send({ type: "played", id: reply.item, seconds });
     this.#send({ type: "hush" });
   }
 
   /** Passes on the settings, if they have changed. */
   keepUp() {
+    if (speaker.media) speaker.player.carry(speaker.media); // or the call would take a recording for the caller
     const manner = JSON.stringify(this.#manner);
     if (this.#phase === "connecting" || manner === this.#configured) return;
     this.#configured = manner;
@@ -122,13 +130,12 @@ export class Call {
 
   /** @param {import("./capture.js").Frame} frame */
   #hear(frame) {
-    if (this.#phase === "connecting") return; // and shows no level, since nothing is heard yet
     this.onLevel(Math.max(this.isMuted ? 0 : frame.near, frame.far));
     // Muted, it sends silence, which ends a turn that had begun.
-    this.#unsent.push(...(this.isMuted ? [new Int16Array(frame.samples.length)] : this.#gate.pass(frame)));
-    if (this.#unsent.length < FRAMES_A_MESSAGE) return;
-    const bytes = this.#unsent.splice(0).map((samples) => String.fromCharCode(...new Uint8Array(samples.buffer)));
-    this.#send({ type: "sound", sound: btoa(bytes.join("")) });
+    const gate = this.#gate;
+    this.#tape.add(this.isMuted ? [...gate.release(), new Int16Array(frame.samples.length)] : gate.pass(frame));
+    while (this.#sendsSound && this.#tape.unsent >= FEWEST_FRAMES)
+      this.#send({ type: "sound", sound: this.#tape.take(MOST_FRAMES) });
   }
 
   /** @param {Json} news */
@@ -136,38 +143,39 @@ export class Call {
     const { chat, conversation } = this;
     switch (news.type) {
       case "waiting":
-        this.caption = news.text;
+        if (this.#phase === "connecting") this.caption = news.text;
+        break;
+      case "voice":
+        this.hint = news.hint;
         break;
       case "ready":
-        [this.#phase, this.caption] = ["listening", ""];
-        for (const turn of this.#early.splice(0)) this.say(turn);
-        chat.models.refresh();
+        this.#begin();
         break;
+      case "quiet":
+        return this.#tape.erase(news.until);
       case "speech":
-        this.interrupt();
-        this.#phase = "hearing";
+        speaker.hush();
+        [this.#phase, this.caption] = ["hearing", ""];
         break;
       case "pause":
       case "thinking":
         this.#phase = "thinking";
         break;
       case "heard":
+        this.#tape.erase(news.until);
         this.#heard(news.text, news.sound);
         break;
+      case "began":
+        this.#answer(news);
+        break;
       case "wrote":
-        this.#replyOf(news.id).text += news.text;
-        if (!chat.setup.canSpeak) this.#show(this.#replyOf(news.id));
-        return; // shown with its sound
+        return this.#reply?.write(news.text);
       case "spoke":
-        this.#spoke(this.#replyOf(news.id), news.text, news.sound);
+        this.#reply?.speak(news.span, news.sound);
         break;
       case "answered":
-        this.#endReply(news.text, { finish_reason: news.finish_reason, error: news.error ?? undefined });
+        if (!this.#reply?.end(news.details) && news.details.error) chat.draft.error = news.details.error;
         if (this.#phase === "thinking") this.#phase = "listening";
-        break;
-      case "trimmed":
-        if (this.#reply && this.#reply.item === news.id)
-          this.#settle(this.#reply, news.text, { finish_reason: "cancelled" });
         break;
       case "failed":
         if (this.#phase === "connecting") this.hangUp(news.error);
@@ -175,6 +183,14 @@ export class Call {
     }
     if (conversation.summary.deleted) this.hangUp();
     changed();
+  }
+
+  /** What was typed while it connected is in the conversation already, so it goes before what was said. */
+  async #begin() {
+    [this.#phase, this.caption] = ["listening", ""];
+    this.chat.models.refresh();
+    for (const turn of this.#early.splice(0)) await this.say(turn);
+    this.#sendsSound = true;
   }
 
   /** @param {string} words @param {string} sound */
@@ -186,63 +202,17 @@ export class Call {
     [this.caption, this.chat.draft.error] = [words, ""];
   }
 
-  /** @param {string} item */
-  #replyOf(item) {
-    if (this.#reply?.item === item) return this.#reply;
-    const { conversation } = this;
-    const details = { model: this.chat.settings.values.model, finish_reason: "cancelled" };
-    const { id } = conversation.add(
-      conversation.path.at(-1)?.id ?? "",
-      { role: "assistant", content: "" },
-      { details },
-    );
-    conversation.writing.set(id, "");
-    speaker.begin(id);
-    this.#reply = { item, turn: id, text: "", sentence: "", seconds: 0 };
-    return this.#reply;
-  }
-
-  /** @param {Reply} reply @param {string} words @param {string} sound */
-  #spoke(reply, words, sound) {
-    // A sentence may be spoken a clause at a time.
-    if (!reply.sentence.endsWith(words))
-      reply.sentence = SENTENCE_END.test(reply.sentence) ? words : `${reply.sentence} ${words}`;
-    const caption = reply.sentence || reply.text;
-    const showCaption = () => {
-      if (speaker.saying === reply.turn) this.caption = caption;
+  /** @param {{id: string, model: string, is_spoken: boolean}} news */
+  #answer(news) {
+    const onCaption = (/** @type {string} */ caption) => {
+      this.caption = caption;
       changed();
     };
-    setTimeout(showCaption, 1000 * speaker.player.unplayed);
-    reply.seconds += speaker.play(reply.turn, sound);
-    this.#show(reply);
-  }
-
-  /** @param {Reply} reply */
-  #show({ turn, text }) {
-    if (this.conversation.writing.has(turn))
-      this.conversation.revise(turn, { message: { role: "assistant", content: text } });
-  }
-
-  /** @param {string} text @param {Details} details */
-  #endReply(text, details) {
-    const reply = this.#reply;
-    if (reply && this.conversation.writing.delete(reply.turn)) {
-      speaker.finish(reply.turn);
-      this.#settle(reply, text, details);
-    } else if (details.error) {
-      this.chat.draft.error = details.error;
-    }
-  }
-
-  /** @param {Reply} reply @param {string} content @param {Details} details */
-  #settle({ turn }, content, details) {
-    const before = this.conversation.turns.get(turn)?.details;
-    this.conversation.revise(turn, {
-      message: { role: "assistant", content },
-      details: { ...before, ...details },
-      html: undefined,
-    });
-    if (!content && !details.error) this.conversation.discard(turn);
+    const onCut = (/** @type {number} */ characters) => {
+      this.caption = "";
+      this.#send({ type: "cut", id: news.id, characters });
+    };
+    this.#reply = new Reply(this.conversation, news, { onCaption, onCut });
   }
 
   /** @param {object} message */

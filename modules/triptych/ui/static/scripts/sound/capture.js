@@ -3,12 +3,18 @@ import { closeDevice, closingOn, openDevice } from "./devices.js";
 
 const HIGHEST_HZ = 9000; // what lies over half the frames' rate would fold back into the speech
 
-/** @typedef {{samples: Int16Array, near: number, far: number}} Frame the levels are the microphone's and the player's */
+/**
+ * @typedef {{samples: Int16Array<ArrayBuffer>, played: Float32Array, near: number, far: number}} Frame
+ * the microphone's samples and the player's, and the level of each
+ */
 
 /** Returns what stops it. @param {import("./player.js").Player} player @param {(frame: Frame) => void} onFrame @param {() => void} onLoss */
 export async function capture({ context, output }, onFrame, onLoss) {
+  // Together, since whatever is said before both are there is lost.
+  const loading = context.audioWorklet?.addModule(new URL("capture_worklet.js", import.meta.url));
+  loading?.catch(() => {}); // a refused microphone is reported first
   const stream = await openDevice("microphone");
-  await context.audioWorklet.addModule(new URL("capture_worklet.js", import.meta.url)).catch(closingOn(stream));
+  await loading.catch(closingOn(stream));
   const microphone = context.createMediaStreamSource(stream);
   const frames = new AudioWorkletNode(context, "capture", { numberOfInputs: 2 });
   const filter = () => new BiquadFilterNode(context, { frequency: Math.min(HIGHEST_HZ, context.sampleRate / 2) });

@@ -6,6 +6,11 @@ import { follow } from "../server.js";
 import { closeDevice, openDevice } from "./devices.js";
 import { speaker } from "./speaker.js";
 
+const SHORTEST_MS = 300; // no word fits in less, and a browser may write nothing that can be played
+const EMPTY = "The recording was empty. Press the microphone, speak, and then press it again.";
+
+/** @typedef {import("../chat/conversation.js").Conversation} Conversation */
+
 export class Dictation {
   /** @type {MediaRecorder | undefined} */
   recorder;
@@ -41,10 +46,13 @@ export class Dictation {
     [chat.draft.error, this.#isOpening] = ["", true];
     try {
       const recorder = new MediaRecorder(await openDevice("microphone"));
+      const began = performance.now();
       recorder.ondataavailable = ({ data }) => {
         closeDevice(recorder.stream);
         this.recorder = undefined;
-        this.use(new File([data], "Recording", { type: data.type }), conversation, this.#sends);
+        if (!data.size || performance.now() - began < SHORTEST_MS) chat.draftOf(conversation).error = EMPTY;
+        else this.use(new File([data], "Recording", { type: data.type }), conversation, this.#sends);
+        changed();
       };
       recorder.start();
       [this.recorder, this.#conversation] = [recorder, conversation];
@@ -55,11 +63,46 @@ export class Dictation {
     changed();
   }
 
-  /** Until its words are known it lies in the draft, so that a failure or a reload does not lose it. @param {File} file */
+  /** @param {File} file */
   async use(file, conversation = this.chat.conversation, sends = true) {
     const { chat } = this;
-    const draft = chat.draftOf(conversation);
+    const heard = await this.#recognise(file, conversation);
+    if (!heard) return;
+    const { words, recording } = heard;
+    if (!words) chat.draftOf(conversation).error = "No speech was heard in that recording.";
+    else if (sends && chat.setup.panel === "audio" && !conversation.work) chat.say(words, conversation, { recording });
+    else this.#type(words, conversation);
+    changed();
+  }
+
+  /** Of a call that ended before they were known. They get no answer. @param {File} file @param {Conversation} conversation */
+  async keepLastWords(file, conversation) {
+    const last = conversation.path.at(-1)?.id;
+    const heard = await this.#recognise(file, conversation);
+    if (!heard?.words) return;
+    const hasMovedOn = conversation.work || this.chat.call || conversation.path.at(-1)?.id !== last;
+    if (hasMovedOn) this.#type(heard.words, conversation);
+    else this.chat.append(heard.words, conversation, { recording: heard.recording });
+  }
+
+  /** @param {string} words @param {Conversation} conversation */
+  #type(words, conversation) {
+    const draft = this.chat.draftOf(conversation);
+    draft.set({ text: `${draft.held.text} ${words}`.trim() });
+  }
+
+  /**
+   * Until its words are known it lies in the draft, so that a failure or a reload does not lose it.
+   * Gives nothing if it fails, or is sent or removed meanwhile. @param {File} file @param {Conversation} conversation
+   */
+  async #recognise(file, conversation) {
+    const draft = this.chat.draftOf(conversation);
     const recording = STORED + keep(file);
+    const takeOut = () => {
+      const { attachments } = draft.held;
+      draft.set({ attachments: attachments.filter((each) => each.file?.file_data !== recording) });
+      return draft.held.attachments.length < attachments.length;
+    };
     const part = { type: "file", file: { filename: file.name, file_data: recording } };
     draft.set({ attachments: [...draft.held.attachments, part] });
     this.status = "Recognising…";
@@ -70,14 +113,13 @@ export class Dictation {
         this.status = waiting || "Recognising…";
         changed();
       }
-      if (!draft.held.attachments.includes(part)) return; // it was sent or removed meanwhile
-      draft.set({ attachments: draft.held.attachments.filter((each) => each !== part) });
-      if (!words.trim()) draft.error = "No speech was heard in that recording.";
-      else if (sends && chat.setup.panel === "audio" && !conversation.work)
-        chat.say(words.trim(), conversation, { recording });
-      else draft.set({ text: `${draft.held.text} ${words.trim()}`.trim() });
+      return takeOut() ? { words: words.trim(), recording } : undefined;
     } catch (error) {
+      // The fault may be the file's own, so it stays only if it passes the check that any attachment does.
+      if (takeOut()) draft.attach([file], this.chat.setup.largestFile);
+      await draft.checking;
       draft.error = wordsOf(error);
+      return undefined;
     } finally {
       this.status = "";
       changed();

@@ -11,6 +11,8 @@ export class Player {
   /** @type {Set<AudioBufferSourceNode>} */
   #playing = new Set();
   #endsAt = 0;
+  /** @type {WeakSet<HTMLMediaElement>} */
+  #carried = new WeakSet();
 
   /** @param {() => void} onSilence */
   constructor(onSilence) {
@@ -44,6 +46,12 @@ export class Player {
     return buffer.duration;
   }
 
+  /** From now on, its sound passes through `output` too. @param {HTMLMediaElement} media */
+  carry(media) {
+    if (!this.#carried.has(media)) this.context.createMediaElementSource(media).connect(this.output);
+    this.#carried.add(media);
+  }
+
   hush() {
     for (const source of this.#playing) source.stop();
     this.#playing.clear();
@@ -51,9 +59,9 @@ export class Player {
   }
 }
 
-/** @param {string[]} pieces as `play` takes them */
+/** @param {BlobPart[]} pieces of 16-bit samples */
 export function wavOf(pieces) {
-  const sound = new Blob(pieces.map(bytesOf));
+  const sound = new Blob(pieces);
   const format = new Uint32Array([16, 1 | (1 << 16), RATE, 2 * RATE, 2 | (16 << 16)]); // PCM, mono, 16 bits
   const header = ["RIFF", Uint32Array.of(36 + sound.size), "WAVEfmt ", format, "data", Uint32Array.of(sound.size)];
   return new Blob([...header, sound], { type: "audio/wav" });

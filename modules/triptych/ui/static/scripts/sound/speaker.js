@@ -1,4 +1,4 @@
-// The page says one thing at a time: an answer, a voice's sample, or a text that is read aloud.
+// The page makes one sound at a time: an answer, a voice's sample, a text that is read aloud, or a recording.
 import { voice } from "../chat/settings.js";
 import { changed } from "../redraw.js";
 import { follow } from "../server.js";
@@ -6,17 +6,29 @@ import { Player } from "./player.js";
 
 const KEPT_FOR_REPLAY = 6;
 
+/** @typedef {{text: string, is_markdown?: boolean}} Words */
+
 class Speaker {
   /** The id of what is being said. */
   saying = "";
   /** What it waits for before its first sound. */
   waiting = "";
+  /** The <audio> or <video> that was last started. @type {HTMLMediaElement | undefined} */
+  #media;
   /** @type {Player | undefined} */
   #player;
   /** While more sound may come. @type {AbortController | undefined} */
   #coming;
-  /** @type {Map<string, string[]>} */
+  /** @type {((unplayed: number) => void) | undefined} */
+  #onCut;
+  /** Only whole ones, by text and voice. @type {Map<string, string[]>} */
   #said = new Map();
+
+  constructor() {
+    // These events do not bubble.
+    document.addEventListener("play", ({ target }) => this.#yieldTo(/** @type {HTMLMediaElement} */ (target)), true);
+    document.addEventListener("pause", changed, true);
+  }
 
   /** Made on a click, since browsers keep one that is made earlier silent. */
   get player() {
@@ -24,12 +36,16 @@ class Speaker {
     return this.#player;
   }
 
-  /** @param {string} id */
-  begin(id) {
+  /** The recording that is playing, if one is. */
+  get media() {
+    return this.#media?.paused ? undefined : this.#media;
+  }
+
+  /** @param {string} id @param {(unplayed: number) => void} [onCut] gets the seconds that were left, if it is hushed */
+  begin(id, onCut) {
     this.hush();
     this.player.context.resume();
-    this.saying = id;
-    this.#coming = new AbortController();
+    [this.saying, this.#onCut, this.#coming] = [id, onCut, new AbortController()];
     return this.#coming.signal;
   }
 
@@ -47,36 +63,56 @@ class Speaker {
   }
 
   hush() {
+    const [onCut, unplayed] = [this.#onCut, this.#player?.unplayed ?? 0];
     this.#coming?.abort();
     this.#coming = undefined;
     this.#player?.hush();
+    this.#media?.pause();
     this.#settle();
+    onCut?.(unplayed);
   }
 
-  /**
-   * Plays each sentence as it is made. Ends once all are made, or it is hushed.
-   * @param {string} id @param {{text: string, is_markdown?: boolean}} words @param {string[]} pieces gets the sound
-   */
-  async say(id, words, pieces = []) {
+  /** Plays each sentence as it is made. Ends once all are made, or it is hushed. @param {string} id @param {Words} words */
+  async say(id, words) {
     const signal = this.begin(id);
-    const asked = { ...words, ...voice.values };
-    const key = JSON.stringify(asked);
-    const known = this.#said.get(key)?.map((sound) => ({ sound, waiting: "" }));
     try {
-      for await (const { sound, waiting } of known ?? follow("speak", asked, signal)) {
+      for await (const { sound, waiting } of this.voiced(words, signal)) {
         this.waiting = waiting;
-        pieces.push(sound);
         this.play(id, sound);
       }
-      if (!signal.aborted) this.#said.set(key, pieces);
-      for (const old of [...this.#said.keys()].slice(0, -KEPT_FOR_REPLAY)) this.#said.delete(old);
     } finally {
       if (!signal.aborted) this.finish(id);
     }
   }
 
+  /**
+   * Their sound in the chosen voice, a piece at a time. It is not played.
+   * @param {Words} words @param {AbortSignal} signal @returns {AsyncGenerator<{sound: string, waiting: string}>}
+   */
+  async *voiced(words, signal) {
+    const asked = { ...words, ...voice.values };
+    const key = JSON.stringify(asked);
+    const known = this.#said.get(key)?.map((sound) => ({ sound, waiting: "" }));
+    const pieces = [];
+    for await (const news of known ?? follow("speak", asked, signal)) {
+      if (signal.aborted) return;
+      pieces.push(news.sound);
+      yield news;
+    }
+    if (!signal.aborted) this.#said.set(key, pieces);
+    for (const old of [...this.#said.keys()].slice(0, -KEPT_FOR_REPLAY)) this.#said.delete(old);
+  }
+
+  /** @param {HTMLMediaElement} media */
+  #yieldTo(media) {
+    if (media.srcObject) return; // the camera's picture
+    if (media === this.#media) this.#media = undefined;
+    this.hush();
+    this.#media = media;
+  }
+
   #settle() {
-    if (!this.#coming && !this.#player?.isPlaying) [this.saying, this.waiting] = ["", ""];
+    if (!this.#coming && !this.#player?.isPlaying) [this.saying, this.waiting, this.#onCut] = ["", "", undefined];
     changed();
   }
 }

@@ -5,6 +5,7 @@ import { blobOf, download, keep } from "../saving/files.js";
 import { recall } from "../saving/memory.js";
 import * as store from "../saving/store.js";
 import { ask, follow } from "../server.js";
+import { Runs } from "./runs.js";
 
 const PARAGRAPH_PAUSE = 1.2; // seconds
 const [SHORT_PARAGRAPH, LONG_PARAGRAPH] = [400, 1200]; // characters, after which it ends: at a sentence; anywhere
@@ -12,8 +13,9 @@ const [SHORT_PARAGRAPH, LONG_PARAGRAPH] = [400, 1200]; // characters, after whic
 export class Transcripts {
   /** @type {Map<string, Transcript>} */
   saved = new Map();
-  /** Those that run or wait here. @type {Map<string, {work: AbortController, status: string}>} */
-  active = new Map();
+  runs = new Runs();
+  /** By this window. @type {Set<string>} */
+  #removed = new Set();
   #last = Promise.resolve();
 
   constructor() {
@@ -22,7 +24,11 @@ export class Transcripts {
       changed();
     });
     store.watchers.add(({ table, id, record }) => {
-      if (table === "transcripts") record ? this.saved.set(id, record) : this.saved.delete(id);
+      if (table !== "transcripts") return;
+      if (!record) this.saved.delete(id);
+      // Another window may have saved more of it before hearing that it was removed.
+      else if (this.#removed.has(id)) store.remove("transcripts", id);
+      else this.saved.set(id, record);
     });
   }
 
@@ -47,51 +53,56 @@ export class Transcripts {
     }
   }
 
-  /** @param {Transcript} transcript */
+  /** With the language that is now chosen. @param {Transcript} transcript */
   start(transcript) {
-    const run = { work: new AbortController(), status: "Waiting for its turn" };
+    const signal = this.runs.begin(transcript.id, "Waiting for its turn");
     const options = new URLSearchParams(recall("transcribe") ?? {});
-    this.active.set(transcript.id, run);
     this.#save({ ...transcript, isWhole: false, error: "" });
-    this.#last = this.#last.then(() => this.#read(transcript, run, options));
+    this.#last = this.#last.then(() => this.#read(transcript, signal, options));
   }
 
-  /** @param {string} id */
-  stop(id) {
-    this.active.get(id)?.work.abort();
-    this.active.delete(id);
-    changed();
+  /** The text that it had can be brought back. @param {Transcript} transcript */
+  restart(transcript) {
+    this.start(transcript);
+    if (transcript.segments.length) notify(`Transcribing ${transcript.name} again.`, () => this.#restore(transcript));
   }
 
   /** Its file goes at a later start, so this can be undone. @param {Transcript} transcript */
   remove(transcript) {
-    this.stop(transcript.id);
+    this.runs.end(transcript.id);
     this.saved.delete(transcript.id);
+    this.#removed.add(transcript.id);
     store.remove("transcripts", transcript.id);
-    notify(`Removed ${transcript.name}.`, () => this.#save(transcript));
+    notify(`Removed ${transcript.name}.`, () => this.#restore(transcript));
   }
 
-  /** @param {Transcript} transcript @param {{work: AbortController, status: string}} run @param {URLSearchParams} options */
-  async #read(transcript, run, options) {
-    const { signal } = run.work;
+  /** @param {Transcript} transcript */
+  #restore(transcript) {
+    this.runs.end(transcript.id);
+    this.#removed.delete(transcript.id);
+    this.#save(transcript);
+  }
+
+  /** @param {Transcript} transcript @param {AbortSignal} signal @param {URLSearchParams} options */
+  async #read(transcript, signal, options) {
+    if (signal.aborted) return;
     let now = { ...transcript, isWhole: false, error: "" };
     /** @type {Segment[]} */
     let segments = [];
     try {
-      run.status = "Sending";
-      changed();
+      this.runs.report(now.id, "Sending");
       const blob = (await blobOf(now.id)) ?? new Blob();
       for await (const news of follow(`transcribe?${options}`, blob, signal)) {
-        run.status = news.waiting || "Transcribing";
+        this.runs.report(now.id, news.waiting || "Transcribing");
         segments = [...segments, ...news.segments];
         now = { ...now, segments: segments.length || news.done ? segments : now.segments, isWhole: news.done };
         if (news.segments.length || news.done) this.#save(now);
-        changed();
       }
     } catch (error) {
       this.#save({ ...now, error: wordsOf(error) });
     }
-    if (!signal.aborted) this.stop(now.id);
+    await store.saved(); // other windows get its last words before they hear that it ended
+    if (!signal.aborted) this.runs.end(now.id);
   }
 
   /** @param {Transcript} transcript */

@@ -1,5 +1,5 @@
 // The hands-free call: its button, and while it lasts its state, level and captions.
-import { html, Mic, MicOff, Phone, PhoneOff } from "../../vendor/libraries.js";
+import { html, Mic, MicOff, nothing, Phone, PhoneOff } from "../../vendor/libraries.js";
 import { changed } from "../redraw.js";
 import { Call } from "../sound/call.js";
 import { button, iconButton } from "./controls.js";
@@ -29,7 +29,8 @@ export function callBar(tab) {
   const state = call.isMuted && call.state === "listening" ? "muted" : call.state;
   return html`<div class="call-bar" data-state=${state} role="group" aria-label="Call">
     <div class="level" aria-hidden="true"><i></i><i></i><i></i><i></i><i></i></div>
-    <div class="words"><b role="status">${state === "muted" ? "Muted" : STATES[state]}</b><p class="caption" dir="auto">${call.caption}</p></div>
+    <div class="words"><b role="status">${state === "muted" ? "Muted" : STATES[state]}</b><p class="caption" dir="auto">${call.caption}</p>
+      ${call.hint ? html`<p class="hint" role="status">${call.hint}</p>` : nothing}</div>
     ${iconButton(call.isMuted ? MicOff : Mic, "Mute", mute, { isOn: call.isMuted, kind: "mute" })}
     ${iconButton(PhoneOff, "End the call", end, { kind: "hang-up" })}
   </div>`;
@@ -37,7 +38,7 @@ export function callBar(tab) {
 
 /** @param {Tab} tab */
 function dial(tab) {
-  const call = new Call(tab.chat);
+  const call = new Call(tab.chat, tab.dictation);
   let [frames, peak, shown] = [0, 0, 0];
   call.onLevel = (level) => {
     peak = Math.max(peak, level);

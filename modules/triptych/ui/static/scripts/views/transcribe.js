@@ -1,8 +1,19 @@
 // Recordings and their text.
-import { Download, guard, html, nothing, repeat, Square, Trash2, Upload, until } from "../../vendor/libraries.js";
+import {
+  Download,
+  guard,
+  html,
+  nothing,
+  RefreshCw,
+  repeat,
+  Square,
+  Trash2,
+  Upload,
+  until,
+} from "../../vendor/libraries.js";
 import { changed } from "../redraw.js";
-import { addressOf } from "../saving/files.js";
 import { recall, remember } from "../saving/memory.js";
+import { playable } from "../sound/playable.js";
 import { paragraphsOf, plainText, save } from "../sound/transcripts.js";
 import { failure } from "./alerts.js";
 import { player } from "./attachments.js";
@@ -41,19 +52,21 @@ export function transcribe(tab, transcripts) {
 /** @param {Transcripts} transcripts @param {Transcript} transcript */
 function card(transcripts, transcript) {
   const { id, name, segments, isWhole, error } = transcript;
-  const run = transcripts.active.get(id);
-  const again = () => transcripts.start(transcript);
+  const status = transcripts.runs.statusOf(id);
+  const again = () => transcripts.restart(transcript);
+  const stopOrStart = () => (status ? transcripts.runs.end(id) : again());
+  const [label, shape] = status ? ["Stop", Square] : [isWhole ? "Transcribe again" : "Start again", RefreshCw];
   const outcome = isWhole ? (segments.length ? "" : "No speech was heard.") : error ? "" : "Stopped before the end.";
   const downloads = ["txt", "srt", "vtt"].map((format) =>
     button(`.${format}`, () => save(transcript, format), { shape: Download }),
   );
   return html`<section class="transcript" aria-label=${name}>
     <div class="row"><h2>${name}</h2>
-      ${run ? button("Stop", () => transcripts.stop(id), { shape: Square }) : isWhole || error ? nothing : button("Start again", again)}
+      ${error && !status ? nothing : button(label, stopOrStart, { shape })}
       ${iconButton(Trash2, "Remove", () => transcripts.remove(transcript))}</div>
-    ${guard([id], () => until(addressOf(id).then((found) => found && player(found, name, { onTime: follow }))))}
+    ${guard([id, isWhole], () => until(playable(id).then((found) => found && player(found, name, { onTime: follow }))))}
     ${guard([segments], () => (segments.length ? html`<div class="paragraphs">${paragraphsOf(segments).map(paragraph)}</div>` : nothing))}
-    <p class="hint" role="status">${run ? `${run.status}…` : outcome}</p>${failure(error, again)}
+    <p class="hint" role="status">${status ? `${status}…` : outcome}</p>${failure(error, again)}
     ${segments.length ? html`<div class="actions">${downloads}${copyButton("Copy", () => plainText(segments))}</div>` : nothing}
   </section>`;
 }
