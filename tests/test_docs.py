@@ -111,7 +111,7 @@ def anchors_of(page):
 
 
 def test_the_docs_links_lead_somewhere():
-    for page in DOCS:
+    for page in (*DOCS, ROOT / "CHANGELOG.md"):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists()
             assert not anchor or anchor in anchors_of(page.parent / target), (page.name, target, anchor)

@@ -16,7 +16,7 @@ from triptych.models.names import Source
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
 from triptych.settings import read_settings
-from triptych.streams.stream import Stream
+from triptych.streams.stream import PYTHON, Caller, Stream
 from triptych.types import CallDelta, Finished, TextDelta, ToolCalled
 
 LIMITS = read_settings()
@@ -56,8 +56,8 @@ class Upstream:
         described = SELF_DESCRIPTIONS.get((self.kind, request.path))
         return request.reply(described or b"<html>", 200 if described else 403)
 
-    def start(self, change=None, **body):
-        stream = Stream()
+    def start(self, change=None, caller=None, **body):
+        stream = Stream(caller)
         if "prompt" in body:
             self.backend.complete(CompletionBody.read(body, LIMITS).request(), stream)
         else:
@@ -216,3 +216,23 @@ def test_the_stop_string_that_the_upstream_trimmed_is_known(upstream):
     server = upstream("vllm")
     server.answer = streaming({"choices": [{"delta": {"content": "a"}, "finish_reason": "stop", "stop_reason": "b"}]})
     assert Finished(0, "stop", "b") in list(server.start(stop=["b"]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "added"),
+    [("vllm", {"cache_salt": "a"}), ("sglang", {"cache_salt": "a"}), ("llamacpp", {"cache_prompt": False})],
+)
+def test_a_visitor_finds_nobody_elses_prompt_in_the_servers_cache(upstream, kind, added):
+    server = upstream(kind)
+    plain = server.sent(caller=PYTHON)
+    assert server.sent(caller=Caller(salt="a")) == plain | added != plain
+    assert server.sent(caller=Caller(salt="a", alone=True)) == plain | (added if kind != "llamacpp" else {})
+
+
+def test_a_server_that_cannot_keep_visitors_apart_does_not_tell_them_what_it_had_cached(upstream):
+    server, usage = upstream("ollama"), {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}
+    server.answer = streaming(delta("stop", content="Hi") | {"usage": usage})
+    summaries = [list(server.start(caller=caller))[-1] for caller in (PYTHON, Caller(salt="a"))]
+    assert [each.usage.cached_tokens for each in summaries] == [8, 0]
+    with pytest.raises(InvalidRequestError, match="cache_salt"):
+        server.start(cache_salt="a")

@@ -153,5 +153,5 @@ def test_smolvlm2_sees_a_picture_and_the_order_of_a_video():
     options = {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct", "temperature": 0, "max_tokens": 12}
     assert "red" in triptych.chat("What colour is this?", images=plain("red"), **options).text.lower()
     for colours in (["red", "red", "blue", "blue"], ["blue", "blue", "red", "red"]):
-        reply = triptych.chat("What colour is the first frame?", files=film(colours), **options)
-        assert (reply.model, re.findall("red|blue", reply.text.lower())) == (options["model"], colours[:1])
+        reply = triptych.chat("The colour changes from what to what?", files=film(colours), **options)
+        assert (reply.model, re.findall("red|blue", reply.text.lower())) == (options["model"], colours[1:3])

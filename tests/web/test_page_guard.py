@@ -125,6 +125,21 @@ def test_uploads_and_speech_are_deleted_when_old_and_at_exit():
     assert not kept.folder.exists()
 
 
+def test_a_sweep_deletes_only_the_folders_that_an_app_left(app, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
+    killed, running = uploads.Files(app.generation), uploads.Files(app.generation)
+    killed.save("a", b"sound", "speech.wav")
+    for name in ("triptych-main", "triptych-0123456789abcdef"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes.txt").touch()
+    (tmp_path / "triptych-results.csv").touch()
+    before = set(tmp_path.rglob("*"))
+    for path in tmp_path.iterdir():
+        os.utime(path, (0, 0))
+    running.sweep()
+    assert before - set(tmp_path.rglob("*")) == {each for each in before if each.is_relative_to(killed.folder)}
+
+
 def test_a_flood_of_uploads_deletes_only_its_own(app, monkeypatch):
     monkeypatch.setattr(app.server._files, "_kept", FairStore(4 * uploads.FILE_OVERHEAD, 60))
     quiet = upload(app, b"mine").json()

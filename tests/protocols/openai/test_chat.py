@@ -1,6 +1,7 @@
 """/v1/chat/completions through the real openai package, which validates every reply against its own models."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -97,9 +98,10 @@ def test_a_character_split_over_tokens(app, script):
 
 
 def test_text_with_no_spaces_flows_token_by_token(app, script):
-    script("qxzj" * 50)
-    deltas, _ = streamed(app, max_tokens=300, logprobs=True)  # or the pacer may join what comes this fast
-    assert len(deltas) == len(script.vocabulary.encode("qxzj" * 50))
+    text = "".join(random.Random(0).choices("qxzjkvw", k=200))  # nothing repeats, so no drafts come in bursts
+    script(text, delay=0.003)  # faster than any real model here, and so no cause for the pacer to join tokens
+    deltas, _ = streamed(app, max_tokens=300)
+    assert len(deltas) == len(script.vocabulary.encode(text))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 
 import jsonschema
+import numpy as np
 import pytest
 
 from tests.support.formats import MADE_UP, accepts, babble, split, template_of
@@ -121,3 +122,12 @@ def test_only_a_strict_tool_is_refused_for_what_tags_cannot_enforce():
     constrained("tags", ToolUse((Tool("a", "", schema),), required=True))
     with pytest.raises(InvalidRequestError, match="patternProperties"):
         constrained("tags", ToolUse((Tool("a", "", schema, strict=True),)))
+
+
+@pytest.mark.parametrize("wants_to", [True, False])
+def test_a_shape_never_drives_a_model_into_reasoning(wants_to):
+    template, constraint = constrained("json", ToolUse(), SMALL)
+    vocabulary = template._vocabulary
+    think, prose, brace = (vocabulary.encode(each)[0] for each in (template.reply_format.reasoning.start, "Paris", "{"))
+    allowed = constraint.allowed(np.arange(vocabulary.size) == (think if wants_to else prose))
+    assert (allowed[think], allowed[brace]) == (wants_to, True)
