@@ -54,11 +54,11 @@ def test_an_encoder_decoder_holds_a_source_and_an_answer(options):
     assert len(run(Engine(runner), Prompt((0,), source=tiny.words(context, 0)), each - 1, **options).tokens) == each - 1
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3", "sliding-and-full", "qwen2"])
+@pytest.mark.parametrize("name", ["llama", "qwen3", "sliding-and-full", "gemma4", "mamba"])
 def test_what_a_config_tells_for_zerogpu_is_what_is_measured(name):
     model = tiny.language_model(name)
     expected, measured = Growth.expected(model.config, torch.float32), stock_runner(model).cache.growth
-    assert expected.most_bytes(100) == pytest.approx(measured.most_bytes(100), rel=0.01)
+    assert expected.most_bytes(100) == measured.most_bytes(100) - measured.fixed_bytes
 
 
 @pytest.fixture(scope="module")

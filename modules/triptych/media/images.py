@@ -19,10 +19,8 @@ from triptych.media.fetch import data_url
 from triptych.media.local_files import contents_of
 from triptych.types import Detail, Picture
 
-pi_heif.register_heif_opener()
-
 # Pillow knows many more, some by running other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 LONGEST_EDGE = 4096  # more than any vision model looks at
 PORTABLE_EDGE = 2048
 MOST_PAGES = 1000
@@ -94,7 +92,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
         # The pixel limit is ours to apply.
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
+            image = _identified(data)
         yield image
     except InvalidRequestError:
         raise
@@ -104,6 +102,17 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise InvalidRequestError("This is not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image.") from None
     except Exception as error:  # each decoder has its own ways to fail
         raise InvalidRequestError(f"The image is damaged: {error}") from None
+
+
+def _identified(data: bytes) -> Image.Image:
+    """HEIF is not registered with Pillow, where it would displace a host program's own plugin."""
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        with suppress(SyntaxError):  # a plugin's way to say that the file is not of its kind
+            if pi_heif.is_supported(data):
+                return pi_heif.HeifImageFile(io.BytesIO(data))
+        raise
 
 
 def _pages_in(image: Any) -> Iterator[int]:

@@ -3,24 +3,23 @@
 import functools
 import math
 import os
-import threading
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
 from triptych.errors import ModelLoadError
+from triptych.models import cgroups, memory
+from triptych.models.build_lock import BuildLock
 from triptych.settings import Settings, on_zerogpu
+from triptych.threads import outcome, start_daemon
 
 CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number
-CGROUP = Path("/sys/fs/cgroup")
 HAS_TRITON = find_spec("triton") is not None
-# transformers changes process-wide state while it builds a model, so builds take turns. Downloads need not.
-building = threading.RLock()
+building = BuildLock()
 
 
 def choose_device(setting: str) -> torch.device:
@@ -70,8 +69,7 @@ def multiplies_bfloat16() -> bool:
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    limits = [_read_numbers(CGROUP / name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
-    return int(min([psutil.virtual_memory().total, *(limit[0] for limit in limits if limit)]))
+    return int(min(psutil.virtual_memory().total, cgroups.most_bytes()))
 
 
 def memory_budget(settings: Settings) -> float:
@@ -89,25 +87,17 @@ def default_cache_bytes(device: torch.device) -> int:
     return total_memory(device) // (4 if device.type == "cpu" else 8)
 
 
-@functools.cache
 def limit_threads() -> None:
-    """torch counts the host's cores, even in a container that may use two."""
-    torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
+    """For each of our threads that computes: torch counts the host's cores, even in a container that may use two."""
+    if (allowed := allowed_cores()) < (usual := torch.get_num_threads()):
+        torch.set_num_threads(allowed)
+        if not memory.is_own_process():
+            # That set this thread's count, and the one that every other starts with. The second is the host's.
+            outcome(start_daemon(functools.partial(torch.set_num_threads, usual), "triptych-threads"))
 
 
 def allowed_cores() -> int:
     cores = [float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)]
     with suppress(KeyError, ValueError):
         cores.append(float(os.environ["CPU_CORES"]))  # a Space's true share
-    legacy = _read_numbers(CGROUP / "cpu/cpu.cfs_quota_us") + _read_numbers(CGROUP / "cpu/cpu.cfs_period_us")
-    for limit in (_read_numbers(CGROUP / "cpu.max"), legacy):
-        if len(limit) == 2 and limit[0] > 0:
-            cores.append(limit[0] / limit[1])
-    return max(1, math.floor(min(cores)))
-
-
-def _read_numbers(path: Path) -> list[float]:
-    try:
-        return [float(word) for word in path.read_text().split()]
-    except (OSError, ValueError):  # absent, or "max"
-        return []
+    return max(1, math.floor(min(*cores, cgroups.most_cores())))

@@ -15,6 +15,11 @@ def freeze_lasting_objects() -> None:
     gc.freeze()
 
 
+def is_own_process() -> bool:
+    """False inside someone else's program, which is to be left as it was."""
+    return _freezes
+
+
 def return_memory() -> bool:
     """Allocators keep what is freed unless told. False if cycles are left, because a collection was under way."""
     before = gc.get_stats()[-1]["collections"]

@@ -1,6 +1,7 @@
 """Makes the back end for a local model. Importing this imports torch."""
 
 import logging
+import random
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 def open_backend(entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend:
+    hardware.limit_threads()
     if entry.kind in ("embedding", "reranking"):
         return _open_encoder(entry, settings, loading, on_zerogpu())
     if entry.kind == "speech":
@@ -82,6 +84,10 @@ def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forki
     dtype = torch.float32 if device.type == "cpu" else hardware.choose_dtype(settings.dtype, device)
     arguments = Checkpoint(entry.source, entry.remote_code), device, dtype, entry.remote_code, loading
     with hardware.building:
+        seed = random.getstate()
+        import rich.style  # noqa: F401  sentence-transformers imports it, and it draws from the host's `random`
+
+        random.setstate(seed)
         from triptych.backends.local.embedding import EmbeddingBackend
         from triptych.backends.local.reranking import RerankingBackend
         from triptych.models.encoders import load_embedder, load_reranker
@@ -119,7 +125,6 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
             budget = replace(options.budget(loaded.device), kept=0)
             runner = instrumented_runner(whole, budget) if is_instrumented(whole) else stock_runner(whole, budget)
         else:
-            hardware.limit_threads()
             runner = choice.select_runner(loaded.take_weights(), options, loaded.talking)
         on_failure.enter_context(closing(runner))
         _limit_context(loaded, runner.cache.longest(loaded.context_length), runner.cache.budget, entry.name)

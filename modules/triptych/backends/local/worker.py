@@ -7,6 +7,7 @@ from collections.abc import Generator
 
 from triptych.backends.base import Backend
 from triptych.errors import MODEL_SHUT_DOWN, GenerationError, InvalidRequestError
+from triptych.models import hardware
 from triptych.streams.stream import Stream
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,7 @@ class TurnTakingBackend(Backend):
                 stream.fail(GenerationError(MODEL_SHUT_DOWN))
 
     def _serve(self) -> None:
+        hardware.limit_threads()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._clients or self._closed)

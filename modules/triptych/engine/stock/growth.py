@@ -32,13 +32,14 @@ class Growth:
     @classmethod
     def expected(cls, config: PreTrainedConfig, dtype: torch.dtype) -> Growth:
         """For a model that cannot be run yet. Recurrent states are small, and left out."""
-        text = config.get_text_config(decoder=True)
-        if not (heads := getattr(text, "num_attention_heads", 0)):
-            return cls()
-        width = getattr(text, "head_dim", None) or getattr(text, "hidden_size", 0) // heads
-        size = 2 * (getattr(text, "num_key_value_heads", None) or heads) * width * dtype.itemsize
-        own = [each for each in layers.new_cache(config).layers if isinstance(each, DynamicLayer)]
-        return cls(0, tuple((size, each.sliding_window + LONGEST_CHUNK if each.is_sliding else 0) for each in own))
+        text, attention = config.get_text_config(decoder=True), []
+        for index, layer in enumerate(layers.new_cache(config).layers if hasattr(text, "num_hidden_layers") else ()):
+            own = text.per_layer_config[index] if text.is_heterogeneous else text  # Gemma 4's heads differ by layer
+            if isinstance(layer, DynamicLayer) and (heads := getattr(own, "num_attention_heads", 0)):
+                width = getattr(own, "head_dim", None) or getattr(own, "hidden_size", 0) // heads
+                size = 2 * (getattr(own, "num_key_value_heads", None) or heads) * width * dtype.itemsize
+                attention.append((size, layer.sliding_window + LONGEST_CHUNK if layer.is_sliding else 0))
+        return cls(0, tuple(attention))
 
     def most_bytes(self, length: int) -> int:
         held = length + length // 8 + layers.HEADROOM  # as a `GrowingLayer` allocates
