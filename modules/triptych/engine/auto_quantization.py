@@ -1,14 +1,19 @@
 """What `--quantization auto` means for one model: chosen from its shapes, before its weights are downloaded."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
+from transformers import AutoConfig
+
 from triptych.engine import sizing
+from triptych.engine.families.description import UnsupportedError
+from triptych.engine.families.known import describe
 from triptych.engine.runner import Runner
 from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
 from triptych.errors import QuantizationError
 from triptych.models import hardware
-from triptych.models.hub import Loading
+from triptych.models.hub import Checkpoint, Loading
 from triptych.models.language_model import LanguageModel
 from triptych.models.talking import Talking
 from triptych.models.tensors.stored_model import StoredModel
@@ -61,6 +66,16 @@ def candidates(settings: Settings) -> tuple[str, ...]:
     from triptych.engine.cpu.kernels.vectors import best_instruction_set
 
     return QUANTIZED if best_instruction_set() else ("none",)
+
+
+def narrowest(checkpoint: Checkpoint, settings: Settings) -> str:
+    """The least that a load could come to, for a download that no load follows."""
+    if settings.quantization != "auto":
+        return settings.quantization
+    with suppress(UnsupportedError, OSError, ValueError), hardware.building:  # loading names any fault
+        describe(AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False))
+        return candidates(settings)[-1]
+    return "none"
 
 
 def choose(outline: Outline, settings: Settings) -> str:

@@ -10,6 +10,7 @@ from triptych.errors import InvalidRequestError
 from triptych.models import hardware, weights
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.kinds import kind_in
+from triptych.models.prequantized import require_loadable
 
 
 def load_embedder(
@@ -38,9 +39,9 @@ def load_reranker(
 def _load(
     kind: Any, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, remote_code: bool, loading: Loading
 ) -> Any:
+    require_loadable(checkpoint, remote_code=remote_code)
     loading.admit(weights.served_bytes(checkpoint, dtype))
     folder = checkpoint.fetch_weights(loading)
-    hardware.limit_threads()
     with hardware.building:
         options = {"trust_remote_code": remote_code, "local_files_only": True, "model_kwargs": {"dtype": dtype}}
         return kind(str(folder), device=str(device), **options).eval()

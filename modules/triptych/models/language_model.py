@@ -21,7 +21,7 @@ from triptych.models.kinds import GEMMA4, HEARING_MODELS, hears_by
 from triptych.models.lora import AdapterFiles
 from triptych.models.merging import with_adapter
 from triptych.models.names import Source
-from triptych.models.prequantized import gguf_quantization, stored_quantization
+from triptych.models.prequantized import gguf_quantization, require_loadable, stored_quantization
 from triptych.models.processors import NoPicturesError, load_processor
 from triptych.models.talking import Talking, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
@@ -90,6 +90,7 @@ def load(
     if adapter := AdapterFiles.find(source, remote_code):
         weights.require_package("peft", "A LoRA adapter")
     checkpoint = Checkpoint(adapter.base if adapter else source, remote_code)
+    require_loadable(checkpoint, settings.device_map, remote_code)
 
     trust = {"trust_remote_code": remote_code}
     with hardware.building:

@@ -12,9 +12,8 @@ import transformers
 from triptych.errors import ModelLoadError
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint, Loading
+from triptych.models.prequantized import require_loadable
 from triptych.models.tensors.blocks import Format
-
-transformers.logging.disable_progress_bar()
 
 UNUSED = re.compile("pooler|masked_spec_embed")  # the second is for training
 BYTES_A_WEIGHT = {"int8": 1.1, "int4": 0.65, "bnb-8bit": 1.1, "bnb-4bit": 0.6}
@@ -47,8 +46,8 @@ def served_bytes(checkpoint: Checkpoint, dtype: torch.dtype, quantization: str =
 def build(
     auto_class: Any, checkpoint: Checkpoint, loading: Loading, device: torch.device, dtype: torch.dtype, **options: Any
 ) -> Any:
+    require_loadable(checkpoint, options.get("device_map"), options.get("trust_remote_code", False))
     folder = checkpoint.fetch_weights(loading)
-    hardware.limit_threads()
     # On the CPU the file stays mapped as it is, and is converted a layer at a time later.
     as_stored = device.type == "cpu" and dtype != torch.bfloat16
     if as_stored and ("quantization_config" in options or checkpoint.is_quantized):

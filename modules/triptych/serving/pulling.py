@@ -46,7 +46,9 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
     from triptych.models import hardware
 
     with hardware.building:  # transformers' lazy imports race with a loader's
+        from triptych.engine.auto_quantization import narrowest
         from triptych.models.lora import AdapterFiles
+        from triptych.models.prequantized import require_loadable
         from triptych.models.weights import served_bytes
 
         budget = memory_budget(settings)
@@ -56,11 +58,14 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
         for source in (entry.source, *([adapter.base] if adapter else []))
     ]
     dtype = hardware.choose_dtype(settings.dtype, hardware.choose_device(settings.device))
-    sizes = (
-        served_bytes(each, dtype, settings.quantization) if isinstance(each, Checkpoint) else each.weight_bytes
-        for each in parts
-    )
-    require_fit(entry.name, sum(sizes), budget, {})
+    nbytes = 0
+    for part in parts:
+        if isinstance(part, Checkpoint):
+            require_loadable(part, settings.device_map, entry.remote_code)
+            nbytes += served_bytes(part, dtype, narrowest(part, settings) if entry.kind == "language" else "none")
+        else:
+            nbytes += part.weight_bytes
+    require_fit(entry.name, nbytes, budget, {})
     return parts
 
 
