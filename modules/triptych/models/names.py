@@ -8,9 +8,14 @@ from pathlib import Path
 
 from triptych.errors import ModelNotFoundError
 from triptych.models import hub_cache
+from triptych.models.hub_urls import is_hub_url, name_in_url
 
 HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./-]{0,200})?(:\w[\w./-]{0,200})?", re.ASCII)
-HUB_HOST = re.compile(r"^(hf|huggingface)\.co/(?=[^/]+/)")  # as Ollama writes it
+PATH = re.compile(r"[/.~]|.*\\|[a-zA-Z]:/|file:|[^:@]*(/[^:@]*/|/$|\.(?i:gguf)$)")  # how no Hub id begins
+OFFERING_A_FOLDER = (
+    "A request over HTTP cannot name a folder or file. To offer one, start the server with --chat-model PATH, or give "
+    "it a name in --config: [models.NAME] with source = 'PATH'."
+)
 LATEST = ":latest"  # what Ollama's clients add to a name that has no tag
 
 
@@ -29,12 +34,18 @@ class Source:
         with suppress(OSError, ValueError, RuntimeError):
             if trusted and Path(name).expanduser().exists():
                 return cls(name, is_path=True)
+        if is_hub_url(name := name_in_url(name)):
+            raise ModelNotFoundError(
+                f"{name[:200]!r} is not the address of a model. Give that of a model's own page, such as "
+                "https://huggingface.co/owner/name, or of one of its GGUF files. A subfolder cannot be loaded.",
+                param="model",
+            )
         if trusted and name.lower().endswith(".gguf") and ":" not in name[2:]:
             raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: there is no such file.", param="model")
-        if not HUB_NAME.fullmatch(on_hub := HUB_HOST.sub("", name)) or ".." in name:
+        if not HUB_NAME.fullmatch(name) or ".." in name:
             what, hint = ("a folder or a Hub id", "") if trusted else ("a Hub id", ", nor 'default'")
             raise ModelNotFoundError(f"The model {name[:200]!r} does not exist: it is not {what}{hint}.", param="model")
-        return cls(on_hub)
+        return cls(name)
 
     @property
     def repository(self) -> str:
@@ -60,5 +71,20 @@ class Source:
 
 
 def plain_name(name: str) -> str:
-    """Without what Ollama's clients put before and after it."""
-    return HUB_HOST.sub("", name).removesuffix(LATEST)
+    """Without what Ollama's clients put before and after it, or the rest of its address on the Hub."""
+    return name_in_url(name).removesuffix(LATEST)
+
+
+def looks_like_path(name: str) -> bool:
+    """From its form alone, so that an answer tells nothing of this machine's files."""
+    return bool(PATH.match(name)) and not is_hub_url(name) and not re.match("https?://", name)
+
+
+def is_model_folder(name: str) -> bool:
+    return any(os.path.isfile(os.path.join(name, file)) for file in ("config.json", "adapter_config.json"))
+
+
+def without_url(name: str) -> str:
+    """The name that replies give. Ollama's clients look for their own hf.co/owner/name, which therefore stays."""
+    plain = name_in_url(name)
+    return name if name in (f"hf.co/{plain}", f"huggingface.co/{plain}") else plain

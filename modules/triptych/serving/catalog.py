@@ -7,7 +7,7 @@ from typing import Any
 
 from triptych.backends.entry import ModelEntry, check_url
 from triptych.errors import InvalidRequestError, ModelNotFoundError
-from triptych.models.names import LATEST, Source, plain_name
+from triptych.models.names import LATEST, OFFERING_A_FOLDER, Source, looks_like_path, plain_name, without_url
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
@@ -69,19 +69,19 @@ class Catalog:
             raise InvalidRequestError(
                 f"{name} is among the {same_name[0].kind} models, not the {kind} ones.", param="model"
             )
-        name = name.removesuffix(LATEST)
+        name = without_url(name).removesuffix(LATEST)
         if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
             return default
-        if not trusted and not self.allows(name):
+        is_path = looks_like_path(name) and not settings.remote_url  # other servers name their models so
+        if not trusted and (is_path or not self.allows(name)):
             offered = ", ".join(entry.name for entry in self.configured if entry.kind == kind)
-            raise ModelNotFoundError(
-                f"The model {name[:200]!r} is not served here. Use one of: {offered}.", param="model"
-            )
+            message = f"The model {name[:200]!r} is not served here. Use one of: {offered}."
+            raise ModelNotFoundError(f"{message} {OFFERING_A_FOLDER}" if is_path else message, param="model")
         return self._entry(name, kind, trusted)
 
     def identify(self, name: str, trusted: bool, fetch: bool = False) -> ModelEntry:
         """For a request that is about a model of any kind. With `fetch`, the Hub may be asked which kind it is."""
-        settings, plain = self._settings, name.removesuffix(LATEST)
+        settings, plain = self._settings, without_url(name).removesuffix(LATEST)
         for entry in self._configured_as(name) or self._configured_as(self.meaning_of(plain) or ""):
             return self.roles["chat_model"] if settings.force_model and entry.kind == "language" else entry
         if settings.force_model and not (trusted or self.allows(plain)):
@@ -103,8 +103,8 @@ class Catalog:
 
     def allows(self, name: str) -> bool:
         """Whether a visitor may ask for a model that is not configured."""
-        patterns = self._settings.allow_models
-        spellings = (name, plain_name(name))
+        patterns = [without_url(each) for each in self._settings.allow_models]
+        spellings = (without_url(name), plain_name(name))
         is_open = not (self._settings.public or patterns)
         return is_open or any(fnmatchcase(each, one) for each in spellings for one in patterns)
 
@@ -126,6 +126,7 @@ class Catalog:
         return self._listed.get(name) or self._entry(name, kind, trusted=True)
 
     def _entry(self, name: str, kind: ModelKind, trusted: bool) -> ModelEntry:
+        name = without_url(name)
         if self._settings.remote_url:
             return ModelEntry(name, kind, Source(name), self._settings.remote_url)
         source = voice_source(name, trusted) if kind == "speech" else Source.of(name, trusted)

@@ -8,11 +8,13 @@ from fastapi import APIRouter, Response
 
 from triptych.backends.entry import ModelEntry
 from triptych.generation import Generation
+from triptych.models.names import plain_name
 from triptych.requests.body import Body
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import refuse
 from triptych.serving.catalog import LATEST, not_here
 from triptych.serving.model_facts import read_files
+from triptych.serving.pool import pool
 from triptych.streams.stream import Stream
 from triptych.types import Capabilities, ModelStatus
 from triptych.web import wire
@@ -44,7 +46,10 @@ async def list_models(exchange: OpenExchange, state: str = "") -> Response:
             ]
         return [_with_size(generation, each) for each in generation.directory.entries()]
 
-    return wire.json_response({"object": "list", "data": await exchange.run(listed)})
+    reply: dict[str, Any] = {"object": "list", "data": await exchange.run(listed)}
+    if state and exchange.stream.caller.owner:  # for `triptych rm`, which knows a model by its files
+        reply["sources"] = [each.source.name for each in pool.entries() if not each.url]
+    return wire.json_response(reply)
 
 
 @router.post("/v1/models/load", openapi_extra=Takes(ModelChoice))
@@ -60,7 +65,7 @@ async def unload_model(exchange: OpenExchange) -> Response:
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(name: str, exchange: OpenExchange) -> Response:
     entries = await exchange.run(exchange.generation.directory.entries)
-    spellings = (name, name.removesuffix(LATEST), exchange.generation.catalog.meaning_of(name))
+    spellings = (name, name.removesuffix(LATEST), plain_name(name), exchange.generation.catalog.meaning_of(name))
     if not (found := next((entry for wanted in spellings for entry in entries if entry.name == wanted), None)):
         raise not_here(name)
     return wire.json_response(await exchange.run(lambda: _with_size(exchange.generation, found)))
