@@ -20,3 +20,17 @@ def files(tmp_path, hub):
     (folder / "chat_template.jinja").write_text("{{ messages[0].content }}" * 9)
     hub.publish(REPO, folder)
     return folder
+
+
+@pytest.fixture
+def xet(hub, tmp_path, monkeypatch):
+    """The mock Hub's weights come through the real hf_xet, as the real Hub's do."""
+    from huggingface_hub import constants
+    from huggingface_hub.utils._xet import abort_xet_session
+
+    for name, value in {"HF_XET_CACHE": str(tmp_path / "xet"), "HF_XET_TELEMETRY_ENABLED": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.xet_files = {}
+    yield hub
+    abort_xet_session()

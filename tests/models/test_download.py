@@ -10,10 +10,11 @@ import huggingface_hub
 import pytest
 from tqdm import TMonitor, tqdm
 
+from tests.support.apps import eventually
 from tests.support.checkpoints import REPO, SHARDS, Waiter, fetched
-from tests.support.mock_hub import COMMIT
+from tests.support.mock_hub import COMMIT, etag_of
 from triptych.errors import ModelLoadError, ModelNotFoundError
-from triptych.models import hub_calls
+from triptych.models import hub_cache, hub_calls
 from triptych.models.hub import Checkpoint
 from triptych.models.names import Source
 
@@ -21,17 +22,19 @@ WEIGHTS = f"GET .*{SHARDS[1]}"
 
 
 def litter(hub):
-    return list(hub.cache.rglob("*.incomplete"))
+    return list(hub.cache.rglob("*.incomplete*"))
 
 
 @contextmanager
-def downloading_elsewhere(hub):
+def downloading_elsewhere(hub, ours=False):
     """Another process, half way through a shard."""
-    hub.faults[WEIGHTS] = hub.half_then_stall
+    hub.faults[WEIGHTS], shard = hub.half_then_stall, hub.repos[REPO][SHARDS[1]]
     program = f"import huggingface_hub; huggingface_hub.hf_hub_download({REPO!r}, {SHARDS[1]!r})"
+    program = "from tests.support.checkpoints import fetched; fetched()" if ours else program
     with subprocess.Popen([sys.executable, "-c", program]) as process:
         try:
             assert hub.stalled.wait(120)
+            eventually(lambda: not ours or list(hub.cache.rglob(f"{etag_of(SHARDS[1], shard)}.*.triptych")))
             hub.faults.clear()
             yield process
         finally:
@@ -54,13 +57,32 @@ def test_a_download_leaves_no_thread_to_watch_its_bars(hub, files, monkeypatch):
         (403, "GatedRepo", ModelLoadError, "Accept its terms"),
         (404, "RepoNotFound", ModelNotFoundError, "HF_TOKEN"),
         (403, "", ModelNotFoundError, "refused.*403"),
-        (500, "", ModelLoadError, "connection"),
+        (404, "RevisionNotFound", ModelNotFoundError, "revision 'main'"),
+        (429, "", ModelLoadError, "rate limit.*429.*HF_TOKEN"),
+        (451, "", ModelLoadError, "no longer gives out"),
+        (407, "", ModelLoadError, "proxy.*407"),
+        (500, "", ModelLoadError, "the Hub is failing.*500"),
     ],
 )
 def test_a_model_that_cannot_be_had_says_what_to_do(hub, status, code, error, advice):
     hub.faults[""] = lambda request: request.reply({}, status, X_Error_Code=code)
     with pytest.raises(error, match=advice):
         Checkpoint(Source(REPO))
+
+
+@pytest.mark.parametrize("call", [f"{REPO}$", "/tree/", f"HEAD .*{SHARDS[1]}", WEIGHTS])
+@pytest.mark.parametrize(
+    ("status", "headers", "cause"),
+    [
+        (429, {"RateLimit": '"resolvers";r=0;t=280'}, "rate limit.*in 280 seconds.*HF_TOKEN"),
+        (503, {"Retry_After": "90"}, "is failing.*in 90 seconds"),
+        (401, {"X_Error_Message": "Invalid credentials in Authorization header"}, "rejects the token"),
+    ],
+)
+def test_a_long_wait_or_a_bad_token_is_said_at_once(hub, files, call, status, headers, cause):
+    hub.faults[call] = lambda request: request.reply(b"", status, **headers)
+    with pytest.raises(ModelLoadError, match=cause):
+        fetched()
 
 
 @pytest.mark.parametrize("method", ["HEAD", "GET"])
@@ -118,16 +140,25 @@ def test_a_full_disk_is_named_and_leaves_nothing(hub, files, monkeypatch):
     assert not litter(hub)
 
 
-def test_what_a_killed_process_left_is_removed(hub, files):
-    with downloading_elsewhere(hub):
+@pytest.mark.parametrize("ours", [True, False])
+def test_what_a_killed_process_left_is_removed_only_if_that_was_triptych(hub, files, ours):
+    with downloading_elsewhere(hub, ours):
         pass
-    assert litter(hub)
+    assert (left := litter(hub))
     fetched()
-    assert not litter(hub)
+    assert litter(hub) == ([] if ours else left)
 
 
-def test_another_process_s_download_is_left_alone(hub, files):
-    with downloading_elsewhere(hub) as process:
+def test_the_hosts_own_partial_file_is_not_removed_at_exit(hub):
+    (blobs := hub.cache / "models--a--b/blobs").mkdir(parents=True)
+    with (blobs / "abc.123.incomplete").open("wb"):
+        hub_cache.remove_own_downloads()
+    assert litter(hub)
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_another_process_s_download_is_left_alone(hub, files, ours):
+    with downloading_elsewhere(hub, ours) as process:
         Checkpoint(Source(REPO))
         assert litter(hub)
         hub.released.set()

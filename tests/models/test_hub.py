@@ -59,6 +59,13 @@ def test_a_config_that_was_edited_in_the_cache_is_kept(files):
     assert (fetched() / "config.json").read_text() == "{}"
 
 
+@pytest.mark.parametrize(("name", "edit"), [("chat_template.jinja", "{{ mine }}"), ("config.json", '{"mine": 1,}')])
+def test_an_edit_that_looks_like_damage_is_not_lost(files, name, edit):
+    (fetched() / name).write_text(edit)
+    assert (fetched() / name).read_bytes() == (files / name).read_bytes()
+    assert [path.read_text() for path in fetched().glob(f"{name}.*.edited")] == [edit]
+
+
 def test_a_file_that_is_damaged_on_the_hub_is_named_and_fetched_only_once(hub, files):
     hub.repos[REPO][SHARDS[0]] = b"junk"
     for _ in range(2):

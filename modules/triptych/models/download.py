@@ -3,7 +3,9 @@
 import functools
 import logging
 import threading
+import zlib
 from collections.abc import Callable, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,14 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from tqdm import tqdm
 
 from triptych.errors import ModelLoadError, TriptychError
-from triptych.models import hub_cache, hub_calls
+from triptych.models import hub_cache, hub_calls, xet
 from triptych.models.hub_calls import call_hub, explaining_failures
-from triptych.threads import outcome, start_daemon
+from triptych.threads import POLL_SECONDS, outcome, start_daemon
 
 logger = logging.getLogger(__name__)
 
 FILES_AT_ONCE = 8
+EDITED = (".json", ".jinja", ".txt", ".py")  # what people change in the cache
 Check = Callable[[Path], str | None]  # what is wrong with a file, if anything
 Count = Callable[[int], None]  # told of each piece's bytes; it may raise, to end the download
 
@@ -32,6 +35,7 @@ class Progress:
     ) -> None:
         self._report, self._total, self._count = report, total, count
         self._bytes = 0
+        self.xet_session = xet.XetSession()
         self._lock = threading.Lock()
 
     def add(self, nbytes: int, file_size: int | None) -> None:
@@ -43,16 +47,59 @@ class Progress:
             if self._count:
                 self._count(nbytes)
 
-    def bar_class(self) -> type[tqdm]:
-        progress = self
+
+class _Transfer:
+    """One file's download, which ends once `progress` raises."""
+
+    def __init__(self, repo: str, progress: Progress) -> None:
+        self._repo, self._progress, self._xet = repo, progress, xet.XetCall()
+        self._size: int | None = None
+        self._partial_files: list[Path] = []
+        self._stop: Exception | None = None
+
+    def run(self, file: str, **options: Any) -> Path:
+        def call() -> str:
+            try:
+                with self._progress.xet_session.serving(self._xet):
+                    return hf.hf_hub_download(self._repo, file, tqdm_class=self._bar_class(), **options)
+            finally:
+                hub_cache.forget_finished(self._partial_files)
+
+        future = hub_calls.start_call(call)
+        while not wait([future], POLL_SECONDS).done:
+            if self._xet.is_used:  # it reports only when bytes have come, which may be never
+                self._add(0)
+                if self._stop:
+                    self._xet.sigint_abort()
+        if self._xet.is_used and future.exception():
+            self._add(0)  # the thread of another file may have ended the session
+        if self._stop:
+            raise self._stop
+        return Path(future.result())
+
+    def _add(self, nbytes: int) -> None:
+        try:
+            self._progress.add(nbytes, self._size)
+        except Exception as error:
+            if not self._xet.is_used:  # which would print it, and go on
+                raise
+            self._stop = error
+
+    def _begin(self, size: int | None) -> None:
+        self._size = size
+        self._partial_files += hub_cache.mark_own_downloads(self._repo)
+        self._add(0)
+
+    def _bar_class(self) -> type[tqdm]:
+        transfer = self
 
         class Bar(_Unwatched):
             def __init__(self, **options: Any) -> None:
                 super().__init__(total=options.get("total"), disable=True)
-                progress.add(0, self.total)
+                transfer._begin(self.total)
 
             def update(self, n: float | None = 1) -> None:
-                progress.add(int(n or 0), self.total)
+                transfer._add(int(n or 0))
 
             def update_transfer(self, *_: Any, **__: Any) -> None:
                 """Without these, Xet would count its bytes on the wire in a second bar."""
@@ -104,22 +151,32 @@ def fetch_file(name: str, revision: str | None, file: str, check: Check, progres
     repo = name.partition("@")[0]
 
     def download(again: bool) -> Path:
-        options = {"force_download": again, "etag_timeout": hub_calls.HUB_TIMEOUT, "tqdm_class": progress.bar_class()}
-        return Path(call_hub(hf.hf_hub_download, repo, file, revision=revision, **options))
+        options = {"revision": revision, "force_download": again, "etag_timeout": hub_calls.HUB_TIMEOUT}
+        return _Transfer(repo, progress).run(file, **options)
 
     folder = hub_cache.snapshot_folder(repo, revision)
     path = folder / file if folder and (folder / file).exists() else download(again=False)
     if (damage := check(path)) and not hub_cache.is_as_published(path):
         logger.warning("The cached %s of %s %s. Fetching it again.", file, name, damage)
+        is_text = file.endswith(EDITED) and path.is_file()
+        before = path.read_bytes() if is_text else b""
         try:
             with explaining_failures(name, file):
                 path = download(again=True)
         except TriptychError as error:
             raise ModelLoadError(f"{name} could not be loaded: the cached {file} {damage}. {error}") from None
+        _keep_if_edited(path, before)
         damage = check(path)
     if damage:
         raise ModelLoadError(f"{name} could not be loaded: {file} {damage}. It is so on the Hub itself.")
     return path
+
+
+def _keep_if_edited(path: Path, before: bytes) -> None:
+    """A shortened template, or a config with a stray comma, looks like damage and is someone's work."""
+    if before.strip(b"\0") and not path.read_bytes().startswith(before):
+        (kept := path.with_name(f"{path.name}.{zlib.crc32(before):08x}.edited")).write_bytes(before)
+        logger.warning("What it held is kept as %s.", kept)
 
 
 class _Unwatched(tqdm):

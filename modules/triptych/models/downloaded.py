@@ -1,13 +1,14 @@
 """What the Hub's cache holds on this machine, as a person thinks of it: models, each with a size. Imports little."""
 
 import hashlib
-import shutil
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import constants
+from huggingface_hub import DeleteCacheStrategy, constants
 
+from triptych.errors import TriptychError
 from triptych.models.gguf import naming
 from triptych.models.kinds import kind_in
 
@@ -19,31 +20,50 @@ class Download:
     name: str
     kind: str  # empty for a model that is not served, or whose weights are not there
     repository: Path
-    files: tuple[Path, ...] = ()  # of one GGUF model or voice among others. If none, it is the whole repository
+    files: tuple[Path, ...] = ()  # of one model or voice among others. If none, it is the whole repository
 
     @property
     def nbytes(self) -> int:
-        return sum(path.stat().st_size for path in {*self._contents(), *self._quantized()} if path.exists())
+        """That deleting it frees."""
+        return sum(path.stat().st_size for path in {*self._own_contents(), *self._quantized()} if path.is_file())
 
     def delete(self) -> None:
-        shared = {path.resolve() for path in self.repository.glob("snapshots/**/*") if path not in self.files}
-        for path in {*self._quantized(), *(self._contents() - shared if self.files else ()), *self.files}:
-            path.unlink(missing_ok=True)
-        if not self.files:
-            shutil.rmtree(self.repository)
+        """Links are removed and not followed, but for those to the cache's own blobs."""
+        is_whole = not (self.files or self.repository.is_symlink())
+        links = frozenset(self._quantized()) | frozenset(self.files or ([] if is_whole else [self.repository]))
+        repos, blobs = frozenset([self.repository] if is_whole else []), frozenset(self._own_blobs())
+        # It also frees what lies in the store that repositories share, once none of them needs it.
+        DeleteCacheStrategy(0, blobs, frozenset(), repos, frozenset(), links, self.repository.parent).execute()
+        if left := next(filter(os.path.lexists, (*repos, *blobs)), None):
+            raise TriptychError(f"{self.name} could not be deleted. Check the permissions of {left}.")
 
-    def _contents(self) -> set[Path]:
-        return {path.resolve() for path in self.files or self.repository.rglob("*") if path.is_file()}
+    def _own_blobs(self) -> set[Path]:
+        """Those of `files` that no other file of the repository has."""
+        others = {_blob_of(path) for path in self.repository.glob("snapshots/**/*") if path not in self.files}
+        return {blob for blob in map(_blob_of, self.files) if blob.parent == self.repository / "blobs"} - others
+
+    def _own_contents(self) -> set[Path]:
+        if self.repository.is_symlink() and not self.files:
+            return set()
+        paths = {*self.files, *self._own_blobs()} if self.files else set(self.repository.rglob("*"))
+        store = self.repository.parent / "blobs"
+        stored = {blob for path in paths if (blob := _blob_of(path)).is_relative_to(store)}
+        elsewhere = (_blob_of(path) for path in self.repository.parent.glob("*--*/blobs/*") if path not in paths)
+        return {path for path in paths if not path.is_symlink()} | (stored and stored.difference(elsewhere))
 
     def _quantized(self) -> list[Path]:
         places = {*map(quantized_place, self.files or self.repository.glob("snapshots/*/*"))}
         return [copy for place in places for copy in place.parent.glob(f"{place.name}.*")]
 
 
+def _blob_of(path: Path) -> Path:
+    """One step along a link. Without links, as on Windows, a file is its own."""
+    return Path(os.path.normpath(path.parent / path.readlink())) if path.is_symlink() else path
+
+
 def downloads() -> Iterator[Download]:
-    for repository in sorted(
-        Path(constants.HF_HUB_CACHE).expanduser().glob("models--*"), key=lambda path: path.name.lower()
-    ):
+    cache = Path(os.path.abspath(os.path.expanduser(constants.HF_HUB_CACHE)))
+    for repository in sorted(cache.glob("models--*"), key=lambda path: path.name.lower()):
         name = repository.name.removeprefix("models--").replace("--", "/")
         snapshots = sorted(repository.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime)
         files = [
@@ -63,7 +83,10 @@ def downloads() -> Iterator[Download]:
         weighted = [each for each, file in files if file.endswith(WEIGHTS)]
         if weighted or not parts:
             is_adapter = weighted and (weighted[0] / "adapter_config.json").exists()
-            yield Download(name, "adapter" if is_adapter else (weighted and kind_in(weighted[0])) or "", repository)
+            kind = "adapter" if is_adapter else (weighted and kind_in(weighted[0])) or ""
+            named_apart = {file for own in parts.values() for file in own}
+            rest = tuple(each / file for each, file in files if file not in named_apart) if parts else ()
+            yield Download(name, kind, repository, rest)
 
 
 def quantized_place(first_file: Path) -> Path:

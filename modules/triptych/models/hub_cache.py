@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +13,11 @@ import huggingface_hub as hf
 import psutil
 from huggingface_hub.utils import WeakFileLock
 
-PARTIAL_FILES = "models--*/blobs/*.*.incomplete"  # <etag>.<random>.incomplete, which no later download resumes
+PARTIAL_FILES = "*.*.incomplete"  # <etag>.<random>.incomplete, which no later download resumes
+MARK = ".triptych"  # of an empty file among the cache's locks, which says that a partial file is ours
 COMMIT = re.compile(r"[0-9a-f]{40}")
+
+_own: set[Path] = set()
 
 
 def cache_folder() -> Path:
@@ -43,20 +47,50 @@ def is_as_published(path: Path) -> bool:
         return hashlib.file_digest(file, as_git_does if len(etag) == 40 else hashlib.sha256).hexdigest() == etag
 
 
+def mark_own_downloads(repo: str) -> list[Path]:
+    """The partial files that this process is writing for `repo`. Other programs' look the same, and are never removed."""
+    blobs, found = cache_folder() / f"models--{repo.replace('/', '--')}" / "blobs", []
+    with suppress(OSError, psutil.Error):
+        names = {Path(file.path).name for file in psutil.Process().open_files() if getattr(file, "mode", "w") != "r"}
+        for path in (path for path in blobs.glob(PARTIAL_FILES) if path.name in names):
+            _mark_of(path).touch()
+            _own.add(path)
+            found.append(path)
+    return found
+
+
+def forget_finished(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            if not path.exists():
+                _own.discard(path)
+                _mark_of(path).unlink()
+
+
 def remove_orphaned_downloads() -> None:
-    """Those of killed processes. A live download holds its blob's lock."""
-    for path in cache_folder().glob(PARTIAL_FILES):
-        lock = cache_folder() / ".locks" / path.parents[1].name / f"{path.name.partition('.')[0]}.lock"
-        with suppress(OSError):  # also the lock's timeout, and a cache that is read-only
-            lock.parent.mkdir(parents=True, exist_ok=True)
-            with WeakFileLock(lock, timeout=0.01):
-                path.unlink()
+    """Those of Triptych's that were killed. A live download holds its blob's lock."""
+    for mark in cache_folder().glob(f".locks/models--*/{PARTIAL_FILES}{MARK}"):
+        # The errors include the lock's timeout, and those of a cache that is read-only.
+        with suppress(OSError), WeakFileLock(mark.with_name(f"{mark.name.partition('.')[0]}.lock"), timeout=0.01):
+            _remove(cache_folder() / mark.parent.name / "blobs" / mark.name.removesuffix(MARK))
 
 
 @atexit.register
 def remove_own_downloads() -> None:
     """For a process that is ending, whose download threads will get no chance to tidy up."""
-    with suppress(OSError, psutil.Error):
-        for file in psutil.Process().open_files():
-            if Path(file.path).match(PARTIAL_FILES) and getattr(file, "mode", "w") != "r":
-                Path(file.path).unlink()
+    for path in _own.copy():
+        with suppress(OSError):
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    _mark_of(path).unlink(missing_ok=True)
+
+
+def _mark_of(path: Path) -> Path:
+    return path.parents[2] / ".locks" / path.parents[1].name / f"{path.name}{MARK}"
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_own.clear)
