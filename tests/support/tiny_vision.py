@@ -13,6 +13,8 @@ QWEN_TOWER = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads
 QWEN_TOWER |= {"out_hidden_size": 64, "num_position_embeddings": 16, "initializer_range": 0.2}
 QWEN_TOKENS = {"video_token_id": 201, "vision_start_token_id": 202}
 AXES = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2], "partial_rotary_factor": 1.0}
+UNIFIED = {name: tiny.GEMMA4[name] for name in ("num_hidden_layers", "sliding_window", "layer_types", "head_dim")}
+UNIFIED |= {"global_head_dim": 32, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
 
 
 def _pixels(*shape):
@@ -49,6 +51,12 @@ MODELS = {
         },
         _pixels(1, 36, 12) | {"image_position_ids": _GRID},
         9,
+    ),
+    "gemma4_unified": (
+        ("gemma4_unified_text", UNIFIED),
+        {"vision_config": {"patch_size": 1, "pooling_kernel_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32}},
+        _pixels(1, 8, 12) | {"image_position_ids": _GRID[:, :8]},
+        8,
     ),
     "mistral3": (
         tiny.DESCRIBED["ministral3"],

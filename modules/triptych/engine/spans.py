@@ -8,6 +8,7 @@ import torch
 from cachetools import LRUCache
 
 from triptych.engine.runner import Feed
+from triptych.models.vision import TOKEN_TYPES
 from triptych.types import MediaSpan, Prompt
 
 FEATURE_BYTES_KEPT = 64 << 20
@@ -52,6 +53,7 @@ class SpanEncoder:
     def _encode(self, span: MediaSpan) -> list[torch.Tensor]:
         model = self._model
         inputs = {name: placed(value, model.device, model.dtype) for name, value in span.inputs.items()}
+        inputs = {name: value for name, value in inputs.items() if name not in TOKEN_TYPES}
         if span.medium == "sound":
             heard = model.base_model.get_audio_features(**inputs, return_dict=True)
             return [heard.pooler_output[heard.attention_mask]]

@@ -18,4 +18,12 @@ def as_options(config: Mapping[str, Any]) -> Options:
         values["temperature"] = 0.0
     if isinstance(values["stop"], str):
         values["stop"] = [values["stop"]]
+    # Only their entries of one token have an option here. transformers never bans the end token.
+    ends = config.get("eos_token_id")
+    ends = ends if isinstance(ends, list) else [ends]
+    if banned := [word[0] for word in config.get("bad_words_ids") or () if len(word) == 1 and word[0] not in ends]:
+        values["suppress_tokens"] = [*(values["suppress_tokens"] or ()), *banned]
+    biases = config.get("sequence_bias") or ()
+    biases = biases.items() if isinstance(biases, dict) else biases
+    values["logit_bias"] = {word[0]: bias for word, bias in biases if len(word) == 1} or None
     return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}

@@ -13,7 +13,8 @@ from triptych.models.media_prompt import Expansion
 from triptych.types import MediaSpan, Picture
 
 CACHE_BYTES = 128 << 20
-TEXT_OUTPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
+TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids", "moe_mm_token_type_ids")
+TEXT_OUTPUTS = ("input_ids", "attention_mask", "labels", *TOKEN_TYPES)
 LOW_DETAIL_EDGE = 512
 
 
@@ -30,7 +31,7 @@ class PicturePreparer:
 
     def expand(self, picture: Picture, _room: int) -> Expansion:
         thorough = picture.detail == "high" or (picture.detail == "auto" and self._thorough_by_default)
-        digest = hashlib.sha256(bytes([thorough]) + picture.page.to_bytes(2) + picture.data).digest()
+        digest = hashlib.sha256(repr((thorough, picture.page, picture.salt)).encode() + picture.data).digest()
         with self._lock:
             if not (expansion := self._recent.get(digest)):
                 expansion = self._process(picture, thorough, digest)
@@ -59,7 +60,12 @@ class PicturePreparer:
         slots = np.flatnonzero(np.array(token_ids) == self.slot_token)
         runs = np.split(slots, np.flatnonzero(np.diff(slots) > 1) + 1)
         if not (splits and all(value.shape[:2] == (1, len(runs)) for value in inputs.values())):
-            return Expansion(token_ids, [MediaSpan(int(slots[0]), int(slots[-1]) + 1, digest, inputs)])
+            # Some models count the markers around a picture as part of it, and must get them in the same step.
+            types = {name: output[name] for name in TOKEN_TYPES[1:] if name in output}
+            marked = np.concatenate([slots, *(np.flatnonzero(each[0].numpy()) for each in types.values())])
+            start, end = int(marked.min()), int(marked.max()) + 1
+            inputs |= {name: each[:, start:end] for name, each in types.items()}
+            return Expansion(token_ids, [MediaSpan(start, end, digest, inputs)])
         # Tiles are encoded independently, so each is a step of its own and other requests go on between them.
         tiles = [{name: value[:, tile : tile + 1] for name, value in inputs.items()} for tile in range(len(runs))]
         spans = [

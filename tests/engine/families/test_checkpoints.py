@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support import tiny, tiny_vision
-from tests.support.driving import finish, new_engine, run, submit
+from tests.support.driving import finish, new_engine, run, stock_runner, submit
 from triptych.engine import select
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.select import RunnerOptions, select_runner
@@ -44,14 +44,14 @@ def test_a_text_model(name, tmp_path):
     assert 0.01 < errors_on_text(model, from_files(model, tmp_path, "int4")).median() < 0.6
 
 
-@pytest.mark.parametrize("runner", ["_on_cpu", "on_gpu"])
+@pytest.mark.parametrize("runner", ["_on_cpu", "on_gpu", "stock"])
 @pytest.mark.parametrize("name", tiny_vision.MODELS)
 def test_a_vision_model_with_a_picture_beside_text_and_from_the_cache(name, runner, tmp_path, monkeypatch):
-    monkeypatch.setattr(select, "_on_cpu", getattr(select, runner))
+    monkeypatch.setattr(select, "_on_cpu", getattr(select, runner, None))
     model = tiny_vision.vision_model(name)
     model.save_pretrained(tmp_path)
     prompt = tiny_vision.with_picture(name, tiny.words(21, 1), tiny.words(7, 2))
-    engine = new_engine(from_files(model, tmp_path))
+    engine = new_engine(stock_runner(model) if runner == "stock" else from_files(model, tmp_path))
     job, _ = submit(engine, prompt, 6, top_logprobs=0), submit(engine, tiny.words(9, 3), 40)
     finish(engine)
 

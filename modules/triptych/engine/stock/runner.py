@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from triptych.engine.runner import Adapter, Feed, Runner
 from triptych.engine.spans import SpanEncoder, placed
 from triptych.engine.stock import layers
 from triptych.engine.stock.cache import StockCache, StockState, seated
+from triptych.engine.stock.growth import Growth
 from triptych.engine.stock.stretching import RopeStretcher
-from triptych.types import Prompt
+from triptych.engine.stock.token_types import LOOKING_AHEAD, token_types
+from triptych.models.vision import TOKEN_TYPES
+from triptych.types import MediaSpan
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ PROBE_LENGTH = 8
 
 
 def cache_argument(model: PreTrainedModel) -> str:
-    accepted = inspect.signature(model.forward).parameters
+    accepted = inspect.signature(type(model).forward).parameters
     return next((name for name in CACHE_ARGUMENTS if name in accepted), CACHE_ARGUMENTS[0])
 
 
@@ -35,7 +39,7 @@ class StockRunner(Runner[StockState]):
 
     def __init__(self, model: PreTrainedModel, budget: CacheBudget) -> None:
         self._model = model
-        self._accepted = set(inspect.signature(model.forward).parameters)
+        self._accepted = set(inspect.signature(type(model).forward).parameters)
         self._cache_argument = cache_argument(model)
         self._spans = SpanEncoder(model)
         self._stretcher = RopeStretcher(model)
@@ -49,14 +53,16 @@ class StockRunner(Runner[StockState]):
         self.max_sequences = 16 if self.device.type == "cpu" else 64
 
         builds_own = not model._supports_default_dynamic_cache()
-        self.cache = cache = StockCache(lambda: None if builds_own else layers.new_cache(model.config), CacheBudget())
+        self._new_past = lambda: None if builds_own else layers.new_cache(model.config)
+        self.cache = cache = StockCache(self._new_past, CacheBudget())
         self.batches = cache.joins
         self._resumes_in_chunks = True
-        self._probe()
+        self._prepare()
         cache.budget = budget
 
     def forward(self, feeds: list[Feed[StockState]]) -> torch.Tensor:
         decoding = [feed for feed in feeds if len(feed.tokens) == 1 and feed.state.length and not feed.span]
+        decoding = [feed for feed in decoding if not self._must_read_whole(feed)]
         logits: dict[StockState, torch.Tensor] = {}
         for manner in {(feed.state.stretched, feed.adapter) for feed in decoding}:
             together = [feed for feed in decoding if (feed.state.stretched, feed.adapter) == manner]
@@ -65,16 +71,40 @@ class StockRunner(Runner[StockState]):
         rows = [logits[feed.state] if feed.state in logits else self._read(feed) for feed in feeds]
         return torch.cat([each[len(each) - feed.logit_rows :] for each, feed in zip(rows, feeds, strict=True)]).float()
 
+    def _prepare(self) -> None:
+        self._stretcher.attach()
+        self._probe()
+
+    def _must_read_whole(self, feed: Feed[StockState]) -> bool:
+        looks_ahead = self._model.config.model_type in LOOKING_AHEAD and bool(feed.prompt.spans)
+        return looks_ahead and feed.state.length < len(feed.prompt.token_ids)
+
     def _read(self, feed: Feed[StockState]) -> torch.Tensor:
         state, span = feed.state, feed.span
+        if self._must_read_whole(feed):
+            return self._read_whole(feed)
         if state.length and len(feed.tokens) > 1 and not self._resumes_in_chunks and not span:
             return torch.cat([self._read(Feed(state, token, 1, feed.prompt)) for token in feed.tokens[:, None]])
-        end = state.length + len(feed.tokens)
+        return self._append(feed, [span] if span else [])
+
+    def _read_whole(self, feed: Feed[StockState]) -> torch.Tensor:
+        """For a prompt that gives other logits in chunks. They are only counted, until one needs logits."""
+        state, end = feed.state, feed.state.length + len(feed.tokens)
+        if not feed.logit_rows and end < len(feed.prompt.token_ids):
+            state.length = end
+            return torch.empty(0, self.vocabulary, device=self.device)
+        tokens = np.array([*feed.prompt.token_ids[: state.length], *feed.tokens], feed.tokens.dtype)
+        state.past, state.length = self._new_past(), 0
+        return self._append(replace(feed, tokens=tokens), [span for span in feed.prompt.spans if span.end <= end])
+
+    def _append(self, feed: Feed[StockState], spans: list[MediaSpan]) -> torch.Tensor:
+        state, end = feed.state, feed.state.length + len(feed.tokens)
         inputs: dict[str, Any] = {}
-        if span:
-            inputs = {name: placed(value, self.device, self._model.dtype) for name, value in span.inputs.items()}
-            if "token_type_ids" in self._accepted:  # marks where attention looks both ways
-                inputs["token_type_ids"] = self._image_mask(feed.prompt, end).to(self.device)
+        if spans:
+            for name in spans[0].inputs.keys() - TOKEN_TYPES:
+                inputs[name] = torch.cat([span.inputs[name] for span in spans]) if spans[1:] else spans[0].inputs[name]
+            inputs |= token_types(self._model.config, self._accepted, feed.prompt, state.length, end)
+            inputs = {name: placed(value, self.device, self._model.dtype) for name, value in inputs.items()}
         mask = torch.ones(1, end, dtype=torch.long)
         self._switch_for(feed)
         logits, state.past = self._call(
@@ -116,14 +146,12 @@ class StockRunner(Runner[StockState]):
             return plain
         return torch.cat([plain, torch.from_numpy(self._spans.positions(feed))])[:, None]
 
-    def _image_mask(self, prompt: Prompt, length: int) -> torch.Tensor:
-        return (torch.tensor([prompt.token_ids[:length]]) == self._model.config.image_token_id).long()
-
     @torch.inference_mode()
     def _probe(self) -> None:
         """Turn off whichever of chunked prompts and padded batches this architecture gets wrong."""
         tokens, dtype = probe_tokens(self._model.config, PROBE_LENGTH), self._model.dtype
-        expected = read(self, [(self.cache.new_state(), tokens)])
+        expected = read(self, [(sample := self.cache.new_state(), tokens)])
+        self.cache.growth = Growth.measured(sample.past, self.chunk_tokens)
 
         def resumed() -> bool:
             state = self.cache.new_state()

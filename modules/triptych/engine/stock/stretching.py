@@ -18,7 +18,10 @@ class RopeStretcher:
         switches = [each["original_max_position_embeddings"] for each in kinds if each.get("rope_type") == "longrope"]
         self.switch: int = min(switches, default=NEVER)
         self.active = False
-        for name, module in model.get_decoder().named_modules() if switches else ():
+        self._model = model
+
+    def attach(self) -> None:
+        for name, module in self._model.get_decoder().named_modules() if self.switch != NEVER else ():
             if name.endswith("rotary_emb"):
                 module.register_forward_pre_hook(self._add_far_position, with_kwargs=True)
                 module.register_forward_hook(self._drop_far_position)
