@@ -40,16 +40,18 @@ class LowRank:
 class AdapterFiles:
     def __init__(self, checkpoint: Checkpoint, config: dict[str, Any]) -> None:
         self.checkpoint, self._config = checkpoint, config
+        self._tokenizer: Any = None
 
     @classmethod
     def find(cls, source: Source, remote_code: bool) -> "AdapterFiles | None":
-        """None for a whole model."""
-        folder = source.location()
-        if source.is_gguf or (folder and (folder / "config.json").exists()):
+        """None for a whole model. A config.json does not make it one: trainers save the base's beside an adapter."""
+        if source.is_gguf:
             return None
         checkpoint = Checkpoint(source, remote_code)
-        config = None if checkpoint.read_json("config.json") else checkpoint.read_json("adapter_config.json")
-        return cls(checkpoint, config) if config else None
+        if not (config := checkpoint.read_json("adapter_config.json")):
+            return None
+        is_whole = any(not name.startswith("adapter_model") for name in checkpoint.weight_files if "/" not in name)
+        return None if is_whole and checkpoint.read_json("config.json") else cls(checkpoint, config)
 
     @property
     def base(self) -> Source:
@@ -62,10 +64,26 @@ class AdapterFiles:
 
     def tokenizer(self, remote_code: bool) -> Any:
         """Its own, if it has one."""
-        if not self.checkpoint.read_json("tokenizer_config.json"):
-            return None
-        with hardware.building:
-            return transformers.AutoTokenizer.from_pretrained(self.checkpoint.folder, trust_remote_code=remote_code)
+        if self._tokenizer is None and self.checkpoint.read_json("tokenizer_config.json"):
+            self._tokenizer = _tokenizer_in(self.checkpoint, remote_code)
+        return self._tokenizer
+
+    def vocabulary_size(self, rows: int, remote_code: bool) -> int:
+        """How many embeddings its tokenizer needs, where the base has `rows`."""
+        if (own := self.tokenizer(remote_code)) is None or len(own) <= rows:
+            return rows
+        # A base's own tokenizer can have a token more than its embeddings, as Gemma 3 1B's has.
+        of_base = _tokenizer_in(Checkpoint(self.base, remote_code), remote_code).get_added_vocab()
+        return len(own) if own.get_added_vocab().keys() - of_base.keys() else rows
+
+    def require_layers_only(self) -> None:
+        if self._config.get("num_virtual_tokens") or self._config.get("alora_invocation_tokens"):
+            raise ModelLoadError(
+                f"{self.checkpoint.source.name} adds to the prompt or waits for tokens in it, which only peft itself "
+                "can do."
+            )
+        if (task := self._config.get("task_type")) in ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"):
+            raise ModelLoadError(f"{self.checkpoint.source.name} was trained for {task}, and not to write text.")
 
     @property
     def unusual_option(self) -> str | None:
@@ -99,6 +117,11 @@ class AdapterFiles:
                 f"{rank}, but its weights have {len(a)}."
             )
         return LowRank(a, b, alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
+
+
+def _tokenizer_in(checkpoint: Checkpoint, remote_code: bool) -> Any:
+    with hardware.building:
+        return transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=remote_code)
 
 
 def _for_module(module: str, patterns: Mapping[str, float] | None, usual: float) -> float:

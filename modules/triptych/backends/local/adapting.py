@@ -35,6 +35,7 @@ def open_adapter(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
         return None
     if AdapterFiles.find(files.base, entry.remote_code):
         raise ModelLoadError(f"{entry.name} could not be loaded: its base, {files.base.name}, is an adapter too.")
+    files.require_layers_only()
     try:
         return _on_shared_base(files, entry, settings, loading)
     except UnsupportedError as error:
@@ -53,6 +54,8 @@ def _on_shared_base(files: AdapterFiles, entry: ModelEntry, settings: Settings, 
     assert isinstance(base, LanguageBackend)
     if base.runner != "fused":
         raise UnsupportedError(f"its base needs the {base.runner} runner")
+    if files.vocabulary_size(rows := base.engine.runner.vocabulary, entry.remote_code) > rows:
+        raise UnsupportedError("it has added tokens")
     loading.admit(files.checkpoint.weight_bytes)
     updates, others = files.read(loading)
     if changed := _first_changed(others, base_entry, settings, loading):

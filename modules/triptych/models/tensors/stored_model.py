@@ -25,7 +25,8 @@ class StoredModel:
     @classmethod
     def in_memory(cls, model: PreTrainedModel) -> StoredModel:
         obstacle = ""
-        if getattr(model, "is_quantized", False) or any("lora_" in name for name, _ in model.named_parameters()):
+        is_adapted = any(type(module).__module__.startswith("peft.") for module in model.modules())
+        if getattr(model, "is_quantized", False) or is_adapted:
             obstacle = "its linear layers are quantized or adapted"
         elif len({parameter.device for parameter in model.parameters()}) > 1:
             obstacle = "it is spread over several devices"
