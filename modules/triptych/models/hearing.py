@@ -13,6 +13,7 @@ import transformers
 from triptych.media import audio
 from triptych.media.audio import SAMPLE_RATE
 from triptych.models.hub import Checkpoint
+from triptych.models.kinds import GEMMA4
 from triptych.models.media_prompt import Expansion
 from triptych.types import MediaSpan, Recording
 
@@ -60,7 +61,8 @@ def load_ears(checkpoint: Checkpoint, config: Any, tokenizer: Any) -> Ears:
 
     def for_gemma(samples: np.ndarray) -> list[Piece]:
         inputs = dict(extract(samples))
-        return [(int(inputs["input_features_mask"][0, ::4].sum()), inputs)]
+        frames_a_token = 4 if config.model_type == "gemma4" else 1  # the unified size has no encoder to thin them
+        return [(int(inputs["input_features_mask"][0, ::frames_a_token].sum()), inputs)]
 
     def for_qwen(samples: np.ndarray) -> list[Piece]:
         made = extract(samples, padding="max_length", return_attention_mask=True)
@@ -71,7 +73,7 @@ def load_ears(checkpoint: Checkpoint, config: Any, tokenizer: Any) -> Ears:
         features = extract(samples, padding=True, truncation=False, pad_to_multiple_of=30 * SAMPLE_RATE).input_features
         return [(VOXTRAL_TOKENS, {"input_features": each}) for each in features.split(VOXTRAL_FRAMES, -1)]
 
-    if config.model_type == "gemma4":
+    if config.model_type in GEMMA4:
         return Ears(slot, 30 * SAMPLE_RATE, for_gemma, (config.boa_token_id,), (config.eoa_token_index,))
     if config.model_type == "voxtral":
         begins = tokenizer.convert_tokens_to_ids("[BEGIN_AUDIO]")

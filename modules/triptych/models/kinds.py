@@ -8,7 +8,8 @@ from typing import Any
 from triptych.types import ModelKind
 
 TRANSCRIBES = ("ForCTC", "ForTDT", "ForRNNT")  # how such an architecture's name ends
-HEARING_MODELS = ("gemma4", "granite_speech", "qwen2_5_omni", "qwen2_audio", "voxtral")  # that chat about recordings
+GEMMA4 = ("gemma4", "gemma4_unified")
+HEARING_MODELS = (*GEMMA4, "granite_speech", "qwen2_5_omni", "qwen2_audio", "voxtral")  # that chat about recordings
 HEARS = ("input_feat", "num_mel_bins", "conv_kernel")  # in the config of an encoder that takes no text
 
 

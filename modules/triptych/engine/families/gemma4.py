@@ -1,4 +1,7 @@
-"""Gemma 4: Gemma 3's layers, and by size, shared keys, embeddings for each layer, or experts beside the dense part."""
+"""Gemma 4: Gemma 3's layers, and by size, shared keys, embeddings for each layer, or experts beside the dense part.
+
+The "unified" size has the same decoder, and a config without the last two.
+"""
 
 from dataclasses import replace
 
@@ -23,12 +26,12 @@ MOST_PICTURE_TOKENS = 1120  # the largest budget that its processor offers
 def describe(config: Config) -> Decoder:
     if config.use_bidirectional_attention == "all":
         raise UnsupportedError("its attention looks both ways")
-    width = config.hidden_size_per_layer_input
+    width = getattr(config, "hidden_size_per_layer_input", 0)
 
     def layer(name: str, index: int) -> Layer:
         dense = usual.dense(f"{name}.mlp", config.hidden_activation)
         layer = replace(sandwiched(name, _attention(config, name, index), dense), scale=f"{name}.layer_scalar")
-        if config.enable_moe_block:
+        if getattr(config, "enable_moe_block", False):
             layer = replace(layer, feed_forward=_beside_experts(config, name, layer.feed_forward))
         own_input = LayerInput(f"{name}.per_layer_input_gate", f"{name}.per_layer_projection", dense.activation)
         extra = Block(None, own_input, Norm(f"{name}.post_per_layer_input_norm.weight"))
@@ -48,7 +51,8 @@ def with_vision(decoder: Decoder, config: Config) -> Decoder:
 
 def _attention(config: Config, name: str, index: int) -> Attention:
     own, kind, window = config.per_layer_config[index], config.layer_types[index], usual.window(config, index)
-    whole = bool(window) and config.use_bidirectional_attention == "vision"
+    looks_ahead = bool(window) or config.model_type == "gemma4_unified_text"  # there, the full layers do too
+    whole = looks_ahead and config.use_bidirectional_attention == "vision"
     attention = usual.attention(own, name, scale=1.0, rope=usual.rope(own, kind), window=window, sees_whole_spans=whole)
     attention = replace(attention, normalizes_values=True, **usual.head_norms(name))
     query, key, _ = attention.qkv

@@ -22,6 +22,7 @@ from triptych.engine.families.description import Decoder, UnsupportedError
 TEXT_MODELS: dict[str, Callable[[Config], Decoder]] = {
     "gemma3_text": gemma3.describe,
     "gemma4_text": gemma4.describe,
+    "gemma4_unified_text": gemma4.describe,
     "gpt_oss": gpt_oss.describe,
     "granite": granite.describe,
     "granitemoehybrid": granite.describe_hybrid,
@@ -43,6 +44,7 @@ VISION_MODELS: dict[str, Callable[[Decoder, Config], Decoder] | None] = {
     **dict.fromkeys(("idefics3", "lfm2_vl", "mistral3", "qwen3_5", "qwen3_5_moe", "smolvlm")),
     "gemma3": gemma3.with_vision,
     "gemma4": gemma4.with_vision,
+    "gemma4_unified": gemma4.with_vision,
     "qwen3_vl": qwen3.with_vision,
 }
 
