@@ -181,3 +181,11 @@ def test_sampling_defaults_come_from_the_file(llama, tmp_path):
     path = write(tmp_path / "a.gguf", architecture, metadata | stated, tensors)
     assert opened(path).generation_config.temperature == 0.7
     assert ask(generation_for(str(path)), max_tokens=12, seed=1) == ask(generation_for(str(path)), **GREEDY)
+
+
+def test_a_files_suppressed_tokens_are_never_written(llama, tmp_path):
+    architecture, metadata, tensors = convert(llama)
+    kept = metadata["tokenizer.ggml.tokens"].index("x")
+    metadata["tokenizer.ggml.suppress_tokens"] = [token for token in range(-1, 300) if token != kept]
+    path = write(tmp_path / "suppressing.gguf", architecture, metadata, tensors)
+    assert ask(generation_for(str(path)), temperature=1) == "xxxxxx"

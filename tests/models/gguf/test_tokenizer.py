@@ -60,8 +60,18 @@ def test_padding_is_no_token():
         (["<|end|>", "<|user|>"], {}, {0, 2, 259}),
         (["<|end|>", "<|return|>", "<|call|>"], {}, {0, 2, 260, 261}),
         (["<stop>"], {"eot_token_id": 259}, {0, 2, 259}),
+        (["<eos>", "<turn|>", "<|tool_response>", "</s>"], {"kind": 1}, {0, 2, 259, 260, 261}),
+        (["</s>"], {}, {0, 2, 259}),
     ],
 )
 def test_end_tokens(added, stated, expected):
     file = with_added(*added, **stated)
     assert set(end_tokens(file, read_tokenizer(file))) == expected
+
+
+def test_gemma_4_opens_with_its_bos_whatever_the_file_says_and_keeps_an_end_token_whole():
+    tokens = ["<pad>", "<eos>", "<bos>", "a", "b", "ab"]
+    stated = {"tokens": tokens, "token_type": [3, 1, 3, 1, 1, 1], "merges": ["a b"], "bos_token_id": 2}
+    tokenizer = read_tokenizer(described("gemma4", model="gemma4", add_bos_token=False, **stated))
+    assert tokenizer.encode("ab<eos>") == [2, 5, 1]
+    assert tokenizer.encode("<bos>ab", add_special_tokens=False) == [2, 5]

@@ -76,6 +76,9 @@ class Header:
         """In the terms of a generation config."""
         names = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
         stated = {key: self.metadata.get(f"general.sampling.{key}") for key in (*names, "top_k", "top_p", "min_p")}
+        if suppressed := self.metadata.get("tokenizer.ggml.suppress_tokens"):
+            count = len(self.metadata.get("tokenizer.ggml.token_type", ())) or self.tensor("token_embd.weight").shape[0]
+            stated["suppress_tokens"] = [token for token in suppressed if 0 <= token < count]
         return {names.get(key, key): value for key, value in stated.items() if value is not None}
 
     def get(self, key: str, default: Any = None) -> Any:

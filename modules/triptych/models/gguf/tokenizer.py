@@ -26,6 +26,7 @@ COMPOSED = ("qwen2", "qwen35", "deepseek-r1-qwen")
 ENDINGS = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|return|>"),
     *("<|call|>", "<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<end_of_utterance>"),
+    *("<|eot|>", "<EOT>", "[EOT]", "[EOS]", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
 )
 ADDED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
 
@@ -35,6 +36,11 @@ def read_tokenizer(file: Header) -> PreTrainedTokenizerFast:
     if not (tokens := stated.get("tokens")):
         raise GgufError("holds no tokenizer")
     types = stated.get("token_type") or [TokenType.NORMAL] * len(tokens)
+    # Files have been published with an end token typed as text, which would then be spelt out in prompts.
+    types = [
+        TokenType.CONTROL if token in ENDINGS and kind not in ADDED else kind
+        for token, kind in zip(tokens, types, strict=True)
+    ]
     used = max(index for index, kind in enumerate(types) if kind != TokenType.UNUSED) + 1  # the rest is padding
     vocabulary = dict(zip(reversed(tokens[:used]), reversed(range(used)), strict=True))
     ids = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
@@ -53,7 +59,8 @@ def read_tokenizer(file: Header) -> PreTrainedTokenizerFast:
         return AddedToken(token, normalized=False, rstrip=takes_spaces, special=kind != TokenType.USER_DEFINED)
 
     backend.add_tokens([added(token, kind) for token, kind in zip(tokens, types, strict=True) if kind in ADDED])
-    if (first := named.get("bos_token")) and stated.get("add_bos_token", opened):
+    # Gemma 4 writes nonsense without it, and its first files say to leave it out. llama.cpp overrules them too.
+    if (first := named.get("bos_token")) and (stated.get("add_bos_token", opened) or stated["model"] == "gemma4"):
         opening = {"id": "bos", "ids": [vocabulary[first]], "tokens": [first]}
         backend.post_processor = processors.TemplateProcessing("bos $A", "bos $A bos $B", [opening])
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=file.chat_template, **named)
@@ -64,7 +71,9 @@ def end_tokens(file: Header, tokenizer: PreTrainedTokenizerFast) -> list[int]:
     if "<|return|>" in added:
         added.pop("<|end|>", None)  # for gpt-oss it ends one message of several in a turn
     stated = [file.metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
-    return [token for token in dict.fromkeys([*stated, *map(added.get, ENDINGS)]) if token is not None]
+    # In Gemma's and Qwen's vocabularies "</s>" is HTML, and no control token.
+    closing = [at for at, each in tokenizer.added_tokens_decoder.items() if each.content == "</s>" and each.special]
+    return [token for token in dict.fromkeys([*stated, *map(added.get, ENDINGS), *closing]) if token is not None]
 
 
 def _byte_level(vocabulary: dict[str, int], stated: dict[str, Any]) -> Tokenizer:
