@@ -258,6 +258,16 @@ def test_a_result_is_typed_for_a_described_tool_between_two_that_run(visit, with
     assert (calls(), "By hand" in script.prompt) == (["1", "1", "2", "2"], True)
 
 
+def test_the_settings_and_the_next_round_have_a_tool_that_a_call_adds(visit, with_tools, script):
+    script(calling("grow"))
+    (tab := visit(at=with_tools, owner=True)).set()
+    tab.send("Go")
+    script("Done.")
+    tab.click("Run")
+    expect(tab.root.get_by_text("From MCP servers")).to_contain_text("sprout")
+    assert "sprout" in script.prompt
+
+
 def test_no_call_of_a_comparison_runs_unasked(visit, with_tools, script):
     script(calling("trouble", kind="fail"))
     (tab := visit(at=with_tools, owner=True)).set(Compare="Two temperatures")

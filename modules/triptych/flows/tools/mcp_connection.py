@@ -201,7 +201,8 @@ class Connection:
 
     async def _list(self, session: Session) -> None:
         self._is_list_stale = False
-        tools, cursor = [], None
+        tools: list[Any] = []
+        cursor = None
         for _ in range(MOST_LIST_PAGES):
             page = await session.request("tools/list", cursor and {"cursor": cursor})
             tools += page.get("tools") or ()

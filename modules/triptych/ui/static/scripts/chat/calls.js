@@ -2,7 +2,7 @@
 import { changed } from "../redraw.js";
 import { openCalls } from "./messages.js";
 
-const FORGOTTEN = "The outcome is unknown, so the call may have taken effect. The server has no record of it.";
+const FORGOTTEN = "The outcome is unknown, so the call may have taken effect. Its result was lost.";
 const CUT_OFF = "This call was not run, since the answer was cut off.";
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
@@ -11,6 +11,8 @@ const CUT_OFF = "This call was not run, since the answer was cut off.";
 
 /** @type {WeakMap<Conversation, Standing & {of: string}>} */
 const standings = new WeakMap();
+/** How many this window has had. Any call may change which tools its server offers. */
+export let results = 0;
 
 /** The next call of the last answer, if it is the server's to run. @param {Turn[]} line @returns {Awaited | undefined} */
 export function awaitedCall(line) {
@@ -54,6 +56,7 @@ export function isCutOff({ details }) {
  */
 export function addResult(conversation, after, { position, content, label }) {
   const asking = conversation.lineTo(after).findLast((turn) => turn.message.role !== "tool");
+  results += 1;
   const id = `${asking?.id}.result.${position}`;
   const tool_call_id = asking?.message.tool_calls?.[position]?.id;
   if (conversation.turns.get(id)?.parent !== after) {

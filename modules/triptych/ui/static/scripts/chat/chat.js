@@ -50,7 +50,6 @@ export class Chat {
   /** @param {Conversation} [conversation] none for a new one */
   async open(conversation) {
     if (conversation === this.conversation) return;
-    this.conversation.endPreview();
     this.call?.hangUp();
     speaker.hush();
     this.models.error = "";

@@ -1,18 +1,19 @@
 // Which tools the owner's MCP servers offer.
 import { html, nothing } from "../../vendor/libraries.js";
+import { results } from "../chat/calls.js";
 import { notify, wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
 import { ask } from "../server.js";
 
-/** @type {{tools: string[], absent: string[]} | undefined} */
-let offered;
+/** @type {{tools: string[], absent: string[]}} */
+const offered = { tools: [], absent: [] };
+let askedAfter = -1;
 
 export function ownTools() {
-  if (!offered) {
-    const filled = { tools: [], absent: [] };
-    offered = filled;
+  if (askedAfter !== results) {
+    askedAfter = results;
     ask("tools").then(
-      (overview) => Object.assign(filled, overview) && changed(),
+      (overview) => Object.assign(offered, overview) && changed(),
       (error) => notify(wordsOf(error)),
     );
   }

@@ -5,6 +5,7 @@ import { awaitedCall, giveUp, isCutOff, isLost, standingOf } from "../chat/calls
 import { argumentsOf, textOf } from "../chat/messages.js";
 import { failure } from "./alerts.js";
 import { button, icon } from "./controls.js";
+import { marked } from "./marks.js";
 import { retryButton, undoButton } from "./turn_actions.js";
 
 /** @param {ToolCall} call @param {boolean} isByHand */
@@ -16,7 +17,7 @@ export function toolCall(call, isByHand) {
 /** @param {Tab} tab @param {Turn} turn @param {boolean} isLast */
 export function toolResult(tab, turn, isLast) {
   const { label = "" } = turn.details;
-  return html`<details class="step"><summary>${icon(label.startsWith("Result") ? Check : X)}${label}</summary><div class="text">${textOf(turn.message)}</div></details>
+  return html`<details class="step"><summary>${icon(label.startsWith("Result") ? Check : X)}${label}</summary><div class="text">${marked(textOf(turn.message), tab.marks)}</div></details>
     ${isLast && !tab.chat.isBusy ? html`<div class="actions">${retryButton(tab, turn)}${undoButton(tab)}</div>` : nothing}`;
 }
 
@@ -41,7 +42,7 @@ export function nextStep(tab, path) {
     return nothing;
   }
   if (standing.state !== "awaits") {
-    return failure(`It is not known how ${name} stands. ${standing.error ?? ""}`, () => resume(undefined));
+    return failure(`The state of ${name} is unknown. ${standing.error ?? ""}`, () => resume(undefined));
   }
   const decide = (/** @type {boolean} */ approved) => (/** @type {MouseEvent} */ event) => {
     if (event.detail > 1) return; // a double click must not approve the next call too
@@ -60,7 +61,7 @@ function lostCall({ chat }, { asking, call, after }) {
     ? "was not run, since the answer was cut off."
     : "is no longer known to the server, so it cannot be run. It may have run already.";
   return html`<div class="approval" role="group" aria-label="Tool call">
-    <p>This call to <code>${call.function.name}</code> ${why}</p>
+    <p>The call <code>${call.function.name}(${visible(argumentsOf(call))})</code> ${why}</p>
     ${button("Ask the model again", () => retry(chat, asking))}${button("Go on without it", goOn, { kind: "primary" })}</div>`;
 }
 
