@@ -8,7 +8,7 @@ from typing import Any
 # Their layers take batches and cached prefixes, and keep nothing from one call for the next.
 LIBRARIES = {
     *("torch", "transformers", "transformers_modules", "peft", "accelerate", "bitsandbytes", "torchao", "timm"),
-    "builtins",
+    *("builtins", "kernels"),
 }
 MODES = ("training", "gradient_checkpointing")  # neither has a say once a model is in eval mode
 TOKENIZER_SETTINGS = ("chat_template", "special_tokens_map", "add_bos_token", "add_eos_token", "model_max_length")
