@@ -11,7 +11,8 @@ from triptych.models import cgroups, hardware
 
 GB = 10**9
 V2 = "30 1 0:26 {root} {top} rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
-V1 = "31 1 0:27 {root} {top}/cpu rw - cgroup cgroup rw,cpu,cpuacct\n32 1 0:28 {root} {top}/mem rw - cgroup none rw,memory"
+V1 = """31 1 0:27 {root} {top}/cpu rw - cgroup cgroup rw,cpu,cpuacct
+32 1 0:28 {root} {top}/mem rw - cgroup none rw,memory"""
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,8 @@ def state():
     other.join()
     with tqdm(file=open(os.devnull, "w")) as bar:
         bars = type(bar), bar.disable, huggingface_hub.utils.are_progress_bars_disabled(), set_tqdm_hook(None)
-    levels = [(each.level, each.handlers[:]) for each in map(logging.getLogger, ("", "transformers", "huggingface_hub"))]
+    loggers = map(logging.getLogger, ("", "transformers", "huggingface_hub"))
+    levels = [(each.level, each.handlers[:]) for each in loggers]
     seeds = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     plugins = sorted(PIL.Image.registered_extensions())
     return dict(threads=threads, bars=bars, levels=levels, seeds=seeds, plugins=plugins, grad=torch.is_grad_enabled())

@@ -70,6 +70,6 @@ def test_a_folder_over_http_gets_advice_on_offering_one(hub, files, monkeypatch,
     monkeypatch.chdir(files.parent)
     (files.parent / "out").symlink_to(".")
     hub.faults[""] = lambda request: request.reply({}, status)
-    with pytest.raises(ModelNotFoundError, match="--chat-model PATH.*--config") as refusal:
+    with pytest.raises(ModelNotFoundError, match=r"--chat-model PATH.*--config") as refusal:
         generation_for("a/b").load(name.format(parent=files.parent), Stream())
     assert "HF_TOKEN" not in str(refusal.value)

@@ -52,7 +52,7 @@ def test_names_that_begin_alike_are_separate_models(read):
         ("[models.a]\nkind = 'chat'", "'language'"),
         ("[models.a]\nurl = 'example.org'", "http://"),
         ("[models.a]\napi_key_env = 'NO_SUCH_VARIABLE'", "is not set"),
-        ("[models.a]\nquantization = 'int3'", "'quantization' is wrong. Input should be 'none', 'int8'"),
+        ("[models.a]\nquantization = 'int3'", "'quantization' is wrong. Input should be 'auto', 'none', 'int8'"),
         ("[models.a]\ndtype = 'half'", "'float16'"),
         ("[models.a]\ncontext_length = 1", "'context_length' is wrong"),
         ("[models.a]\ncontext_length = '4k'", "'context_length' is wrong"),

@@ -48,7 +48,7 @@ def is_as_published(path: Path) -> bool:
 
 
 def mark_own_downloads(repo: str) -> list[Path]:
-    """The partial files that this process is writing for `repo`. Other programs' look the same, and are never removed."""
+    """The partial files that this process is writing for `repo`. Other programs' look alike, and must stay."""
     blobs, found = cache_folder() / f"models--{repo.replace('/', '--')}" / "blobs", []
     with suppress(OSError, psutil.Error):
         names = {Path(file.path).name for file in psutil.Process().open_files() if getattr(file, "mode", "w") != "r"}
