@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import subprocess
 from collections import Counter
@@ -29,8 +30,8 @@ def table(name):
 @pytest.mark.parametrize(
     "data",
     [
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n").replace("two\r", "two").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").replace("two\r", "two\n"),
         'id\ttext\n1\t"Café, ""good"""\n2\t"two\nlines; here"'.encode("utf-16"),
         'sep=;\nid;text\n1;"Café, ""good"""\n2;"two\nlines; here"\n',
         'Reviews, March;;\n;;\nid;text;\n1;"Café, ""good""";\n;;\n\n2;"two\nlines; here";\n;;\n',
@@ -39,6 +40,39 @@ def table(name):
 )
 def test_csv_as_spreadsheets_save_it(tmp_path, data):
     assert cells_in(tmp_path, data) == ROWS
+
+
+@pytest.mark.parametrize(
+    "cell", ["a\r\nb", "a\rb", 'say "hi" \nthen', '" \r\n', " \nb", "  indented", "if a:\n\tb", "a\n7,b"]
+)
+@pytest.mark.parametrize("dialect", ["excel", "excel-tab"])
+def test_a_cell_is_read_as_it_was_written(tmp_path, cell, dialect):
+    csv.writer(text := io.StringIO(), dialect).writerows([["id", "text"], ["1", cell], ["2", "b"]])
+    assert cells_in(tmp_path, text.getvalue()) == [{"id": "1", "text": cell}, {"id": "2", "text": "b"}]
+
+
+@pytest.mark.parametrize(
+    "texts", [['"Great', "Fine", 'It is 15"', "Poor"], ['"Great', "Fine"], ['"Great" she said', '"a"', 'b ""']]
+)
+def test_tab_separated_text_with_stray_quotes_has_a_row_on_each_line(tmp_path, texts):
+    rows = [{"id": str(number), "text": text} for number, text in enumerate(texts, 1)]
+    for order in (["id", "text"], ["text", "id"]):
+        lines = ["\t".join(order), *("\t".join(map(row.get, order)) for row in rows)]
+        assert cells_in(tmp_path, "\r\n".join(lines), name="in.tsv") == rows
+
+
+@pytest.mark.parametrize(
+    "title", ["Text\n", "Text\n\n", "text,\n", '"Text", March\n\n', '"Best" reviews\nText\nMarch\n']
+)
+def test_a_title_that_is_also_a_columns_name_is_no_header(tmp_path, title):
+    assert cells_in(tmp_path, title + CLEAN) == ROWS
+    assert cells_in(tmp_path, title + "id;text\n1;a\n") == [{"id": "1", "text": "a"}]
+
+
+def test_a_row_that_holds_a_columns_name_is_no_header(tmp_path):
+    assert cells_in(tmp_path, "text\ntext\nyes,text\nno\n") == [{"text": each} for each in ("text", "yes,text", "no")]
+    assert [row["text"] for row in cells_in(tmp_path, ",text\n0,text\n1,b\n")] == ["text", "b"]
+    assert cells_in(tmp_path, "Text\n\ntext\na\n") == [{"text": "a"}]
 
 
 def test_one_column_keeps_its_commas_and_a_ragged_row_is_named(tmp_path):
@@ -56,6 +90,8 @@ def test_one_column_keeps_its_commas_and_a_ragged_row_is_named(tmp_path):
     [
         (CLEAN.encode("cp1252"), "in.csv", "--encoding cp1252"),
         ('id,text\n1,ok\n2,"never closed\n3,lost\n', "in.csv", "line 3"),
+        ('id,text\n1,"Great\n2,Fine\n3,It is 15"\n4,Poor\n', "in.csv", "line 2: .* up to line 4"),
+        ('id\ttext\tnote\n1\t"Great\n2\tIt is 15"\n3\tPoor\tx\n', "in.tsv", "line 2: .* up to line 3"),
         ("id;review\n1;a\n", "in.csv", "no column 'Text'. It has: id, review"),
         ("text,Text\na,b\n", "in.csv", "two columns"),
         ("\n\n", "in.csv", "is empty"),

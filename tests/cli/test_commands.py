@@ -11,10 +11,12 @@ import pytest
 
 from tests.flows.test_tools_that_run import calling
 from tests.support import mcp_server, tiny
-from tests.support.apps import CHAT, eventually
+from tests.support.apps import CHAT, eventually, launched
 from tests.support.documents import SECRET, pdf, report
 from tests.support.files import encoded
+from tests.support.tiny_chat import saved, tiny_pair
 from triptych.running import running_servers, state_folder
+from triptych.streams.stream import PYTHON, Stream
 
 
 def test_only_the_answer_goes_to_stdout_and_piped_text_joins_the_prompt(shell, script):
@@ -47,7 +49,11 @@ def test_files_a_schema_and_labels(shell, script, say):
     assert "cut off" in shell("chat", "Hi", "--schema", "schema.json", "--max-tokens", 2, status=1).err
     script("no")
     done = shell("chat", "Is it?", "--choices", "yes, no", piped=pdf([SECRET]))
-    assert (done.out, done.err, SECRET in script.prompt) == ("no\n", "Probability 1.000\n", True)
+    assert (done.out, done.err, SECRET in script.prompt) == (
+        "no\n",
+        "Probability 1.000 among the labels, which together had 1.000\n",
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,8 +78,33 @@ def test_mistakes(shell, arguments, status, told):
 
 def test_a_command_loads_the_model_itself_and_says_the_same(shell, app, monkeypatch):
     monkeypatch.delenv("TRIPTYCH_URL")
-    done = shell("chat", "Name a fruit.", "--model", CHAT, "--temperature", 0, "--max-tokens", 12, "--device", "cpu")
-    assert done.out.strip() == app.chat("Name a fruit.").choices[0].message.content.strip()
+    asking = ["chat", "Tell me a story.", "--seed", 1, "--max-tokens", 24]
+    alone = shell(*asking, "--model", CHAT, "--device", "cpu", "--quantization", "none").out
+    served = shell(*asking, "--url", app.url).out
+    at = {
+        each: app.chat(asking[1], seed=1, max_tokens=24, temperature=each).choices[0].message.content
+        for each in (0.7, 1)
+    }
+    assert alone.strip() == served.strip() == at[0.7].strip() != at[1].strip()
+
+
+def test_a_load_error_is_printed_once(shell, hub, monkeypatch):
+    monkeypatch.delenv("TRIPTYCH_URL")
+    assert shell("chat", "Hi", "--model", "ours/absent", status=1).err.count("triptych: ") == 1
+
+
+def test_rm_says_which_server_uses_the_model(shell, request, tmp_path, monkeypatch):
+    monkeypatch.delenv("TRIPTYCH_URL")
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    saved(tiny_pair(), tmp_path / "model")
+    request.getfixturevalue("hub").publish("ours/used", tmp_path / "model")
+    Path("models.toml").write_text('[models.helper]\nsource = "ours/used@main"')
+    with launched(chat_model="helper", config="models.toml", api_key="a-long-test-key") as server:
+        server.chat(model="helper", max_tokens=1)
+        told = shell("rm", "ours/used", status=1).err
+        assert f"ours/used is in use by the server at {server.url}" in told.partition("[y/N]")[0]
+        server.generation.unload("helper", Stream(PYTHON))
+        assert "in use" not in shell("rm", "ours/used", "--yes").err
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["models"], ["chat", "Hi", "--max-tokens", "1"]])
@@ -113,6 +144,9 @@ def type_in(screen, keys):
 
 def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answer(terminal, app, script):
     script("Some **bold** words.\n\n- <b>one</b> &#13;\n\nThe end.")
+    state_folder().mkdir(exist_ok=True)
+    (history := state_folder() / "history").touch()
+    history.chmod(0o644)
     screen = terminal()
     type_in(screen, "My name is Ada.\r")
     screen.expect_exact("\x1b[1mbold")
@@ -135,7 +169,17 @@ def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answe
     assert "Ada" not in script.prompt
     type_in(screen, "\x04")
     screen.expect(pexpect.EOF)
-    assert (screen.wait(), "Ada" in (state_folder() / "history").read_text()) == (0, True)
+    assert (screen.wait(), "Ada" in history.read_text(), history.stat().st_mode & 0o777) == (0, True, 0o600)
+
+
+def test_a_conversation_goes_on_past_a_servers_limit_on_messages(terminal, script):
+    script("Fine.")
+    with launched(max_messages=2) as server:
+        screen = terminal("--url", server.url)
+        for typed, shown in (("First", "Fine"), ("Second", "left out")):
+            type_in(screen, f"{typed}\r")
+            screen.expect_exact(shown)
+        screen.expect_exact("Fine")
 
 
 def test_a_retry_is_of_the_last_message_and_loses_no_turn(terminal, script):

@@ -6,7 +6,8 @@ import pydantic
 import pytest
 
 import triptych
-from tests.support.apps import eventually, user
+from tests.support.apps import CHAT, eventually, user
+from tests.support.asking import generation_for
 from triptych.errors import BusyError
 from triptych.flows.batches import batch_run
 from triptych.flows.batches.journal import Journal
@@ -28,6 +29,33 @@ def test_replies_are_chats_own_in_order_and_a_bad_row_has_its_error(capsys):
     assert (type(replies[2].error), replies[2].text, alone[0].error) == (triptych.ContextLengthError, "", None)
     assert ("".join(replies[-1]), len(replies[1:3])) == (alone[-1].text, 2)
     assert "4 failed" in capsys.readouterr().err
+
+
+def test_a_batch_is_greedy_unless_told_otherwise(tmp_path, monkeypatch):
+    def texts(**options):
+        replies = triptych.batch(["Tell me a story."] * 4, max_tokens=12, progress=False, **options)
+        return {choice.text for reply in replies for choice in reply.choices}
+
+    assert (
+        texts()
+        == texts(repetition_penalty=1.0)
+        == {triptych.chat("Tell me a story.", max_tokens=12, temperature=0).text}
+    )
+    for told in ({"temperature": 1}, {"top_k": 500}, {"n": 2}, {"generation_config": '{"do_sample": true}'}):
+        assert len(texts(**told)) > 1
+    assert texts(seed=3) == {triptych.chat("Tell me a story.", max_tokens=12, seed=3).text}
+    (tmp_path / "models.toml").write_text(f'[models.warm]\nsource = "{CHAT}"\ndefaults = {{ temperature = 1.5 }}')
+    monkeypatch.setattr("triptych.library.shared._shared", generation_for(CHAT, config=tmp_path / "models.toml"))
+    assert len(texts(model="warm")) > 1
+
+
+def test_a_generator_may_fill_the_same_messages_again(app, script, monkeypatch):
+    script("Yes.")
+    asked, chat, messages = [], app.generation.chat, user("")
+    monkeypatch.setattr(app.generation, "chat", lambda *given: asked.append(given[0].messages[0].text) or chat(*given))
+    rows = [f"Row {number}" for number in range(100)]
+    triptych.batch((messages[0].update(content=row) or messages for row in rows), max_tokens=1, progress=False)
+    assert sorted(asked) == sorted(rows)
 
 
 def test_a_fault_that_every_row_would_have_is_raised_at_once():
@@ -62,7 +90,7 @@ def test_rows_that_share_an_instruction_read_it_once():
     replies = triptych.batch(texts, system=rules, choices=["good", "bad"], progress=False)
     fresh = [each.usage.prompt_tokens - each.usage.cached_tokens for each in replies]
     assert (fresh[0] > 100, max(fresh[1:]) < 20) == (True, True)
-    assert list(replies.to_pandas().columns) == ["label", "probability", "error"]
+    assert list(replies.to_pandas().columns) == ["label", "probability", "total_probability", "error"]
     assert replies[7].probability == pytest.approx(
         triptych.chat(texts[7], system=rules, choices=["good", "bad"]).probability, abs=1e-4
     )

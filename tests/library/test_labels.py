@@ -40,6 +40,27 @@ def test_probabilities_are_the_models_own_at_each_fork(app):
     assert (reply.text, reply.finish_reason) == (str(reply.label), "stop")
 
 
+def test_the_total_is_the_probability_that_the_answer_begins_with_a_label(app):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(CHAT, dtype="float32"), AutoTokenizer.from_pretrained(CHAT)
+    question, labels = "What is the capital of France? Not the moon, or Paris?", ["The moon", "Paris"]
+    prompt = tokenizer.apply_chat_template(user(question), add_generation_prompt=True).input_ids
+
+    def probability(text):
+        ids = tokenizer.encode(text)
+        with torch.inference_mode():
+            logits = model(torch.tensor([prompt + ids[:-1]]), logits_to_keep=len(ids)).logits[0]
+        return logits.softmax(-1)[range(len(ids)), ids].prod().item()
+
+    total = sum(probability(space + each) for label in labels for each in (label, label.lower()) for space in ("", " "))
+    assert probability("The") > total + 0.2  # so a first token alone would mislead
+    reply = triptych.chat(question, choices=labels)
+    assert reply.total_probability == pytest.approx(total, abs=0.02)
+    frame = triptych.batch([question], choices=labels, progress=False).to_pandas()
+    whole = app.post(messages=user(question), choices=labels).json()["choices"][0]
+    others = [frame.total_probability[0], whole["total_probability"]]
+    assert others == pytest.approx([reply.total_probability] * 2, abs=1e-4)
+
+
 def test_an_enum_gives_its_member_and_a_capital_counts_for_the_label(script):
     script("Negative")
     for options in ({"choices": Mood}, {"response_format": Mood}):
@@ -80,8 +101,9 @@ def test_the_api_gives_the_probabilities_too(app):
     ("options", "told"),
     [
         ({"choices": "yes"}, "a list of labels"),
-        ({"choices": []}, "at least one"),
-        ({"choices": ["a", "a"]}, "none twice"),
+        ({"choices": []}, "at least two"),
+        ({"choices": ["a"]}, "at least two"),
+        ({"choices": ["a", "a"]}, "no label twice"),
         ({"choices": ["a", " "]}, "1 to 200 characters"),
         ({"choices": ["a", "b"], "temperature": 1}, "combined with temperature"),
         ({"choices": ["a", "b"], "n": 2}, "combined with n"),
