@@ -75,9 +75,10 @@ def test_bodies_are_bounded(guarded, path):
 @pytest.mark.parametrize(
     ("path", "body"),
     [
-        ("/api/chat", {"messages": user("a") * 3}),
+        ("/api/chat", {"messages": user("a") * 3, "truncate": False}),
         ("/api/chat", {"messages": [{"role": "user", "images": ["AAAA"]}]}),
-        ("/api/generate", {"context": [255, 1, 97] * 3}),
+        ("/api/generate", {"context": [255, 1, 97] * 3, "truncate": False}),
+        ("/api/generate", {"context": [255, 1, 97] * 4}),
         ("/api/generate", {"options": {"stop": ["a"] * 65}}),
         ("/api/embed", {"input": ["a"] * 3}),
         ("/v1/rerank", {"documents": ["a"] * 3}),
@@ -108,6 +109,7 @@ def test_one_share_serves_for_all_routes(app, guarded, script):
 def test_work_ends_when_the_client_leaves(app, script, path, stream):
     script("word " * 3000, delay=0.02)
     scheduler, cancelled = app.backend().engine.scheduler, 'requests_total{outcome="cancelled"}'
+    eventually(lambda: not scheduler.running)  # an earlier test's job would pass for this one
     before = counters(app).get(cancelled, 0)
     with unread_request(app, path, model="default", prompt="Count.", stream=stream):
         job = eventually(lambda: next(iter(scheduler.running), None))

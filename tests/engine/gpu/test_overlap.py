@@ -29,7 +29,7 @@ class Alternating:
     def __init__(self, events):
         self._events, self._last = events, 0
 
-    def allowed(self):
+    def allowed(self, _logits):
         self._events.append("mask")
         return np.arange(tiny.VOCABULARY) % 2 != self._last % 2
 

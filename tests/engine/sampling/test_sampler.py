@@ -74,7 +74,7 @@ def test_penalties_and_bias():
 
 class Only:
     def __init__(self, *tokens):
-        self.allowed = lambda: np.isin(np.arange(len(LOGITS)), tokens)
+        self.allowed = lambda _logits: np.isin(np.arange(len(LOGITS)), tokens)
 
 
 @pytest.mark.parametrize("all_constrained", [False, True])
