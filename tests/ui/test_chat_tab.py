@@ -269,16 +269,16 @@ def test_a_phone_shows_the_title_and_the_quantization(visit):
 
 def test_a_visitor_on_this_machine_is_told_of_the_owners_link_until_that_is_dismissed(visit):
     tab = visit()
-    expect(tab.root.get_by_role("note")).to_contain_text("the link that it printed")
+    expect(tab.root.locator(".owner-hint")).to_contain_text("the link that it printed")
     owner = visit(owner=True)
     owner.root.locator(".picker").click()
     expect(owner.root.locator(".model").first).to_be_visible()  # which was asked for after its standing
-    expect(owner.root.get_by_role("note")).to_have_count(0)
+    expect(owner.root.locator(".owner-hint")).to_have_count(0)
     tab.click("Dismiss the hint")
     with tab.page.expect_response("**/standing"):
         tab.reload()
     tab.set()
-    expect(tab.root.get_by_role("note")).to_have_count(0)
+    expect(tab.root.locator(".owner-hint")).to_have_count(0)
 
 
 def test_the_picker_tells_of_each_model_and_refuses_one_that_does_not_exist(visit):

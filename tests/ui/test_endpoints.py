@@ -9,7 +9,7 @@ from tests.support.apps import eventually, user
 from tests.support.files import plain
 
 PARAMETERS = {
-    "/chat": ["message", "history", "system", "model", "temperature", "max_tokens", "seed"],
+    "/chat": ["message", "history", "system", "model", "temperature", "max_tokens", "seed", "options"],
     "/describe": ["image", "question", "model", "temperature", "max_tokens", "seed"],
     "/transcribe": ["audio", "language"],
     "/speak": ["text", "voice"],

@@ -85,7 +85,9 @@ def test_a_file_brings_no_html_fetches_nothing_and_approves_no_tool(visit):
     details = {"html": "<img>", "runnable": ["erase"], "unasked": ["erase"], "tokens_per_second": "fast"}
     tab.import_file({"messages": messages, "details": [None, details]})
     expect(tab.answers.locator("strong")).to_have_text("a")
-    expect(tab.root.locator(".approval")).to_contain_text("\\u{202e}a")
+    expect(tab.root.locator(".call")).to_contain_text("\\u{202e}a")
+    expect(tab.root.locator(".approval")).to_contain_text("cannot be run")
+    expect(tab.button("Run")).to_have_count(0)
     expect(tab.root.locator(".thread img")).to_have_count(0)
 
 

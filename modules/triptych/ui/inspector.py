@@ -19,8 +19,8 @@ from triptych.ui.uploads import Files
 
 QUANTIZATIONS = get_args(Settings.model_fields["quantization"].annotation)
 # The settings that bear on an answer, which a Python program must have too.
-OF_THE_MODEL = ("quantization", "dtype", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "attn_implementation")
-OF_THE_MODEL += ("context_length", "cache_gb")
+OF_THE_WEIGHTS = ("quantization", "dtype", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant")
+OF_THE_MODEL = (*OF_THE_WEIGHTS, "attn_implementation", "context_length", "cache_gb")
 OF_ATTACHMENTS = ("vision_model", "asr_model", "embedding_model")
 PRIVATE = ("config", "chat_template", "remote_url", "trust_remote_code")  # of the owner's files and hosts
 

@@ -1,4 +1,5 @@
 // What a turn's buttons do. None removes words: each adds a version, or chooses among them.
+import { changed } from "../redraw.js";
 import * as store from "../saving/store.js";
 import { setEdit } from "./edits.js";
 import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
@@ -23,8 +24,13 @@ export function retry(chat, turn, closer) {
 export async function goOn(chat, turn) {
   if (!makeWay(chat)) return;
   const answering = chat.answering();
+  const { conversation, work } = answering;
+  conversation.work = work; // at once, so that it can be stopped while its tokens are read
+  changed();
   const tokens = await tokensOf(turn);
-  if (!answering.conversation.work) answering.from(turn, tokens);
+  conversation.work = undefined;
+  if (work.signal.aborted) changed();
+  else answering.from(turn, tokens);
 }
 
 /** The answer up to one token, and then an alternative to it. @param {Chat} chat @param {Turn} turn @param {Token[]} tokens @param {number} at @param {[string, number]} picked */

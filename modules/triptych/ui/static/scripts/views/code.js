@@ -52,7 +52,7 @@ function lastRequest(chat) {
   const last = path.at(-1);
   const answer = last?.message.role === "assistant" ? last : undefined;
   const asked = answer?.asked;
-  const line = answer ? path.slice(0, -1) : path;
+  const line = path.slice(0, asked ? -1 : path.findLastIndex((turn) => turn.message.role !== "assistant") + 1);
   const question = questionOf(chat.conversation, line, asked ?? chat.answering().manner);
   const said = question.messages.slice(summary.system ? 1 : 0);
   if (asked?.begun) said.push(asked.begun);

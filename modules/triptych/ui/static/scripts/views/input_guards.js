@@ -17,7 +17,8 @@ export function ignoreRepeatedPresses(page) {
     if (isRepeat && (target.closest(PRESSABLE) || target.matches("dialog")) && !target.closest(REPEATABLE)) drop(event);
   };
   const pressed = (/** @type {KeyboardEvent} */ event) => {
-    if (event.repeat && event.key === "Enter" && !event.shiftKey) drop(event);
+    const startsALine = event.shiftKey || /** @type {Element} */ (event.target).matches(".field textarea");
+    if (event.repeat && event.key === "Enter" && !startsALine) drop(event);
   };
   page.addEventListener("click", clicked, true);
   page.addEventListener("keydown", pressed, true);

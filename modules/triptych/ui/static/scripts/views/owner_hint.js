@@ -6,14 +6,18 @@ import { recallShared, rememberShared } from "../saving/memory.js";
 import { iconButton } from "./controls.js";
 
 const DISMISSED = "owner-hint-dismissed";
+const narrow = matchMedia("(width < 900px)"); // where styles/frame.css hides the sidebar
+narrow.addEventListener("change", changed);
 
-export function ownerHint() {
+/** @param {"sidebar" | "top"} place */
+export function ownerHint(place) {
+  if (place !== (narrow.matches ? "top" : "sidebar")) return nothing;
   if (!standing.isOnItsMachine || standing.isOwner || recallShared(DISMISSED)) return nothing;
   const dismiss = () => {
     rememberShared(DISMISSED, true);
     changed();
   };
-  return html`<div class="owner-hint" role="note">
+  return html`<div class="owner-hint">
     <p>This browser is a visitor. If you started the app, open the link that it printed after “Open:” to be its owner, with your own tools.</p>
     ${iconButton(X, "Dismiss the hint", dismiss)}</div>`;
 }

@@ -13,13 +13,9 @@ export function followAnswers(tab) {
   if (!scroller || watched.has(scroller)) return;
   watched.add(scroller);
   let lastTop = 0;
-  const setFollowing = (/** @type {boolean} */ isFollowing) => {
-    if (chat.isFollowing !== isFollowing) changed();
-    chat.isFollowing = isFollowing;
-  };
-  const isAtTheEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_THE_END;
+  const setFollowing = (/** @type {boolean} */ isFollowing) => follow(tab, isFollowing);
   scroller.addEventListener("scroll", () => {
-    if (isAtTheEnd() || scroller.scrollTop < lastTop) setFollowing(isAtTheEnd());
+    if (isAtTheEnd(scroller) || scroller.scrollTop < lastTop) setFollowing(isAtTheEnd(scroller));
     lastTop = scroller.scrollTop;
   });
   // What the reader unfolds should stay where it is.
@@ -41,7 +37,23 @@ export function followAnswers(tab) {
 function showSought(tab) {
   if (tab.chat.isBusy && tab.chat.isFollowing) tab.sought = "";
   const turn = tab.sought && tab.find(`[data-turn="${CSS.escape(tab.sought)}"]`);
-  if (turn) (turn.querySelector("mark") ?? turn).scrollIntoView({ block: "center" });
+  const scroller = tab.find(".conversation");
+  if (!turn || !scroller) return;
+  const mark = turn.querySelector("mark") ?? turn;
+  mark.closest("details")?.setAttribute("open", "");
+  mark.scrollIntoView({ block: "center" });
+  follow(tab, isAtTheEnd(scroller));
+}
+
+/** @param {Tab} tab @param {boolean} isFollowing */
+function follow({ chat }, isFollowing) {
+  if (chat.isFollowing !== isFollowing) changed();
+  chat.isFollowing = isFollowing;
+}
+
+/** @param {Element} scroller */
+function isAtTheEnd({ scrollHeight, scrollTop, clientHeight }) {
+  return scrollHeight - scrollTop - clientHeight < NEAR_THE_END;
 }
 
 /** @param {Tab} tab */

@@ -24,7 +24,7 @@ export function shell(tab) {
     mode === "talk" || !transcripts ? talk(tab) : mode === "read" ? readAloud(tab) : transcribe(tab, transcripts);
   return html`<div class="shell" data-side=${side} aria-busy=${tab.chat.isBusy || !tab.chat.conversation.isLoaded}>
     ${sidebar(tab)}
-    <div class="middle">${topBar(tab)}${ownerHint()}${storeTrouble()}${middle}</div>
+    <div class="middle">${topBar(tab)}${ownerHint("top")}${storeTrouble()}${middle}</div>
     ${side === "settings" && mode === "talk" ? settingsPanel(tab) : nothing}
     <div class="scrim" @click=${() => tab.toggle(side)}></div>
   </div>`;

@@ -22,6 +22,7 @@ import { exportAll, importFile } from "../saving/transfer.js";
 import { button, filePicker, icon, iconButton, onEscape, typed } from "./controls.js";
 import { confirm } from "./dialog.js";
 import { marked } from "./marks.js";
+import { ownerHint } from "./owner_hint.js";
 import { switchTheme } from "./theme.js";
 
 const DAY_MS = 86_400_000;
@@ -39,7 +40,7 @@ export function sidebar(tab) {
     <label class="search">${icon(Search)}<input type="search" aria-label="Search conversations" placeholder="Search"
       .value=${live(search.query)} @input=${typed((query) => search.set(query))}></label>
     <div class="saved" @keydown=${moveByArrows}>${byDate(tab)}</div>
-    ${bin(tab)}
+    ${bin(tab)}${ownerHint("sidebar")}
     <div class="tools">
       ${button("Export all", exportAll)}
       ${filePicker(
