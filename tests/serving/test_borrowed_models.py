@@ -6,14 +6,17 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import peft
 import pytest
 import torch
 from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support import tiny
+from tests.support import tiny, tiny_vision
+from tests.support.adapters import lora
 from tests.support.apps import eventually, user
 from tests.support.asking import ask, generation_for
+from triptych.models.model_state import is_instrumented
 
 LONG = "Tell me about Paris. " * 40  # more than one chunk of a prompt
 PUSH = 5 * torch.randn(64, generator=torch.Generator().manual_seed(0))
@@ -86,7 +89,7 @@ CHANGES = {
     "patched forward": patch_forward,
     "own layer": lambda m, _: replacing(m.model.layers[0], "mlp", Pushed(m.model.layers[0].mlp)),
     "layer without weights": lambda m, _: replacing(m.model.layers[0].mlp, "act_fn", torch.nn.Tanh()),
-    "attribute": lambda m, _: replacing(m.model.layers[0].self_attn, "scaling", 0.01),
+    "attribute": lambda m, _: replacing(m.model.layers[0].input_layernorm, "variance_epsilon", 100.0),
     "buffer": lambda m, _: replacing(m.model.rotary_emb, "inv_freq", torch.ones(8)),
     "pruning": prune_a_layer,
     "config": lambda m, _: replacing(m.config, "num_hidden_layers", 1),
@@ -173,3 +176,15 @@ def test_a_hooked_model_is_freed_once_it_is_dropped(saved, pool, answer):
     weight = weakref.ref(pair[0].lm_head.weight)
     del pair
     eventually(lambda: gc.collect() is not None and weight() is None)
+
+
+def test_the_libraries_own_hooks_and_wrappers_cost_no_batching():
+    models = [
+        *map(tiny.language_model, tiny.DESCRIBED | tiny.STOCK_ONLY),
+        *map(tiny_vision.vision_model, tiny_vision.MODELS),
+    ]
+    training = peft.get_peft_model(tiny.language_model("llama"), lora(use_dora=True, modules_to_save=["lm_head"]))
+    training.gradient_checkpointing_enable()
+    training.enable_input_require_grads()
+    training(torch.tensor([[5, 6]]), output_hidden_states=True)
+    assert [model.config.model_type for model in (*models, training) if is_instrumented(model)] == []

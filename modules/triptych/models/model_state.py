@@ -1,6 +1,7 @@
 """What decides the answers of a model in memory, besides the values of its weights. Imports no torch."""
 
 import functools
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
@@ -10,8 +11,9 @@ LIBRARIES = {
     *("torch", "transformers", "transformers_modules", "peft", "accelerate", "bitsandbytes", "torchao", "timm"),
     *("builtins", "kernels"),
 }
-MODES = ("training", "gradient_checkpointing")  # neither has a say once a model is in eval mode
+MODES = ("training", "gradient_checkpointing", "_kernels_mode")  # none has a say once a model is in eval mode
 TOKENIZER_SETTINGS = ("chat_template", "special_tokens_map", "add_bos_token", "add_eos_token", "model_max_length")
+TABLES = {dict, OrderedDict, set}
 DEEPEST = 5
 
 
@@ -66,8 +68,9 @@ def _state_of(value: Any, configs: dict[int, Hashable], depth: int = DEEPEST) ->
     if value is None or isinstance(value, str | int | float):
         return repr(value)  # hash(-1) == hash(-2)
     if isinstance(value, dict) and depth:
-        items = ((key, each) for key, each in list(value.items()) if key not in MODES)
-        return tuple((key, _state_of(each, configs, depth - 1)) for key, each in items) if value else ()
+        # Every request walks every layer, most of whose attributes are torch's empty tables of hooks.
+        items = [(key, each) for key, each in list(value.items()) if type(each) not in TABLES or each]
+        return tuple((key, _state_of(each, configs, depth - 1)) for key, each in items if key not in MODES)
     if isinstance(value, list | tuple | set) and depth:
         return tuple(_state_of(each, configs, depth - 1) for each in value)
     if hasattr(type(value), "is_leaf"):  # a tensor
