@@ -2,12 +2,15 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 import transformers
+from transformers.audio_utils import mel_filter_bank
+from transformers.models.granite_speech import feature_extraction_granite_speech
 
 import triptych
 from tests.support import tiny_sound
@@ -100,10 +103,30 @@ def test_a_recording_longer_than_the_encoder_takes_is_heard_to_its_end(family, s
         answered("Why?", files=[noise(600)])
 
 
-def test_granites_features_are_torchaudios():
-    pytest.importorskip("torchaudio")
-    samples = soundfile.read(io.BytesIO(noise(2.05)), dtype="float32")[0]
-    theirs = transformers.GraniteSpeechFeatureExtractor()([samples])
+class MelSpectrogram(torch.nn.Module):
+    """What torchaudio's gives by default, from torch's STFT and transformers' filters. Ours comes from librosa."""
+
+    def __init__(self, sample_rate, n_fft, win_length, hop_length, n_mels):
+        super().__init__()
+        self.sizes = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
+        filters = mel_filter_bank(n_fft // 2 + 1, n_mels, 0, sample_rate / 2, sample_rate, norm=None, mel_scale="htk")
+        self.filters = torch.tensor(filters.T, dtype=torch.float32)
+
+    def forward(self, samples):
+        window = torch.hann_window(self.sizes["win_length"])
+        return self.filters @ torch.stft(samples, **self.sizes, window=window, return_complex=True).abs().square()
+
+
+@pytest.mark.parametrize("seconds", [0.31, 2.05, 2.1])  # an even and an odd count of frames, and a whole last window
+def test_granites_features_are_those_of_transformers_extractor(seconds, monkeypatch):
+    """torchaudio has no build for this torch, so the one transform that the extractor takes from it is supplied."""
+    torchaudio = SimpleNamespace(transforms=SimpleNamespace(MelSpectrogram=MelSpectrogram))
+    monkeypatch.setattr(feature_extraction_granite_speech, "torchaudio", torchaudio, raising=False)
+    monkeypatch.setattr(feature_extraction_granite_speech, "requires_backends", lambda *_: None)
+    samples = soundfile.read(io.BytesIO(noise(seconds)), dtype="float32")[0]
+    samples[2000:3600] = 0  # silence meets the floor of 80 dB
+    theirs = feature_extraction_granite_speech.GraniteSpeechFeatureExtractor()([samples])
     count, ours = hearing._for_granite(samples, transformers.GraniteSpeechConfig())
     assert [count] == theirs["audio_embed_sizes"]
-    assert ours["input_features"].allclose(theirs["input_features"], atol=1e-3)
+    torch.testing.assert_close(ours["input_features"], theirs["input_features"], atol=1e-3, rtol=0)
+    assert ours["input_features_mask"].equal(theirs["input_features_mask"])
