@@ -18,6 +18,14 @@ from triptych.errors import GenerationError
 ROOM = Path(__file__).with_name("room.js").read_text()
 STORY = " ".join(f"On day {day} the ship sailed further into the north." for day in range(1, 40))
 HEADPHONES = "window.echo = 0;"
+SPEAK_OVER_IT = """(words) => {
+    const { start } = AudioBufferSourceNode.prototype;
+    AudioBufferSourceNode.prototype.start = function (when) {
+        AudioBufferSourceNode.prototype.start = start;
+        setTimeout(() => speak(words), 100);
+        start.call(this, when);
+    };
+}"""
 BAD_VOICE = """sessionStorage["triptych.voice"] = JSON.stringify({voice: "/nowhere/voice.onnx"});"""
 NOTE_STATES = """window.noted = new Set();
 new MutationObserver(() => {
@@ -133,7 +141,7 @@ def test_mute_typed_input_and_the_earlier_turns(call, script):
 
 
 def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(call, script):
-    answer = "It is Paris, a fine old city on a river."
+    answer = "It is Paris. That is a fine old city on a river."
     script(answer)
     call.send("Which city?")
     expect(call.state).to_have_text("Speaking")
@@ -203,12 +211,11 @@ def test_what_is_said_while_it_connects_is_heard_in_order_and_answered(room, scr
     eventually(lambda: "capital of France" in script.prompt)
 
 
-def test_words_over_the_start_of_the_first_answer_are_heard(room, script):
+def test_words_over_the_start_of_the_first_answer_are_heard(room, script, say):
     tab = dial(room(HEADPHONES))
     script(STORY)
+    tab.page.evaluate(SPEAK_OVER_IT, base64.b64encode(encoded(say("Yellow bananas are what I want."))).decode())
     tab.send("Tell me a story.")
-    expect(tab.state).to_have_text("Speaking")
-    tab.speak("Yellow bananas are what I want.")
     expect(tab.questions.last).to_contain_text(re.compile(r"Yellow\W+banana"))
 
 

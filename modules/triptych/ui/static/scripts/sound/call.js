@@ -13,6 +13,7 @@ import { speaker } from "./speaker.js";
 import { Tape } from "./tape.js";
 
 const [FEWEST_FRAMES, MOST_FRAMES] = [2, 500]; // in a message
+const ALREADY_HEARD = "You can speak already.";
 const NO_SOCKET =
   "A live call cannot be opened from here. The microphone button still works: press it, speak, and press it again.";
 
@@ -37,6 +38,8 @@ export class Call {
   #configured = "";
   /** What was typed before it was ready. @type {Turn[]} */
   #early = [];
+  /** Not at `pagehide`, by when nothing more can be saved. */
+  #onLeaving = () => this.hangUp();
 
   /** @param {import("../chat/chat.js").Chat} chat @param {import("./dictation.js").Dictation} dictation */
   constructor(chat, dictation) {
@@ -54,11 +57,14 @@ export class Call {
     chat.stop();
     [chat.call, chat.draft.error] = [this, ""];
     speaker.player.context.resume();
+    addEventListener("beforeunload", this.#onLeaving);
     changed();
     try {
       const lost = () => this.hangUp("The microphone was disconnected.");
       this.#stopCapture = await capture(speaker.player, (frame) => this.#hear(frame), lost);
       if (chat.call !== this) return this.hangUp();
+      this.caption = ALREADY_HEARD;
+      changed();
       await conversation.load();
       const messages = messagesOf(
         "",
@@ -82,6 +88,7 @@ export class Call {
 
   hangUp(error = "") {
     const { chat, conversation } = this;
+    removeEventListener("beforeunload", this.#onLeaving);
     this.#stopCapture?.();
     this.#stopCapture = undefined;
     if (this.#socket) Object.assign(this.#socket, { onclose: null, onmessage: null }).close();
@@ -143,7 +150,7 @@ export class Call {
     const { chat, conversation } = this;
     switch (news.type) {
       case "waiting":
-        if (this.#phase === "connecting") this.caption = news.text;
+        if (this.#phase === "connecting") this.caption = [news.text, ALREADY_HEARD].filter(Boolean).join(". ");
         break;
       case "voice":
         this.hint = news.hint;

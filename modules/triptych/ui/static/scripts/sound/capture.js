@@ -8,13 +8,22 @@ const HIGHEST_HZ = 9000; // what lies over half the frames' rate would fold back
  * the microphone's samples and the player's, and the level of each
  */
 
+/** @type {Promise<void> | undefined} */
+let loading;
+
+/** Ahead of a call, since nothing that is said until this has loaded can be heard. @param {AudioContext} context */
+export async function prepareCapture(context) {
+  loading ??= context.audioWorklet.addModule(new URL("capture_worklet.js", import.meta.url)).catch((error) => {
+    loading = undefined;
+    throw error;
+  });
+  await loading;
+}
+
 /** Returns what stops it. @param {import("./player.js").Player} player @param {(frame: Frame) => void} onFrame @param {() => void} onLoss */
 export async function capture({ context, output }, onFrame, onLoss) {
-  // Together, since whatever is said before both are there is lost.
-  const loading = context.audioWorklet?.addModule(new URL("capture_worklet.js", import.meta.url));
-  loading?.catch(() => {}); // a refused microphone is reported first
   const stream = await openDevice("microphone");
-  await loading.catch(closingOn(stream));
+  await prepareCapture(context).catch(closingOn(stream));
   const microphone = context.createMediaStreamSource(stream);
   const frames = new AudioWorkletNode(context, "capture", { numberOfInputs: 2 });
   const filter = () => new BiquadFilterNode(context, { frequency: Math.min(HIGHEST_HZ, context.sampleRate / 2) });

@@ -30,7 +30,7 @@ class Speaker {
     document.addEventListener("pause", changed, true);
   }
 
-  /** Made on a click, since browsers keep one that is made earlier silent. */
+  /** Browsers keep it silent until a click resumes its context. */
   get player() {
     this.#player ??= new Player(() => this.#settle());
     return this.#player;

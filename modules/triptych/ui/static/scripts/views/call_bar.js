@@ -1,7 +1,9 @@
 // The hands-free call: its button, and while it lasts its state, level and captions.
-import { html, Mic, MicOff, nothing, Phone, PhoneOff } from "../../vendor/libraries.js";
+import { guard, html, Mic, MicOff, nothing, Phone, PhoneOff } from "../../vendor/libraries.js";
 import { changed } from "../redraw.js";
 import { Call } from "../sound/call.js";
+import { prepareCapture } from "../sound/capture.js";
+import { speaker } from "../sound/speaker.js";
 import { button, iconButton } from "./controls.js";
 
 const STATES = {
@@ -16,8 +18,10 @@ const STATES = {
 export function callBar(tab) {
   const { chat } = tab;
   const { call } = chat;
-  if (!call)
-    return html`<div class="dial">${button("Start a call", () => dial(tab), { shape: Phone, kind: "primary" })}</div>`;
+  if (!call) {
+    const prepare = () => void prepareCapture(speaker.player.context).catch(() => {}); // a call would try again, and say why
+    return html`<div class="dial">${guard([], prepare)}${button("Start a call", () => dial(tab), { shape: Phone, kind: "primary" })}</div>`;
+  }
   const mute = () => {
     call.isMuted = !call.isMuted;
     changed();
@@ -29,10 +33,10 @@ export function callBar(tab) {
   const state = call.isMuted && call.state === "listening" ? "muted" : call.state;
   return html`<div class="call-bar" data-state=${state} role="group" aria-label="Call">
     <div class="level" aria-hidden="true"><i></i><i></i><i></i><i></i><i></i></div>
-    <div class="words"><b role="status">${state === "muted" ? "Muted" : STATES[state]}</b><p class="caption" dir="auto">${call.caption}</p>
-      ${call.hint ? html`<p class="hint" role="status">${call.hint}</p>` : nothing}</div>
+    <div class="words"><b role="status">${state === "muted" ? "Muted" : STATES[state]}</b><p class="caption" dir="auto">${call.caption}</p></div>
     ${iconButton(call.isMuted ? MicOff : Mic, "Mute", mute, { isOn: call.isMuted, kind: "mute" })}
     ${iconButton(PhoneOff, "End the call", end, { kind: "hang-up" })}
+    ${call.hint ? html`<p class="hint" role="status">${call.hint}</p>` : nothing}
   </div>`;
 }
 
