@@ -124,7 +124,8 @@ def _untie(model: Any) -> None:
     for module in model.modules():
         if (weight := module._parameters.get("weight")) is not None:
             users.setdefault(id(weight), set()).add(module)
-    for layer in {each.get_base_layer() for each in model.modules() if isinstance(each, BaseTunerLayer)}:
+    wrappers: list[Any] = [each for each in model.modules() if isinstance(each, BaseTunerLayer)]
+    for layer in {each.get_base_layer() for each in wrappers}:
         if len(sharing := users.get(id(layer._parameters.get("weight")), set())) > 1:
             sharing.remove(layer)
             layer.weight = nn.Parameter(layer.weight.detach().clone(), requires_grad=False)

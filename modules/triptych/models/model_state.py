@@ -32,7 +32,7 @@ def version_of(model: Any, tokenizer: Any) -> Hashable:
     if is_instrumented(model.get_base_model() if hasattr(model, "get_base_model") else model):
         # It is run itself, so only what was read from it or checked at the start can go stale.
         switches = repr([vars(model).get(name) for name in ("active_adapter", "_adapters_disabled")])
-        layers: Hashable = switches, *((each.device, each.dtype) for each in model.parameters())
+        layers: tuple[Any, ...] = switches, *((each.device, each.dtype) for each in model.parameters())
     else:
         layers = tuple((type(module), _state_of(vars(module), configs)) for module in model.modules())
     text = getattr(tokenizer, "tokenizer", tokenizer)

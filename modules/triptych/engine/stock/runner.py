@@ -36,6 +36,7 @@ def cache_argument(model: PreTrainedModel) -> str:
 
 class StockRunner(Runner[StockState]):
     name = "stock"
+    cache: StockCache
 
     def __init__(self, model: PreTrainedModel, budget: CacheBudget) -> None:
         self._model = model
