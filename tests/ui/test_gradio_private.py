@@ -111,7 +111,7 @@ def reaches_in(node):
     if ast.unparse(node.value) == "gr":
         return inspect.ismodule(getattr(gr, node.attr)) and node.attr != "themes"
     is_private = node.attr.startswith("_") and not node.attr.startswith("__")
-    return node.attr in NOT_UNDERSCORED or (is_private and ast.unparse(node.value) not in ("self", "server"))
+    return node.attr in NOT_UNDERSCORED or (is_private and ast.unparse(node.value) not in ("self", "super()", "server"))
 
 
 def test_no_other_file_reaches_in():
