@@ -135,7 +135,7 @@ class LanguageBackend(Backend):
         constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
         job = self._job(stream, prompt, sampling, writer, constraint=constraint, dictation=budget)
         if isinstance(tally, SpokenTally):
-            self._speak_along(job, writer, tally.voicing(prompt, request.voice or "", sampling.seed), stream)
+            self._speak_along(job, writer, tally.voicing(job.prompt, request.voice or "", sampling.seed), stream)
         self._submit([job], stream)
 
     def complete(self, request: CompletionRequest, stream: Stream) -> None:
