@@ -31,8 +31,8 @@ def load_processor(
     try:
         try:
             processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **trust)
-        except (ImportError, ValueError) as error:
-            if not (isinstance(error, ImportError) or _lacks_torchvision(error)):
+        except (ImportError, OSError, ValueError) as error:
+            if not (isinstance(error, ImportError) or _lacks_torchvision(error) or "video processor" in str(error)):
                 raise
             processor = _without_torchvision(checkpoint, config, tokenizer, trust)
         if hasattr(processor, "image_token") and hasattr(getattr(config, "thinker_config", config), "image_token_id"):
