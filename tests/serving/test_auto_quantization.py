@@ -161,3 +161,14 @@ def test_a_gpu_gets_the_widest_that_fits_and_that_it_has_kernels_for(
     monkeypatch.setattr(hardware, "on_zerogpu", lambda: device == "zerogpu")
     budget = 1.01 * served_bytes(replace(outline, quantization=fitting)) / 1e9
     assert choose(outline, read_settings(memory_budget_gb=budget)) == expected
+
+
+def test_a_pull_allows_for_what_a_load_would_choose(folder, hub, tmp_path):
+    tiny.language_model("gpt2", vocab_size=49152).save_pretrained(folder("stock"))
+    generation = by_default(model := folder(), memory_budget_gb=gigabytes(model, "int8"))
+    hub.publish("a/fused", tmp_path / "model")
+    hub.publish("a/stock", tmp_path / "stock")
+    generation.pull("a/fused", stream := Stream())
+    assert list(stream)
+    with pytest.raises(InvalidRequestError, match="memory budget"):
+        generation.pull("a/stock", Stream())

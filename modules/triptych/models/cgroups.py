@@ -26,7 +26,7 @@ def most_bytes() -> float:
 
 def _folders(controller: str) -> Iterator[Path]:
     """Of the process's group and each one above it, in both versions: a machine may mount the two together."""
-    groups = {}  # by controller; version 2 has one group, under no name
+    groups: dict[str, PurePosixPath] = {}  # by controller; version 2 has one group, under no name
     for line in _text(PROC / "cgroup").splitlines():
         if parts := re.fullmatch(r"\d+:([^:]*):(.*)", line):
             groups |= dict.fromkeys(parts[1].split(","), PurePosixPath(parts[2]))
