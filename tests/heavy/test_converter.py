@@ -95,5 +95,5 @@ def test_a_tokenizer_gives_the_recorded_tokens(name, sources):
     assert len(expected) > 40
     for text, tokens in zip(texts, expected, strict=False):
         # Where llama.cpp differs from the model's own tokenizer in transformers, the latter is followed.
-        if unicodedata.is_normalized("NFC", text) and not (name == "llama-spm" and text.startswith(" ")):
+        if unicodedata.is_normalized("NFC", text):
             assert tokenizer.encode(text, add_special_tokens=False) == tokens

@@ -43,6 +43,22 @@ def test_sentencepiece_merges_by_score_and_falls_back_on_bytes():
     assert read_tokenizer(described(**stated, add_space_prefix=False, add_bos_token=False)).encode("abc") == [5, 9]
 
 
+@pytest.mark.parametrize(
+    ("text", "stated", "expected"),
+    [
+        (" a", {}, "▁ ▁a"),  # SentencePiece
+        ("<s>a</s>a", {}, "<s> ▁a </s> ▁a"),  # Llama 2 encodes each turn by itself
+        ("a</s>\na", {}, "▁a </s> ▁ \n a"),
+        ("<s> a", {}, "<s> ▁a"),  # Mistral's templates spell that space out
+        ("a</s>a", {"metaspace.prepend_scheme": "first"}, "▁a </s> a"),
+        ("a</s>a", {"add_space_prefix": False}, "a </s> a"),
+    ],
+)
+def test_sentencepiece_opens_a_text_with_a_space(text, stated, expected):
+    own = {"tokens": ["<s>", "</s>", "▁", "a", "\n", "▁a"], "token_type": [3, 3, 1, 1, 1, 1]}
+    assert read_tokenizer(described(model="llama", **own, **stated)).tokenize(text) == expected.split(" ")
+
+
 @pytest.mark.parametrize(("kind", "special"), [(3, True), (4, False)])
 def test_an_added_token_keeps_its_id_whatever_its_letters(kind, special):
     tokenizer = read_tokenizer(with_added("<\uff5cend\u2581of turn\uff5c>", kind=kind))

@@ -100,10 +100,18 @@ def _sentencepiece(vocabulary: dict[str, int], stated: dict[str, Any], unknown: 
         merges = generate_merges(vocabulary, {token: -rank for rank, token in enumerate(ranked)})
     backend = Tokenizer(BPE(vocabulary, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True))
     prefixed = stated.get("add_space_prefix", stated["model"] == "llama")
-    if prefixed and is_phi3:  # after every control token too
+    if not prefixed or "metaspace.prepend_scheme" in stated:  # which few files copy from the model's own tokenizer
+        scheme = stated["metaspace.prepend_scheme"] if prefixed else "never"
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
+    elif is_phi3:  # after every control token too
         backend.normalizer = normalizers.Sequence([normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)])
     else:
-        backend.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, "first" if prefixed else "never", split=False)
+        # SentencePiece opens a text with a space even if it has one. Metaspace would not, so it is shown none.
+        backend.normalizer = normalizers.Replace(" ", SPACE)
+        opening = pre_tokenizers.Metaspace(" ", "first", split=False)
+        # After a control token, it is added only where a template has not spelt it out, as Mistral's do.
+        after_control = pre_tokenizers.Metaspace(SPACE, "always", split=False)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([opening, after_control])
     steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     backend.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * prefixed)
     return backend
