@@ -127,6 +127,44 @@ def test_a_folder_that_also_holds_the_bases_config(use_dora, tmp_path, served):
     assert_answers_as(model, tokenizer)
 
 
+def whole_and_adapter(folder):
+    """Its whole weights are not those of the base that its adapter names."""
+    base, tokenizer = saved_base(folder)
+    other = AutoModelForCausalLM.from_pretrained(folder / "base")
+    other.model.norm.weight.data *= 2
+    other.save_pretrained(folder / "own")
+    tokenizer.save_pretrained(folder / "own")
+    return trained(base, lora(), folder), tokenizer
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_folder_that_also_holds_a_whole_model(runner, tmp_path, served):
+    _, tokenizer = whole_and_adapter(tmp_path)
+    model, generation = AutoModelForCausalLM.from_pretrained(tmp_path / "own"), served(runner)
+    assert_answers_as(model, tokenizer, tolerance=0.02 if runner == "auto" else 0.002)
+    assert status(generation, "default").runner == "stock"
+
+
+@pytest.mark.parametrize("runner", ["cpu", "stock"])
+def test_a_repository_that_also_holds_a_whole_model(runner, tmp_path, hub, monkeypatch, pool):
+    on_named_base, tokenizer = whole_and_adapter(tmp_path)
+    file = tmp_path / "own" / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": "org/base"}))
+    for name in ("base", "own"):
+        hub.publish(f"org/{name}", tmp_path / name)
+    monkeypatch.setattr(shared, "_shared", generation_for("org/own", **RUNNERS[runner]))
+    assert_answers_as(on_named_base, tokenizer)
+    assert hub.downloads().count("model.safetensors") == 1
+
+
+def test_a_whole_model_with_half_an_adapter_is_refused(tmp_path, served):
+    whole_and_adapter(tmp_path)
+    (tmp_path / "own" / "adapter_model.safetensors").unlink()
+    served()
+    with pytest.raises(ModelLoadError, match="no adapter_model"):
+        triptych.chat("Hi")
+
+
 def test_one_that_was_trained_on_a_vision_models_text_part(tmp_path, served):
     whole = tiny_pictures.lfm2_vl(tmp_path / "base")
     text = AutoModelForCausalLM.from_config(whole.config.text_config)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from triptych.errors import ModelLoadError
 from triptych.models import hardware
-from triptych.models.hub import Checkpoint, Loading
+from triptych.models.hub import Checkpoint, Loading, list_hub_files, sizes_in
 from triptych.models.names import Source
 
 # Options that are honoured here, or that matter only in training. Any other that is set may change the arithmetic.
@@ -25,6 +25,8 @@ UNDERSTOOD = {
 # Other ways to initialize, such as PiSSA, change the base's weights too.
 PLAIN_VALUES = {"peft_type": ("LORA",), "bias": ("none",), "init_lora_weights": (True, "gaussian", "eva", "orthogonal")}
 HALF = re.compile(r"base_model\.model\.(.+)\.lora_A\.weight")
+WHOLE_WEIGHTS = re.compile(r"model[^/]*\.safetensors|pytorch_model[^/]*\.bin")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")  # the better first
 AROUND_THE_DECODER = re.compile(r"^((base_model|model|language_model|text_model)\.)+")
 
 
@@ -38,23 +40,37 @@ class LowRank:
 
 
 class AdapterFiles:
-    def __init__(self, checkpoint: Checkpoint, config: dict[str, Any]) -> None:
-        self.checkpoint, self._config = checkpoint, config
+    def __init__(self, checkpoint: Checkpoint, config: dict[str, Any], holds_base: bool = False) -> None:
+        self.checkpoint, self._config, self.holds_base = checkpoint, config, holds_base
         self._tokenizer: Any = None
 
     @classmethod
     def find(cls, source: Source, remote_code: bool) -> "AdapterFiles | None":
-        """None for a whole model. A config.json does not make it one: trainers save the base's beside an adapter."""
+        """None for a whole model. A config.json is no sign of one: trainers save the base's beside an adapter."""
         if source.is_gguf:
             return None
         checkpoint = Checkpoint(source, remote_code)
         if not (config := checkpoint.read_json("adapter_config.json")):
             return None
-        is_whole = any(not name.startswith("adapter_model") for name in checkpoint.weight_files if "/" not in name)
-        return None if is_whole and checkpoint.read_json("config.json") else cls(checkpoint, config)
+        names = sizes_in(checkpoint.folder) if source.is_path else list_hub_files(source)[1]
+        if not (of_model := checkpoint.read_json("config.json")) or not any(map(WHOLE_WEIGHTS.fullmatch, names)):
+            return cls(checkpoint, config)
+        if of_model.get("has_lora_adapter"):  # Granite Speech's, which the model turns on and off
+            return None
+        checkpoint.weight_files = [name for name in ADAPTER_WEIGHTS if name in names][:1]
+        if not checkpoint.weight_files:
+            raise ModelLoadError(
+                f"{source.name} has a whole model and an adapter_config.json, but no {ADAPTER_WEIGHTS[0]}. "
+                "Add the adapter's weights, or remove its config."
+            )
+        # As in from_pretrained: a folder's adapter goes on the weights beside it, a repository's on the base it names.
+        names_itself = config.get("base_model_name_or_path") == source.name.partition("@")[0]
+        return cls(checkpoint, config, holds_base=source.is_path or names_itself)
 
     @property
     def base(self) -> Source:
+        if self.holds_base:
+            return self.checkpoint.source
         if not (name := self._config.get("base_model_name_or_path")):
             raise ModelLoadError(
                 f"adapter_config.json of {self.checkpoint.source.name} has no base_model_name_or_path."

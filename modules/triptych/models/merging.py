@@ -25,6 +25,8 @@ TOLERANCE = {torch.float32: 0.001, torch.float16: 0.02, torch.bfloat16: 0.1}  # 
 def with_adapter(build_base: Callable[[], Any], files: AdapterFiles, loading: Loading, remote_code: bool) -> Any:
     """Merged where that gives peft's own logits, and else with peft's layers in it."""
     files.checkpoint.fetch_weights(loading)
+    if files.holds_base:  # from_pretrained finds the adapter there
+        return build_base()
     model = _adapted(build_base(), files, remote_code)
     if getattr(model, "is_quantized", False):  # a merged update would be rounded away
         return model.get_base_model()

@@ -33,9 +33,16 @@ def open_adapter(entry: ModelEntry, settings: Settings, loading: SharedLoading) 
     """None for a whole model, and for an adapter that has to be merged into one."""
     if entry.in_memory or not (files := AdapterFiles.find(entry.source, entry.remote_code)):
         return None
+    files.require_layers_only()
+    if files.holds_base:
+        logger.warning(
+            "%s holds a whole model and an adapter, which is applied to it. If it is merged in already, remove "
+            "adapter_config.json.",
+            entry.name,
+        )
+        return None
     if AdapterFiles.find(files.base, entry.remote_code):
         raise ModelLoadError(f"{entry.name} could not be loaded: its base, {files.base.name}, is an adapter too.")
-    files.require_layers_only()
     try:
         return _on_shared_base(files, entry, settings, loading)
     except UnsupportedError as error:
