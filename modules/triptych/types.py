@@ -37,6 +37,9 @@ class Sampling:
     no_repeat_ngram_size: int = 0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     suppress_tokens: tuple[int, ...] = ()
+    begin_suppress_tokens: tuple[int, ...] = ()  # as the answer's first token
+    bad_words_ids: tuple[tuple[int, ...], ...] = ()  # runs of tokens that are never completed
+    sequence_bias: tuple[tuple[tuple[int, ...], float], ...] = ()  # added to the token that would complete a run
     seed: int | None = None
     stop: tuple[str, ...] = ()
     stop_token_ids: tuple[int, ...] = ()

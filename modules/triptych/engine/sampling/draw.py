@@ -54,13 +54,23 @@ class Rules:
         self.seed = secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64
         penalties = sampling.repetition_penalty != 1, sampling.presence_penalty, sampling.frequency_penalty
         bans = sampling.suppress_tokens, sampling.no_repeat_ngram_size, sampling.min_tokens
-        self.is_plain = not any((*penalties, *bans, sampling.logit_bias))
+        by_place = sampling.begin_suppress_tokens, sampling.bad_words_ids, sampling.sequence_bias
+        self.is_plain = not any((*penalties, *bans, *by_place, sampling.logit_bias))
 
     @functools.cached_property
     def biases(self) -> tuple[np.ndarray, np.ndarray]:
         """Token ids and what to add to their logits. A request may list the whole vocabulary, so this is made once."""
         table = {**self.sampling.logit_bias, **dict.fromkeys(self.sampling.suppress_tokens, -np.inf)}
         return np.fromiter(table, np.int64), np.fromiter(table.values(), np.float32)
+
+    @functools.cached_property
+    def run_biases(self) -> dict[int, list[tuple[list[int], int, float]]]:
+        """Each run's opening, last token and bias, by the token that the opening ends in."""
+        table: dict[int, list[tuple[list[int], int, float]]] = {}
+        banned = ((run, -np.inf) for run in self.sampling.bad_words_ids)
+        for (*opening, last), bias in (*self.sampling.sequence_bias, *banned):
+            table.setdefault(opening[-1], []).append((opening, last, bias))
+        return table
 
 
 @dataclass(slots=True)

@@ -29,7 +29,13 @@ def changes_for(draw: Draw, logits: Any) -> Changes:
     if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):
         used, counts = np.unique(generated, return_counts=True)
         shifts.append((used, -(counts * sampling.frequency_penalty + sampling.presence_penalty)))
+    if draw.rules.run_biases and len(tokens):
+        for opening, last, bias in draw.rules.run_biases.get(int(tokens[-1]), ()):
+            if last < len(logits) and tokens[-len(opening) :].tolist() == opening:
+                shifts.append((np.array([last]), np.array([bias])))
     banned = _ngram_endings(tokens, sampling.no_repeat_ngram_size)
+    if not len(generated):
+        banned += [token for token in sampling.begin_suppress_tokens if token < len(logits)]
     # A grammar that is complete can only end, however short it came out.
     if len(generated) < sampling.min_tokens and (
         allowed is None or np.delete(allowed, [*sampling.stop_token_ids]).any()
