@@ -64,8 +64,9 @@ class Server:
 
     def _start(self, settings: Settings, chat_model: Pair | None) -> None:
         refuse_guessable_key(settings)
-        token = owner_token()
-        self._keys = Keys(settings, token)
+        # A notebook keeps what it shows, and is passed around.
+        token = secrets.token_hex(24) if gradio_private.is_in_notebook() else owner_token()
+        self._keys = Keys(settings, token, owner_token())
         self._generation = generation = Generation(settings, chat_model)
         if settings.mcp_config:
             mcp_servers(settings.mcp_config)

@@ -1,7 +1,6 @@
 """Makes Gradio forget. It would keep 10,000 visitors' last inputs and outputs, and any result that nobody read.
 
-The page keeps no state on the server, so nothing of a visit is needed once its events have ended. This runs on the
-server's event loop.
+Nothing of Gradio's is needed once a visit's events have ended. This runs on the server's event loop.
 """
 
 import asyncio

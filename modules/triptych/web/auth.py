@@ -22,19 +22,21 @@ COMMON_WORDS = re.compile(r"pass(w[o0]rd)?|secret|change.?me|letmein|welcome|adm
 
 
 class Keys:
-    def __init__(self, settings: Settings, owner_token: str = "") -> None:
+    def __init__(self, settings: Settings, *owner_tokens: str) -> None:
+        """The first of `owner_tokens` is the one that links carry."""
         self._key = settings.api_key.get_secret_value() if settings.api_key else ""
-        self._owner_token, self._invitation = owner_token, ""
+        self._owner_tokens, self._invitation = owner_tokens, ""
         self.guesses = Guesses()
 
     def is_key(self, given: str) -> bool:
-        return _same(given, self._key) or _same(given, self._owner_token)
+        return any(_same(given, each) for each in (self._key, *self._owner_tokens))
 
     def is_authorized(self, headers: Headers) -> bool:
         return not self._key or any(map(self.is_key, offered_keys(headers)))
 
     def is_owner(self, headers: Headers) -> bool:
-        return any(_same(each, self._owner_token) for each in (*offered_keys(headers), browser_secret(headers)))
+        given = (*offered_keys(headers), browser_secret(headers))
+        return any(_same(each, token) for each in given for token in self._owner_tokens)
 
     async def admits(self, headers: Headers, address: str) -> bool:
         """`is_authorized`, as slowly as the wrong guesses from this address call for."""
@@ -53,7 +55,7 @@ class Keys:
         if not _same(invitation, self._invitation):
             return None
         self._invitation = ""
-        return self._owner_token
+        return self._owner_tokens[0]
 
 
 def offered_keys(headers: Headers) -> list[str]:

@@ -11,7 +11,8 @@ from triptych.media.fetch import is_public
 from triptych.streams.stream import OWNERS_SALT, Caller, salt_of
 from triptych.web.auth import browser_secret
 
-FORWARDED_ADDRESS = re.compile(r"forwarded|x-forwarded-for|x-real-ip|.*-(client|connecting)-ip")
+OTHER_ADDRESS = re.compile(r"forwarded|x-real-ip|.*-(client|connecting)-ip")
+PORT = re.compile(r"(\.\d+|\]):\d+")
 SHORTEST_SECRET = 32
 
 
@@ -20,11 +21,22 @@ def caller_of(scope: Scope) -> Caller:
     address, headers = client_address(scope), Headers(scope=scope)
     if scope.get("is_owner"):
         return Caller(address, owner=True, salt=OWNERS_SALT)
-    # What a proxy says need not be believed to tell its callers apart. A Space's own hops change between requests.
-    hops = () if os.getenv("SPACE_ID") else [each for each in headers.items() if FORWARDED_ADDRESS.fullmatch(each[0])]
     secret = browser_secret(headers)
-    salt = salt_of("browser", secret) if len(secret) >= SHORTEST_SECRET else salt_of("address", address, repr(hops))
+    salt = (
+        salt_of("browser", secret)
+        if len(secret) >= SHORTEST_SECRET
+        else salt_of("address", address, *_hops(headers, address))
+    )
     return Caller(address, salt=salt, alone=scope.get("is_alone", False))
+
+
+def _hops(headers: Headers, address: str) -> list[str]:
+    """What proxies say need not be believed to tell their callers apart. Ports change, and so may trusted hops."""
+    if os.getenv("SPACE_ID"):
+        return []
+    hops = [each.strip() for each in PORT.sub(r"\1", ",".join(headers.getlist("x-forwarded-for"))).split(",")]
+    others = [PORT.sub(r"\1", value) for name, value in headers.items() if OTHER_ADDRESS.fullmatch(name)]
+    return [*hops[: len(hops) - hops[::-1].index(address)], *others] if address in hops else [*hops, *others]
 
 
 def client_address(scope: Scope) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 from triptych.backends.base import Backend
 from triptych.errors import BusyError, ForbiddenError, GenerationError, TriptychError, as_triptych_error
-from triptych.streams.stream import Stream
+from triptych.streams.stream import Caller, Stream
 from triptych.types import (
     ChatRequest,
     CompletionRequest,
@@ -33,10 +33,10 @@ TAKEN_BACK = f"The GPU was taken back before the answer was complete: ZeroGPU le
 _backends: list[Backend] = []
 
 
-def run_in_worker(index: int, method: str, request: Any) -> Iterator[list[Event] | TriptychError]:
+def run_in_worker(index: int, method: str, request: Any, caller: Caller) -> Iterator[list[Event] | TriptychError]:
     """Errors travel as values, since only the class name of an exception would survive."""
     gc.freeze()  # collecting the parent's garbage would wait for threads that did not survive the fork
-    backend, stream = _backends[index], Stream()
+    backend, stream = _backends[index], Stream(caller)
     try:
         yield []  # the GPU has been granted
         getattr(backend, method)(request, stream)
@@ -91,7 +91,7 @@ class ForkingBackend(Backend):
         return self._backend.spell(token_ids)
 
     def _start(self, method: str, request: Any, stream: Stream) -> None:
-        rehearsal = Stream()
+        rehearsal = Stream(stream.caller)
         rehearsal.heading = stream.heading
         rehearsal.cancel()
         getattr(self._backend, method)(request, rehearsal)  # a bad request must cost no quota
@@ -108,7 +108,7 @@ class ForkingBackend(Backend):
 
     def _relay(self, method: str, request: Any, stream: Stream, decided: threading.Event) -> None:
         try:
-            with closing(on_gpu()(self._index, method, request)) as batches:
+            with closing(on_gpu()(self._index, method, request, stream.caller)) as batches:
                 for batch in batches:
                     if isinstance(batch, TriptychError):
                         raise batch

@@ -8,6 +8,7 @@ from llguidance import LLMatcher, regex_to_lark
 
 from triptych.errors import InvalidRequestError
 from triptych.text.forcing import gbnf, loose_schemas
+from triptych.text.forcing.closed_schemas import closed
 from triptych.text.forcing.schema_trial import require_safe
 from triptych.types import Grammar, Tool
 
@@ -32,7 +33,7 @@ def try_out(shape: Shape | None, tools: tuple[Tool, ...], param: str = "response
 def answer_rule(shape: Shape) -> str:
     """For a shape that has been tried out. It may span lines."""
     if not isinstance(shape, Grammar):
-        return json_rule(shape)
+        return json_rule(closed(shape))
     if shape.syntax == "regex":
         return f"/{regex_to_lark(shape.definition, 'd')}/" if shape.definition else '""'
     return f"%lark {{\n{_alone(shape)}\n}}"
@@ -57,14 +58,16 @@ def json_rule(schema: Mapping[str, Any], comma: str = ", ", colon: str = ": ") -
 
 def _alone(shape: Shape) -> str:
     """As a whole grammar. A Lark grammar that compiles alone cannot close the braces that it is later put in."""
-    if isinstance(shape, Grammar) and shape.syntax != "regex":
+    if not isinstance(shape, Grammar):
+        return f"start: {json_rule(shape)}"
+    if shape.syntax != "regex":
         return gbnf.as_lark(shape.definition) if shape.syntax == "gbnf" else shape.definition
     return f"start: {answer_rule(shape)}"
 
 
 def _require_enforceable(shape: Shape, param: str, salt: str) -> None:
     try:
-        grammar = _alone(shape)
+        grammar = _alone(shape if isinstance(shape, Grammar) else closed(shape))
     except ValueError as error:
         raise _refusal(shape, param, str(error)) from None
     require_safe([grammar], salt, param)
