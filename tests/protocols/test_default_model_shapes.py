@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
+from pydantic import BaseModel
 
 from tests.support.apps import App, free_port, user
 from triptych.server import Server
@@ -99,10 +100,28 @@ def test_an_effort_that_it_would_ignore_is_refused(default):
     assert default.post(reasoning_effort="high").json()["error"]["param"] == "reasoning_effort"
 
 
-def test_the_model_is_told_of_a_schema_unless_the_chat_speaks_of_json(app, script):
+def test_a_schema_with_nothing_required_gets_its_own_keys(default):
+    class City(BaseModel):
+        name: str | None = None
+        country: str | None = None
+
+    prompts = ["Tell me about Paris.", "Tell me about Paris. My notes are in trip.json."]
+    found = [json.loads(chat(default, each, guided_json=City.model_json_schema())) for each in prompts]
+    assert found == [{"name": "Paris", "country": "France"}] * 2
+
+
+def test_the_model_is_told_of_a_schema_unless_the_chat_describes_it(app, script):
     script("{}")
     told = []
-    for prompt in ("Name a city.", "Name a city in JSON."):
+    for prompt in ("Name a city.", "Name a city in JSON.", "Give a city's name and is_large in JSON."):
         app.chat(prompt, max_tokens=1, response_format=AS_OPENAI)
         told.append(json.dumps(CITY) in script.prompt)
-    assert told == [True, False]
+    assert told == [True, True, False]
+
+
+@pytest.mark.parametrize("then", [[], [{"role": "assistant", "content": "Yes."}, *user("Which city?")]])
+def test_a_schema_leaves_a_long_text_in_the_cache(app, then):
+    notes = user("The ferry carried grain north. " * 60)
+    read = app.chat(notes, max_tokens=1).usage.prompt_tokens
+    usage = app.chat([*notes, *then], max_tokens=1, response_format=AS_OPENAI).usage
+    assert usage.prompt_tokens_details.cached_tokens > read - 10

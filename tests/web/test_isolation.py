@@ -61,6 +61,12 @@ def test_callers_at_one_address_are_told_apart_where_they_can_be(app, header):
     assert [cached(client, text, each) > 0 for each in (first, second, None, first)] == [False, False, False, True]
 
 
+@pytest.mark.parametrize("header", [("X-Forwarded-For", "203.0.113.5:{}"), ("Forwarded", 'for="[2001:db8::5]:{}"')])
+def test_a_client_whose_proxy_names_its_port_stays_one_client(app, header):
+    text, (name, value) = secret_prompt(), header
+    assert [cached(app.http, text, {name: value.format(port)}) > 0 for port in (50001, 50002)] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("route", "body", "count"),
     [
