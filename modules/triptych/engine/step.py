@@ -251,6 +251,7 @@ def _no_room(full: CacheFullError) -> Exception:
 
 def _dead_end(sequence: Sequence) -> Exception:
     sampling = sequence.job.sampling
-    if sequence.constraint or sampling.suppress_tokens or sampling.no_repeat_ngram_size:
+    bans = sampling.suppress_tokens, sampling.begin_suppress_tokens, sampling.bad_words_ids
+    if sequence.constraint or any(bans) or sampling.no_repeat_ngram_size:
         return InvalidRequestError("No token can follow: the schema and the options together rule them all out.")
     return GenerationError("No token can follow: the model's output is not a number.")

@@ -22,7 +22,7 @@ from triptych.engine.select import RunnerOptions, stock_runner
 from triptych.engine.stock.growth import Growth
 from triptych.engine.stock.instrumented import instrumented_runner
 from triptych.errors import ModelLoadError
-from triptych.models import hardware, language_model
+from triptych.models import generation_config, hardware, language_model
 from triptych.models.borrowed_adapters import settle_adapters
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.language_model import LanguageModel
@@ -106,6 +106,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         borrowed = language_model.borrow(*entry.in_memory, settings.context_length) if entry.in_memory else None
     choice = QuantizationChoice(settings, loading)
     loaded = borrowed or language_model.load(entry.source, settings, entry.remote_code, loading, choice.admit)
+    if names := ", ".join(generation_config.unapplied(loaded.generation_config.to_dict())):
+        logger.warning("%s has settings in its generation config that are not applied: %s.", entry.name, names)
     whole = loaded.take_weights().load_whole() if borrowed or forking else None
     options = RunnerOptions(
         precision=str(hardware.choose_dtype(settings.dtype, loaded.device)).removeprefix("torch."),
