@@ -37,7 +37,7 @@ def rm(
     ]
     for download in chosen:
         size = in_units(download.nbytes)
-        for url in dict.fromkeys(url for url, name in loaded if _is_part_of(name, download)):
+        for url in dict.fromkeys(url for url, name in loaded if _is_named(download, name)):
             note(
                 f"{download.name} is in use by the server at {url}. That goes on answering with it, and once it has "
                 "unloaded it, downloads it again for the next request."
@@ -58,10 +58,9 @@ def rm(
     return int(kept)
 
 
-def _is_part_of(name: str, download: Download) -> bool:
-    """A server may have it at a revision, and deleting a repository takes its GGUF files too."""
-    spelling = re.sub(r"@[^:]*", "", plain_name(name)).lower()
-    return download.name.lower() in (spelling, spelling.partition(":")[0])
+def _is_named(download: Download, name: str) -> bool:
+    """A server may have it at a revision."""
+    return download.name.lower() == re.sub(r"@[^:]*", "", plain_name(name)).lower()
 
 
 def _named(name: str, present: list[Download]) -> Download:

@@ -48,7 +48,7 @@ class Served:
         except httpx2.InvalidURL as error:
             raise InvalidRequestError(f"--url is no address: {error}.") from None
         self._transport = ServerTransport(
-            url, key or (None if app else owner_token_for(url)), app and httpx2.ASGITransport(app)
+            url, None if app else owner_token_for(url) or key, app and httpx2.ASGITransport(app)
         )
 
     @property

@@ -38,6 +38,7 @@ class Labeller:
     ) -> None:
         self._labels, self.stream, self._new_job, self._submit = labels, stream, new_job, submit
         self._prompt = prompt
+        self._total: float = 0.0
         self._unanswered = self._steps = self.cached_tokens = 0
 
     def ask(self, tree: Fork, probe: Prompt | None = None, plain: Prompt | None = None) -> None:

@@ -14,7 +14,7 @@ from triptych.backends.base import Backend
 from triptych.backends.remote import payloads
 from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.peers import Json, Peer
-from triptych.backends.remote.transport import TIMEOUT, Transport
+from triptych.backends.remote.transport import Transport
 from triptych.errors import ContextLengthError, InvalidRequestError, UpstreamError
 from triptych.streams.stream import Stream
 from triptych.text.turns import Turns
@@ -179,30 +179,33 @@ class OpenAIBackend(Backend):
         as_event: Callable[[np.ndarray], Event],
         stream: Stream,
     ) -> None:
-        """Servers limit the texts of one request. This waits for each part, and `read` gives a row for each text."""
-        results, tokens = [], 0
-        for start in range(0, max(1, count), TEXTS_AT_ONCE):
-            body = body_for(slice(start, start + TEXTS_AT_ONCE)) | self._named
-            if stream.ended:
-                return
+        """Servers limit the texts of one request. `read` gives a row for each text of a part."""
+
+        def body_at(start: int) -> Json:
+            return body_for(slice(start, start + TEXTS_AT_ONCE)) | self._named
+
+        async def further(start: int) -> Json:
+            stream.progress = lambda: f"Done: {start:,} of {count:,} texts"
             try:
-                done = f"Done: {start:,} of {count:,} texts"
-                reply = self._transport.fetch_json(self._prefix + path, stream, done, json=body, timeout=TIMEOUT)
+                return await self._transport.post_json(self._prefix + path, body_at(start))
             except InvalidRequestError as error:
-                if start:
-                    error.args = (f"{error} (It counts from text {start:,}.)",)
+                error.args = (f"{error} (It counts from text {start:,}.)",)
                 raise
-            try:
+
+        async def read_all(first: httpx2.Response) -> None:
+            results, tokens = [], 0
+            for start in range(0, max(1, count), TEXTS_AT_ONCE):
+                reply = await further(start) if start else json.loads(await first.aread())
                 results.append(read(reply))
+                if len(results[-1]) != min(TEXTS_AT_ONCE, count - start):
+                    raise UpstreamError("The remote server did not answer for every text.")
                 usage = reply.get("usage") or {}
                 tokens += usage.get("prompt_tokens") or usage.get("total_tokens") or 0
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                raise UpstreamError(f"The remote server sent an unreadable reply ({type(error).__name__}).") from None
-            if len(results[-1]) != min(TEXTS_AT_ONCE, count - start):
-                raise UpstreamError("The remote server did not answer for every text.")
-            self._name_answerer(stream, reply)
-        stream.put(as_event(np.concatenate(results)))
-        stream.finish(Usage(prompt_tokens=tokens))
+                self._name_answerer(stream, reply)
+            stream.put(as_event(np.concatenate(results)))
+            stream.finish(Usage(prompt_tokens=tokens))
+
+        self._transport.start(self._prefix + path, stream, read_all, json=body_at(0))
 
     def _whole(self, path: str, stream: Stream, finish: Callable[[dict[str, Any]], Usage], **request: Any) -> None:
         async def read(response: httpx2.Response) -> None:

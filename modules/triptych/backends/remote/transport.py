@@ -91,10 +91,9 @@ class Transport:
         with suppress(CancelledError):
             accepted.result()
 
-    def fetch_json(self, path: str, within: Stream | None = None, progress: str = "", **request: Any) -> Any:
+    def fetch_json(self, path: str, within: Stream | None = None, **request: Any) -> Any:
         """It is given up when `within` ends."""
         stream, bodies = (within or Stream()).child(), []
-        stream.progress = lambda: progress
 
         async def read(response: httpx2.Response) -> None:
             bodies.append(json.loads(await response.aread()))
@@ -105,6 +104,13 @@ class Transport:
         if not bodies:
             stream.require_open()
         return bodies[0]
+
+    async def post_json(self, path: str, body: Any) -> Any:
+        """For a `read` that has more to ask."""
+        response = await self._client.post(path, json=body)
+        if response.status_code != 200:
+            raise self._refusal(response)
+        return response.json()
 
     async def events(self, response: httpx2.Response) -> AsyncIterator[dict[str, Any]]:
         """The JSON of each server-sent event. One that reports an error is raised."""
