@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import gc
+import re
 import sys
 import types
 
@@ -107,22 +108,23 @@ def test_a_model_in_memory_is_used_as_it_is_now_and_left_unchanged():
 
 
 @pytest.mark.parametrize("host", ["Colab", "Kaggle"])
-def test_in_a_hosted_notebook_launch_makes_a_link_and_warns_if_it_has_no_key(library, monkeypatch, host):
-    warnings = []
+def test_in_a_hosted_notebook_launch_makes_a_link_that_needs_a_key(library, monkeypatch, capsys, host):
     if host == "Colab":
         monkeypatch.setitem(sys.modules, "google.colab", types.ModuleType("google.colab"))
     else:
         monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
     monkeypatch.setattr("gradio.networking.setup_tunnel", lambda **_: "https://link.test")
-    monkeypatch.setattr("triptych.server.logger.warning", lambda text, *_: warnings.append(text))
     for settings, link in [
         ({}, "https://link.test"),
-        ({"api_key": "k"}, "https://link.test"),
+        ({"api_key": "a-long-test-key"}, "https://link.test"),
         ({"share": False}, None),
     ]:
         with triptych.launch(**SMALL, port=free_port(), tabs="chat", block=False, **settings) as server:
-            assert server.share_url == link
-    assert ["no key" in each for each in warnings] == [True]
+            made = re.findall(r"Key: +(\S+)", capsys.readouterr().out)
+            assert (server.share_url, len(made)) == (link, 0 if settings else 1)
+            assert httpx2.get(f"{server.url}/v1/models").status_code == (401 if link else 200)
+            key = {"Authorization": f"Bearer {made[0] if made else settings.get('api_key')}"}
+            assert httpx2.get(f"{server.url}/v1/models", headers=key).status_code == 200
 
 
 def test_launch_shares_the_models_and_can_run_again_on_its_port(app):
