@@ -2,7 +2,7 @@
 
     python benchmarks/cpu.py --f16 http://127.0.0.1:8081/v1 --q8 http://127.0.0.1:8082/v1 --q4 http://127.0.0.1:8083/v1
 
-It starts Triptych itself, with speculation off.
+It starts Triptych itself, with speculation off. With --default, it starts it with no flags, beside --q4 alone.
 """
 
 import argparse
@@ -23,7 +23,7 @@ ROWS = {
     "deep": "One stream after those, tokens/s",
     "next": "First token of the next turn, s",
 }
-PEERS = {"none": ("f16", "F16"), "int8": ("q8", "Q8_0"), "int4": ("q4", "Q4_K_M")}
+PEERS = {"auto": ("q4", "Q4_K_M"), "none": ("f16", "F16"), "int8": ("q8", "Q8_0"), "int4": ("q4", "Q4_K_M")}
 
 
 def one_round(server: Server, context: int) -> dict[str, float]:
@@ -71,8 +71,9 @@ def print_row(title: str, cells: list[tuple[str, str, str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for flag, weights in PEERS.values():
+    for flag, weights in dict(PEERS.values()).items():
         parser.add_argument(f"--{flag}", metavar="URL", help=f"llama-server with {weights} weights")
+    parser.add_argument("--default", action="store_true")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--gguf", help="the peers' files, with {} for the type, to measure their KL too")
     parser.add_argument("--context", type=int, default=1000)
@@ -82,9 +83,9 @@ def main() -> None:
 
     columns, bandwidths = {}, {}
     for quantization, (flag, _) in PEERS.items():
-        if peer_url := getattr(given, flag):
-            flags = ("--chat-model", given.model, "--device", "cpu", "--quantization", quantization, "--no-speculation")
-            with started(*flags) as (url, _):
+        if (peer_url := getattr(given, flag)) and given.default == (quantization == "auto"):
+            flags = () if given.default else ("--device", "cpu", "--quantization", quantization, "--no-speculation")
+            with started("--chat-model", given.model, *flags) as (url, _):
                 ours, peer = Server(f"{url}/v1", given.model), Server(peer_url, given.model)
                 columns[quantization] = compare(ours, peer, given.context, given.rounds)
             bandwidths[quantization] = memory_bandwidth()
@@ -95,7 +96,7 @@ def main() -> None:
         pairs = [column[row] for column in columns.values()]
         cells = [(f"{a:.3g}", f"{b:.3g}", f"{a / b if 'tokens/s' in title else b / a:.2f}x") for a, b in pairs]
         print_row(title.format(context=given.context), cells)
-    if given.no_quality:
+    if given.no_quality or given.default:
         return
     files = {name: given.gguf.format(PEERS[name][1]) for name in columns if given.gguf and name != "none"}
     quality = mean_kl(given.model, [*columns, *files.values()])

@@ -1,6 +1,7 @@
 """A file that cannot be read is refused when it is attached, and one that is in a conversation already is left out."""
 
 import json
+import secrets
 
 import numpy as np
 from playwright.sync_api import expect
@@ -41,7 +42,7 @@ def test_what_cannot_be_read_is_refused_when_it_is_attached(visit):
 def test_bad_old_attachments_are_left_out_and_the_reply_says_so(visit, script):
     tab = visit()
     others = [picture(plain("red")[:60]), {"type": "input_audio", "input_audio": {"data": ""}}, {"type": "unknown"}]
-    others += [{"type": "file", "file": {"filename": "lost.txt", "file_data": "stored:" + "0" * 32}}]
+    others += [{"type": "file", "file": {"filename": "lost.txt", "file_data": f"stored:{secrets.token_hex(16)}"}}]
     tab.import_file(
         [
             *with_file("Read this.", b"The key is under the mat.", "good.txt"),

@@ -66,7 +66,8 @@ def ask(app, method, path, headers, name="a", **body):
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}], ids=["none", "wrong"])
-def test_the_key(app_and_routes, headers):
+def test_the_key(app_and_routes, headers, monkeypatch):
+    monkeypatch.setattr("triptych.web.guesses.SECONDS_A_GUESS", 0)  # test_keys.py checks the waits
     app, routes = app_and_routes
     statuses = {route: ask(app, *route, headers) for route in routes if not OPEN.fullmatch(route[1])}
     assert {route: status for route, status in statuses.items() if status != 401} == {}

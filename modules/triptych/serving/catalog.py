@@ -72,7 +72,8 @@ class Catalog:
         name = without_url(name).removesuffix(LATEST)
         if name == "default" or (OPENAI_NAMES.fullmatch(name) and (default.name != "default" or settings.public)):
             return default
-        is_path = looks_like_path(name) and not settings.remote_url  # other servers name their models so
+        # Other servers name their models so, and a voice has its own refusal.
+        is_path = looks_like_path(name) and not settings.remote_url and kind != "speech"
         if not trusted and (is_path or not self.allows(name)):
             offered = ", ".join(entry.name for entry in self.configured if entry.kind == kind)
             message = f"The model {name[:200]!r} is not served here. Use one of: {offered}."
