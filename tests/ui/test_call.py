@@ -140,7 +140,8 @@ def test_mute_typed_input_and_the_earlier_turns(call, script):
     assert "secret" not in script.prompt
 
 
-def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(call, script):
+def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(room, script):
+    call = dial(room(HEADPHONES))  # echoes have tests of their own
     answer = "It is Paris. That is a fine old city on a river."
     script(answer)
     call.send("Which city?")
