@@ -47,10 +47,10 @@ with atheris.instrument_imports(include=["triptych"]):
     from triptych.speech.sentences import SentenceCutter
     from triptych.speech.wording import as_said
     from triptych.streams.stream import Stream
-    from triptych.text.forcing.gbnf import as_lark
     from triptych.text.formats.call_writing import write_calls
     from triptych.text.formats.reply_format import CallFormat, LiteralArguments, ReplyFormat, TaggedArguments
     from triptych.text.formats.stated import CALLS_BY_SIGN, DEFAULT_FORMAT, HARMONY, NAMED_JSON, THINK
+    from triptych.text.grammars.gbnf import as_lark
     from triptych.text.reading.reply_splitter import ReplySplitter, joined
     from triptych.text.reshaping import alternating, with_one_call_a_turn, with_system_as_user, with_tools_as_text
     from triptych.types import Tool

@@ -28,7 +28,7 @@ from triptych.engine.sampling.draw import Constraint, Pick
 from triptych.engine.select import RunnerOptions, on_gpu
 from triptych.models.tensors.source import ModuleSource
 from triptych.models.tensors.stored_model import StoredModel
-from triptych.text.forcing.grammar import GrammarWriter
+from triptych.text.grammars.grammar import GrammarWriter
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import Prompt, Sampling, ToolUse
 

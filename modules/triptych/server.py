@@ -18,6 +18,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from triptych.backends.local import zerogpu_loading
+from triptych.concurrency.threads import wait_awake
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
@@ -26,7 +27,6 @@ from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
 from triptych.running import noted_as_running, owner_token
 from triptych.settings import Settings, on_zerogpu, read_settings
-from triptych.threads import wait_awake
 from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
 from triptych.ui.page_routes import page_router

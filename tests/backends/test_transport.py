@@ -11,10 +11,10 @@ from tests.support.apps import eventually
 from tests.support.servers import serving
 from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.opening import open_remote
+from triptych.concurrency.quotas import Allowance
 from triptych.generation import Generation
 from triptych.models.names import Source
 from triptych.settings import read_settings
-from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 from triptych.types import (
     ChatRequest,

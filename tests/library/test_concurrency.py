@@ -8,9 +8,9 @@ import pytest
 
 import triptych
 from tests.support.apps import ENDLESS, eventually
+from triptych.concurrency.quotas import Allowance
 from triptych.generation import Generation
 from triptych.library import shared
-from triptych.shares import Allowance
 
 GREEDY = {"temperature": 0, "max_tokens": 12}
 

@@ -20,7 +20,7 @@ from triptych.models.hub import Checkpoint
 from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.speech.recognisers.choosing import load_recogniser
-from triptych.speech.recognisers.recogniser import Listening
+from triptych.speech.recognisers.recogniser import RecognitionJob
 from triptych.speech.recognisers.whisper import Heard, _change_of_language
 from triptych.speech.recognisers.whisper_decoder import WhisperDecoder
 from triptych.speech.recognisers.whisper_tokens import WhisperTokens
@@ -40,8 +40,8 @@ def window_of(samples):
 @torch.inference_mode()
 def read_together(recogniser, windows, **request):
     """Their segments, and how many batches that took."""
-    listening = Listening(TranscriptionRequest(None, **request), lambda: True)
-    readings, results, steps = [recogniser.read(each, listening) for each in windows], {}, 0
+    job = RecognitionJob(TranscriptionRequest(None, **request), lambda: True)
+    readings, results, steps = [recogniser.read(each, job) for each in windows], {}, 0
     works = {next(reading): reading for reading in readings}
     while works:
         steps += 1
@@ -65,7 +65,7 @@ def test_whispers_batch_writes_what_generate_does(whisper, say):
     theirs = [
         whisper.read(
             each,
-            Listening(
+            RecognitionJob(
                 TranscriptionRequest(None, language="en", prompt="Animals.", options={"num_beams": 1}), lambda: True
             ),
         )

@@ -91,7 +91,7 @@ NOTE_MICROPHONE = """
     };"""
 
 
-def test_dictation_never_goes_on_out_of_sight(visit):
+def test_forcing_never_goes_on_out_of_sight(visit):
     tab = visit(first_run=NOTE_MICROPHONE)
     tab.import_file([{"role": "user", "content": "Hi"}])
     expect(tab.questions).to_have_count(1)

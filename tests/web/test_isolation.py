@@ -14,7 +14,7 @@ from triptych.engine.spans import SpanEncoder
 from triptych.flows import unpacking
 from triptych.flows.documents import shelf
 from triptych.models.vision import PicturePreparer
-from triptych.text.forcing import schema_trial
+from triptych.text.grammars import schema_trial
 
 BROWSER = "x-triptych-browser"
 CHAT = "/v1/chat/completions"

@@ -11,12 +11,12 @@ import triptych
 from tests.support.apps import eventually, user
 from tests.support.files import about, plain
 from tests.web.test_ending import unread_request
+from triptych.concurrency.quotas import Allowance
 from triptych.engine import loop
 from triptych.generation import Generation
 from triptych.library import shared
-from triptych.shares import Allowance
 from triptych.speech.voices import phoneme_voice
-from triptych.text.forcing import grammar, schema_trial
+from triptych.text.grammars import grammar, schema_trial
 from triptych.web import deadlines
 from triptych.web.callers import client_address
 

@@ -12,8 +12,8 @@ from gradio_client import Client, handle_file
 from tests.support.apps import ROOT, eventually, launched
 from tests.support.files import plain
 from tests.support.servers import serving
+from triptych.concurrency.quotas import FairStore
 from triptych.media import fetch
-from triptych.shares import FairStore
 from triptych.ui import uploads, visits
 
 CHAT = "/gradio_api/call/chat"

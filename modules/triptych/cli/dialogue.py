@@ -10,6 +10,7 @@ from typing import Any
 
 from triptych.cli.screen import LiveMarkdown, PlainText, note, shortened
 from triptych.cli.service import Service
+from triptych.concurrency.threads import POLL_SECONDS
 from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import ToolLoop
@@ -19,7 +20,6 @@ from triptych.rendering.citing import sources
 from triptych.rendering.terminal import printable
 from triptych.streams.answer import Answer
 from triptych.streams.stream import Stream
-from triptych.threads import POLL_SECONDS
 from triptych.types import Event, ReasoningDelta, Stepped, TextDelta, ToolCall
 
 Json = dict[str, Any]

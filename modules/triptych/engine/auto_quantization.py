@@ -15,7 +15,7 @@ from triptych.errors import QuantizationError
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.language_model import LanguageModel
-from triptych.models.talking import Talking
+from triptych.models.speech_output import SpeechOutput
 from triptych.models.tensors.stored_model import StoredModel
 from triptych.models.weights import Outline
 from triptych.settings import Settings
@@ -41,18 +41,18 @@ class QuantizationChoice:
         """For listings."""
         return loaded.stored_as if self.name == "none" else self.name
 
-    def select_runner(self, model: StoredModel, options: RunnerOptions, talking: Talking | None) -> Runner:
+    def select_runner(self, model: StoredModel, options: RunnerOptions, speech_output: SpeechOutput | None) -> Runner:
         """`options` are those of the unquantized model."""
         if self.name in QUANTIZED:
             try:
-                return select_runner(model, replace(options, precision=self.name), talking)
+                return select_runner(model, replace(options, precision=self.name), speech_output)
             except QuantizationError as error:
                 if not self._unquantized_bytes:
                     raise
                 logger.info("Not quantizing: %s", str(error).removesuffix(" Use --quantization none."))
             self.name = "none"
             self._loading.admit(self._unquantized_bytes)
-        return select_runner(model, options, talking)
+        return select_runner(model, options, speech_output)
 
 
 def candidates(settings: Settings) -> tuple[str, ...]:

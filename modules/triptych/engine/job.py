@@ -32,15 +32,15 @@ class Listener(Protocol):
     def on_error(self, error: TriptychError) -> None: ...
 
 
-class Dictation(Protocol):
+class TokenForcing(Protocol):
     """Takes some tokens out of the model's hands. It never changes, so unlike a `Constraint` it allows drafts."""
 
     @property
-    def dictated(self) -> int | None:
+    def forced(self) -> int | None:
         """The next token, if the model has no choice."""
 
-    def after(self, token: int) -> Dictation | None:
-        """None once there is nothing more to dictate."""
+    def after(self, token: int) -> TokenForcing | None:
+        """None once there is nothing more to force."""
 
 
 class Job:
@@ -55,7 +55,7 @@ class Job:
         score_prompt: bool = False,
         client: str = "",
         adapter: Adapter | None = None,
-        dictation: Dictation | None = None,
+        forcing: TokenForcing | None = None,
         salt: str = "",
     ) -> None:
         self.prompt = prompt
@@ -68,7 +68,7 @@ class Job:
         self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
-        self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint, dictation)]
+        self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint, forcing)]
         self.prompt_read = False
         self.prompt_scores: list[Pick] = []
         self.cached_tokens = 0
@@ -91,7 +91,7 @@ class Sequence:
     index: int
     tokens: np.ndarray  # the prompt, then what was generated
     constraint: Constraint | None = None
-    dictation: Dictation | None = None
+    forcing: TokenForcing | None = None
     state: State | None = None  # None until scheduled, and again once preempted
     drafter: Drafter = field(default_factory=Drafter)
     drawn: tuple[Any, int] | None = None  # its next token, while only the device has it: see `Feed.drawn`
@@ -127,10 +127,10 @@ class Sequence:
     def draw(self, draft: np.ndarray | None = None) -> Draw:
         """For the next token, or for the one after `draft`."""
         tokens = self.tokens if draft is None else np.concatenate([self.tokens, draft])
-        dictation = self.dictation
+        forcing = self.forcing
         for token in () if draft is None else draft.tolist():
-            dictation = dictation and dictation.after(token)
-        return Draw(self.job.rules, tokens, self.index, self.constraint, dictation.dictated if dictation else None)
+            forcing = forcing and forcing.after(token)
+        return Draw(self.job.rules, tokens, self.index, self.constraint, forcing.forced if forcing else None)
 
     def append(self, token: int) -> None:
         length = len(self.tokens)
@@ -140,9 +140,9 @@ class Sequence:
         self.tokens = self._room[: length + 1]
         if self.constraint:
             self.constraint.advance(token)
-        self.dictation = self.dictation and self.dictation.after(token)
+        self.forcing = self.forcing and self.forcing.after(token)
 
     def branch(self, index: int) -> Sequence:
         """A twin with no state yet: the scheduler will find this one's as its longest prefix."""
         constraint = self.constraint.copy() if self.constraint else None
-        return Sequence(self.job, index, self.tokens, constraint, self.dictation)
+        return Sequence(self.job, index, self.tokens, constraint, self.forcing)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
+from triptych.concurrency.threads import start_daemon
 from triptych.engine.cpu.kernels import rounding
 from triptych.engine.families.description import Decoder
 from triptych.engine.families.inventory import MatrixUse
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32, INT8, INT8_BY_32, Blocks, Format
 from triptych.models.tensors.source import TensorSource
-from triptych.threads import start_daemon
 
 VERSION = 1  # of the rounding and of the panels' layout: copies on disk from another are made again
 MOST_THREADS = 8

@@ -22,7 +22,7 @@ from triptych.engine.stock.runner import StockRunner
 from triptych.errors import QuantizationError, TriptychError, is_out_of_memory
 from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
-from triptych.models.talking import Talking
+from triptych.models.speech_output import SpeechOutput
 from triptych.models.tensors.skeleton import media_encoders
 from triptych.models.tensors.source import TensorSource
 from triptych.models.tensors.stored_model import StoredModel
@@ -46,7 +46,7 @@ class RunnerOptions:
         return CacheBudget(total, usual if self.kept_bytes is None else self.kept_bytes)
 
 
-def select_runner(model: StoredModel, options: RunnerOptions, talking: Talking | None = None) -> Runner:
+def select_runner(model: StoredModel, options: RunnerOptions, speech_output: SpeechOutput | None = None) -> Runner:
     try:
         return _fused_runner(model, options)
     except UnsupportedError as error:
@@ -64,14 +64,14 @@ def select_runner(model: StoredModel, options: RunnerOptions, talking: Talking |
     whole = model.load_whole()
     if on_cpu and options.precision != "bfloat16" and not getattr(whole, "is_quantized", False):
         prepare_for_cpu(whole, pack=options.precision == "float16")
-    return stock_runner(whole, options.budget(whole.device), talking)
+    return stock_runner(whole, options.budget(whole.device), speech_output)
 
 
-def stock_runner(model: Any, budget: CacheBudget, talking: Talking | None = None) -> Runner:
-    if talking:
+def stock_runner(model: Any, budget: CacheBudget, speech_output: SpeechOutput | None = None) -> Runner:
+    if speech_output:
         from triptych.engine.codec.talker import ThinkerRunner
 
-        return ThinkerRunner(model, budget, talking)
+        return ThinkerRunner(model, budget, speech_output)
     return (EncoderDecoderRunner if model.config.is_encoder_decoder else StockRunner)(model, budget)
 
 

@@ -14,10 +14,10 @@ import huggingface_hub as hf
 from huggingface_hub.errors import LocalEntryNotFoundError
 from tqdm import tqdm
 
+from triptych.concurrency.threads import POLL_SECONDS, outcome, start_daemon
 from triptych.errors import ModelLoadError, TriptychError
 from triptych.models import hub_cache, hub_calls, xet
 from triptych.models.hub_calls import call_hub, explaining_failures
-from triptych.threads import POLL_SECONDS, outcome, start_daemon
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import numpy as np
 import psutil
 import torch
 
+from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import ModelLoadError
 from triptych.models import cgroups, memory
 from triptych.models.build_lock import BuildLock
 from triptych.settings import Settings, on_zerogpu
-from triptych.threads import outcome, start_daemon
 
 CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number

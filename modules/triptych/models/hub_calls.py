@@ -15,9 +15,9 @@ import httpx2
 import huggingface_hub as hf
 from huggingface_hub import errors as hf_errors
 
+from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import ModelLoadError, ModelNotFoundError, TriptychError
 from triptych.models.names import OFFERING_A_FOLDER, is_model_folder
-from triptych.threads import outcome, start_daemon
 
 HUB_TIMEOUT = 20  # seconds
 # Xet's errors have only their text.

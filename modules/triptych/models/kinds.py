@@ -9,7 +9,7 @@ from triptych.types import ModelKind
 
 TRANSCRIBES = ("ForCTC", "ForTDT", "ForRNNT")  # how such an architecture's name ends
 GEMMA4 = ("gemma4", "gemma4_unified")
-HEARING_MODELS = (*GEMMA4, "granite_speech", "qwen2_5_omni", "qwen2_audio", "voxtral")  # that chat about recordings
+AUDIO_INPUT_MODELS = (*GEMMA4, "granite_speech", "qwen2_5_omni", "qwen2_audio", "voxtral")  # that chat about recordings
 HEARS = ("input_feat", "num_mel_bins", "conv_kernel")  # in the config of an encoder that takes no text
 
 
@@ -21,7 +21,7 @@ def kind_in(folder: Path) -> ModelKind | None:
         return "transcription"
     if config.get("model_type") == "csm":
         return "speech"
-    if config.get("model_type") in HEARING_MODELS:
+    if config.get("model_type") in AUDIO_INPUT_MODELS:
         return "language"
     made_as = read_object(folder / "config_sentence_transformers.json").get("model_type")
     if made_as == "CrossEncoder" or ("ForSequenceClassification" in architecture and _labels(config) == 1):
@@ -35,7 +35,7 @@ def kind_in(folder: Path) -> ModelKind | None:
 
 def hears_by(config: dict[str, Any]) -> bool:
     """Gemma's larger sizes do not."""
-    return config.get("model_type") in HEARING_MODELS and config.get("audio_config", True) is not None
+    return config.get("model_type") in AUDIO_INPUT_MODELS and config.get("audio_config", True) is not None
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -12,18 +12,18 @@ from transformers.models.auto import modeling_auto
 
 from triptych.errors import InvalidRequestError, ModelLoadError, QuantizationError
 from triptych.models import hardware, weights
+from triptych.models.audio_input import AudioInput, load_audio_input
 from triptych.models.borrowing import stand_in
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.loading import open_gguf
-from triptych.models.hearing import Ears, load_ears
 from triptych.models.hub import Checkpoint, Loading
-from triptych.models.kinds import GEMMA4, HEARING_MODELS, hears_by
+from triptych.models.kinds import AUDIO_INPUT_MODELS, GEMMA4, hears_by
 from triptych.models.lora import AdapterFiles
 from triptych.models.merging import with_adapter
 from triptych.models.names import Source
 from triptych.models.prequantized import gguf_quantization, require_loadable, stored_quantization
 from triptych.models.processors import NoPicturesError, load_processor
-from triptych.models.talking import Talking, whole_omni
+from triptych.models.speech_output import SpeechOutput, whole_omni
 from triptych.models.tensors.blocks import MXFP4, Format
 from triptych.models.tensors.safetensors_files import SafetensorsSource
 from triptych.models.tensors.skeleton import build_skeleton
@@ -43,8 +43,8 @@ class LanguageModel:
     processor: Any  # only for a model that sees
     context_cap: int | None
     unclaimed: list[StoredModel]
-    ears: Ears | None = None
-    talking: Talking | None = None
+    audio_input: AudioInput | None = None
+    speech_output: SpeechOutput | None = None
     sound_template: str | None = None  # the processor's, which may be the only one that knows recordings
     adapted_template: str | None = None
     why_blind: str = ""  # of a model that is meant to see, and has no processor
@@ -70,7 +70,7 @@ class LanguageModel:
     @property
     def chat_template(self) -> str | None:
         template = self.adapted_template or getattr(self.processor, "chat_template", None) or self.sound_template
-        template = template or self.tokenizer.chat_template or (self.ears.template if self.ears else None)
+        template = template or self.tokenizer.chat_template or (self.audio_input.template if self.audio_input else None)
         return template.get("default") if isinstance(template, dict) else template
 
     @property
@@ -95,7 +95,7 @@ def load(
     trust = {"trust_remote_code": remote_code}
     with hardware.building:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, **trust)
-        own_config = getattr(config, "thinker_config", config) if config.model_type in HEARING_MODELS else config
+        own_config = getattr(config, "thinker_config", config) if config.model_type in AUDIO_INPUT_MODELS else config
         sees, hears = _sees(own_config), hears_by(config.to_dict())
         if not (sees or hears or _continues_text(config)):
             message = f"{source.name} is a {config.model_type} model, which does not continue text."
@@ -109,7 +109,10 @@ def load(
             logger.warning("%s", why_blind := str(error))
         auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
         auto_class = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else auto_class
-        ears, talking = load_ears(checkpoint, own_config, tokenizer) if hears else None, Talking.of(checkpoint, config)
+        audio_input, speech_output = (
+            load_audio_input(checkpoint, own_config, tokenizer) if hears else None,
+            SpeechOutput.of(checkpoint, config),
+        )
         if hears and config.model_type not in GEMMA4:
             auto_class = transformers.AutoModelForSeq2SeqLM if own_config is config else whole_omni()
 
@@ -135,8 +138,8 @@ def load(
     def build() -> Any:
         model = weights.build(auto_class, checkpoint, loading, device, stock_dtype, **options, **trust)
         if own_config is not config:
-            if talking:
-                talking.take_from(model, dtype)
+            if speech_output:
+                speech_output.take_from(model, dtype)
             model = model.thinker
         return model
 
@@ -156,7 +159,9 @@ def load(
         )
     parts = stored.device, tokenizer, processor, settings.context_length, [stored]
     sound_template = _processors_template(checkpoint, config) if hears else None
-    loaded = LanguageModel(own_config, _generation_config(checkpoint), *parts, ears, talking, sound_template)
+    loaded = LanguageModel(
+        own_config, _generation_config(checkpoint), *parts, audio_input, speech_output, sound_template
+    )
     loaded.stored_as, loaded.why_blind = stored_quantization(config.to_dict()), why_blind
     own_tokenizer = adapter.tokenizer(remote_code) if adapter else None
     return loaded if own_tokenizer is None else loaded.with_tokenizer(own_tokenizer)

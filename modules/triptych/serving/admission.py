@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 
+from triptych.concurrency.quotas import Allowance
 from triptych.errors import ModelLoadError
 from triptych.settings import Limits
-from triptych.shares import Allowance
 from triptych.streams.stream import Stream
 
 LARGEST_BODIES_AT_ONCE = 4

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from triptych.backends.entry import ModelEntry, check_url
+from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import InvalidRequestError, ModelNotFoundError
 from triptych.models.names import LATEST, OFFERING_A_FOLDER, Source, looks_like_path, plain_name, without_url
 from triptych.serving import listing
 from triptych.serving.config_file import read_config
 from triptych.settings import Settings, on_zerogpu
 from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_source
-from triptych.threads import outcome, start_daemon
 from triptych.types import ModelKind
 
 OPENAI_VOICES = "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"

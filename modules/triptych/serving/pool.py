@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
+from triptych.concurrency.threads import POLL_SECONDS, start_daemon, stop_native_work, stopping, wait_awake
 from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError
 from triptych.models.memory import return_memory
 from triptych.serving.budget import in_words, memory_budget, require_fit
@@ -22,7 +23,6 @@ from triptych.serving.identity import Identity
 from triptych.serving.slot import Slot, as_load_error
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
-from triptych.threads import POLL_SECONDS, start_daemon, stop_native_work, stopping, wait_awake
 from triptych.types import ModelStatus
 
 logger = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ import functools
 import time
 
 from triptych.backends.entry import ModelEntry
+from triptych.concurrency.threads import start_daemon
 from triptych.errors import InvalidRequestError
 from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.hub import Checkpoint, ModelFiles
@@ -12,7 +13,6 @@ from triptych.settings import Settings
 from triptych.speech.voices.voice_files import VoiceFiles
 from triptych.speech.voices.voice_names import is_phoneme_voice
 from triptych.streams.stream import Stream
-from triptych.threads import start_daemon
 from triptych.types import Downloaded, Usage
 
 SECONDS_BETWEEN_REPORTS = 0.1

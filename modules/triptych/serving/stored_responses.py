@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from triptych.shares import FairStore
+from triptych.concurrency.quotas import FairStore
 
 MAX_BYTES = 256 * 10**6
 MAX_AGE_SECONDS = 3600

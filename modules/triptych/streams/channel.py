@@ -6,8 +6,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 
+from triptych.concurrency.threads import wait_awake
 from triptych.errors import TriptychError, as_triptych_error
-from triptych.threads import wait_awake
 from triptych.types import Event, Summary
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from triptych.shares import Claim
+from triptych.concurrency.quotas import Claim
 from triptych.types import AudioDelta, Event, Summary, TextDelta
 
 BYTES_AN_EVENT, BYTES_A_LOGPROB = 250, 400

@@ -31,11 +31,11 @@ class ThinkingBudget:
         return cls(vocabulary, marks, closing, tokens, opened, owed=closing if opened and not tokens else ())
 
     @property
-    def dictated(self) -> int | None:
+    def forced(self) -> int | None:
         return self.owed[0] if self.owed else None
 
     def after(self, token: int) -> ThinkingBudget | None:
-        if token == self.dictated:
+        if token == self.forced:
             return replace(self, owed=self.owed[1:]) if self.owed[1:] else self._closed()
         start, end = self.marks.start.strip(), self.marks.end.strip()
         recent = (*self.recent, token)[-len(end if self.reasoning else start) - MOST_OVERDRAFT :]

@@ -7,11 +7,11 @@ from concurrent.futures import Future, wait
 
 from cachetools import TTLCache
 
+from triptych.concurrency.threads import POLL_SECONDS, start_daemon
 from triptych.errors import BusyError
 from triptych.flows.tools.mcp_tools import LONGEST_RESULT
 from triptych.flows.tools.runnable import Runnable, not_run
 from triptych.streams.stream import Caller, Stream
-from triptych.threads import POLL_SECONDS, start_daemon
 from triptych.types import Step, ToolCall
 
 KEPT_SECONDS = 7 * 24 * 3600

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import cast
 
+from triptych.concurrency.threads import POLL_SECONDS
 from triptych.flows.tools.runnable import DECLINED, NOT_RUN, UNKNOWN, declined, result_message
 from triptych.flows.tools.tool_loop import MAX_STEPS, Round, ToolLoop
 from triptych.requests.messages import role_of
 from triptych.streams.answer import Choice
 from triptych.streams.stream import Stream
-from triptych.threads import POLL_SECONDS
 from triptych.types import CallDelta, Event, Step, ToolCall
 from triptych.ui.asking import Closing, Json, Resumption
 from triptych.ui.kept_calls import KeptCall, KeptCalls

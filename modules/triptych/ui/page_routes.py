@@ -18,13 +18,13 @@ from triptych.ui import attaching, audio_requests
 from triptych.ui.answer_html import rendered
 from triptych.ui.answering import Answerer
 from triptych.ui.asking import Closing, Json, Knobs, Question
+from triptych.ui.call_socket import PageCall, failure
 from triptych.ui.inspector import Inspection, inspect
 from triptych.ui.kept_calls import KeptCalls
 from triptych.ui.live_request import LiveRequest, following
 from triptych.ui.model_list import model_list, true_name
 from triptych.ui.page_loop import close_calls
 from triptych.ui.plain_words import in_plain_words
-from triptych.ui.talk import Talk, failure
 from triptych.ui.tool_steps import PageTools
 from triptych.ui.uploads import STATIC, Files
 from triptych.web import wire
@@ -178,12 +178,12 @@ def page_router(files: Files) -> APIRouter:
     @router.websocket("/call")
     async def hold_call(peer: WebSocket) -> None:
         socket = JsonSocket(peer)
-        talk = Talk(socket.generation, files, socket.stream, socket.send)
+        call = PageCall(socket.generation, files, socket.stream, socket.send)
         try:
             await peer.accept("call" if "call" in peer.scope["subprotocols"] else None)
-            await socket.serve(talk.handle, failure)
+            await socket.serve(call.handle, failure)
         finally:
-            talk.close()
+            call.close()
             socket.stream.cancel()
 
     return router

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from triptych.concurrency.quotas import FairStore
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.media import fetch
 from triptych.media.local_files import save_whole
-from triptych.shares import FairStore
 from triptych.ui import gradio_private
 from triptych.ui.live_request import shown_error
 from triptych.web.disk import storage_error

@@ -6,11 +6,11 @@ from typing import Any
 import anyio
 from starlette.requests import Request
 
+from triptych.concurrency.quotas import Claim
 from triptych.errors import TooLargeError
 from triptych.requests.json_limits import count_values, parse_counted
 from triptych.serving.admission import JSON_COPIES
 from triptych.settings import Limits
-from triptych.shares import Claim
 from triptych.web import compression
 
 PARSED_OFF_THE_LOOP = 100_000  # bytes

@@ -15,9 +15,9 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from triptych.concurrency.quotas import Allowance, Claim
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
-from triptych.shares import Allowance, Claim
 from triptych.web import auth, body_limits, disk, mcp_calls, root_path, wire
 from triptych.web.callers import caller_of, client_address
 from triptych.web.origins import is_own_page

@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from tests.engine.test_hearing import noise, their_inputs
+from tests.engine.test_audio_input import noise, their_inputs
 from tests.support import tiny_sound
 from tests.support.apps import eventually, launched, user
 from tests.support.calls import calling, sound_of

@@ -1,4 +1,4 @@
-"""Each Triton kernel against its twin: on a card if there is one, and else in Triton's interpreter."""
+"""Each Triton kernel against its fallback: on a card if there is one, and else in Triton's interpreter."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from tests.support import tiny, tiny_vision
 from tests.support.cards import DEVICE, needs_triton
 from tests.support.driving import finish, gpu_runner, new_engine, submit
 from triptych.engine.gpu import mixers, trial
-from triptych.engine.gpu.kernels import attention, products, race
+from triptych.engine.gpu.kernels import attention, gumbel, matmul
 from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.norm import NORM
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
@@ -35,7 +35,7 @@ FORMATS = {each.name: each for each in (INT8, *SEARCHED.values(), *(stored for s
 def short_trial(monkeypatch):
     """The interpreter takes milliseconds for each program."""
     monkeypatch.setattr(trial, "STEPS", ((67, 2), (1,), (4, 1)))
-    monkeypatch.setattr(trial, "seconds", lambda call, *_, **__: 1 if call.func.__name__.endswith("twin") else 0.5)
+    monkeypatch.setattr(trial, "seconds", lambda call, *_, **__: 1 if call.func.__name__.endswith("fallback") else 0.5)
     monkeypatch.setattr(attention, "PROGRAMS", 8)
 
 
@@ -71,13 +71,13 @@ def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloa
 
 def test_the_trial_reaches_the_widest_tiles_of_many_experts(monkeypatch):
     def note(_, pair, *arguments):
-        counts.extend([len(arguments[3].experts)] if pair is products.EXPERT_PRODUCT else [])
-        return pair.twin(*arguments)
+        counts.extend([len(arguments[3].experts)] if pair is matmul.EXPERT_MATMUL else [])
+        return pair.fallback(*arguments)
 
     counts, runner = [], gpu_runner(tiny.language_model("qwen3-experts", num_experts=32).to(DEVICE))
     monkeypatch.setattr(trial.Trial, "_call", note)
     trial.try_kernels(runner._network)
-    assert max(counts) > products.FEW_ROWS * 32
+    assert max(counts) > matmul.FEW_ROWS * 32
 
 
 class EveryKernel(Kernels):
@@ -124,11 +124,11 @@ def test_every_format_of_weights(name):
     depth = 1024 + 64 + 32 * (name != "int8")  # past one step of the kernel, and no multiple of it
     matrix, weights = random_matrix(FORMATS[name], 11, depth)
     rows = torch.tensor([10, 0], device=DEVICE)
-    assert products.LOOK_UP.twin(matrix, rows, torch.float32).equal(weights[rows])
-    assert_close(products.LOOK_UP.kernel(matrix, rows, torch.float32), weights[rows])
+    assert matmul.LOOK_UP.fallback(matrix, rows, torch.float32).equal(weights[rows])
+    assert_close(matmul.LOOK_UP.kernel(matrix, rows, torch.float32), weights[rows])
     for count in (1, 5, 65) if name == "int5" else (1, 5):
         inputs = torch.randn(count, depth, device=DEVICE)
-        for multiply in (products.MULTIPLY.twin, products.MULTIPLY.kernel):
+        for multiply in (matmul.MATMUL.fallback, matmul.MATMUL.kernel):
             assert_close(multiply(matrix, inputs), inputs @ weights.T)
 
 
@@ -137,14 +137,12 @@ def test_quantized_experts_of_which_some_get_no_rows(tokens):
     (matrix, weights), inputs = random_matrix(FORMATS["mxfp4"], 20, 96, 8), torch.randn(tokens, 96, device=DEVICE)
     chosen, bias = torch.tensor([[7, 2], [2, 1], [2, 5]] * 20).int()[:tokens].to(DEVICE), torch.randn(8, 20).to(DEVICE)
     expected = (weights.view(8, 20, 96)[chosen] @ inputs[:, None, :, None])[..., 0] + bias[chosen]
-    assert_close(
-        products.EXPERT_PRODUCT.kernel(matrix, bias, inputs, products.Routes.of(chosen, 8)), expected.flatten(0, 1)
-    )
+    assert_close(matmul.EXPERT_MATMUL.kernel(matrix, bias, inputs, matmul.Routes.of(chosen, 8)), expected.flatten(0, 1))
 
 
-def test_routing_breaks_ties_as_its_twin_and_gives_nan_experts_that_exist():
+def test_routing_breaks_ties_as_its_fallback_and_gives_nan_experts_that_exist():
     scores = torch.tensor([[1, 3, 3, 0, 3], [torch.nan] * 5], device=DEVICE)
-    (ours, weights), (theirs, expected) = (run(scores, scores[0], 2, False) for run in (ROUTE.kernel, ROUTE.twin))
+    (ours, weights), (theirs, expected) = (run(scores, scores[0], 2, False) for run in (ROUTE.kernel, ROUTE.fallback))
     assert ours.tolist() == theirs.tolist() == [[1, 2], [0, 1]]
     assert_close(weights[0], expected[0])
 
@@ -163,19 +161,22 @@ def test_routing_breaks_ties_as_its_twin_and_gives_nan_experts_that_exist():
     ids=str,
 )
 def test_sampling_without_a_sort_draws_the_sorts_tokens(options, monkeypatch):
-    monkeypatch.setattr(race, "LANES", 128)
+    monkeypatch.setattr(gumbel, "LANES", 128)
     logits = torch.randn(12, 300, generator=torch.Generator().manual_seed(0))
     logits[:4] = logits[:4].round()  # ties
     logits[4:6, 20:], logits[6], logits[7, 299] = -torch.inf, -torch.inf, torch.nan
     draws = [Draw(Rules(Sampling(1, seed=seed, **options), 0), np.zeros(1)) for seed in range(len(logits))]
-    ours, theirs = (DeviceDrawn(logits.to(DEVICE), draws, run).tokens for run in (race.RACE.kernel, race.RACE.twin))
+    ours, theirs = (
+        DeviceDrawn(logits.to(DEVICE), draws, run).tokens
+        for run in (gumbel.GUMBEL_MAX.kernel, gumbel.GUMBEL_MAX.fallback)
+    )
     assert ours.tolist() == theirs.tolist()
     assert (ours == NO_TOKEN).nonzero().flatten().tolist() == [6, 7]
 
 
 def test_a_kernel_that_is_wrong_fails_or_is_no_faster_steps_aside(monkeypatch, caplog):
     def one_value_off(cache, *arguments):
-        queries = mixers_remember.twin(cache, *arguments)
+        queries = mixers_remember.fallback(cache, *arguments)
         cache[1, 0, 0, 0, 0] += 1
         return queries
 
@@ -185,17 +186,17 @@ def test_a_kernel_that_is_wrong_fails_or_is_no_faster_steps_aside(monkeypatch, c
     def seconds(call, *_, **__):
         return 0.5 if call.func is quick_norm and len(call.args[0]) < 64 else 1 + (call.func is quick_norm)
 
-    network, mixers_remember = gpu_runner(tiny.language_model("llama").to(DEVICE))._network, mixers.REMEMBER
-    norm = replace(NORM, kernel=(quick_norm := lambda *arguments: NORM.twin(*arguments)))
+    network, mixers_remember = gpu_runner(tiny.language_model("llama").to(DEVICE))._network, mixers.STORE_KV
+    norm = replace(NORM, kernel=(quick_norm := lambda *arguments: NORM.fallback(*arguments)))
     monkeypatch.setattr("triptych.engine.gpu.network.NORM", norm)
-    monkeypatch.setattr(mixers, "REMEMBER", replace(mixers_remember, kernel=one_value_off))
+    monkeypatch.setattr(mixers, "STORE_KV", replace(mixers_remember, kernel=one_value_off))
     monkeypatch.setattr(mixers, "ATTEND", replace(attention.ATTEND, kernel=failing))
-    monkeypatch.setattr("triptych.engine.gpu.feed_forwards.ACTIVATE", Pair("activation", *[ACTIVATE.twin] * 2))
+    monkeypatch.setattr("triptych.engine.gpu.feed_forwards.ACTIVATE", Pair("activation", *[ACTIVATE.fallback] * 2))
     monkeypatch.setattr(trial, "seconds", seconds)
     with caplog.at_level("INFO", "triptych"):
         assert [each.chosen for each in trial.choose_kernels(network)] == [{norm}, set()]
     for line in (
-        "The positions kernel steps aside for plain torch: its results differ from its twin's.",
+        "The positions kernel steps aside for plain torch: its results differ from its fallback's.",
         "The attention kernel steps aside for plain torch: it failed (RuntimeError: no compiler).",
         "The norm kernel steps aside for plain torch in long steps: it is no faster.",
     ):

@@ -43,7 +43,7 @@ def test_a_graph_needs_nothing_from_the_host_but_its_numbers(name, rerunner):
     assert runner._recorder.replays > 10
 
 
-def test_a_twin_that_waits_for_the_device_is_never_captured(rerunner):
+def test_a_fallback_that_waits_for_the_device_is_never_captured(rerunner):
     assert [gpu_runner(tiny.language_model(name))._recorder for name in ("gpt-oss", "delta-net-and-full")] == [None] * 2
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import generation
 
-from triptych.engine.gpu.kernels.race import RACE
+from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
 from triptych.engine.sampling.draw import Draw, Rules
 from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.sampling.penalties import adjust
@@ -30,7 +30,7 @@ def on_host(logits, draws):
 
 
 def on_device(logits, draws):
-    return [pick.token for pick in DeviceDrawn(logits, draws, RACE.twin).picks()]
+    return [pick.token for pick in DeviceDrawn(logits, draws, GUMBEL_MAX.twin).picks()]
 
 
 @pytest.mark.parametrize("draw_all", [on_host, on_device])
@@ -86,13 +86,13 @@ def test_a_batch_on_a_device_is_adjusted_and_scored_as_each_row_on_the_host(all_
         ({"frequency_penalty": 1, "logit_bias": {0: -5, 7: 1}, "top_logprobs": 0}, {}),
         ({"min_tokens": 9, "stop_token_ids": (0, 0, 7), "no_repeat_ngram_size": 2, "suppress_tokens": (0,)}, {}),
         ({"top_logprobs": 0, "scored_tokens": (6, 2)}, {"constraint": Only(2, 6)}),
-        ({"suppress_tokens": (4,)}, {"dictated": 4}),
-        ({}, {"constraint": Only(3, 5), "dictated": 4}),
+        ({"suppress_tokens": (4,)}, {"forced": 4}),
+        ({}, {"constraint": Only(3, 5), "forced": 4}),
         ({}, {"constraint": Only()}),
     ][4 * all_constrained :]
     draws = [Draw(rules(2, temperature=0, **options), tokens, **more) for options, more in cases]
     expected = sample(LOGITS.repeat(len(draws), 1), draws)
-    picks = DeviceDrawn(LOGITS.repeat(len(draws), 1), draws, RACE.twin).picks()
+    picks = DeviceDrawn(LOGITS.repeat(len(draws), 1), draws, GUMBEL_MAX.twin).picks()
     assert (
         [pick.token for pick in picks] == [pick.token for pick in expected] == [0, 3, 3, 3, 2, 4, 3, -1][-len(draws) :]
     )

@@ -76,6 +76,6 @@ def test_reasoning_that_may_open_again_shares_one_budget(app):
     state = ThinkingBudget.of(2, vocabulary, ReasoningFormat("[", "]", padding="", only_first=False), opened=False)
     written = []
     for token in vocabulary.encode("a [ b ] c [ d e"):
-        written.append(token if state.dictated is None else state.dictated)
+        written.append(token if state.forced is None else state.forced)
         state = state.after(written[-1])
     assert vocabulary.decode(written) == "a [ b ] c [ d]"

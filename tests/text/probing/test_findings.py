@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.formats import MADE_UP, PUBLIC_NAMES, accepts, prompt_of, said, source_of, split, template_of
-from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.formats.markup import common_end, common_start
+from triptych.text.grammars.grammar import GrammarWriter
 from triptych.text.own_prompts import tool_schema
 from triptych.text.probing.findings import shows_reasoning
 from triptych.text.probing.samples import render

@@ -5,7 +5,7 @@ from functools import partial
 from triptych.backends.local.choices import ChoiceState
 from triptych.backends.local.prompting import Prompter
 from triptych.errors import InvalidRequestError
-from triptych.text.forcing.grammar import GrammarConstraint, GrammarWriter
+from triptych.text.grammars.grammar import GrammarConstraint, GrammarWriter
 from triptych.text.reading.reply_splitter import Begun, ReplySplitter
 from triptych.text.templates import continues
 from triptych.text.vocabulary import Detokenizer

@@ -17,6 +17,7 @@ from triptych.backends.local.job_options import as_sampling, check_token_ids
 from triptych.backends.local.labelling import Labeller
 from triptych.backends.local.own_voice import SpokenTally, SpokenWriter
 from triptych.backends.local.prompting import Prompter
+from triptych.concurrency.quotas import Allowance
 from triptych.engine.codec.talker import TalkerVoicing
 from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
@@ -27,11 +28,10 @@ from triptych.errors import ContextLengthError, InvalidRequestError
 from triptych.models import generation_config, hardware
 from triptych.models.language_model import LanguageModel
 from triptych.models.vision import PicturePreparer
-from triptych.shares import Allowance
 from triptych.streams.stream import Stream
-from triptych.text.forcing.grammar import GrammarWriter
-from triptych.text.forcing.sentence_end import WholeSentence
-from triptych.text.forcing.subgrammars import try_out
+from triptych.text.grammars.grammar import GrammarWriter
+from triptych.text.grammars.sentence_end import WholeSentence
+from triptych.text.grammars.subgrammars import try_out
 from triptych.text.infill import Infill, has_infill
 from triptych.text.labels import label_probe, label_tree, naming_labels
 from triptych.text.reading.reply_splitter import ReplySplitter
@@ -67,7 +67,7 @@ class LanguageBackend(Backend):
         self._adapter: Adapter | None = None
         self._label_tree = functools.lru_cache(8)(lambda _salt, *given: label_tree(*given))  # the same for every row
         self._picture_memory = Allowance(SHARE_FOR_PICTURES * hardware.total_memory(torch.device("cpu")))
-        self.voices = tuple(sorted(loaded.talking.speakers)) if loaded.talking else ()
+        self.voices = tuple(sorted(loaded.speech_output.speakers)) if loaded.speech_output else ()
         self._own_template, self._pictures, self._sources = loaded.chat_template, None, None
         if config.is_encoder_decoder:
             self._sources = SourcePrompts(self._vocabulary, loaded.generation_config)
@@ -96,20 +96,20 @@ class LanguageBackend(Backend):
         return twin
 
     def _use_template(self, template: str | None) -> None:
-        sees, ears, reasoning = bool(self._pictures), self._loaded.ears, False
+        sees, audio_input, reasoning = bool(self._pictures), self._loaded.audio_input, False
         self._prompter: Prompter | None = None
         template = template or self._own_template
         if source := template or (self._sources and PLAIN_CHAT):
-            sound_token = self._vocabulary.decode([ears.slot_token]) if ears else ""
+            sound_token = self._vocabulary.decode([audio_input.slot_token]) if audio_input else ""
             chat_template = ChatTemplate(self._vocabulary, source, sees, sound_token)
-            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures, self._sources, ears)
+            self._prompter = Prompter(self._vocabulary, chat_template, self._pictures, self._sources, audio_input)
             reasoning = chat_template.shows_reasoning
         # Any template serves for tools, through our own prompt if need be.
         capabilities = Capabilities.of_language_model(
             sees=sees or bool(self._loaded.why_blind),  # so that its pictures get the reason, and no other model
             tools=bool(template),
             reasoning=reasoning,
-            hears=bool(ears),
+            hears=bool(audio_input),
             speaks=bool(self.voices),
         )
         self.capabilities = replace(capabilities, infill=has_infill(self._vocabulary.added))
@@ -133,7 +133,7 @@ class LanguageBackend(Backend):
         writer = ChoiceWriter(tally, self._vocabulary, sampling, reply.new_choice, tool_use=request.tool_use)
         try_out(request.grammar or request.schema, (), request.shape_param, prompter.salt)
         constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
-        job = self._job(stream, prompt, sampling, writer, constraint=constraint, dictation=budget)
+        job = self._job(stream, prompt, sampling, writer, constraint=constraint, forcing=budget)
         if isinstance(tally, SpokenTally):
             self._speak_along(job, writer, tally.voicing(job.prompt, request.voice or "", sampling.seed), stream)
         self._submit([job], stream)

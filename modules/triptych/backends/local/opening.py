@@ -127,7 +127,7 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
             budget = replace(options.budget(loaded.device), kept=0)
             runner = instrumented_runner(whole, budget) if is_instrumented(whole) else stock_runner(whole, budget)
         else:
-            runner = choice.select_runner(loaded.take_weights(), options, loaded.talking)
+            runner = choice.select_runner(loaded.take_weights(), options, loaded.speech_output)
         on_failure.enter_context(closing(runner))
         _limit_context(loaded, runner.cache.longest(loaded.context_length), runner.cache.budget, entry.name)
         drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
@@ -151,7 +151,7 @@ def _for_workers(loaded: LanguageModel, whole: Any, budget: CacheBudget, entry: 
     def make_engine() -> Engine:
         if instrumented:
             return Engine(instrumented_runner(whole, CacheBudget(kept=0)))
-        return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.talking))
+        return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.speech_output))
 
     return LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
 

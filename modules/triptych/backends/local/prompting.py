@@ -6,7 +6,7 @@ from functools import partial
 
 from triptych.backends.local.encoder_prompts import SourcePrompts
 from triptych.errors import ContextLengthError, InvalidRequestError
-from triptych.models.hearing import Ears
+from triptych.models.audio_input import AudioInput
 from triptych.models.media_prompt import Expander, with_media
 from triptych.models.vision import PicturePreparer
 from triptych.text.json_prompt import asking_for_json
@@ -22,7 +22,7 @@ class Prompter:
     template: ChatTemplate
     pictures: PicturePreparer | None
     sources: SourcePrompts | None = None
-    ears: Ears | None = None
+    audio_input: AudioInput | None = None
     salt: str = ""  # its caller's, for whatever is cached
 
     def fit(self, request: ChatRequest, context: int | None = None) -> tuple[Prompt, int]:
@@ -76,11 +76,11 @@ class Prompter:
         self._require_known([*ids, *begun])
         if self.sources:
             return self.sources.prompt(self.sources.framed(ids), "messages", begun)
-        return self._with_media(ids, messages) if self.pictures or self.ears else Prompt(tuple(ids))
+        return self._with_media(ids, messages) if self.pictures or self.audio_input else Prompt(tuple(ids))
 
     def _require_known(self, ids: list[int]) -> None:
         """A tokenizer may have more tokens than its model. To look one up on a GPU would break every model there."""
-        replaced = (self.pictures and self.pictures.placeholder, self.ears and self.ears.slot_token)
+        replaced = (self.pictures and self.pictures.placeholder, self.audio_input and self.audio_input.slot_token)
         if unknown := [each for each in ids if each >= self.vocabulary.size and each not in replaced]:
             message = f"'messages' hold {self.vocabulary.decode(unknown[:1])!r}, a token that this model does not have."
             raise InvalidRequestError(message, param="messages")
@@ -92,12 +92,14 @@ class Prompter:
             control.add(eyes.slot_token)
             pictures = (replace(part, salt=self.salt) for each in messages for part in each.pictures)
             media[eyes.placeholder] = [partial(eyes.expand, picture) for picture in pictures]
-        if ears := self.ears:
-            control |= {ears.slot_token, *ears.opening, *ears.closing}
-            media[ears.slot_token] = [partial(ears.expand, part) for each in messages for part in each.recordings]
+        if audio_input := self.audio_input:
+            control |= {audio_input.slot_token, *audio_input.opening, *audio_input.closing}
+            media[audio_input.slot_token] = [
+                partial(audio_input.expand, part) for each in messages for part in each.recordings
+            ]
         for placeholder, expanders in media.items():
             if ids.count(placeholder) != len(expanders):
-                what = "a recording" if ears and placeholder == ears.slot_token else "a picture"
+                what = "a recording" if audio_input and placeholder == audio_input.slot_token else "a picture"
                 raise InvalidRequestError(
                     f"This model's chat template has no place for {what} there.", param="messages"
                 )

@@ -11,7 +11,7 @@ import torch
 from triptych.backends.local.worker import Task, TurnTakingBackend
 from triptych.media import audio
 from triptych.speech.recognisers.languages import as_code
-from triptych.speech.recognisers.recogniser import AbandonedError, Listening, Recogniser, Stages
+from triptych.speech.recognisers.recogniser import AbandonedError, Recogniser, RecognitionJob, Stages
 from triptych.speech.windows import SpeechDetector, WindowCursor
 from triptych.streams.stream import Stream
 from triptych.types import Segment, TranscriptionRequest, Usage
@@ -52,7 +52,7 @@ class TranscriptionBackend(TurnTakingBackend):
         """Each turn begins a window, or takes one to its next stage, or advances the batch of all requests."""
         cursor = WindowCursor(audio.blocks(request.recording), self._detector)
         likely = as_code(request.likely_language) if request.likely_language else None
-        listening = Listening(request, lambda: not stream.ended, likely)
+        job = RecognitionJob(request, lambda: not stream.ended, likely)
         own: deque[WindowInProgress] = deque()
         tokens, done, reached = 0, 0, 0.0
         stream.progress = lambda: f"Transcribing: {reached / max(1e-3, request.recording.seconds):.0%}"
@@ -60,7 +60,7 @@ class TranscriptionBackend(TurnTakingBackend):
             while True:
                 with torch.inference_mode():
                     # The first window is read alone, so that its words come soon.
-                    self._take_turn(own, cursor, listening, stream, may_begin=bool(done or not own))
+                    self._take_turn(own, cursor, job, stream, may_begin=bool(done or not own))
                 while own and (segments := own[0].segments) is not None:
                     own.popleft()
                     done += 1
@@ -77,10 +77,10 @@ class TranscriptionBackend(TurnTakingBackend):
             self._windows = [each for each in self._windows if each.stream is not stream]
 
     def _take_turn(
-        self, own: deque[WindowInProgress], cursor: WindowCursor, listening: Listening, stream: Stream, may_begin: bool
+        self, own: deque[WindowInProgress], cursor: WindowCursor, job: RecognitionJob, stream: Stream, may_begin: bool
     ) -> None:
         self._windows = [each for each in self._windows if each.segments is None and not each.stream.ended]
-        live, now = listening.request.live, time.monotonic()
+        live, now = job.request.live, time.monotonic()
         urgent = [each for each in self._windows if each.live]
         if urgent and (live or now - self._recordings_served < RIGHT_OF_WAY_SECONDS):
             if not live:
@@ -92,7 +92,7 @@ class TranscriptionBackend(TurnTakingBackend):
             ready.resume()
         elif may_begin and room > 0 and len(own) < 4 * self._recogniser.rows and not cursor.at_end():
             if window := cursor.take():
-                own.append(begun := WindowInProgress(self._recogniser.read(window, listening), stream, live))
+                own.append(begun := WindowInProgress(self._recogniser.read(window, job), stream, live))
                 self._windows.append(begun)
                 begun.resume()
         else:

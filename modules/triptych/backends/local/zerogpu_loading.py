@@ -9,8 +9,8 @@ from queue import SimpleQueue
 
 from triptych.backends.base import Backend
 from triptych.backends.local.zerogpu import on_gpu
+from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import ModelLoadError
-from triptych.threads import outcome, start_daemon
 
 Builds = SimpleQueue[tuple[Callable[[], Backend], Future[Backend]] | None]
 _builds: Builds | None = None

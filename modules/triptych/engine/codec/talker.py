@@ -14,7 +14,7 @@ from triptych.engine.runner import Feed
 from triptych.engine.sampling.draw import Rules
 from triptych.engine.stock.cache import StockState
 from triptych.engine.stock.runner import StockRunner
-from triptych.models.talking import Talking
+from triptych.models.speech_output import SpeechOutput
 from triptych.types import Prompt, Sampling
 
 # As transformers' `generate` has them.
@@ -48,12 +48,12 @@ class TalkerProgress:
 
 
 class TalkerBatch(CodecBatch[TalkerVoicing]):
-    def __init__(self, talking: Talking, embed_text: Any) -> None:
+    def __init__(self, speech_output: SpeechOutput, embed_text: Any) -> None:
         super().__init__()
-        self._talking, self._talker, self._embed_text = talking, talking.talker, embed_text
-        self._backbone = Backbone(talking.talker.model)
+        self._speech_output, self._talker, self._embed_text = speech_output, speech_output.talker, embed_text
+        self._backbone = Backbone(speech_output.talker.model)
         self._ends = (self._talker.codec_pad_token, self._talker.codec_eos_token)
-        playable = talking.token2wav.config.dit_config.num_embeds + 1
+        playable = speech_output.token2wav.config.dit_config.num_embeds + 1
         self._suppressed = tuple(
             {*range(playable, self._talker.codebook_size), self._talker.codec_bos_token} - {*self._ends}
         )
@@ -67,7 +67,11 @@ class TalkerBatch(CodecBatch[TalkerVoicing]):
         if (first := voicing.thought(0)) is None:
             voicing.is_written = voicing.tokens_to_say is not None
             return
-        talker, speaker, count = self._talker, self._talking.speakers[voicing.speaker], len(voicing.prompt.token_ids)
+        talker, speaker, count = (
+            self._talker,
+            self._speech_output.speakers[voicing.speaker],
+            len(voicing.prompt.token_ids),
+        )
         states, positions = zip(*(voicing.thoughts.pop(at) for at in range(count)), strict=True)
         opening = torch.stack([self._text(speaker["bos_token"]), first])
         embeddings = torch.cat(
@@ -80,7 +84,7 @@ class TalkerBatch(CodecBatch[TalkerVoicing]):
         rules = Rules(Sampling(0, seed=voicing.seed, suppress_tokens=self._suppressed, **MANNER), 0)
         read = self._backbone.read(talker.thinker_to_talker_proj(embeddings), placed)
         voicing.progress = TalkerProgress(
-            *read, following + 2, rules, WaveStream(self._talking.token2wav, speaker, rules.seed)
+            *read, following + 2, rules, WaveStream(self._speech_output.token2wav, speaker, rules.seed)
         )
 
     def _is_ready(self, voicing: TalkerVoicing) -> bool:
@@ -123,8 +127,8 @@ class TalkerBatch(CodecBatch[TalkerVoicing]):
 class ThinkerRunner(StockRunner):
     """Hands the talker what the thinker makes of each token of a spoken chat."""
 
-    def __init__(self, model: Any, budget: CacheBudget, talking: Talking) -> None:
-        self.codec = self._talker = TalkerBatch(talking, model.get_input_embeddings())
+    def __init__(self, model: Any, budget: CacheBudget, speech_output: SpeechOutput) -> None:
+        self.codec = self._talker = TalkerBatch(speech_output, model.get_input_embeddings())
         self._hidden = torch.zeros(0)
         model.model.language_model.register_forward_hook(self._keep_hidden)
         super().__init__(model, budget)

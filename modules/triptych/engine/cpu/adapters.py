@@ -11,8 +11,8 @@ from cachetools import LRUCache
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
+from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.panels import stride_of
-from triptych.engine.cpu.kernels.products import multiplier
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.packing import pack_floats

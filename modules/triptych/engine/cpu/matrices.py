@@ -9,8 +9,8 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import matrix_unit
+from triptych.engine.cpu.kernels.matmul import unpacker
 from triptych.engine.cpu.kernels.panels import panel_bytes, stride_of
-from triptych.engine.cpu.kernels.products import unpacker
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.packing import pack_blocks, pack_floats
 from triptych.engine.disk_copy import DiskCopy

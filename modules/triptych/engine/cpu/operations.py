@@ -8,9 +8,9 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
+from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.matrix_unit import BAND
 from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_HALVES, AS_SHORTS, input_form
-from triptych.engine.cpu.kernels.products import multiplier
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import Matrix, PackedWeights
 from triptych.engine.families.description import Activation, Norm
@@ -69,7 +69,7 @@ class OpWriter:
         self.memory.append(values.to("cpu", torch.float32).contiguous().numpy().copy())
         return self.memory[-1].ctypes.data
 
-    def gains(self, norm: Norm | None, scale: float = 1.0) -> int:
+    def norm_weights(self, norm: Norm | None, scale: float = 1.0) -> int:
         return self.constant(scale * norm.scale * (norm.offset + self.weights.floats(norm.weight))) if norm else 0
 
     def add(
@@ -83,7 +83,7 @@ class OpWriter:
 
     def normalize(self, norm: Norm, source: np.ndarray, to: Destination) -> Operand:
         segments = source.shape[1] // self.weights.shapes[norm.weight][0]
-        fields = {"weights": self.gains(norm, to.scale), "accumulate": to.accumulate, "segments": segments}
+        fields = {"weights": self.norm_weights(norm, to.scale), "accumulate": to.accumulate, "segments": segments}
         return self.on_rows(records.NORMALIZE, source, to.buffer, **fields)
 
     def normalized(self, norm: Norm | None, operand: Operand, name: str) -> Operand:
@@ -139,7 +139,7 @@ class OpWriter:
             values = self.weights.floats(bias_name).flatten() * to.scale
             bias = self.constant(torch.nn.functional.pad(values, (0, -len(values) % LANES)))
         op = self.add(
-            records.PRODUCT,
+            records.MATMUL,
             source,
             to.buffer,
             width=matrix.depth,
@@ -179,7 +179,7 @@ class OpWriter:
 
 def _continues(first: Op, second: Op) -> bool:
     """Whether two products are one: the same input, with weights and outputs that follow on."""
-    if not first["kind"] == second["kind"] == records.PRODUCT or first["bias"] or second["bias"]:
+    if not first["kind"] == second["kind"] == records.MATMUL or first["bias"] or second["bias"]:
         return False
     moved = {
         "weights": first["weights"] + first["panels"] * first["panel_bytes"],

@@ -111,8 +111,8 @@ class Plan:
                 "query_step": dim * (1 + attention.gated),
                 "scale": attention.scale,
                 "window": window,
-                "query_norm": writer.gains(attention.query_norm),
-                "key_norm": writer.gains(attention.key_norm),
+                "query_norm": writer.norm_weights(attention.query_norm),
+                "key_norm": writer.norm_weights(attention.key_norm),
                 "normalizes_values": attention.normalizes_values,
                 "owns_keys": shared is None,
                 "sinks": writer.constant(writer.weights.floats(attention.sinks)) if attention.sinks else 0,
@@ -125,7 +125,7 @@ class Plan:
             "queries", writer.rows * dim * attention.heads // attention.kv_heads, attention.kv_heads
         )
         mixed = writer.buffer("mixed", attention.heads * dim)
-        writer.add(records.REMEMBER, qkv, queries, mixer=index)
+        writer.add(records.STORE_KV, qkv, queries, mixer=index)
         writer.add(records.ATTEND, queries, mixed, qkv if attention.gated else None, mixer=index)
         return Operand(mixed)
 
@@ -145,7 +145,7 @@ class Plan:
         writer, head_size = self._writer, rule.key_dim * rule.value_dim
         *remembered, gates = writer.project(rule.inputs, operand, "qkv")
         mixed = writer.buffer("mixed", gates.shape[1])
-        writer.add(records.DELTA, remembered[0], mixed, mixer=len(self._mixers), weights=writer.gains(rule.norm))
+        writer.add(records.DELTA, remembered[0], mixed, mixer=len(self._mixers), weights=writer.norm_weights(rule.norm))
         self.scratch_floats = head_size + 2 * (rule.key_dim + rule.value_dim)
         self._mixers.append(
             {
@@ -198,7 +198,7 @@ class Plan:
             records.GATHER, operand.floats, writer.buffer("gathered", hidden, rows), used, **route
         )
         gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
-        by_expert = {"kind": records.EXPERT_PRODUCT, **route}
+        by_expert = {"kind": records.EXPERT_MATMUL, **route}
         writer.product(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
         activated = writer.activate(
             experts.activation, gates, gates[:, down.depth :], used, interleaved=experts.interleaved

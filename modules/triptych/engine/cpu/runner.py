@@ -13,7 +13,7 @@ from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.cache import PanelCache, PanelState
 from triptych.engine.cpu.kernel_threads import KernelThreads
 from triptych.engine.cpu.kernels import program, records
-from triptych.engine.cpu.kernels.products import multiplier
+from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import PackedWeights

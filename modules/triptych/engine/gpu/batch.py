@@ -19,7 +19,7 @@ from triptych.engine.gpu.pages import SPARE
 from triptych.engine.runner import Feed
 from triptych.engine.spans import SpanEncoder
 
-RUN_TOKENS = 256  # of a prompt, that the twin of attention takes at a time
+RUN_TOKENS = 256  # of a prompt, that the fallback of attention takes at a time
 
 
 class Line(IntEnum):

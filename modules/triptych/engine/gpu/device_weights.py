@@ -62,7 +62,7 @@ class DeviceWeights(TensorSource):
     def vector(self, name: str, dtype: torch.dtype = torch.float32) -> torch.Tensor | None:
         return self._source.read(name).to(self.device, dtype, copy=True) if name in self.shapes else None
 
-    def gains(self, norm: Norm | None) -> torch.Tensor | None:
+    def norm_weights(self, norm: Norm | None) -> torch.Tensor | None:
         return (norm.scale * (norm.offset + self.floats(norm.weight))).to(self.device) if norm else None
 
     def read(self, name: str, part: slice = WHOLE) -> torch.Tensor:

@@ -5,8 +5,8 @@ import torch
 from triptych.engine.families.description import Dense, Experts, LayerInput
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.activation import ACTIVATE
+from triptych.engine.gpu.kernels.matmul import EXPERT_MATMUL, Routes
 from triptych.engine.gpu.kernels.norm import NORM
-from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT, Routes
 from triptych.engine.gpu.kernels.routing import ROUTE
 from triptych.engine.gpu.linear import Linear, Pass
 
@@ -38,7 +38,7 @@ class ExpertsFeedForward:
     def __init__(self, part: Experts, weights: DeviceWeights, epsilon: float) -> None:
         self._part, self._epsilon, self._dtype = part, epsilon, weights.dtype
         self._router = Linear(weights, part.router)
-        self._gains = weights.gains(part.router_norm), weights.gains(part.norm)
+        self._gains = weights.norm_weights(part.router_norm), weights.norm_weights(part.norm)
         self._gate_up, self._down = (
             (weights.matrix(name), weights.vector(f"{name}_bias", weights.dtype)) for name in (part.gate_up, part.down)
         )
@@ -53,7 +53,7 @@ class ExpertsFeedForward:
         )
         chosen, weights = kernels[ROUTE](self._router(routed, step)[0], self._scales, part.used, part.renormalizes)
         routes = Routes.of(chosen, self._count)
-        both = kernels[EXPERT_PRODUCT](*self._gate_up, inputs, routes)
+        both = kernels[EXPERT_MATMUL](*self._gate_up, inputs, routes)
         gates, ups = (both[:, ::2], both[:, 1::2]) if part.interleaved else both.chunk(2, 1)
-        results = kernels[EXPERT_PRODUCT](*self._down, kernels[ACTIVATE](gates, ups, part.activation), routes)
+        results = kernels[EXPERT_MATMUL](*self._down, kernels[ACTIVATE](gates, ups, part.activation), routes)
         return (weights[:, None] @ results.unflatten(0, chosen.shape))[:, 0]

@@ -11,8 +11,8 @@ from triptych.engine.gpu.adapters import DeviceAdapter
 from triptych.engine.gpu.batch import DeviceBatch
 from triptych.engine.gpu.cache import PageStore
 from triptych.engine.gpu.device_weights import DeviceWeights
+from triptych.engine.gpu.kernels.matmul import MATMUL
 from triptych.engine.gpu.kernels.pairs import Kernels
-from triptych.engine.gpu.kernels.products import MULTIPLY
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Linear:
         outputs: dict[str, torch.Tensor] = {}
         for matrix, bias, modules, widths in self._products:
             if matrix.format:
-                result = step.kernels[MULTIPLY](matrix, inputs)
+                result = step.kernels[MATMUL](matrix, inputs)
                 result = result if bias is None else result.add_(bias)
             else:
                 result = linear(inputs, matrix.data, bias)

@@ -8,7 +8,7 @@ from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.attention import ATTEND
 from triptych.engine.gpu.kernels.norm import NORM
 from triptych.engine.gpu.kernels.paging import Pieces
-from triptych.engine.gpu.kernels.positions import REMEMBER, Heads
+from triptych.engine.gpu.kernels.positions import STORE_KV, Heads
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.linear import Linear, Pass
 
@@ -21,7 +21,7 @@ class AttentionMixer:
         self._part, self._place, self._epsilon = part, place, epsilon
         self._qkv, self._output = Linear(weights, *part.qkv), Linear(weights, part.output)
         ones = torch.ones(part.head_dim, device=weights.device) if part.normalizes_values else None
-        self._gains = weights.gains(part.query_norm), weights.gains(part.key_norm), ones
+        self._gains = weights.norm_weights(part.query_norm), weights.norm_weights(part.key_norm), ones
         self._sinks = weights.vector(part.sinks) if part.sinks else None
 
     def __call__(self, inputs: torch.Tensor, step: Pass) -> torch.Tensor:
@@ -36,7 +36,7 @@ class AttentionMixer:
         keys = Heads(others[0].unflatten(1, (-1, dim)), key_gains) if others else None
         values = Heads(others[1].unflatten(1, (-1, dim)), value_gains) if others else None
         angles, ungated = step.angles[part.rope] if part.rope else None, Heads(queries[..., :dim], query_gains)
-        asked = step.kernels[REMEMBER](cache, paging, ungated, keys, values, angles, self._epsilon)
+        asked = step.kernels[STORE_KV](cache, paging, ungated, keys, values, angles, self._epsilon)
         if step.growth is not None:
             asked *= step.growth
         mixed = step.kernels[ATTEND](cache, paging, asked, part.scale, store.kind.window, self._sinks)
@@ -72,7 +72,7 @@ class ConvolutionMixer:
 
 class DeltaMixer:
     def __init__(self, part: DeltaRule, weights: DeviceWeights, place: Place, epsilon: float) -> None:
-        self._part, self._epsilon, self._gains = part, epsilon, weights.gains(part.norm)
+        self._part, self._epsilon, self._gains = part, epsilon, weights.norm_weights(part.norm)
         self._inputs, self._output = Linear(weights, *part.inputs), Linear(weights, part.output)
         self._convolve = _ShortConvolution(part.kernel, weights, place)
         rates = weights.floats(part.log_decay).exp(), weights.floats(part.decay_bias)

@@ -11,9 +11,9 @@ from triptych.engine.gpu import feed_forwards, mixers
 from triptych.engine.gpu.batch import DeviceBatch, Line
 from triptych.engine.gpu.cache import PageStore
 from triptych.engine.gpu.device_weights import DeviceWeights
+from triptych.engine.gpu.kernels.matmul import LOOK_UP
 from triptych.engine.gpu.kernels.norm import NORM, Update
 from triptych.engine.gpu.kernels.pairs import Kernels
-from triptych.engine.gpu.kernels.products import LOOK_UP
 from triptych.engine.gpu.layout import Layout
 from triptych.engine.gpu.linear import Linear, Pass
 from triptych.engine.gpu.matrix import DeviceMatrix
@@ -43,10 +43,13 @@ class Network:
             scale = weights.floats(layer.scale).item() if layer.scale else 1.0
             media_layer = index + 1 if index < decoder.media_layers else 0
             self._stages += [*stages, replace(last, stream_scale=scale, media_layer=media_layer)]
-        self._gains, self._head = weights.gains(decoder.norm), Linear(weights, head_of(weights.shapes))
+        self._gains, self._head = weights.norm_weights(decoder.norm), Linear(weights, head_of(weights.shapes))
         self._embeddings = weights.matrix(f"{EMBEDDINGS}.weight")
         if extra := decoder.layer_embeddings:
-            self._layer_table, self._layer_gains = weights.matrix(f"{extra.table}.weight"), weights.gains(extra.norm)
+            self._layer_table, self._layer_gains = (
+                weights.matrix(f"{extra.table}.weight"),
+                weights.norm_weights(extra.norm),
+            )
             self._layer_projection = Linear(weights, extra.projection)
         self._ropes = {
             rope: (
@@ -129,7 +132,7 @@ class Network:
                 body = feed_forwards.ExpertsFeedForward(part, weights, epsilon)
         has_own_norms = isinstance(part, tuple) or (isinstance(part, parts.Experts) and part.norm)
         dtype = torch.float32 if has_own_norms and not block.norm else self.dtype
-        return Stage(weights.gains(block.norm), body, weights.gains(block.post_norm), dtype)
+        return Stage(weights.norm_weights(block.norm), body, weights.norm_weights(block.post_norm), dtype)
 
 
 @dataclass(frozen=True)

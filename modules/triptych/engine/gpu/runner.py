@@ -12,9 +12,9 @@ from triptych.engine.gpu.batch import BatchTable, Line
 from triptych.engine.gpu.cache import PagedCache, PagedState
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.attention import ATTEND
+from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
+from triptych.engine.gpu.kernels.matmul import EXPERT_MATMUL
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
-from triptych.engine.gpu.kernels.products import EXPERT_PRODUCT
-from triptych.engine.gpu.kernels.race import RACE
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
@@ -27,10 +27,10 @@ from triptych.models.lora import LowRank
 
 ROW_BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 224, 256)
 SHORT_PROMPT = 64  # tokens that are read as decoded rows are, each attending by itself
-SHORTEST_SPAN = 128  # that the twin of attention gathers in a graph
+SHORTEST_SPAN = 128  # that the fallback of attention gathers in a graph
 MOST_NUMBERS = 1 << 22  # in a graph's input
 MOST_GRAPHS, MOST_ADAPTERS = 96, 2  # in a graph; a wider mix changes too often to be worth capturing
-NEEDED: dict[type, list[Pair]] = {Experts: [EXPERT_PRODUCT], Convolution: [CONVOLVE], DeltaRule: [CONVOLVE, DELTA_RULE]}
+NEEDED: dict[type, list[Pair]] = {Experts: [EXPERT_MATMUL], Convolution: [CONVOLVE], DeltaRule: [CONVOLVE, DELTA_RULE]}
 
 
 class GpuRunner(Runner[PagedState]):
@@ -77,7 +77,7 @@ class GpuRunner(Runner[PagedState]):
                 raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
             if feed.drafted:
                 self.cache.prepare_draft(feed.state)
-        # The twin of attention would copy out the whole context for each row.
+        # The fallback of attention would copy out the whole context for each row.
         longest = SHORT_PROMPT if ATTEND in self.kernels.short.chosen else self.draft_rows
         is_short = max(counts) <= longest and sum(counts) <= ROW_BUCKETS[-1] and not has_media
         padded_to = next(rows for rows in ROW_BUCKETS if rows >= sum(counts)) if is_short else 0
@@ -94,7 +94,7 @@ class GpuRunner(Runner[PagedState]):
         if self.device.type == "mps":  # which draws on the host
             return super().draw(logits, draws)
         with torch.accelerator.device_index(self.device.index):
-            return DeviceDrawn(logits, draws, self.kernels.short[RACE]).send()
+            return DeviceDrawn(logits, draws, self.kernels.short[GUMBEL_MAX]).send()
 
     def _replay(self, table: BatchTable, feeds: list[Feed[PagedState]]) -> torch.Tensor:
         numbers = pinned(table.numbers, self.device)

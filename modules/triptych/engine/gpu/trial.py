@@ -1,4 +1,4 @@
-"""Decides, at load, which kernels serve: those that agree with their twins on the model's own steps, and are faster."""
+"""Decides at load which kernels serve: those that agree with their fallbacks on the model's steps, and are faster."""
 
 import functools
 import logging
@@ -17,8 +17,8 @@ from triptych.engine.cache import CacheBudget
 from triptych.engine.families.description import Experts
 from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.graphs import recorder_for
+from triptych.engine.gpu.kernels.matmul import FEW_ROWS
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
-from triptych.engine.gpu.kernels.products import FEW_ROWS
 from triptych.engine.gpu.matrix import DeviceMatrix
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
@@ -41,7 +41,7 @@ CALLS, ROUNDS = 4, 3
 
 
 class Trial(Kernels):
-    """Runs every call on its twin, and each new shape of call on the kernel too."""
+    """Runs every call on its fallback, and each new shape of call on the kernel too."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
@@ -58,27 +58,27 @@ class Trial(Kernels):
 
     def _call(self, pair: Pair, *arguments: Any) -> Any:
         if pair in self.faults or (shape := (pair, _shape_of(arguments))) in self._seen:
-            return pair.twin(*arguments)
+            return pair.fallback(*arguments)
         self._seen.add(shape)
         written = [arguments[at] for at in pair.writes]
         before = [each.clone() for each in written]
         try:
             got = [each.clone() for each in (*_tensors(pair.kernel(*arguments)), *written)]
-            fast = seconds(functools.partial(pair.kernel, *arguments), self._device, captured=not pair.twin_waits)
-            self.gains[pair].append(self._seconds_of_twin(pair, arguments) / fast)
+            fast = seconds(functools.partial(pair.kernel, *arguments), self._device, captured=not pair.fallback_waits)
+            self.gains[pair].append(self._seconds_of_fallback(pair, arguments) / fast)
         except Exception as error:
             cause = str(error).strip().rpartition("\n")[2]  # a compiler's message opens with the source
             self.faults[pair] = f"it failed ({type(error).__name__}: {cause})"
         for each, saved in zip(written, before, strict=True):
             each.copy_(saved)
-        expected = pair.twin(*arguments)
+        expected = pair.fallback(*arguments)
         if pair not in self.faults and not all(map(self._agrees, got, (*_tensors(expected), *written))):
-            self.faults[pair] = "its results differ from its twin's"
+            self.faults[pair] = "its results differ from its fallback's"
         return expected
 
-    def _seconds_of_twin(self, pair: Pair, arguments: tuple) -> float:
+    def _seconds_of_fallback(self, pair: Pair, arguments: tuple) -> float:
         try:
-            return seconds(functools.partial(pair.twin, *arguments), self._device, captured=not pair.twin_waits)
+            return seconds(functools.partial(pair.fallback, *arguments), self._device, captured=not pair.fallback_waits)
         except torch.OutOfMemoryError:  # which is no fault of the kernel's
             return math.inf
 
@@ -98,7 +98,7 @@ def choose_kernels(network: Network) -> KernelChoice:
     for steps, trial, own in zip(KernelChoice._fields, trials, chosen, strict=True):
         for pair in [pair for pair in trial.gains if pair not in faults]:
             gain = statistics.geometric_mean(trial.gains[pair])
-            logger.debug("In %s steps, the %s kernel is %.2f times as fast as its twin.", steps, pair.name, gain)
+            logger.debug("In %s steps, the %s kernel is %.2f times as fast as its fallback.", steps, pair.name, gain)
             if gain > 1:
                 own.append(pair)
             else:

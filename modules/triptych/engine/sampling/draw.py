@@ -79,12 +79,12 @@ class Draw:
     tokens: np.ndarray  # what precedes the token to draw, earlier drafted tokens included
     choice: int = 0
     constraint: Constraint | None = None
-    dictated: int | None = None  # the token, whatever the logits, unless the constraint forbids it
+    forced: int | None = None  # the token, whatever the logits, unless the constraint forbids it
 
     @property
     def is_plain(self) -> bool:
         """Its logits need no change."""
-        return self.rules.is_plain and not self.constraint and self.dictated is None
+        return self.rules.is_plain and not self.constraint and self.forced is None
 
     @property
     def sampling(self) -> Sampling:

@@ -12,11 +12,11 @@ from triptych.engine.sampling.draw import GREEDY_BELOW, LEAST_EXPONENT, Draw, Pi
 from triptych.engine.sampling.penalties import changes_for
 from triptych.models.hardware import upload
 
-Race = Callable[[torch.Tensor, torch.Tensor | None], torch.Tensor]
+GumbelMax = Callable[[torch.Tensor, torch.Tensor | None], torch.Tensor]
 
 
 class DeviceDrawn:
-    def __init__(self, logits: torch.Tensor, draws: list[Draw], race: Race) -> None:
+    def __init__(self, logits: torch.Tensor, draws: list[Draw], gumbel_max: GumbelMax) -> None:
         """It overwrites `logits`."""
         self._draws, self._arrived = draws, None
         self._scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
@@ -24,7 +24,7 @@ class DeviceDrawn:
             rows = upload(np.array(self._scored), logits.device)
             logprobs = logits[rows].log_softmax(-1)
         _adjust(logits, draws)
-        self.tokens = race(logits, _settings(draws, logits))
+        self.tokens = gumbel_max(logits, _settings(draws, logits))
         self._results = [self.tokens]
         if self._scored:
             samplings = [draws[row].sampling for row in self._scored]
@@ -81,7 +81,7 @@ def _adjust(logits: torch.Tensor, draws: list[Draw]) -> None:
 
 
 def _settings(draws: list[Draw], logits: torch.Tensor) -> torch.Tensor | None:
-    """As the race takes them."""
+    """As the kernel takes them."""
     samplings, size = [draw.sampling for draw in draws], logits.shape[1]
     if all(each.temperature < GREEDY_BELOW for each in samplings):
         return None

@@ -22,8 +22,8 @@ def changes_for(draw: Draw, logits: Any) -> Changes:
     sampling, tokens = draw.sampling, draw.tokens
     generated = tokens[draw.rules.prompt_length :]
     allowed = draw.constraint.allowed(logits) if draw.constraint else None
-    if draw.dictated is not None and (allowed is None or allowed[draw.dictated]):
-        return Changes(allowed=np.arange(len(logits)) == draw.dictated)
+    if draw.forced is not None and (allowed is None or allowed[draw.forced]):
+        return Changes(allowed=np.arange(len(logits)) == draw.forced)
 
     shifts = [draw.rules.biases] if sampling.logit_bias or sampling.suppress_tokens else []
     if (sampling.presence_penalty or sampling.frequency_penalty) and len(generated):

@@ -1,6 +1,6 @@
 """Draws the next tokens.
 
-A draw is an exponential race: the winner is the token with the highest probability divided by noise. The
+A draw is by the Gumbel-max trick: it is the token with the highest probability divided by noise. The
 noise depends only on the seed, the choice and the position, so batching and speculation cannot change it,
 and a rounding difference in the logits matters only in a near-tie.
 """
@@ -31,9 +31,9 @@ class Picked:
 def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
     """One pick for each row of `logits`, which it overwrites."""
     if logits.is_cuda:
-        from triptych.engine.gpu.kernels.race import RACE
+        from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
 
-        return DeviceDrawn(logits, draws, RACE.twin).picks()
+        return DeviceDrawn(logits, draws, GUMBEL_MAX.twin).picks()
     scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
     rows = logits.cpu().numpy()
     unadjusted = torch.from_numpy(rows[scored])
@@ -94,7 +94,7 @@ def draw_on_host(row: np.ndarray, draw: Draw) -> int:
         floor = max(floor, ranked[min(len(ranked) - 1, np.searchsorted(ranked.cumsum(), sampling.top_p * total))])
     weights *= weights >= floor
 
-    # A race between groups of tokens, then one inside the winner: the same odds for a hundredth of the noise.
+    # A draw between groups of tokens, then one inside the winner: the same odds for a hundredth of the noise.
     noise = np.random.default_rng(draw.seed).standard_exponential
     groups = np.add.reduceat(weights, np.arange(0, len(weights), GROUP))
     start = GROUP * int((groups / noise(len(groups))).argmax())

@@ -79,7 +79,7 @@ def extract(cache: DynamicCache, row: int, length: int) -> DynamicCache:
 def first_tokens(cache: DynamicCache, length: int) -> DynamicCache:
     """A copy of the start of a cache whose layers are all `REWINDABLE`."""
     start = copy.copy(cache)
-    start.layers = [_blank_twin(layer, length) for layer in cache.layers]
+    start.layers = [_blank_copy(layer, length) for layer in cache.layers]
     for layer in filter(_holds_keys, start.layers):
         layer.keys, layer.values = layer.keys[..., :length, :].clone(), layer.values[..., :length, :].clone()
     return start
@@ -116,21 +116,21 @@ def _recurrent_slots(layer: Layer) -> Iterator[tuple[str, int]]:
             yield from ((name, slot) for slot, state in getattr(layer, name).items() if state is not None)
 
 
-def _blank_twin(layer: Layer, length: int) -> Layer:
+def _blank_copy(layer: Layer, length: int) -> Layer:
     """A layer with its own bookkeeping, set to `length` tokens, whose tensors the caller replaces."""
-    twin = copy.copy(layer)
-    vars(twin).update({name: dict(value) for name, value in vars(layer).items() if isinstance(value, dict)})
-    if isinstance(twin, GrowingLayer):
-        twin._buffers = None
-    if isinstance(twin, DynamicSlidingWindowLayer):
-        twin.cumulative_length = length
-    if isinstance(twin, LinearAttentionLayer):
-        twin.cumulative_length_linear = torch.full_like(twin.cumulative_length_linear, length)
-    return twin
+    blank = copy.copy(layer)
+    vars(blank).update({name: dict(value) for name, value in vars(layer).items() if isinstance(value, dict)})
+    if isinstance(blank, GrowingLayer):
+        blank._buffers = None
+    if isinstance(blank, DynamicSlidingWindowLayer):
+        blank.cumulative_length = length
+    if isinstance(blank, LinearAttentionLayer):
+        blank.cumulative_length_linear = torch.full_like(blank.cumulative_length_linear, length)
+    return blank
 
 
 def _join_layers(layers: tuple[Layer, ...], width: int) -> Layer:
-    joined = _blank_twin(layers[0], width)
+    joined = _blank_copy(layers[0], width)
     if _holds_keys(joined):
         kept = max(layer.keys.shape[-2] for layer in layers)
         for name in ("keys", "values"):
@@ -143,7 +143,7 @@ def _join_layers(layers: tuple[Layer, ...], width: int) -> Layer:
 
 
 def _extract_layer(layer: Layer, row: int, length: int) -> Layer:
-    alone = _blank_twin(layer, length)
+    alone = _blank_copy(layer, length)
     if _holds_keys(layer):
         alone.keys = layer.keys[row : row + 1, ..., -length:, :].clone()
         alone.values = layer.values[row : row + 1, ..., -length:, :].clone()

@@ -15,12 +15,12 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from triptych.concurrency.threads import outcome
 from triptych.errors import BusyError, TriptychError, as_triptych_error
 from triptych.flows.batches.journal import Journal, Key
 from triptych.flows.batches.models_used import ModelChangedError
 from triptych.streams.answer import Answer, whole
 from triptych.streams.stream import PYTHON, Stream
-from triptych.threads import outcome
 
 logger = logging.getLogger(__name__)
 

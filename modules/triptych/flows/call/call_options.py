@@ -23,7 +23,7 @@ class TurnRules:
 
 
 @dataclass(frozen=True)
-class Hearing:
+class RecognitionOptions:
     model: str = "default"
     language: str | None = None
     prompt: str | None = None
@@ -73,6 +73,6 @@ class Forgetting:
 @dataclass(frozen=True)
 class CallOptions:
     turns: TurnRules | None = TurnRules()  # None: the caller says when a turn is over
-    hearing: Hearing = Hearing()
+    recognition: RecognitionOptions = RecognitionOptions()
     manner: Manner | None = Manner()  # None: it only transcribes
     forgetting: Forgetting | None = Forgetting()

@@ -7,9 +7,9 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
+from triptych.concurrency.threads import start_daemon
 from triptych.errors import TriptychError
 from triptych.streams.stream import Caller, Stream
-from triptych.threads import start_daemon
 from triptych.types import ChatRequest, TranscriptionRequest
 
 logger = logging.getLogger(__name__)

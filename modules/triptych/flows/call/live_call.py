@@ -12,15 +12,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from triptych.concurrency.threads import start_daemon
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.call.call_history import CallHistory, Item, as_messages
 from triptych.flows.call.call_options import CallOptions
 from triptych.flows.call.call_reply import CallReply
-from triptych.flows.call.ear import Ear, shared_detector
 from triptych.flows.call.errands import Errands, Models
 from triptych.flows.call.observer import CallObserver
 from triptych.flows.call.playback import Playback
 from triptych.flows.call.replies_in_progress import RepliesInProgress
+from triptych.flows.call.turn_detection import TurnDetector, shared_detector
 from triptych.flows.call.utterance import Recognition, Utterance
 from triptych.media.audio import SAMPLE_RATE
 from triptych.settings import Settings
@@ -28,7 +29,6 @@ from triptych.speech.rumble import RumbleFilter
 from triptych.speech.turn_ending import load_listener
 from triptych.speech.voices.voice_names import language_of
 from triptych.streams.stream import Stream
-from triptych.threads import start_daemon
 from triptych.types import ChatRequest, Message, Recording
 
 OPEN_MICROPHONE_GAP = 0.5  # seconds. Sound that comes with longer gaps is not live, and nothing is being played to it
@@ -42,8 +42,8 @@ class LiveCall:
         self.options = CallOptions(manner=None)
         self._stream, self._observer = stream, observer
         self._errands = Errands(models, stream.caller)
-        self._recognition = Recognition(self._errands, self.options.hearing, language_of(settings.voice))
-        self._ear = Ear(self._recognition, self, settings.max_audio_seconds)
+        self._recognition = Recognition(self._errands, self.options.recognition, language_of(settings.voice))
+        self._turn_detector = TurnDetector(self._recognition, self, settings.max_audio_seconds)
         self._replies = RepliesInProgress(self._errands, self.history, observer, self._after_reply)
         self._filter: RumbleFilter | None = None
         self._loaded: dict[str, str] = {}  # the name for each role
@@ -55,12 +55,12 @@ class LiveCall:
 
     def configure(self, options: CallOptions) -> None:
         before, self.options = self.options, options
-        self._recognition.hearing, self._ear.rules = options.hearing, options.turns
+        self._recognition.options, self._turn_detector.rules = options.recognition, options.turns
         if bool(before.turns) != bool(options.turns):
-            self._ear.change_mode()
-        self._filter = (self._filter or RumbleFilter()) if options.hearing.filters_rumble else None
+            self._turn_detector.change_mode()
+        self._filter = (self._filter or RumbleFilter()) if options.recognition.filters_rumble else None
         shared_detector()
-        self._load("asr_model", options.hearing.model)
+        self._load("asr_model", options.recognition.model)
         if options.turns and options.turns.patience and not (before.turns and before.turns.patience):
             start_daemon(load_listener, "triptych-call")
         if options.manner and options.manner != before.manner:
@@ -69,21 +69,23 @@ class LiveCall:
 
     async def hear(self, samples: np.ndarray) -> None:
         """Floats at `SAMPLE_RATE`."""
-        self._ear.check_room(len(samples) / SAMPLE_RATE)
+        self._turn_detector.check_room(len(samples) / SAMPLE_RATE)
         if (now := time.monotonic()) - self._heard_at > OPEN_MICROPHONE_GAP:
             self._live_since = now
         for start in range(0, len(samples), SAMPLE_RATE):
             second = samples[start : start + SAMPLE_RATE]
-            await self._ear.hear(self._filter(second) if self._filter else second, start + SAMPLE_RATE >= len(samples))
+            await self._turn_detector.hear(
+                self._filter(second) if self._filter else second, start + SAMPLE_RATE >= len(samples)
+            )
             await asyncio.sleep(0)
         self._heard_at = time.monotonic()
         self._notice_idleness()
 
     def commit(self) -> None:
-        self._take_turn(*self._ear.commit())
+        self._take_turn(*self._turn_detector.commit())
 
     def clear(self) -> None:
-        self._ear.clear()
+        self._turn_detector.clear()
 
     def add(self, item: Item, after: str | None = None) -> None:
         """`after` is an item's id, or empty for the very start."""
@@ -129,7 +131,7 @@ class LiveCall:
     def close(self) -> None:
         self._errands.close()
 
-    # What the ear reports.
+    # What the turn detector reports.
 
     def on_speech(self, item_id: str, start: float) -> None:
         self._observer.speech_started(item_id, start)
@@ -237,9 +239,9 @@ class LiveCall:
         self._next = None
 
     def _after_reply(self) -> None:
-        if not self._ear.is_in_turn:
+        if not self._turn_detector.is_in_turn:
             wait = max(0.0, self._replies.silent_at - time.monotonic())
-            self._idle_since = time.monotonic() + wait, self._ear.position + wait
+            self._idle_since = time.monotonic() + wait, self._turn_detector.position + wait
         if self._tidy():
             self._prime()
 
@@ -261,7 +263,9 @@ class LiveCall:
             self._idle_since = None
             if not self._replies.current:
                 self._admit(item := Item(Message("user", (Recording(b"", 0, ""),))), len(self.history.items))
-                self._observer.fell_silent(item.id, min(since[1], self._ear.position), self._ear.position)
+                self._observer.fell_silent(
+                    item.id, min(since[1], self._turn_detector.position), self._turn_detector.position
+                )
                 self._observer.committed(item)
                 self.respond(CallReply(manner))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triptych.flows.call.call_history import new_id
-from triptych.flows.call.call_options import Hearing
+from triptych.flows.call.call_options import RecognitionOptions
 from triptych.flows.call.errands import Errands
 from triptych.media.audio import SAMPLE_RATE
 from triptych.media.sound_files import wav
@@ -22,16 +22,16 @@ class Recognition:
     """What a call's turns share."""
 
     errands: Errands
-    hearing: Hearing
+    options: RecognitionOptions
     language: str | None = None  # of the last, or at first of the default voice
 
     async def words_of(self, recording: Recording, draft: str = "") -> str:
-        hearing, answer = self.hearing, Answer()
+        options, answer = self.options, Answer()
         request = TranscriptionRequest(
             recording,
-            hearing.model,
-            hearing.language,
-            hearing.prompt,
+            options.model,
+            options.language,
+            options.prompt,
             live=True,
             draft=draft,
             likely_language=self.language,

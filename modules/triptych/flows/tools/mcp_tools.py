@@ -14,10 +14,10 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from triptych.concurrency.threads import POLL_SECONDS, outcome
 from triptych.flows.tools.mcp_file import ServerEntry, read_mcp_file
 from triptych.flows.tools.runnable import OutcomeUnknown, Runnable, ToolError
 from triptych.streams.stream import Stream
-from triptych.threads import POLL_SECONDS, outcome
 
 if TYPE_CHECKING:
     from triptych.flows.tools.mcp_connection import Connection

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from triptych.concurrency.threads import start_daemon
 from triptych.flows.tools.runnable import Runnable, declined, not_run, result_message, stopped
 from triptych.streams.answer import Answer, Choice
 from triptych.streams.stream import Stream
-from triptych.threads import start_daemon
 from triptych.types import CallDelta, Event, Finished, Step, Stepped, Summary, ToolCall, Usage
 
 MAX_STEPS = 8  # rounds of calls

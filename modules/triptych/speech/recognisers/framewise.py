@@ -14,7 +14,7 @@ from triptych.media.audio import SAMPLE_RATE
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint
 from triptych.speech.recognisers.languages import as_code, as_name
-from triptych.speech.recognisers.recogniser import Listening, Recogniser, Stages
+from triptych.speech.recognisers.recogniser import Recogniser, RecognitionJob, Stages
 from triptych.speech.windows import Window
 from triptych.types import Segment, TranscriptionRequest, Word
 
@@ -64,12 +64,12 @@ class FramewiseRecogniser(Recogniser[Clip]):
                 f"The model does not know the language {request.language[:40]!r}.", param="language"
             )
 
-    def read(self, window: Window, listening: Listening) -> Stages[Clip]:
+    def read(self, window: Window, job: RecognitionJob) -> Stages[Clip]:
         clip = Clip(window)
         yield clip
-        given, only = listening.request.language, min(self._languages) if len(self._languages) == 1 else None
+        given, only = job.request.language, min(self._languages) if len(self._languages) == 1 else None
         language = as_name(as_code(given) if given else only)
-        return [self._segment(run, language, listening.request.word_times) for run in _runs(self._words(clip))]
+        return [self._segment(run, language, job.request.word_times) for run in _runs(self._words(clip))]
 
     def advance(self, works: list[Clip]) -> list[Clip]:
         batch = works[:1]

@@ -13,7 +13,7 @@ Stages = Generator[WorkT, None, list[Segment]]  # the segments are timed from th
 
 
 @dataclass
-class Listening:
+class RecognitionJob:
     """What the windows of one request share."""
 
     request: TranscriptionRequest
@@ -35,7 +35,7 @@ class Recogniser(ABC, Generic[WorkT]):
         """Refuse what cannot be honoured."""
 
     @abstractmethod
-    def read(self, window: Window, listening: Listening) -> Stages[WorkT]:
+    def read(self, window: Window, job: RecognitionJob) -> Stages[WorkT]:
         """Yields work for `advance`, and is resumed once that is complete."""
 
     @abstractmethod

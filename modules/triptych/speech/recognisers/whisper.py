@@ -9,13 +9,13 @@ import torch
 import transformers
 from torch.nn.functional import gelu
 
-from triptych.engine.cpu.kernels.listening import WIDTH
+from triptych.engine.cpu.kernels.whisper import WIDTH
 from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.media.audio import SAMPLE_RATE
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint
 from triptych.speech.recognisers.languages import as_name
-from triptych.speech.recognisers.recogniser import AbandonedError, Listening, Recogniser, Stages
+from triptych.speech.recognisers.recogniser import AbandonedError, Recogniser, RecognitionJob, Stages
 from triptych.speech.recognisers.repetition import compression_ratio
 from triptych.speech.recognisers.whisper_attention import CompiledAttention, ExactAttention, Row, Sound
 from triptych.speech.recognisers.whisper_decoder import WhisperDecoder
@@ -85,15 +85,15 @@ class Whisper(Recogniser[Row]):
             message = "Whisper's turbo model was not trained to translate, and would only transcribe. Name another."
             raise InvalidRequestError(message, param="model")
 
-    def read(self, window: Window, listening: Listening) -> Stages[Row]:
-        segments, parts, briefly = [], [window], self._hurries and listening.request.live
+    def read(self, window: Window, job: RecognitionJob) -> Stages[Row]:
+        segments, parts, briefly = [], [window], self._hurries and job.request.live
         while parts:
-            heard = self._listen(part := parts.pop(), listening.is_wanted, briefly)
-            if not listening.request.language and (change := _change_of_language(heard)):
+            heard = self._listen(part := parts.pop(), job.is_wanted, briefly)
+            if not job.request.language and (change := _change_of_language(heard)):
                 parts += [part.after(change), part.before(change)]
                 continue
-            language = self._language(heard, listening)
-            decoded = yield from self._decode(heard, language, listening, retries=not briefly)
+            language = self._language(heard, job)
+            decoded = yield from self._decode(heard, language, job, retries=not briefly)
             if briefly and (decoded.mean_logprob < DOUBTFUL_LOGPROB or self._loops(decoded.tokens)):
                 parts, briefly = [*parts, part], False
                 continue
@@ -108,7 +108,7 @@ class Whisper(Recogniser[Row]):
             if last > 1 and part.speech_between(last, part.seconds) > WORTH_ANOTHER_LOOK:
                 parts.append(part.after(last))
                 heard, unclosed = replace(heard, window=part.before(last)), []
-            segments += self._segments(heard, stretches + unclosed, decoded, language, listening.request)
+            segments += self._segments(heard, stretches + unclosed, decoded, language, job.request)
         return segments
 
     def advance(self, works: list[Row]) -> list[Row]:
@@ -137,19 +137,17 @@ class Whisper(Recogniser[Row]):
         no_speech = self._tokens.no_speech_probability(whole)
         return Heard(window, states, sound, self._tokens.language_odds(whole), by_phrase, no_speech)
 
-    def _language(self, heard: Heard, listening: Listening) -> str:
+    def _language(self, heard: Heard, job: RecognitionJob) -> str:
         """A word or two sound like any language, so it takes some certainty to leave the last one."""
-        if listening.request.language:
-            return self._tokens.language_code(listening.request.language)
+        if job.request.language:
+            return self._tokens.language_code(job.request.language)
         likeliest = _likeliest(heard.languages)
-        if listening.language not in heard.languages or heard.languages[likeliest] >= SURE_OF_A_LANGUAGE:
-            listening.language = likeliest
-        return listening.language or likeliest
+        if job.language not in heard.languages or heard.languages[likeliest] >= SURE_OF_A_LANGUAGE:
+            job.language = likeliest
+        return job.language or likeliest
 
-    def _decode(
-        self, heard: Heard, language: str, listening: Listening, retries: bool
-    ) -> Generator[Row, None, Decoded]:
-        request, tokens, options = listening.request, self._tokens, listening.request.options
+    def _decode(self, heard: Heard, language: str, job: RecognitionJob, retries: bool) -> Generator[Row, None, Decoded]:
+        request, tokens, options = job.request, self._tokens, job.request.options
         prompt = [*tokens.hint(request.prompt), *tokens.opening(language, request.translate)]
         prompt += [tokens.untimed] if request.live else []
         least_steps = int(heard.window.all_but(WORTH_ANOTHER_LOOK) / SECONDS_A_STEP)
@@ -157,14 +155,14 @@ class Whisper(Recogniser[Row]):
         for temperature in (first, *(RETRY_TEMPERATURES if retries and not first else ())):
             if temperature or options.keys() - {"temperature", "do_sample"}:
                 settings = {**options, "temperature": temperature}
-                decoded = search(self._model, self._config, heard.states, prompt, settings, listening.is_wanted)
+                decoded = search(self._model, self._config, heard.states, prompt, settings, job.is_wanted)
             else:
                 room = tokens.positions - len(prompt)
                 draft = tokens.encode(request.draft)[: room - 1] if request.draft else []
                 row = Row(heard.sound, [*prompt, *draft], room, not request.live, len(draft), least_steps)
                 yield row
                 decoded = Decoded(row.tokens, 0.0, float(np.mean(row.logprobs)))
-            if not (listening.is_wanted() and self._loops(decoded.tokens)):
+            if not (job.is_wanted() and self._loops(decoded.tokens)):
                 break
         return decoded
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from triptych.engine.cpu.kernels.listening import WIDTH, ListeningKernels
+from triptych.engine.cpu.kernels.whisper import WIDTH, WhisperKernels
 
 FIRST_ROOM = 64  # tokens
 
@@ -102,7 +102,7 @@ class ExactAttention(RowAttention):
 class CompiledAttention(RowAttention):
     """On the CPU: all rows in one call, with the sound as int8."""
 
-    kernels = staticmethod(functools.cache(ListeningKernels))
+    kernels = staticmethod(functools.cache(WhisperKernels))
 
     def __init__(self, rows: list[Row]) -> None:
         pasts, sounds = [], []
@@ -128,7 +128,7 @@ class CompiledAttention(RowAttention):
 
     def look_back(self, layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         news = torch.cat([keys, values], 1).float().numpy()
-        self.kernels().remember(news.reshape(len(news), -1, WIDTH), self._pasts, layer)
+        self.kernels().store_kv(news.reshape(len(news), -1, WIDTH), self._pasts, layer)
         return self._attend(queries, self._pasts, layer)
 
     def listen(self, layer: int, queries: torch.Tensor) -> torch.Tensor:

@@ -57,7 +57,7 @@ def _store(address: int, index: int, value: Any, size: int) -> None:
 
 
 @kernel
-def remember(op: Record, mixer: Record, step: Record, row: Record, index: int) -> None:
+def store_kv(op: Record, mixer: Record, step: Record, row: Record, index: int) -> None:
     """Rotate one token's queries and keys, cache its keys and values, and group its queries by key-value head."""
     dim, group, size = mixer.head_dim, mixer.heads // mixer.kv_heads, step.cache_bytes
     heads = op.source + index * op.source_stride

@@ -12,7 +12,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.attention import attend, remember
+from triptych.engine.cpu.kernels.attention import attend, store_kv
 from triptych.engine.cpu.kernels.compiling import for_python, kernel
 from triptych.engine.cpu.kernels.experts import combine, group_at, route, source_row
 from triptych.engine.cpu.kernels.low_rank import update, update_tasks
@@ -93,9 +93,9 @@ def run(
         op = ops[index]
         kind, mixer = op.kind, mixers[op.mixer]
         count, grain = selected if op.selected else len(rows), 1
-        if kind <= records.EXPERT_PRODUCT:
+        if kind <= records.EXPERT_MATMUL:
             tasks, grain = op.panels * min(1, count), max(2, BYTES_A_CLAIM // op.panel_bytes) if count < 4 else 1
-            if kind == records.EXPERT_PRODUCT:
+            if kind == records.EXPERT_MATMUL:
                 tasks *= counters[op.route, threads, 1]
         elif kind == records.ATTEND:
             tasks = len(groups) * mixer.kv_heads
@@ -120,7 +120,7 @@ def run(
                 for task in range(first, min(first + grain, end)):
                     if kind <= records.LOGITS:
                         _product(op, step.logits if kind == records.LOGITS else op.target, none, count, none, task)
-                    elif kind == records.EXPERT_PRODUCT:
+                    elif kind == records.EXPERT_MATMUL:
                         group = group_at(op, task // op.panels)
                         _product(op, op.target, group[1], group[2], group[0], task % op.panels)
                     elif kind == records.ATTEND:
@@ -132,8 +132,8 @@ def run(
                         delta_rule(op, mixer, step, pieces[task % len(pieces)], task // len(pieces), scratch)
                     elif kind == records.ROUTE:
                         counters[index, threads, 1] = route(op, count)
-                    elif kind == records.REMEMBER:
-                        remember(op, mixer, step, rows[task], task)
+                    elif kind == records.STORE_KV:
+                        store_kv(op, mixer, step, rows[task], task)
                     elif kind < records.SHRINK:
                         _on_row(op, step, task)
                     else:

@@ -6,9 +6,9 @@ import numpy as np
 
 Record = Any  # one element of such a table
 
-PRODUCT, LOGITS, EXPERT_PRODUCT, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
+MATMUL, LOGITS, EXPERT_MATMUL, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
 # These have a task for each row.
-REMEMBER, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(7, 15)
+STORE_KV, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(7, 15)
 SHRINK, EXPAND = range(15, 17)  # an adapter's, which come last
 
 

@@ -1,1 +1,1 @@
-"""Triton kernels, each beside its twin in plain torch, which defines it and stands in for it."""
+"""Triton kernels, each beside its fallback in plain torch, which defines it and stands in for it."""

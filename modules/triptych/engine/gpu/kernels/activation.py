@@ -12,7 +12,7 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, tl
 COLUMNS = 1024
 
 
-def _twin(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> torch.Tensor:
+def _fallback(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> torch.Tensor:
     """Both are [rows, width], with any strides."""
     if activation.kind == "clamped":
         gates, limit = gates.clamp(max=activation.limit), activation.limit
@@ -44,4 +44,4 @@ def _kernel(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> t
     return target
 
 
-ACTIVATE = Pair("activation", _twin, _kernel)
+ACTIVATE = Pair("activation", _fallback, _kernel)

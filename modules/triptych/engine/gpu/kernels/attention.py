@@ -9,12 +9,12 @@ from triptych.engine.gpu.kernels.paging import PAGE, TILE, Paging
 from triptych.engine.gpu.kernels.pairs import Pair
 from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, power_of_two, tl
 
-MOST_GATHERED = 1 << 26  # values that the twin copies out of the cache at a time
+MOST_GATHERED = 1 << 26  # values that the fallback copies out of the cache at a time
 PROGRAMS, MOST_SPLITS = 256, 32  # a few rows would leave most of the GPU idle, so their contexts are split
 TILE_BYTES = 1 << 14  # of queries, keys or values; a T4's shared memory holds four
 
 
-def _twin(
+def _fallback(
     cache: torch.Tensor, paging: Paging, queries: torch.Tensor, scale: float, window: int, sinks: torch.Tensor | None
 ) -> torch.Tensor:
     """`queries` is [rows, heads, head size], and so is the result. A `window` of 0 is none."""
@@ -135,4 +135,4 @@ def _kernel(
     return target
 
 
-ATTEND = Pair("attention", _twin, _kernel)
+ATTEND = Pair("attention", _fallback, _kernel)

@@ -23,7 +23,7 @@ class Update(NamedTuple):
     stream_scale: float = 1.0
 
 
-def _twin(
+def _fallback(
     stream: torch.Tensor, gains: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
 ) -> torch.Tensor:
     """`stream` is [rows, width]. Without gains it is only converted."""
@@ -72,4 +72,4 @@ def _kernel(
     return target
 
 
-NORM = Pair("norm", _twin, _kernel, writes=(0,))
+NORM = Pair("norm", _fallback, _kernel, writes=(0,))

@@ -9,7 +9,7 @@ TILE = 64  # the most tokens of a prompt in one entry of `Paging.tiles`
 
 
 class Run(NamedTuple):
-    """Neighbouring rows, which the twin of attention takes together: as many tokens of each of some sequences."""
+    """Neighbouring rows, which the fallback of attention takes together: as many tokens of each of some sequences."""
 
     first: int
     sequences: int

@@ -17,7 +17,7 @@ class Heads(NamedTuple):
     gains: torch.Tensor | None  # of a norm over each head
 
 
-def _twin(
+def _fallback(
     cache: torch.Tensor, paging: Paging, queries: Heads, keys: Heads | None, values: Heads | None,
     angles: torch.Tensor | None, epsilon: float,
 ) -> torch.Tensor:  # fmt: skip
@@ -62,7 +62,7 @@ def _prepare(
 
 
 @jit
-def _remember(
+def _store_kv(
     cache: Pointer, pages: Pointer, tables: Pointer, places: Pointer, angles: Pointer, target: Pointer,
     queries: Pointer, query_row: Scalar, query_step: Scalar, query_gains: Pointer,
     keys: Pointer, key_row: Scalar, key_step: Scalar, key_gains: Pointer,
@@ -93,11 +93,11 @@ def _kernel(
 
     (rows, heads, dim), kv_heads = queries.values.shape, cache.shape[2]
     target, half = cache.new_empty(rows, heads, dim), 0 if angles is None else angles.shape[2]
-    _remember[rows, 1 + bool(keys)](
+    _store_kv[rows, 1 + bool(keys)](
         cache, *paging[:3], angles, target, *spread(queries), *spread(keys), *spread(values), epsilon,
         heads, kv_heads, dim, half, PAGE, *map(power_of_two, (heads, kv_heads, dim)), num_warps=8,
     )  # fmt: skip
     return target
 
 
-REMEMBER = Pair("positions", _twin, _kernel, writes=(0,))
+STORE_KV = Pair("positions", _fallback, _kernel, writes=(0,))

@@ -12,7 +12,7 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, j
 TOKENS, CHANNELS, VALUES = 8, 128, 16  # that a program takes at a time
 
 
-def _convolve_twin(
+def _convolve_fallback(
     history: torch.Tensor, pieces: Pieces, inputs: torch.Tensor, taps: torch.Tensor, bias: torch.Tensor, activates: bool
 ) -> torch.Tensor:
     """`history` is [slots, taps - 1, channels], `inputs` [rows, channels] and `taps` [taps, channels]."""
@@ -70,7 +70,7 @@ def _convolve_kernel(
     return target
 
 
-def _delta_twin(
+def _delta_fallback(
     states: torch.Tensor, pieces: Pieces, inputs: torch.Tensor, strengths: torch.Tensor, decays: torch.Tensor,
     rates: torch.Tensor,
 ) -> torch.Tensor:  # fmt: skip
@@ -143,5 +143,5 @@ def _delta_kernel(
     return target
 
 
-CONVOLVE = Pair("convolution", _convolve_twin, _convolve_kernel, writes=(0,), twin_waits=True)
-DELTA_RULE = Pair("delta rule", _delta_twin, _delta_kernel, writes=(0,), twin_waits=True)
+CONVOLVE = Pair("convolution", _convolve_fallback, _convolve_kernel, writes=(0,), fallback_waits=True)
+DELTA_RULE = Pair("delta rule", _delta_fallback, _delta_kernel, writes=(0,), fallback_waits=True)

@@ -8,7 +8,7 @@ from triptych.engine.gpu.kernels.pairs import Pair
 from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, power_of_two, tl
 
 
-def _twin(
+def _fallback(
     scores: torch.Tensor, scales: torch.Tensor, used: int, renormalizes: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`scores` is [rows, experts]; both results are [rows, used]. Of equal scores, the first expert's wins."""
@@ -57,4 +57,4 @@ def _kernel(
     return chosen, weights
 
 
-ROUTE = Pair("routing", _twin, _kernel)
+ROUTE = Pair("routing", _fallback, _kernel)

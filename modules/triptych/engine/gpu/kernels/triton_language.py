@@ -1,4 +1,4 @@
-"""Triton, where it is installed. Without it the kernels' files still import, for their twins."""
+"""Triton, where it is installed. Without it the kernels' files still import, for their fallbacks."""
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 

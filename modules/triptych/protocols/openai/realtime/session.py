@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from triptych.flows.call.call_options import CallOptions, Forgetting, Hearing, Manner, TurnRules
+from triptych.flows.call.call_options import CallOptions, Forgetting, Manner, RecognitionOptions, TurnRules
 from triptych.media.line_codecs import Coding
 from triptych.requests.body import Body
 from triptych.requests.constraints import OBJECT_OR_EMPTY, ONE_PARAM, Array, Range, Refused, Unsupported
@@ -91,9 +91,9 @@ class LiveTranscription(Body):
     languages: Annotated[None, Unsupported(unless=([],), hint="give one language, or none")] = None
     delay: Refused = None
 
-    def hearing(self) -> Hearing:
+    def recognition(self) -> RecognitionOptions:
         prompt = " ".join(filter(None, (self.prompt, ", ".join(self.keywords))))
-        return Hearing(self.model, named_language(self.language or ""), prompt or None)
+        return RecognitionOptions(self.model, named_language(self.language or ""), prompt or None)
 
 
 class NoiseReduction(Body):
@@ -195,14 +195,16 @@ class CallSession(Answering):
 
     def options(self) -> CallOptions:
         heard, truncation = self.audio.input, self.truncation
-        hearing = replace(
-            (heard.transcription or LiveTranscription()).hearing(), filters_rumble=bool(heard.noise_reduction)
+        recognition = replace(
+            (heard.transcription or LiveTranscription()).recognition(), filters_rumble=bool(heard.noise_reduction)
         )
         forgetting = Forgetting() if truncation == "auto" else None
         if isinstance(truncation, RetentionRatio):
             forgetting = Forgetting(truncation.token_limits.post_instructions, truncation.retention_ratio)
         manner = self.manner() if self.type == "realtime" else None
-        return CallOptions(heard.turn_detection.rules() if heard.turn_detection else None, hearing, manner, forgetting)
+        return CallOptions(
+            heard.turn_detection.rules() if heard.turn_detection else None, recognition, manner, forgetting
+        )
 
     def described(self, given: Mapping[str, Any]) -> Json:
         """With every default filled in. `given` is what it was read from."""

@@ -1,4 +1,4 @@
-// A hands-free call: ui/talk.py is its other end. What is said goes into the conversation as it is said.
+// A hands-free call: ui/call_socket.py is its other end. What is said goes into the conversation as it is said.
 import { messagesOf } from "../chat/messages.js";
 import { voice } from "../chat/settings.js";
 import { wordsOf } from "../notices.js";

@@ -39,7 +39,7 @@ class FromCaller(Body):
     characters: Annotated[int, Range(0)] = 0
 
 
-class Talk:
+class PageCall:
     def __init__(self, generation: Generation, files: Files, stream: Stream, send: Callable[[Json], None]) -> None:
         self._generation, self._files, self._stream, self._send = generation, files, stream, send
         self._decoder, self._seconds = LineDecoder("PCM_16"), 0.0

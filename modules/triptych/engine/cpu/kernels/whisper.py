@@ -74,7 +74,7 @@ def _work(address: int) -> None:
             _look(query, floats_at(row[CACHE] + 4 * keys), floats_at(row[CACHE] + 4 * values), count, scratch)
 
 
-def _remember(news: np.ndarray, table: np.ndarray, layer: int) -> None:
+def _store_kv(news: np.ndarray, table: np.ndarray, layer: int) -> None:
     """`news` is [tokens, 2 * heads, WIDTH]: keys, then values. Each goes to its token's last position."""
     for token in range(len(news)):
         row, cache = table[token], floats_at(table[token, CACHE])
@@ -100,10 +100,10 @@ def _round(source: np.ndarray, target: np.ndarray, scales: np.ndarray) -> None:
                 rounded[i] = np.int8(np.int32(np.rint(given[i] * gain[i])))
 
 
-class ListeningKernels:
+class WhisperKernels:
     def __init__(self) -> None:
         floats, table = types.float32, types.int64[:, ::1]
-        self.remember = for_python(_remember, floats[:, :, ::1], table, types.int64)
+        self.store_kv = for_python(_store_kv, floats[:, :, ::1], table, types.int64)
         self.round = for_python(_round, floats[:, ::1], types.int8[:, :, ::1], floats[::1])
         self._work = for_kernels(_work, types.void(types.int64))
 

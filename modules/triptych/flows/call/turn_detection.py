@@ -43,7 +43,7 @@ class Pause:
     waited: bool = False
 
 
-class Ear:
+class TurnDetector:
     def __init__(self, recognition: Recognition, taker: TurnTaker, longest_turn: float) -> None:
         self.rules: TurnRules | None = None
         self.position = 0.0  # seconds

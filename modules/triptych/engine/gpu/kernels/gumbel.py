@@ -1,7 +1,7 @@
-"""Draws a token for each row of logits.
+"""Draws a token for each row of logits, by the Gumbel-max trick.
 
-The winner has the highest probability divided by its noise. The twin sorts the vocabulary to see which tokens may run.
-The kernel lets them all run, and if the winner is past top-p, runs the likelier ones again with the same noise.
+The winner has the highest probability divided by its noise. The fallback sorts the vocabulary to apply top-p.
+The kernel draws among all tokens, and if the winner is past top-p, again among the likelier ones with the same noise.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ ROWS_AT_A_TIME, LANES = 16, 8192
 WORD = 0xFFFFFFFF
 
 
-def _twin(logits: torch.Tensor, settings: torch.Tensor | None) -> torch.Tensor:
+def _fallback(logits: torch.Tensor, settings: torch.Tensor | None) -> torch.Tensor:
     """`settings` is None where all rows are greedy. Else it is int32, [rows, 6]: a row's two keys for its noise and its
     top-k, then as float32 its temperature (0 for greedy), its top-p, and the log of the least weight beside the best's.
     """
@@ -110,7 +110,7 @@ def _share_above(
 
 
 @jit
-def _race(
+def _gumbel_max(
     logits: Pointer, row: Scalar, settings: Pointer, target: Pointer,
     NO_TOKEN: tl.constexpr, SIZE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -142,10 +142,10 @@ def _race(
 
 def _kernel(logits: torch.Tensor, settings: torch.Tensor | None) -> torch.Tensor:
     (rows, size), target = logits.shape, logits.new_empty(len(logits), dtype=torch.long)
-    _race[(rows,)](
+    _gumbel_max[(rows,)](
         logits, logits.stride(0), settings, target, NO_TOKEN, size, min(LANES, power_of_two(size)), num_warps=32
     )
     return target
 
 
-RACE = Pair("sampling", _twin, _kernel)
+GUMBEL_MAX = Pair("sampling", _fallback, _kernel)

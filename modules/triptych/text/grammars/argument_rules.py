@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from triptych.errors import InvalidRequestError
-from triptych.text.forcing.json_strings import within_json
-from triptych.text.forcing.lark_rules import LarkRules, quoted
-from triptych.text.forcing.plain_schemas import Schema, alternatives, standing_alone, text_terminal
-from triptych.text.forcing.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.text.formats.reply_format import LiteralArguments, TaggedArguments
+from triptych.text.grammars.json_strings import within_json
+from triptych.text.grammars.lark_rules import LarkRules, quoted
+from triptych.text.grammars.plain_schemas import Schema, alternatives, standing_alone, text_terminal
+from triptych.text.grammars.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.types import Grammar, Tool
 
 ANY_KEY = "/[A-Za-z_][A-Za-z0-9_-]{0,63}/"

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.formats import MADE_UP, accepts, babble, split, template_of
 from triptych.errors import InvalidRequestError
-from triptych.text.forcing.grammar import GrammarWriter
 from triptych.text.formats.call_writing import write_calls
+from triptych.text.grammars.grammar import GrammarWriter
 from triptych.types import Grammar, Tool, ToolUse
 
 NODE = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}, "additionalProperties": False}

@@ -7,9 +7,9 @@ from typing import Any
 from llguidance import LLMatcher, regex_to_lark
 
 from triptych.errors import InvalidRequestError
-from triptych.text.forcing import gbnf, loose_schemas
-from triptych.text.forcing.closed_schemas import closed
-from triptych.text.forcing.schema_trial import require_safe
+from triptych.text.grammars import gbnf, loose_schemas
+from triptych.text.grammars.closed_schemas import closed
+from triptych.text.grammars.schema_trial import require_safe
 from triptych.types import Grammar, Tool
 
 Shape = Mapping[str, Any] | Grammar  # a JSON Schema, or a grammar

@@ -8,8 +8,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from triptych.concurrency.threads import wait_awake
 from triptych.errors import BusyError, TooLargeError
-from triptych.threads import wait_awake
 
 Value = TypeVar("Value")
 

@@ -6,7 +6,7 @@ import pytest
 from llguidance import LLMatcher, LLTokenizer
 
 from triptych.errors import GenerationError, InvalidRequestError
-from triptych.text.forcing.subgrammars import answer_rule, arguments_schema, json_rule, try_out
+from triptych.text.grammars.subgrammars import answer_rule, arguments_schema, json_rule, try_out
 from triptych.types import Grammar, Tool
 
 BYTES = LLTokenizer("byte")
@@ -59,7 +59,7 @@ def test_a_faulty_grammar_is_refused_with_its_cause(syntax, definition, cause):
 def test_a_trial_that_is_killed_is_not_held_against_its_grammar(monkeypatch):
     grammar = Grammar("regex", "killed+")
     with monkeypatch.context() as patch:
-        patch.setattr("triptych.text.forcing.schema_trial.PROGRAM", "import os; os.kill(os.getpid(), 9)")
+        patch.setattr("triptych.text.grammars.schema_trial.PROGRAM", "import os; os.kill(os.getpid(), 9)")
         with pytest.raises(GenerationError, match="killed"):
             try_out(grammar, ())
     try_out(grammar, ())

@@ -11,12 +11,12 @@ import numpy as np
 from llguidance import LLMatcher, regex_to_lark
 
 from triptych.errors import InvalidRequestError
-from triptych.text.forcing.argument_rules import ArgumentRules
-from triptych.text.forcing.lark_rules import ANY_TEXT, LarkRules
-from triptych.text.forcing.subgrammars import Shape, answer_rule, try_out
 from triptych.text.formats.markup import trigger_of, units
 from triptych.text.formats.reply_format import ReplyFormat
 from triptych.text.formats.stated import DEFAULT_FORMAT
+from triptych.text.grammars.argument_rules import ArgumentRules
+from triptych.text.grammars.lark_rules import ANY_TEXT, LarkRules
+from triptych.text.grammars.subgrammars import Shape, answer_rule, try_out
 from triptych.text.vocabulary import Vocabulary
 from triptych.types import ToolUse
 

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
+from triptych.concurrency.quotas import Allowance, FairStore
 from triptych.errors import BusyError, TooLargeError
-from triptych.shares import Allowance, FairStore
 
 
 def test_one_client_gets_half_of_an_allowance():

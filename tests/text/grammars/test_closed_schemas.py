@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from triptych.text.forcing.closed_schemas import closed
+from triptych.text.grammars.closed_schemas import closed
 
 A = {"type": "object", "properties": {"a": {"type": "integer"}}}
 B = {"type": "object", "properties": {"b": {"type": "integer"}}, "required": ["b"]}

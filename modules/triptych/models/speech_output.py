@@ -14,13 +14,13 @@ SPEAKERS_FILE = "spk_dict.pt"
 
 
 @dataclass
-class Talking:
+class SpeechOutput:
     speakers: dict[str, dict[str, Any]]
     talker: Any = field(default=None, repr=False)  # these two come with the weights
     token2wav: Any = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, config: Any) -> "Talking | None":
+    def of(cls, checkpoint: Checkpoint, config: Any) -> "SpeechOutput | None":
         if not getattr(config, "enable_audio_output", False):
             return None
         return cls(torch.load(checkpoint.fetch(SPEAKERS_FILE), "cpu", weights_only=True))

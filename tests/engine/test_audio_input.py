@@ -17,7 +17,7 @@ from tests.support import tiny_sound
 from triptych.generation import Generation
 from triptych.library import shared
 from triptych.media.sound_files import wav
-from triptych.models import hearing
+from triptych.models import audio_input
 from triptych.settings import Settings
 
 FAMILIES = ("gemma4", "granite_speech", "voxtral", "qwen2_audio", "qwen2_5_omni")
@@ -49,7 +49,7 @@ def their_inputs(family, folder, model, sound):
     samples = soundfile.read(io.BytesIO(sound), dtype="float32")[0]
     chat = "<|im_start|>user\n{}Why?<|im_end|><|im_start|>assistant\n"
     if family == "granite_speech":
-        _, inputs = hearing._for_granite(samples, model.config)
+        _, inputs = audio_input._for_granite(samples, model.config)
         text = chat.format("<|AUDIO|>" * model.get_audio_features(inputs["input_features"]).pooler_output.shape[1])
         return dict(tokenizer(text, return_tensors="pt")) | inputs
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
@@ -126,7 +126,7 @@ def test_granites_features_are_those_of_transformers_extractor(seconds, monkeypa
     samples = soundfile.read(io.BytesIO(noise(seconds)), dtype="float32")[0]
     samples[2000:3600] = 0  # silence meets the floor of 80 dB
     theirs = feature_extraction_granite_speech.GraniteSpeechFeatureExtractor()([samples])
-    count, ours = hearing._for_granite(samples, transformers.GraniteSpeechConfig())
+    count, ours = audio_input._for_granite(samples, transformers.GraniteSpeechConfig())
     assert [count] == theirs["audio_embed_sizes"]
     torch.testing.assert_close(ours["input_features"], theirs["input_features"], atol=1e-3, rtol=0)
     assert ours["input_features_mask"].equal(theirs["input_features_mask"])

@@ -12,7 +12,7 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, j
 from triptych.engine.gpu.matrix import SIGNED_ZERO, DeviceMatrix
 
 FEW_ROWS = 16  # of an expert, up to which its tiles are narrow
-WEIGHTS_AT_A_TIME = 1 << 25  # that the twins widen
+WEIGHTS_AT_A_TIME = 1 << 25  # that the fallbacks widen
 # Converting an integer is slow. Put at bit 15 of the float 256.0, a number up to 255 is added to that. As an argument
 # it stays in a register, and is joined to the number by the instruction that masks it.
 RAISED = 0x43800000
@@ -34,17 +34,17 @@ class Routes(NamedTuple):
         return cls(chosen.flatten(), order, torch.searchsorted(ranked, every, out_int32=True))
 
 
-def _widen_twin(matrix: DeviceMatrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _widen_fallback(matrix: DeviceMatrix, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return matrix.read(rows).to(dtype)
 
 
-def _multiply_twin(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor:
+def _multiply_fallback(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor:
     step = max(1, WEIGHTS_AT_A_TIME // matrix.depth)
     parts = (matrix.read(slice(at, at + step)).to(inputs.dtype) for at in range(0, matrix.rows, step))
     return torch.cat([linear(inputs, part) for part in parts], 1)
 
 
-def _experts_twin(
+def _experts_fallback(
     matrix: DeviceMatrix, bias: torch.Tensor | None, inputs: torch.Tensor, routes: Routes
 ) -> torch.Tensor:
     """A row for each choice. `inputs` has one too, or one for each token."""
@@ -221,6 +221,6 @@ def _multiply_kernel(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor
     return target
 
 
-LOOK_UP = Pair("quantized look-up", _widen_twin, _widen_kernel)
-MULTIPLY = Pair("quantized product", _multiply_twin, _multiply_kernel)
-EXPERT_PRODUCT = Pair("experts' product", _experts_twin, _launch, twin_waits=True)
+LOOK_UP = Pair("quantized look-up", _widen_fallback, _widen_kernel)
+MATMUL = Pair("quantized product", _multiply_fallback, _multiply_kernel)
+EXPERT_MATMUL = Pair("experts' product", _experts_fallback, _launch, fallback_waits=True)

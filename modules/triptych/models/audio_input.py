@@ -29,7 +29,7 @@ VOXTRAL_TEMPLATE = (
 
 
 @dataclass(frozen=True)
-class Ears:
+class AudioInput:
     slot_token: int
     longest: int  # samples that it takes at once. A longer recording goes in as several pieces
     pieces_of: Callable[[np.ndarray], list[Piece]]
@@ -50,10 +50,10 @@ class Ears:
         return Expansion([*ids, *self.closing], spans)
 
 
-def load_ears(checkpoint: Checkpoint, config: Any, tokenizer: Any) -> Ears:
+def load_audio_input(checkpoint: Checkpoint, config: Any, tokenizer: Any) -> AudioInput:
     slot = config.audio_token_id
     if config.model_type == "granite_speech":
-        return Ears(slot, 300 * SAMPLE_RATE, lambda samples: [_for_granite(samples, config)])
+        return AudioInput(slot, 300 * SAMPLE_RATE, lambda samples: [_for_granite(samples, config)])
     extractor = transformers.AutoFeatureExtractor.from_pretrained(checkpoint.folder)
 
     def extract(samples: np.ndarray, **options: Any) -> Any:
@@ -74,11 +74,11 @@ def load_ears(checkpoint: Checkpoint, config: Any, tokenizer: Any) -> Ears:
         return [(VOXTRAL_TOKENS, {"input_features": each}) for each in features.split(VOXTRAL_FRAMES, -1)]
 
     if config.model_type in GEMMA4:
-        return Ears(slot, 30 * SAMPLE_RATE, for_gemma, (config.boa_token_id,), (config.eoa_token_index,))
+        return AudioInput(slot, 30 * SAMPLE_RATE, for_gemma, (config.boa_token_id,), (config.eoa_token_index,))
     if config.model_type == "voxtral":
         begins = tokenizer.convert_tokens_to_ids("[BEGIN_AUDIO]")
-        return Ears(slot, 600 * SAMPLE_RATE, for_voxtral, (begins,), template=VOXTRAL_TEMPLATE)
-    return Ears(slot, extractor.n_samples, for_qwen)
+        return AudioInput(slot, 600 * SAMPLE_RATE, for_voxtral, (begins,), template=VOXTRAL_TEMPLATE)
+    return AudioInput(slot, extractor.n_samples, for_qwen)
 
 
 def _for_granite(samples: np.ndarray, config: Any) -> Piece:

@@ -1,0 +1,1 @@
+"""Threads, and the quotas that keep clients fair to each other."""
