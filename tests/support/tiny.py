@@ -65,6 +65,7 @@ LONGROPE = {
 YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 64.0, "original_max_position_embeddings": 32}
 GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LOCAL_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 32}
 GEMMA4 = {
     "num_hidden_layers": 4,
     "sliding_window": 8,
@@ -93,6 +94,8 @@ DESCRIBED = {
             "mamba_n_heads": 4,
         },
     ),
+    "granite-experts": ("granitemoe", GRANITE | LOCAL_EXPERTS),
+    "mixtral": ("mixtral", LOCAL_EXPERTS),
     "ministral3": ("ministral3", {"head_dim": 16, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.5}}),
     "longrope": ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 30}),
     "gemma4": ("gemma4_text", GEMMA4),

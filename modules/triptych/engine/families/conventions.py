@@ -13,6 +13,7 @@ from triptych.engine.families.description import (
     Block,
     Decoder,
     Dense,
+    Experts,
     Layer,
     Norm,
     Rope,
@@ -67,6 +68,11 @@ def window(config: Config, index: int) -> int | None:
 def dense(module: str, activation_name: str, **differences: Any) -> Dense:
     usual = Dense((f"{module}.gate_proj", f"{module}.up_proj"), f"{module}.down_proj", activation(activation_name))
     return replace(usual, **differences)
+
+
+def experts(config: Config, module: str, router: str = "gate") -> Experts:
+    gate_up, down = f"{module}.experts.gate_up_proj", f"{module}.experts.down_proj"
+    return Experts(f"{module}.{router}", gate_up, down, activation(config.hidden_act), config.num_experts_per_tok)
 
 
 def activation(name: str) -> Activation:

@@ -6,7 +6,6 @@ from triptych.engine.families import conventions as usual
 from triptych.engine.families.conventions import Config
 from triptych.engine.families.description import (
     Decoder,
-    Experts,
     Layer,
     Rope,
 )
@@ -25,7 +24,8 @@ def describe_moe(config: Config) -> Decoder:
         attention = usual.attention(config, name, window=config.sliding_window, **usual.head_norms(name))
         if index in config.mlp_only_layers or not config.num_experts or (index + 1) % config.decoder_sparse_step:
             return usual.layer(name, attention, usual.dense(f"{name}.mlp", config.hidden_act))
-        return usual.layer(name, attention, replace(experts(config, name), renormalizes=config.norm_topk_prob))
+        experts = replace(usual.experts(config, f"{name}.mlp"), renormalizes=config.norm_topk_prob)
+        return usual.layer(name, attention, experts)
 
     return usual.decoder(config, layer)
 
@@ -40,11 +40,6 @@ def describe_vl(config: Config) -> Decoder:
 
 def with_vision(decoder: Decoder, config: Config) -> Decoder:
     return replace(decoder, media_layers=len(config.vision_config.deepstack_visual_indexes))
-
-
-def experts(config: Config, name: str) -> Experts:
-    router, gate_up, down = (f"{name}.mlp.{each}" for each in ("gate", "experts.gate_up_proj", "experts.down_proj"))
-    return Experts(router, gate_up, down, usual.activation(config.hidden_act), config.num_experts_per_tok)
 
 
 def picture_rope(config: Config, default_sections: tuple[int, int, int]) -> Rope:

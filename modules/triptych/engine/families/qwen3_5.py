@@ -47,4 +47,4 @@ def _feed_forward(config: Config, name: str) -> Dense | tuple[Block, ...]:
     if not getattr(config, "num_experts", 0):
         return usual.dense(f"{name}.mlp", config.hidden_act)
     shared = usual.dense(f"{name}.mlp.shared_expert", config.hidden_act, output_gate=f"{name}.mlp.shared_expert_gate")
-    return Block(None, qwen3.experts(config, name)), Block(None, shared)
+    return Block(None, usual.experts(config, f"{name}.mlp")), Block(None, shared)

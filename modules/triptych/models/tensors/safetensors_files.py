@@ -16,6 +16,8 @@ from triptych.models.tensors.source import WHOLE, TensorSource, decoder_prefix
 
 MAPPED_BYTES = 1 << 27  # files are opened afresh after this much, since what was read stays resident until then
 ONE_EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(gate|up|down)_proj\.weight")
+NUMBERED_PROJECTION = re.compile(r"(?<=\.experts\.)(\d+)\.(w[123])\.")  # Mixtral's names for the same three
+PROJECTIONS = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 EMBEDDINGS, HEAD = "embed_tokens.weight", "lm_head.weight"
 ROWS_COMPARED = 4096
 
@@ -31,6 +33,7 @@ class SafetensorsSource(TensorSource):
         for path in self.files:
             for key in self._file(path).keys():  # noqa: SIM118
                 name, _ = rename_source_key(key, renamings, [], skeleton.base_model_prefix, expected)
+                name = NUMBERED_PROJECTION.sub(lambda found: f"{found[1]}.{PROJECTIONS[found[2]]}.", name)
                 self._places[name := name.removeprefix(prefix)] = path, key
                 self.shapes[name] = tuple(self._file(path).get_slice(key).get_shape())
         self._add_stacks_of_experts()
