@@ -1,0 +1,53 @@
+"""What every layer shares: requests going in, events coming out."""
+
+# ruff: noqa: F401
+from triptych.types.events import (
+    AudioDelta,
+    CallDelta,
+    ChoiceEvent,
+    Downloaded,
+    Embedded,
+    Event,
+    Finished,
+    FinishReason,
+    Labelled,
+    ReasoningDelta,
+    Reranked,
+    Segment,
+    Stats,
+    Step,
+    Stepped,
+    Summary,
+    TextDelta,
+    TokenLogprob,
+    ToolCalled,
+    Usage,
+    Word,
+)
+from triptych.types.messages import (
+    Detail,
+    Document,
+    Grammar,
+    Message,
+    MessagePart,
+    Passage,
+    Picture,
+    Recording,
+    Role,
+    Tool,
+    ToolCall,
+    ToolUse,
+    Video,
+)
+from triptych.types.models import Capabilities, Fingerprint, Medium, ModelKind, ModelStatus
+from triptych.types.prompts import MediaSpan, Prompt, PromptView, Sampling, Tokenized
+from triptych.types.requests import (
+    ChatRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+    Options,
+    RerankRequest,
+    SpeechRequest,
+    TokenizeRequest,
+    TranscriptionRequest,
+)
