@@ -33,7 +33,7 @@ def sample(logits: torch.Tensor, draws: list[Draw]) -> list[Pick]:
     if logits.is_cuda:
         from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
 
-        return DeviceDrawn(logits, draws, GUMBEL_MAX.twin).picks()
+        return DeviceDrawn(logits, draws, GUMBEL_MAX.fallback).picks()
     scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
     rows = logits.cpu().numpy()
     unadjusted = torch.from_numpy(rows[scored])
