@@ -13,7 +13,12 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith(("TRIPTYCH_", "GRADIO_SERVER_", "GRADIO_ROOT_PATH"))]:
     del os.environ[name]
-os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory()).name  # so that no test finds a real server
+# No test, and no process that one starts, finds a real server or writes among the user's files.
+_own_folder = tempfile.TemporaryDirectory()
+for name in ("XDG_STATE_HOME", "TRIPTYCH_HOME", "HF_ASSETS_CACHE"):
+    os.mkdir(folder := os.path.join(_own_folder.name, name.lower()))
+    os.environ[name] = folder
+os.environ["TRIPTYCH_DISK_CACHE_GB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime before Triptych
 if not shutil.which("nvidia-smi"):  # Triton reads it once, as it is imported
     os.environ["TRITON_INTERPRET"] = "1"
@@ -25,12 +30,6 @@ def pytest_collection_finish():
     """Each load and unload collects garbage, which would otherwise walk everything that the tests have imported."""
     gc.collect()
     gc.freeze()
-
-
-@pytest.fixture(autouse=True)
-def own_disk_copies(tmp_path_factory, monkeypatch):
-    """Quantized weights of tests' models stay out of the user's cache."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.getbasetemp() / "assets")
 
 
 @pytest.fixture(scope="session")

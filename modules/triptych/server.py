@@ -22,11 +22,12 @@ from triptych.concurrency.threads import wait_awake
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
+from triptych.home.owner import owner_token
 from triptych.library.shared import share_generation, unshare_generation
 from triptych.protocols.fastchat import heartbeat
 from triptych.protocols.offered import offered_protocols
-from triptych.running import noted_as_running, owner_token
-from triptych.settings import Settings, on_zerogpu, read_settings
+from triptych.running import noted_as_running
+from triptych.settings import Settings, in_hosted_notebook, on_zerogpu, read_settings
 from triptych.ui import gradio_private
 from triptych.ui.page import build_page, page_options
 from triptych.ui.page_routes import page_router
@@ -64,9 +65,10 @@ class Server:
 
     def _start(self, settings: Settings, chat_model: Pair | None) -> None:
         refuse_guessable_key(settings)
+        lasting_token = owner_token(settings.home)
         # A notebook keeps what it shows, and is passed around.
-        token = secrets.token_hex(24) if gradio_private.is_in_notebook() else owner_token()
-        self._keys = Keys(settings, token, owner_token())
+        token = secrets.token_hex(24) if gradio_private.is_in_notebook() else lasting_token
+        self._keys = Keys(settings, token, lasting_token)
         self._generation = generation = Generation(settings, chat_model)
         if settings.mcp_config:
             mcp_servers(settings.mcp_config)
@@ -84,12 +86,12 @@ class Server:
             zerogpu_loading.build_for(generation.warm_up_for_gpu)
         url, self.share_url = self._listen(settings, visits)
         self.url: str = url.rstrip("/")
-        self._closing.enter_context(noted_as_running(self.url))
+        self._closing.enter_context(noted_as_running(self.url, settings.home))
         address = self.share_url or self.url
         self.owner_url = f"{address}/?token={token}"
         print(f"Open: {self.owner_url} (keep it to yourself: it makes a browser the owner's)")
         print(f"Page: {address}\nAPI:  {address}/v1", flush=True)
-        if gradio_private.is_in_notebook() and (self.share_url or not gradio_private.is_hosted_notebook()):
+        if gradio_private.is_in_notebook() and (self.share_url or not in_hosted_notebook()):
             self._show_in_notebook()
         self._open_in_browser()
         if settings.mcp_server:
@@ -139,7 +141,7 @@ class Server:
                 enable_monitoring=False,
                 height=FRAME_HEIGHT,
                 # Its own frame would not be the owner's. Without a share link, only it can reach into Colab.
-                inline=gradio_private.is_hosted_notebook() and not settings.share,
+                inline=in_hosted_notebook() and not settings.share,
                 # Enough that events wait in our queue, which is fair, and not in Gradio's.
                 max_threads=2 * max(settings.max_queue, FEWEST_EVENTS),
                 **page_options(),
@@ -176,7 +178,7 @@ def launch(*, model: Any = None, block: bool | None = None, **settings: Any) -> 
         settings["chat_model"] = model
     checked, pair = read_settings(**settings), model if isinstance(model, tuple) else None
     made_key = None
-    if gradio_private.is_hosted_notebook() and "share" not in checked.model_fields_set:
+    if in_hosted_notebook() and "share" not in checked.model_fields_set:
         # A public link is the only way in from there, and nobody asked to let others in.
         made_key = None if checked.api_key else secrets.token_hex(16)
         checked = read_settings(**settings | {"share": True, "api_key": checked.api_key or made_key})

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import sys
 import warnings
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,8 +14,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretSt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from triptych.errors import InvalidRequestError
+from triptych.home.folder import default_home
 
 Tab = Literal["chat", "image", "audio"]
+DISK_CACHE_GB = 10
 
 
 def _split(value: Any) -> Any:
@@ -48,6 +51,11 @@ _path_as_text = BeforeValidator(lambda value: str(value) if isinstance(value, Pa
 Names = Annotated[tuple[str, ...], NoDecode, _commas]
 ModelName = Annotated[str, _path_as_text, Field(min_length=1)]
 Origin = Annotated[str, _shaped(r"\*|[a-zA-Z][\w+.-]*://[^/*\s]+/?", "whole origins, such as https://example.org")]
+Folder = Annotated[
+    Path,
+    _shaped(r"[^\0]+", "a folder's path, and not empty"),
+    AfterValidator(lambda path: Path(os.path.abspath(os.path.expanduser(path)))),
+]
 DEVICES = "auto, cpu, mps, cuda or cuda:N"
 
 
@@ -135,6 +143,16 @@ class Settings(BaseSettings, Limits):
     memory_budget_gb: float | None = _setting(None, "weights loaded at once (default: 75% of the device)", gt=0)
     cache_gb: float | None = _setting(None, "a model's attention cache (default: by the device's memory)", gt=0)
     prefix_cache_gb: float | None = _setting(None, "the part of it kept between requests (default: 2 on a CPU)", ge=0)
+    disk_cache_gb: float | None = _setting(
+        None,
+        f"long prompts' KV cache kept on disk; 0 is off (default: {DISK_CACHE_GB}, or 0 if others can reach the app)",
+        ge=0,
+        allow_inf_nan=False,
+    )
+    home: Folder = Field(
+        default_factory=default_home,
+        description="the folder of the owner's token and the cache on disk (default: triptych, in your data folder)",
+    )
 
     title: str = _setting("Triptych", "the page's heading")
     description: str = _setting("Chat with, show pictures to and talk with open models.", "Markdown under the heading")
@@ -161,6 +179,22 @@ class Settings(BaseSettings, Limits):
         """Whether anyone but this machine's user can reach the app."""
         return self.share or bool(os.getenv("SPACE_ID")) or not is_loopback(self.host)
 
+    @property
+    def disk_cache_bytes(self) -> int:
+        """Other people's prompts are written to this disk only if its owner asks."""
+        if self.disk_cache_gb is not None:
+            return int(self.disk_cache_gb * 1e9)
+        has_proxy = self.root_path or os.getenv("FORWARDED_ALLOW_IPS")
+        is_worker = self.fastchat_worker or self.fastchat_controller
+        serves_others = self.public or has_proxy or is_worker or in_hosted_notebook()
+        return 0 if serves_others or self.prefix_cache_gb == 0 else DISK_CACHE_GB * 10**9
+
+
+def in_hosted_notebook() -> bool:
+    """Colab, Kaggle or SageMaker."""
+    on_kaggle = bool(os.getenv("KAGGLE_KERNEL_RUN_TYPE"))
+    return "google.colab" in sys.modules or on_kaggle or os.path.exists("/home/ec2-user/SageMaker")
+
 
 def on_zerogpu() -> bool:
     return os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
@@ -184,6 +218,7 @@ def read_settings(**values: Any) -> Settings:
     except ValidationError as error:
         raise InvalidRequestError("Bad setting. " + "; ".join(map(_explain, error.errors())) + ".") from None
     _refuse_idle(settings)
+    _refuse_unusable_storage(settings)
     _warn_of_misspelt_variables()
     return settings
 
@@ -209,6 +244,21 @@ def _refuse_idle(settings: Settings) -> None:
     for name, (met, other) in needs.items():
         if not met and getattr(settings, name) != Settings.model_fields[name].default:
             raise InvalidRequestError(f"{as_flag(name)} needs {other}.")
+
+
+def _refuse_unusable_storage(settings: Settings) -> None:
+    if "home" in settings.model_fields_set:
+        nearest = next(filter(os.path.exists, (settings.home, *settings.home.parents)), None)
+        if nearest and not nearest.is_dir():
+            raise InvalidRequestError(f"--home must be a folder, but {nearest} is a file.")
+    obstacles = {
+        "with --prefix-cache-gb 0, which keeps nothing to write": settings.prefix_cache_gb == 0,
+        "with --attn-implementation, which needs the stock runner": settings.attn_implementation,
+        "on ZeroGPU, which keeps no cache between requests": on_zerogpu(),
+    }
+    for obstacle, is_there in obstacles.items():
+        if settings.disk_cache_gb and is_there:
+            raise InvalidRequestError(f"--disk-cache-gb cannot apply {obstacle}.")
 
 
 def _warn_of_misspelt_variables() -> None:

@@ -16,7 +16,7 @@ from triptych.models.names import Source
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.completion_body import CompletionBody
 from triptych.settings import read_settings
-from triptych.streams.stream import PYTHON, Caller, Stream
+from triptych.streams.stream import PYTHON, Caller, Stream, concealed
 from triptych.types import CallDelta, Finished, TextDelta, ToolCalled
 
 LIMITS = read_settings()
@@ -220,7 +220,7 @@ def test_the_stop_string_that_the_upstream_trimmed_is_known(upstream):
 
 @pytest.mark.parametrize(
     ("kind", "added"),
-    [("vllm", {"cache_salt": "a"}), ("sglang", {"cache_salt": "a"}), ("llamacpp", {"cache_prompt": False})],
+    [*((kind, {"cache_salt": concealed("a")}) for kind in ("vllm", "sglang")), ("llamacpp", {"cache_prompt": False})],
 )
 def test_a_visitor_finds_nobody_elses_prompt_in_the_servers_cache(upstream, kind, added):
     server = upstream(kind)

@@ -12,8 +12,9 @@ import triptych
 from tests.support.apps import SMALL, App, free_port, launched
 from tests.support.pages import Tab
 from triptych.generation import Generation
+from triptych.home.owner import owner_token
 from triptych.library import shared
-from triptych.running import owner_token
+from triptych.settings import read_settings
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_a_hosted_notebooks_public_link_gets_a_key(page, monkeypatch, capsys):
         assert App(server.url, key).chat().choices[0].message.content == "Hello."
         [link] = (re.search(r'src="(.*?)"', frame.data)[1] for frame in shown)
         assert link.startswith(server.share_url)
-        assert owner_token() not in link
+        assert owner_token(read_settings().home) not in link
         page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())  # Gradio's own scripts
         with page.expect_response(lambda response: response.url.endswith("/login_check")) as checked:
             page.goto(link.replace("https", "http"))

@@ -12,6 +12,7 @@ import pytest
 from tests.support.apps import ROOT, SMALL, eventually, free_port, launched
 from triptych import running
 from triptych.errors import InvalidRequestError
+from triptych.home.owner import owner_token
 from triptych.settings import read_settings
 from triptych.web import guesses
 from triptych.web.auth import refuse_guessable_key
@@ -30,15 +31,15 @@ def locked(app):
         yield started
 
 
-def test_the_token_lasts_and_is_the_users_alone(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    token, file = running.owner_token(), running.state_folder() / "owner-token"
-    assert running.owner_token() == token
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+def test_the_token_lasts_and_is_the_users_alone(tmp_path):
+    home = tmp_path / "not yet" / "a home"
+    token, file = owner_token(home), home / "owner-token"
+    assert owner_token(home) == token != owner_token(tmp_path)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (home, file)] == [0o700, 0o600]
     file.write_bytes(b"\xff")
-    assert token != running.owner_token() == running.owner_token() == file.read_text()
+    assert token != owner_token(home) == owner_token(home) == file.read_text()
     assert running.owner_token_for("http://127.0.0.1:7861") is None
-    with running.noted_as_running("http://127.0.0.1:7861"):
+    with running.noted_as_running("http://127.0.0.1:7861", home):
         assert running.owner_token_for("http://127.0.0.1:7861") == file.read_text()
 
 

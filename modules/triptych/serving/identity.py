@@ -14,6 +14,7 @@ from triptych.settings import Settings, on_zerogpu
 LOAD_SETTINGS = (
     *("device", "dtype", "quantization", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "device_map"),
     *("attn_implementation", "no_speculation", "context_length", "cache_gb", "prefix_cache_gb"),
+    *("disk_cache_gb", "home"),
 )
 # What saving a model writes. A trainer keeps its logs and its optimizer in the same folder.
 SAVED = re.compile(

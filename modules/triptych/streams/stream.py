@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import hmac
 import secrets
 from collections.abc import Callable
@@ -20,8 +21,9 @@ class Caller:
     client: str = ""  # whose share of the machine this is
     trusted: bool = False  # a Python caller, who may name local folders and any Hub model
     owner: bool = False  # whoever runs the process: Python, the terminal, or a client with the owner's token
-    salt: str = ""  # callers share caches and kept state only if theirs is the same
+    salt: str = ""  # callers share caches and kept state only if theirs is the same. It leaves only `concealed`
     alone: bool = False  # it is on this machine, and only this machine can reach the app
+    on_disk: bool = False  # the KV cache of its prompts may be kept on disk
 
     def salted(self, cache_salt: str | None) -> Caller:
         """A request's own salt only narrows: with another's, it still finds nothing of theirs."""
@@ -29,13 +31,18 @@ class Caller:
 
 
 def salt_of(*parts: str) -> str:
-    """Keyed, so that it can go to a remote server, where nobody can work out another's."""
-    return hmac.digest(_SALTING_KEY, ascii(parts).encode(), "sha256").hex()
+    """The same in every process, so that a client finds its cache on disk again. No request can name one."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-_SALTING_KEY = secrets.token_bytes(32)
+def concealed(salt: str) -> str:
+    """For where a salt is taken on trust, as by a remote server: nobody can work out another's."""
+    return hmac.digest(_CONCEALING_KEY, salt.encode(), "sha256").hex()
+
+
+_CONCEALING_KEY = secrets.token_bytes(32)
 OWNERS_SALT = salt_of("owner")
-PYTHON = Caller("python", trusted=True, owner=True, salt=OWNERS_SALT)
+PYTHON = Caller("python", trusted=True, owner=True, salt=OWNERS_SALT, on_disk=True)
 
 
 @dataclass

@@ -8,26 +8,34 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from triptych.media.fetch import is_public
-from triptych.streams.stream import OWNERS_SALT, Caller, salt_of
+from triptych.streams.stream import OWNERS_SALT, Caller, concealed, salt_of
 from triptych.web.auth import browser_secret
 
 OTHER_ADDRESS = re.compile(r"forwarded|x-real-ip|.*-(client|connecting)-ip")
 PORT = re.compile(r"(\.\d+|\]):\d+")
 SHORTEST_SECRET = 32
+RELAYED = "relayed-"
 
 
 def caller_of(scope: Scope) -> Caller:
     """For a request that has passed the guard, which marks the owner's."""
     address, headers = client_address(scope), Headers(scope=scope)
     if scope.get("is_owner"):
-        return Caller(address, owner=True, salt=OWNERS_SALT)
+        return Caller(address, owner=True, salt=OWNERS_SALT, on_disk=True)
     secret = browser_secret(headers)
     salt = (
         salt_of("browser", secret)
         if len(secret) >= SHORTEST_SECRET
         else salt_of("address", address, *_hops(headers, address))
     )
-    return Caller(address, salt=salt, alone=scope.get("is_alone", False))
+    # A relayed request seems to be from this machine, whoever made it, and its secret ends with the process.
+    on_disk = scope.get("on_disk", False) and not secret.startswith(RELAYED)
+    return Caller(address, salt=salt, alone=scope.get("is_alone", False), on_disk=on_disk)
+
+
+def relayed_secret(scope: Scope) -> str:
+    """Stands for this caller, as a browser's secret does, in a request that Gradio makes on its behalf."""
+    return RELAYED + concealed(caller_of(scope).salt)
 
 
 def _hops(headers: Headers, address: str) -> list[str]:

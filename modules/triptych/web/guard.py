@@ -44,6 +44,7 @@ class Guard:
         headers, route = Headers(scope=scope), root_path.route_of(scope)
         scope["is_owner"] = self._keys.is_owner(headers)
         scope["is_alone"] = not self._settings.public and is_on_this_machine(HTTPConnection(scope), self._settings)
+        scope["on_disk"] = scope["is_alone"] or bool(self._settings.disk_cache_gb)  # a proxy may be undeclared
         given_id = headers.get("x-request-id", "")
         request_id = given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")
         added = {

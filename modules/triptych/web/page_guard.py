@@ -19,7 +19,7 @@ from triptych.concurrency.quotas import Allowance, Claim
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
 from triptych.web import auth, body_limits, disk, mcp_calls, root_path, wire
-from triptych.web.callers import caller_of, client_address
+from triptych.web.callers import client_address, relayed_secret
 from triptych.web.origins import is_own_page
 from triptych.web.privilege import is_on_this_machine
 
@@ -152,8 +152,7 @@ class PageGuard:
         if any(_named_files(call)):  # its client would upload whichever of this machine's files is named
             raise InvalidRequestError("A file must be a URL or a data URL.")
         if not request.scope["is_owner"]:  # or all callers' events would be of one client, Gradio's own
-            salt = caller_of(request.scope).salt
-            MutableHeaders(scope=request.scope)[auth.BROWSER] = salt
+            MutableHeaders(scope=request.scope)[auth.BROWSER] = relayed_secret(request.scope)
         with mcp_calls.watching(request.scope, call, send) as send_on:
             await self._pass_on(request, _replayed(body), send_on)
 

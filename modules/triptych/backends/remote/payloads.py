@@ -8,7 +8,7 @@ from typing import Any
 from triptych.backends.remote.peers import Json, Peer
 from triptych.errors import InvalidRequestError
 from triptych.media import images
-from triptych.streams.stream import Caller
+from triptych.streams.stream import Caller, concealed
 from triptych.text.labels import naming_labels
 from triptych.text.own_prompts import tool_schema
 from triptych.types import (
@@ -76,7 +76,7 @@ def isolation(request: ChatRequest | CompletionRequest, caller: Caller, peer: Pe
     is_unsalted = caller.owner or not caller.salt or (caller.alone and not peer.takes_salt)
     if is_unsalted and not request.cache_salt:
         return {}
-    return {"cache_salt": caller.salt} if peer.takes_salt else peer.without_cache or None
+    return {"cache_salt": concealed(caller.salt)} if peer.takes_salt else peer.without_cache or None
 
 
 def embedding_body(request: EmbeddingRequest, peer: Peer) -> Json:

@@ -1,0 +1,1 @@
+"""What the owner keeps, in one private folder."""
