@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from safetensors.torch import load_file
 
 from tests.engine.families.test_checkpoints import errors_on_text, from_files
 from tests.support import tiny
@@ -18,7 +19,7 @@ def load(tmp_path, monkeypatch):
     """Returns whether it had to quantize, and its logits' errors."""
     model, calls, quantize = tiny.language_model("llama"), [], Recipe.quantize
     model.save_pretrained(tmp_path / "model")
-    monkeypatch.setattr(disk_copy, "PART_BYTES", 10_000)
+    monkeypatch.setattr(disk_copy, "SHARD_BYTES", 10_000)
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
     monkeypatch.setattr(Recipe, "quantize", lambda *arguments: calls.append(1) or quantize(*arguments))
 
@@ -30,19 +31,24 @@ def load(tmp_path, monkeypatch):
     return load
 
 
-@pytest.mark.parametrize("change", ["cut", "flipped", "saved again"])
+@pytest.mark.parametrize("change", ["cut", "flipped", "swapped", "saved again"])
 def test_a_second_start_quantizes_nothing_unless_something_changed(load, tmp_path, change):
     (first, errors), second = load(), load()
     assert (first, second) == (True, (False, errors))
-    [copy] = (tmp_path / "assets").rglob("*.int4")
+    shards = sorted((tmp_path / "assets").rglob("*.safetensors"))
+    copy = shards[1]
+    assert load_file(copy)["0"].nbytes == 10_000
     data = copy.read_bytes()
     if change == "saved again":
         os.utime(tmp_path / "model/model.safetensors", (1, 1))
+    elif change == "swapped":
+        shutil.copy(shards[0], copy)
     else:
         copy.write_bytes(data[:-9] if change == "cut" else data[:-9] + bytes([data[-9] ^ 1]) + data[-8:])
-    copy.with_name(f"{copy.name}.partial").write_bytes(b"of a killed process")
+    (unfinished := copy.with_name(".tmpKilled")).write_bytes(b"of a killed process")
+    os.utime(unfinished, (1, 1))
     assert [load(), load()] == [(True, errors), (False, errors)]
-    assert [path for path in copy.parent.iterdir() if path.stat().st_size > 10] == [copy]
+    assert sorted(path for path in copy.parent.iterdir() if path.suffix not in (".lock", ".proof")) == shards
 
 
 def test_a_proof_is_skipped_only_where_the_same_one_has_passed(load, monkeypatch):
@@ -62,4 +68,4 @@ def test_with_no_room_on_disk_it_still_loads(load, tmp_path, monkeypatch, caplog
     monkeypatch.setattr(shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=1000))
     assert [load()[0], load()[0]] == [True, True]
     assert "nearly full" in caplog.text
-    assert not list((tmp_path / "assets").rglob("*.int4"))
+    assert not list((tmp_path / "assets").rglob("*.safetensors"))

@@ -2,88 +2,70 @@
 
 import hashlib
 import logging
-import os
-import shutil
-import zlib
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 
+from triptych.engine.tensor_files import TensorFile, read_all, remove_unfinished, require_room
 from triptych.models.downloaded import quantized_place
 
 logger = logging.getLogger(__name__)
 
-SPARE_DISK_BYTES = 10**9
-PART_BYTES, READERS = 1 << 25, 4
-DIGEST_BYTES = 32
-HEADER_BYTES = 2 * DIGEST_BYTES + 4
+SHARD_BYTES = 1 << 25  # a GPU's weights pass through this much of the host's memory at a time
+ABANDONED_SECONDS = 600  # other models' copies are written in the same folder, under other locks
 
 
 class DiskCopy:
-    """One file a model: a digest of what decides its contents, the proof they passed, a checksum, the weights."""
+    """One model's weights in shards, and beside them a note of the proof that they passed."""
 
     def __init__(self, files: Sequence[Path], precision: str, layout: str) -> None:
         states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        self.path = quantized_place(files[0]).with_suffix(f".{precision}")
+        self.path = quantized_place(files[0]).with_suffix(f".{precision}")  # how its files' names begin
         self._digest = hashlib.sha256(f"{states} {layout}".encode()).digest()
         self.passed_proof = b""
 
     def read_into(self, memory: torch.Tensor) -> bool:
-        def read_part(start: int) -> int:
-            with self.path.open("rb") as file:
-                file.seek(HEADER_BYTES + start)
-                part = memory[start : start + PART_BYTES]
-                on_host = part if part.is_cpu else torch.empty_like(part, device="cpu")
-                checksum = zlib.crc32(on_host[: file.readinto(on_host.numpy().data)].numpy().data)
-                part.copy_(on_host)
-                return checksum
-
-        with suppress(OSError), self.path.open("rb") as file, ThreadPoolExecutor(READERS) as readers:
-            digest, proof, checksum = file.read(DIGEST_BYTES), file.read(DIGEST_BYTES), file.read(4)
-            if digest == self._digest and checksum == _checksum(readers.map(read_part, _starts(memory))):
-                self.passed_proof = proof
-                return True
-        return False
+        if not all(read_all(self._shards(memory))):
+            return False
+        with suppress(OSError):
+            if (note := self._file("proof").read_bytes()).startswith(self._digest):
+                self.passed_proof = note.removeprefix(self._digest)
+        return True
 
     def note_proof(self, proof: bytes) -> None:
-        with suppress(OSError), self.path.open("r+b") as file:
-            if file.read(DIGEST_BYTES) == self._digest:
-                file.seek(DIGEST_BYTES)
-                file.write(proof)
+        with suppress(OSError):
+            self._file("proof").write_bytes(self._digest + proof)
 
     def write(self, memory: torch.Tensor) -> None:
-        """The partial file has one name, so a killed process leaves nothing that the next start does not replace."""
-        partial = self.path.with_name(f"{self.path.name}.partial")
+        folder = self.path.parent
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_name(f"{self.path.name}.lock"), timeout=0):
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._file("lock"), timeout=0):
+                self._remove()
+                remove_unfinished(folder, ABANDONED_SECONDS)
+                require_room(folder, len(memory))
                 try:
-                    for stale in (self.path, partial):
-                        stale.unlink(missing_ok=True)
-                    if shutil.disk_usage(self.path.parent).free < len(memory) + SPARE_DISK_BYTES:
-                        raise OSError("the disk is nearly full")
-                    with partial.open("wb") as file:
-                        file.seek(HEADER_BYTES)
-                        sums = []
-                        for part in memory.split(PART_BYTES):
-                            file.write(data := part.cpu().numpy().data)
-                            sums.append(zlib.crc32(data))
-                        file.seek(0)
-                        file.write(self._digest + bytes(DIGEST_BYTES) + _checksum(sums))
-                    os.replace(partial, self.path)
-                finally:
-                    partial.unlink(missing_ok=True)
+                    for shard in self._shards(memory):
+                        shard.write()
+                        shard.path.chmod(folder.stat().st_mode & 0o666)  # users may share the Hub's cache
+                except OSError:
+                    self._remove()
+                    raise
         except OSError as error:
-            logger.warning("The quantized weights are not kept in %s (%s).", self.path.parent, error)
+            logger.warning("The quantized weights are not kept in %s (%s).", folder, error)
 
+    def _shards(self, memory: torch.Tensor) -> list[TensorFile]:
+        return [
+            TensorFile(self._file(f"{index:05}.safetensors"), f"{self._digest.hex()} {index}", [shard])
+            for index, shard in enumerate(memory.split(SHARD_BYTES))
+        ]
 
-def _starts(memory: torch.Tensor) -> range:
-    return range(0, len(memory), PART_BYTES)
+    def _file(self, ending: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{ending}")
 
-
-def _checksum(sums_of_parts: Iterable[int]) -> bytes:
-    return zlib.crc32(b"".join(each.to_bytes(4) for each in sums_of_parts)).to_bytes(4)
+    def _remove(self) -> None:
+        for path in set(self.path.parent.glob(f"{self.path.name}*")) - {self._file("lock")}:
+            path.unlink(missing_ok=True)
