@@ -2,7 +2,10 @@
 const room = new AudioContext();
 const microphone = new MediaStreamAudioDestinationNode(room);
 new ConstantSourceNode(room, { offset: 0 }).connect(microphone);
-navigator.mediaDevices.getUserMedia = async () => microphone.stream.clone();
+navigator.mediaDevices.getUserMedia = async () => {
+  await room.resume(); // made before any click, it starts suspended, and so without an echo
+  return microphone.stream.clone();
+};
 
 const connect = AudioNode.prototype.connect;
 GainNode.prototype.connect = function (target, ...more) {
@@ -15,7 +18,6 @@ GainNode.prototype.connect = function (target, ...more) {
 };
 
 window.speak = async (base64) => {
-  await room.resume();
   const buffer = await room.decodeAudioData(Uint8Array.from(atob(base64), (each) => each.charCodeAt(0)).buffer);
   const voice = new AudioBufferSourceNode(room, { buffer });
   voice.connect(microphone);

@@ -26,6 +26,24 @@ SPEAK_OVER_IT = """(words) => {
         start.call(this, when);
     };
 }"""
+THROUGH_THE_GATE = """async (scenes) => {
+    const { EchoGate } = await import("./gradio_api/page/static/scripts/sound/echo_gate.js");
+    const { bytesOf } = await import("./gradio_api/page/static/scripts/saving/files.js");
+    const [gate, size] = [new EchoGate(), 480];
+    const level = (samples) => Math.hypot(...samples) / Math.sqrt(size);
+    return scenes.map((scene) => {
+        const [heard, played] = scene.map((each) => new Float32Array(bytesOf(each).buffer));
+        let loudest = 0;
+        for (let at = 0; at + size <= heard.length; at += size) {
+            const [near, far] = [heard.slice(at, at + size), played.slice(at, at + size)];
+            const samples = Int16Array.from(near, (each) => 32767 * each);
+            for (const sent of gate.pass({ samples, played: far, near: level(near), far: level(far) }))
+                loudest = Math.max(loudest, level(sent) / 32767);
+        }
+        return loudest > 0.005;
+    });
+}"""
+RATE = 24_000
 BAD_VOICE = """sessionStorage["triptych.voice"] = JSON.stringify({voice: "/nowhere/voice.onnx"});"""
 NOTE_STATES = """window.noted = new Set();
 new MutationObserver(() => {
@@ -111,6 +129,29 @@ def test_it_does_not_hear_its_own_voice_but_a_person_interrupts_it(call, script)
     assert f"{heard}<|im_end|>" in script.prompt
 
 
+def test_the_echo_gate_learns_again_when_the_room_changes_and_closes_for_a_quick_answer(visit, say):
+    page, pause = visit().page, np.zeros(RATE)
+    answer, words = (say(text) / 32768 for text in (STORY[: STORY.index(" On day 2")], "Thank you very much."))
+    words = words[: np.flatnonzero(abs(words) > 0.05)[-1]]
+
+    def answered(echo, caller=pause[:0]):
+        """What the microphone hears and what is played, for an answer and the pause after it."""
+        played = np.concatenate([answer, pause])
+        return echo * np.roll(played, RATE // 8) + np.pad(caller, (0, len(played) - len(caller))), played
+
+    def as_base64(samples):
+        return base64.b64encode(samples.astype(np.float32)).decode()
+
+    def passes(*scenes):
+        """For each, whether any sound gets through the gate."""
+        return page.evaluate(THROUGH_THE_GATE, [[as_base64(each) for each in scene] for scene in scenes])
+
+    headphones, speakers = answered(echo=0), answered(echo=0.2)
+    spoken_over = answered(echo=0.2, caller=np.concatenate([pause[: RATE // 2], words]))
+    assert passes(headphones, speakers, speakers, spoken_over, speakers) == [False, True, False, True, False]
+    assert passes(speakers, (words, 0 * words), speakers) == [False, True, False]
+
+
 def test_what_is_typed_while_it_connects_is_answered(room, script, connected):
     script("Noted.")
     tab = room()
@@ -140,8 +181,7 @@ def test_mute_typed_input_and_the_earlier_turns(call, script):
     assert "secret" not in script.prompt
 
 
-def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(room, script):
-    call = dial(room(HEADPHONES))  # echoes have tests of their own
+def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(call, script):
     answer = "It is Paris. That is a fine old city on a river."
     script(answer)
     call.send("Which city?")
@@ -154,6 +194,7 @@ def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(room,
     script("Noted.")
     call.speak("Thank you very much.")
     expect(call.answers.nth(1)).to_have_text("Noted.")
+    expect(call.state).to_have_text("Listening")
     assert saved(call, "assistant") == [answer, "Noted."]
     assert f"{answer}<|im_end|>" in script.prompt
 

@@ -1,6 +1,7 @@
 // Keeps a call from hearing its own voice, where the browser's echo cancelling lets some through.
 // It learns how much of what is played comes back, and while anything is played passes only what is well above that.
 // During the first lesson levels say nothing yet, so that sound is held back, and judged by its waveform afterwards.
+// What passes later is judged so too: if it was echo, as after headphones are unplugged, the lesson is taken again.
 
 // In frames of 20 ms.
 const LONGEST_ECHO = 25;
@@ -23,8 +24,10 @@ export class EchoGate {
   #played = [];
   /** @type {number[]} */
   #shares = [];
-  /** @type {Frame["samples"][]} */
+  /** @type {Frame[]} */
   #withheld = [];
+  /** What was let through while something played. @type {Frame[]} */
+  #passed = [];
   /** @type {(Frame & {loudest: number})[]} */
   #lesson = [];
   #spoiltLessons = 0;
@@ -34,12 +37,17 @@ export class EchoGate {
   /** The sound to send now. @param {Frame} frame @returns {Frame["samples"][]} */
   pass(frame) {
     const { samples, near, far } = frame;
+    const wasQuiet = Math.max(0, ...this.#played) <= LOUD;
+    if (wasQuiet && far > LOUD) this.#openFor = 0; // or the hangover would pass the echo of a quick answer
     this.#played = [...this.#played.slice(-LONGEST_ECHO), far];
     const loudest = Math.max(...this.#played);
     this.#above = near > MARGIN * this.#share * loudest + 2 * SILENT ? this.#above + 1 : 0;
     this.#openFor = this.#above >= ONSET ? HANGOVER : Math.max(0, this.#openFor - 1);
+    const isSpokenOver = this.#openFor > 0 && loudest >= SILENT;
+    if (isSpokenOver) this.#passed.push(...this.#withheld, frame);
+    if (!isSpokenOver || this.#passed.length > FIRST_LESSON) this.#judgePassed();
     if (this.#openFor || loudest < SILENT) {
-      const lead = this.#withheld.splice(0);
+      const lead = this.#withheld.splice(0).map((each) => each.samples);
       return [...(this.#openFor ? lead : []), ...this.release(), samples];
     }
     if (this.#shares.length < FIRST_LESSON) {
@@ -48,7 +56,7 @@ export class EchoGate {
       return isOver ? this.release() : [];
     }
     if (!this.#above) this.#learn(near, loudest);
-    this.#withheld = [...this.#withheld.slice(-LEAD), samples];
+    this.#withheld = [...this.#withheld.slice(-LEAD), frame];
     return [new Int16Array(samples.length)];
   }
 
@@ -63,6 +71,12 @@ export class EchoGate {
     }
     for (const { near, loudest } of lesson) this.#learn(near, loudest);
     return lesson.map(({ samples }) => new Int16Array(samples.length));
+  }
+
+  #judgePassed() {
+    const passed = this.#passed.splice(0);
+    const wasEcho = passed.length >= LONGEST_ECHO && correlation(passed) >= ECHO_CORRELATION;
+    if (wasEcho) [this.#shares, this.#spoiltLessons] = [[], 0];
   }
 
   /** @param {number} near @param {number} loudest */
