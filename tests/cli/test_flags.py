@@ -43,10 +43,23 @@ def test_a_setting_that_cannot_work_is_refused(arguments, told):
         parse_settings(arguments.split())
 
 
+def test_texts_stay_as_they_were_typed_and_the_last_value_counts():
+    typed = {"title": "none", "description": "- a list", "quantization": "none", "examples": '["a", "b"]'}
+    settings = parse_settings(["--title", "First", *(word for name in typed for word in (f"--{name}", typed[name]))])
+    assert settings.model_dump(exclude_unset=True) == typed
+
+
+@pytest.mark.parametrize("flag", ["--port", "--description", "--allow-models", "--examples"])
+def test_a_flag_with_no_value_does_not_swallow_the_next(flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse_settings([flag, "--share"])
+    assert flag in capsys.readouterr().err
+
+
 def test_a_misspelt_setting_is_pointed_out(monkeypatch, capsys):
     with pytest.raises(SystemExit):
-        parse_settings(["--api_key=secret"])
-    assert capsys.readouterr().err.endswith("--api_key is not an option. Did you mean --api-key?\n")
+        parse_settings(["--apikey=secret"])
+    assert capsys.readouterr().err.endswith("--apikey is not an option. Did you mean --api-key?\n")
     with pytest.raises(InvalidRequestError, match="no quantisation, but quantization"):
         triptych.launch(quantisation="int8")
     monkeypatch.setenv("TRIPTYCH_APIKEY", "secret")
