@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import tiny, tiny_vision
 from tests.support.driving import best_runner
-from triptych.engine import select
+from triptych.engine import proof, select
 from triptych.engine.families.description import Attention, Rope
 
 
@@ -22,6 +22,14 @@ def in_rope(change):
     return in_attention(lambda attention: replace(attention, rope=change(attention.rope)))
 
 
+def one_expert_fewer(decoder):
+    def changed(block):
+        return replace(block, body=replace(block.body, used=block.body.used - 1))
+
+    layers = (replace(layer, feed_forward=changed(layer.feed_forward)) for layer in decoder.layers)
+    return replace(decoder, layers=tuple(layers))
+
+
 WIDE = {"sliding_window": 1024}
 FAR = {"original_max_position_embeddings": 1024}
 MISTAKES = {
@@ -35,6 +43,7 @@ MISTAKES = {
         {"rope_parameters": tiny.YARN | FAR | {"factor": 2.0, "llama_4_scaling_beta": 0.1}},
         lambda decoder: replace(decoder, query_growth=None),
     ),
+    "an expert too few": ("mixtral", {}, one_expert_fewer),
     "pictures seen one way": ("gemma3", None, in_attention(lambda each: replace(each, sees_whole_spans=False))),
     "axes mixed up": ("qwen3_vl", None, in_rope(lambda rope: replace(rope, axes=rope.axes[::-1]))),
 }
@@ -50,3 +59,13 @@ def test_a_wrong_description_steps_aside(mistake, monkeypatch, caplog):
     with caplog.at_level("INFO", "triptych"):
         assert (right.name, best_runner(model, "float32").name) == ("fused", "stock")
     assert "its logits differ" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "expected"), [("granite-experts", "fused"), ("granite", "stock")])
+def test_only_a_model_with_experts_may_differ_on_one_prompt(name, expected, monkeypatch):
+    """The real granite-3.1-1b-a400m-instruct does at int8, by 8% in its last three tokens."""
+    shifts, errors = iter([0.08]), proof.relative_errors
+    monkeypatch.setattr(proof, "relative_errors", lambda *logits: errors(*logits) + next(shifts, 0))
+    runner = best_runner(tiny.language_model(name), "float32")
+    runner.close()
+    assert runner.name == expected

@@ -17,7 +17,7 @@ from transformers import PreTrainedConfig
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from triptych.engine.agreement import probe_tokens, relative_errors
-from triptych.engine.families.description import Decoder, UnsupportedError
+from triptych.engine.families.description import Decoder, Experts, UnsupportedError
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Feed
 from triptych.engine.source_digest import digest_of_code
@@ -27,6 +27,8 @@ from triptych.types import MediaSpan, Prompt
 NARROW_WINDOW = 5
 FEEDS = (7, 5, 1, 1, 1, 1)  # a prompt, a later chunk, and decoding
 PICTURE = slice(2, 6)
+# Rounding can send a token to another expert, which moves the tokens after it too. A fault shows on every prompt.
+PROMPTS_WITH_EXPERTS = 4
 
 
 def narrowed(config: PreTrainedConfig, context: int) -> PreTrainedConfig:
@@ -46,13 +48,19 @@ def proof_digest(config: PreTrainedConfig, *conditions: object) -> bytes:
 def prove(runner: Any, decoder: Decoder, reference: Reference, tolerance: float) -> None:
     """`runner` and `reference` are made from one narrowed config."""
     longest = reference.model.config.get_text_config().max_position_embeddings
-    own_spans = runner.spans
+    own_spans, prompts = runner.spans, PROMPTS_WITH_EXPERTS if decoder.parts(Experts) else 1
     try:
         for reach in {min(longest, runner.rope_switch), longest}:
-            runner.spans = probe = _Probe(decoder, reference, reach)
-            errors = relative_errors(probe.read_by(runner, reach > runner.rope_switch), probe.expected())
-            # Medians, since rounding can send a token to another expert, and the first is an attention sink.
-            if not all(part.median() <= tolerance for part in errors.tensor_split([FEEDS[0], sum(FEEDS[:2])])):
+            agreed = np.zeros(3, bool)  # on the prompt, on the later chunk, and in decoding
+            for attempt in range(prompts):
+                runner.spans = probe = _Probe(decoder, reference, reach, attempt)
+                errors = relative_errors(probe.read_by(runner, reach > runner.rope_switch), probe.expected())
+                # Medians, since the first token is an attention sink, and any one may meet other experts.
+                parts = errors.tensor_split([FEEDS[0], sum(FEEDS[:2])])
+                agreed |= [bool(part.median() <= tolerance) for part in parts]
+                if agreed.all():
+                    break
+            else:
                 raise UnsupportedError("its logits differ from those of the model's own forward pass")
     finally:
         runner.spans = own_spans
@@ -68,10 +76,10 @@ class _Features(tuple):
 class _Probe(SpanEncoder):
     """A made-up prompt, which gives the runner the same positions and picture that the reference gets."""
 
-    def __init__(self, decoder: Decoder, reference: Reference, reach: int) -> None:
+    def __init__(self, decoder: Decoder, reference: Reference, reach: int, attempt: int) -> None:
         super().__init__()
         self._reference, config, random = reference, reference.model.config, np.random.default_rng(0)
-        self._tokens = probe_tokens(config, sum(FEEDS))
+        self._tokens = probe_tokens(config, (attempt + 1) * sum(FEEDS))[-sum(FEEDS) :]
         rising, far = np.geomspace(1, reach / 2, FEEDS[0]), np.linspace(0.6, 0.9, FEEDS[1]) * reach
         last = np.arange(reach - sum(FEEDS[2:]), reach)
         self._positions = np.tile(np.concatenate([rising - 1, far, last]).astype(np.int64), (3, 1))
