@@ -131,16 +131,16 @@ class Bench:
             report(f"8B, one stream: {precision} against bfloat16", quantized / one, bar)
 
     def share_an_opening(self, engine: Engine) -> None:
-        while engine.scheduler.prefix_cache.evict():
+        while engine.runner.cache.evict():
             pass
         counter, opening = Counter(), torch.randint(10, 2000, (400 if self.shrunk else 8000,)).tolist()
         for request in range(64):
             engine.submit(Job(Prompt((*opening, 10 + request)), Sampling(4, temperature=0), counter))
         while engine.busy:
             engine.step()
-        pool, unshared = engine.runner.cache.stores[0].pool, 64 * (len(opening) + 1)
+        store, unshared = engine.runner.cache.stores[0], 64 * (len(opening) + 1)
         report("8B, 64 requests with one opening: times fewer tokens read", unshared / (unshared - counter.cached), 55)
-        report("The same: times fewer pages stored", unshared / 16 / (pool.count - pool.free), 55)
+        report("The same: times fewer pages stored", unshared / 16 / store.used, 55)
 
 
 def bytes_a_token(model: PreTrainedModel) -> float:

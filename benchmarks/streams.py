@@ -34,12 +34,11 @@ def use_a_free_network() -> None:
     import torch
 
     from triptych.backends.local import opening
-    from triptych.engine.cache import CacheBudget
     from triptych.engine.families.known import describe
-    from triptych.engine.gpu.cache import PagedCache
     from triptych.engine.gpu.kernels.pairs import KernelChoice
-    from triptych.engine.gpu.layout import Layout
+    from triptych.engine.gpu.kv_format import layout_of, new_cache
     from triptych.engine.gpu.runner import GpuRunner
+    from triptych.engine.kv.cache import CacheBudget
     from triptych.engine.sampling.on_device import DeviceDrawn
     from triptych.engine.spans import SpanEncoder
 
@@ -68,8 +67,8 @@ def use_a_free_network() -> None:
         network: Any = FreeNetwork()
         network.decoder = describe(model.config)
         object.__setattr__(network.decoder, "vocabulary", 1)
-        cache = PagedCache(
-            Layout(network.decoder, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
+        cache = new_cache(
+            layout_of(network.decoder, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
         )
         return FreeRunner(network, cache, SpanEncoder(), KernelChoice())
 

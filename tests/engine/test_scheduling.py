@@ -1,8 +1,6 @@
 """Batching, the prefix cache, memory, fairness, speculation and faults."""
 
 import copy
-import errno
-import gc
 
 import numpy as np
 import pytest
@@ -37,7 +35,7 @@ def runner():
 
 
 def kept_bytes(engine):
-    return sum(state.nbytes for state in engine.scheduler.prefix_cache.states)
+    return engine.runner.cache.kept_bytes
 
 
 def steps(engine, count):
@@ -103,7 +101,6 @@ def test_with_too_little_cache_jobs_wait_and_are_still_right(model, runner, kind
     tight = 330 * 512  # tokens times bytes
     if kind == "gpu":
         runner = gpu_runner(model, cache_bytes=tight)
-    gc.collect()  # earlier tests' engines
     engine = new_engine(runner, 96, tight, cache_bytes=tight)
     prompts = [tiny.words(30 + 9 * seed, seed) for seed in range(6)]
     jobs = [submit(engine, prompt, 90) for prompt in prompts]
@@ -229,13 +226,13 @@ def test_what_is_kept_never_ends_inside_a_picture():
     assert answers[1].cached == prompt.spans[0].start
 
 
-@pytest.mark.parametrize("place", ["new_state", "reserve", "propose", "put"])
+@pytest.mark.parametrize("place", ["new_state", "reserve", "propose", "keep"])
 def test_a_fault_while_a_step_is_planned_fails_only_its_own_request(model, runner, monkeypatch, place):
     engine = new_engine(runner)
     good = submit(engine, tiny.words(9, 1), 20)
     steps(engine, 2)
     bad = submit(engine, tiny.words(9, 0), 4)
-    owner = {"propose": bad.sequences[0].drafter, "put": engine.scheduler.prefix_cache}.get(place, runner.cache)
+    owner = bad.sequences[0].drafter if place == "propose" else runner.cache
     real = getattr(owner, place)
 
     def faulty(*arguments):
@@ -246,21 +243,10 @@ def test_a_fault_while_a_step_is_planned_fails_only_its_own_request(model, runne
     monkeypatch.setattr(owner, place, faulty)
     finish(engine)
     assert [good.listener.tokens] == generate(model, tiny.words(9, 1), 20)
-    if place == "put":  # keeping a prefix is only a saving
+    if place == "keep":  # keeping a prefix is only a saving
         assert [bad.listener.tokens] == generate(model, tiny.words(9, 0), 4)
     else:
         assert "planning" in str(bad.listener.error)
-
-
-def test_a_machine_out_of_memory_is_not_blamed_on_the_cache_setting(runner, monkeypatch):
-    def no_memory(_):
-        raise OSError(errno.ENOMEM, "Cannot allocate memory")
-
-    monkeypatch.setattr("triptych.engine.cpu.cache.allocate", no_memory)
-    error = run(new_engine(runner), tiny.words(9, 0)).error
-    assert (error.status, error.code) == (500, "out_of_memory")
-    assert "machine is out of memory" in str(error)
-    assert "--cache-gb" not in str(error)
 
 
 def test_every_state_is_freed_or_kept_in_the_end(model):
@@ -285,4 +271,3 @@ def test_prompts_that_arrive_together_read_a_shared_opening_once(name):
     finish(engine)
     assert [job.listener.tokens for job in jobs] == [generate(model, prompt, 3)[0] for prompt in prompts]
     assert sum(job.prompt_length - job.listener.cached for job in jobs) <= 150 + 8 * 6
-    assert engine.runner.cache._recycled == []

@@ -8,7 +8,7 @@ from tests.support import tiny
 from tests.support.apps import launched, user
 from tests.support.asking import ask, generation_for
 from tests.support.driving import best_runner, gpu_runner, run, stock_runner
-from triptych.engine.cache import CacheBudget
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.loop import Engine
 from triptych.engine.select import stock_runner as any_stock_runner
 from triptych.engine.stock.growth import Growth
@@ -82,7 +82,7 @@ def test_an_answer_ends_at_the_listed_context_and_a_longer_prompt_is_refused(sma
 def test_samples_and_beams_divide_it(small, options):
     reply = small.post("/v1/completions", prompt=[5] * (small.context // 8), ignore_eos=True, max_tokens=999, **options)
     assert {choice["finish_reason"] for choice in reply.json()["choices"]} == {"length"}
-    refused = small.post("/v1/completions", prompt=[5] * (small.context // 2), **options).json()["error"]
+    refused = small.post("/v1/completions", prompt=[5] * (small.context - 9), **options).json()["error"]
     assert (refused["code"], "ask for fewer" in refused["message"]) == ("context_length_exceeded", True)
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import torch
 
-from triptych.engine.cache import CacheBudget
 from triptych.engine.families.known import describe
 from triptych.engine.job import Job
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.loop import Engine
 from triptych.engine.select import RunnerOptions, on_gpu, select_runner
 from triptych.engine.stock.runner import StockRunner
@@ -66,8 +66,15 @@ def gpu_runner(model, precision="float32", cache_bytes=1 << 25, context=2048):
 
 
 def new_engine(runner, chunk_tokens=16, kept_bytes=1 << 30, speculation=True, cache_bytes=1 << 30):
+    """On an empty cache, whatever the runner's last engine left there."""
+    for job in list(runner.last_scheduler.running) if hasattr(runner, "last_scheduler") else ():
+        runner.last_scheduler.forget(job)
+    while runner.cache.evict():
+        pass
     runner.chunk_tokens, runner.cache.budget = chunk_tokens, CacheBudget(cache_bytes, kept_bytes)
-    return Engine(runner, speculation)
+    engine = Engine(runner, speculation)
+    runner.last_scheduler = engine.scheduler
+    return engine
 
 
 def submit(engine, prompt, max_tokens=12, score_prompt=False, adapter=None, **options):

@@ -16,15 +16,15 @@ class Script:
         tokens = [t for piece in pieces for t in ([piece] if isinstance(piece, int) else self.vocabulary.encode(piece))]
         tokens.append(self.vocabulary.tokenizer.eos_token_id)
         engine = self._backend.engine
-        prefixes = engine.scheduler.prefix_cache
+        cache = engine.runner.cache
 
-        def put(key, salt, state):
+        def keep(state, seed, keys):
             """The states made here hold nothing, so none may be kept, even of a job that outlives its test."""
             if hasattr(state, "is_scripted"):
-                return engine.runner.cache.free(state)
-            return type(prefixes).put(prefixes, key, salt, state)
+                return cache.free(state)
+            return type(cache).keep(cache, state, seed, keys)
 
-        prefixes.put = put
+        cache.keep = keep
 
         def forward(feeds):
             rows = []

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig
 
-from triptych.engine.cache import State
+from triptych.engine.kv.cache import State
 from triptych.engine.runner import Feed, Runner
 from triptych.types import Prompt
 

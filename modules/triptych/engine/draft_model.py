@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from triptych.engine.cache import CacheFullError, State
 from triptych.engine.job import Sequence
-from triptych.engine.prefix_cache import PrefixCache
+from triptych.engine.kv.cache import CacheFullError, State
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.sampling.draw import NO_TOKEN
 from triptych.types import Prompt
@@ -33,7 +32,6 @@ class DraftModel:
     def __init__(self, runner: Runner, vocabulary: int) -> None:
         self.runner = runner
         self._vocabulary = vocabulary  # the main model's: one tokenizer may be padded to two sizes
-        self._prefixes = PrefixCache(runner.cache)
         self._longest = runner.cache.longest(min(runner.rope_switch, 1 << 30))  # that it can follow
         self._followers: dict[Sequence, _Follower] = {}
         self._own_seconds = self._main_seconds = 0.0  # a step of each, averaged
@@ -55,7 +53,7 @@ class DraftModel:
                 return draft
             return self._guess(sequence, follower, unread, limit)
         except CacheFullError:
-            if not self._prefixes.evict():
+            if not self.runner.cache.evict():
                 self.release(sequence, keep=False)
             return draft
 
@@ -75,7 +73,7 @@ class DraftModel:
     def release(self, sequence: Sequence, keep: bool = True) -> None:
         if follower := self._followers.pop(sequence, None):
             if keep and not follower.spent:
-                self._prefixes.put(sequence.tokens, sequence.job.salt, follower.state)
+                self.runner.cache.keep(follower.state, sequence.job.cache_seed, sequence.tokens)
             else:
                 self.runner.cache.free(follower.state)
 
@@ -83,7 +81,7 @@ class DraftModel:
         if sequence in self._followers and self._followers[sequence].spent:  # its last draft was never checked
             self.release(sequence)
         if sequence not in self._followers:
-            found = self._prefixes.take(sequence.tokens[:-1], sequence.job.salt, False, (), 0)
+            found = self.runner.cache.resume(sequence.job.cache_seed, sequence.tokens[:-1])
             self._followers[sequence] = _Follower(found or self.runner.cache.new_state())
         return self._followers[sequence]
 

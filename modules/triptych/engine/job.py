@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from triptych.engine.cache import State
+from triptych.engine.kv.cache import State
 from triptych.engine.runner import Adapter
 from triptych.engine.sampling.beams import BeamSearch
 from triptych.engine.sampling.drafts import Drafter
@@ -64,7 +66,7 @@ class Job:
         self.listener = listener
         self.score_prompt = score_prompt
         self.client = client
-        self.salt = salt  # only jobs of one salt share what is computed
+        self.salt = salt
         self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
@@ -78,6 +80,12 @@ class Job:
         self.is_last = False  # no request will go on from its end, so only a long prompt is worth keeping
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own
+
+    @functools.cached_property
+    def cache_seed(self) -> bytes:
+        """Jobs share what is computed only if this is the same. It covers all but the tokens that decides a state."""
+        parts = self.salt, self.adapter and self.adapter.digest, self.prompt.source
+        return hashlib.sha256(repr(parts).encode()).digest()
 
     @property
     def width(self) -> int:
@@ -111,18 +119,14 @@ class Sequence:
         return len(self.tokens) - self.computed
 
     @property
-    def key(self) -> np.ndarray:
-        """The tokens as the prefix cache compares them: all media share one id, so a negative hash stands in.
-
-        An adapter marks every one of them, so that nothing computed without it, or with another, ever matches.
-        """
-        if not (self.job.prompt.spans or self.job.adapter):
+    def keys(self) -> np.ndarray:
+        """The tokens as the KV cache compares them: all media share one id, so a negative hash stands in."""
+        if not self.job.prompt.spans:
             return self.tokens
-        mark = self.job.adapter.serial << 32 if self.job.adapter else 0
-        key = self.tokens ^ mark
+        keys = self.tokens.copy()
         for span in self.job.prompt.spans:
-            key[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1 ^ mark)
-        return key
+            keys[span.start : span.end] = -1 - (int.from_bytes(span.digest[:8], "little") >> 1)
+        return keys
 
     def draw(self, draft: np.ndarray | None = None) -> Draw:
         """For the next token, or for the one after `draft`."""
@@ -143,6 +147,6 @@ class Sequence:
         self.forcing = self.forcing and self.forcing.after(token)
 
     def branch(self, index: int) -> Sequence:
-        """A twin with no state yet: the scheduler will find this one's as its longest prefix."""
+        """A copy with no state yet: the scheduler will find this one's as its longest prefix."""
         constraint = self.constraint.copy() if self.constraint else None
         return Sequence(self.job, index, self.tokens, constraint, self.forcing)

@@ -1,6 +1,6 @@
 """The seam between scheduling and arithmetic."""
 
-import itertools
+import hashlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 import torch
 
-from triptych.engine.cache import Cache, StateT
 from triptych.engine.families.description import Decoder, UnsupportedError
+from triptych.engine.kv.cache import Cache, StateT
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.sampler import Picked, sample
 from triptych.errors import ModelLoadError
@@ -27,11 +27,15 @@ NEVER = sys.maxsize
 class Adapter:
     """Low-rank updates to a model's matrices, as one runner holds them."""
 
-    _serials = itertools.count(1)
     nbytes = 0
 
-    def __init__(self) -> None:
-        self.serial = next(self._serials)  # never used again, since prefixes outlive the adapter that they came from
+    def __init__(self, updates: Mapping[str, LowRank]) -> None:
+        digest = hashlib.sha256()
+        for module, update in sorted(updates.items()):
+            digest.update(f"{module} {update.scale} {len(update.a)}".encode())
+            for half in (update.a, update.b):
+                digest.update(half.detach().to("cpu", torch.float32).contiguous().numpy().data)
+        self.digest = digest.digest()  # by content, since its blocks in the KV cache outlive it
 
 
 def rope_switch_of(decoder: Decoder) -> int:
@@ -78,6 +82,7 @@ class Runner(ABC, Generic[StateT]):
     chunk_tokens: int  # prompt tokens in a step: the longest that running sequences must wait
     max_sequences: int
     vocabulary: int  # the width of its logits
+    workspace_bytes: int = 0  # that its steps need beside the weights and the cache
     draft_rows: int = 0  # rows that cost about as much as one; needs a cache that can take tokens back
     rope_switch: int = NEVER  # a longer sequence has other rotary positions for all its tokens, the first too
     overlaps: bool = False  # `forward` and `draw` only launch their work, and a feed's token may be `drawn`

@@ -4,15 +4,15 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from triptych.engine.cache import CacheFullError
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job, Sequence
-from triptych.engine.prefix_cache import Prefix, PrefixCache, outside_spans, shared_length
+from triptych.engine.kv.blocks import outside_spans, shared_length
+from triptych.engine.kv.cache import CacheFullError, State
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.waiting import WaitingLine
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
 MOST_SCORED = 256  # tokens of a prompt in one step, since each has a row of logits that no budget counts
 UNKNOWN = np.zeros(1, np.int64)
-WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for a copy of another's
+WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for another's
 
 
 @dataclass(slots=True)
@@ -48,7 +48,6 @@ class Scheduler:
         self._oldest_first = False
         # Set when a job is preempted, and raised as jobs end. To admit all again would plan the step once for each.
         self._most_jobs = math.inf
-        self.prefix_cache = PrefixCache(runner.cache)
         self.waiting = WaitingLine()
         self.running: list[Job] = []
 
@@ -103,7 +102,7 @@ class Scheduler:
 
     def make_room(self) -> bool:
         """Free cache memory: kept prefixes first, then a job, which is recomputed later."""
-        if self.prefix_cache.evict():
+        if self._cache.evict():
             return True
         if len(self.running) < 2:
             return False
@@ -134,8 +133,7 @@ class Scheduler:
         if not state or self._cache.rewinds:
             return
         if state.length in self._checkpoints(job) or self._cache.outgrows_keeping(state, self._runner.chunk_tokens):
-            with suppress(CacheFullError):
-                self.prefix_cache.put(sequence.key, job.salt, self._cache.share(state, state.length))
+            self._cache.keep(self._cache.fork(state, state.length), job.cache_seed, sequence.keys)
 
     def settle_draft(self, sequence: Sequence, proposed: int, accepted: int) -> None:
         if sequence.state:
@@ -148,7 +146,7 @@ class Scheduler:
         job.sequences.remove(sequence)
         if job.is_last and 0 < job.cached_tokens > job.prompt_length - WORTH_KEEPING:
             self._free(sequence)
-        self._shelve(sequence)
+        self._keep(sequence)
         if job.sequences:
             return
         (self.running if job in self.running else self.waiting).remove(job)
@@ -174,7 +172,7 @@ class Scheduler:
                 if not alone:  # else the newcomer rides along, over the usual size of a batch
                     self.running.remove(victim)
                     for sequence in victim.sequences:
-                        self._shelve(sequence)
+                        self._keep(sequence)
                     self.waiting.put_back(victim)
                 elif rows.total() >= 2 * self._runner.max_sequences or crowded:
                     break
@@ -188,13 +186,13 @@ class Scheduler:
         rows = self._rows_by_client()
         return max(reversed(self.running), key=lambda job: rows[job.client])
 
-    def _shelve(self, sequence: Sequence) -> None:
+    def _keep(self, sequence: Sequence) -> None:
         state, sequence.state = sequence.state, None
         try:
             if self.draft_model:
                 self.draft_model.release(sequence)
             if state:
-                self.prefix_cache.put(sequence.key, sequence.job.salt, state)
+                self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
         except Exception:  # which costs a later request some time, and so must fail none
             logger.warning("A prefix could not be kept.", exc_info=True)
 
@@ -209,34 +207,48 @@ class Scheduler:
         return len(sequence.tokens) > self._runner.rope_switch
 
     def _adopt_prefix(self, sequence: Sequence, others: list[Sequence]) -> None:
-        job = sequence.job
-        before, key, stretched = sequence.computed, sequence.key, self._is_stretched(sequence)
+        """Go on from the longest start of its tokens that is kept, or that a running sequence has."""
+        job, cache = sequence.job, self._cache
+        before, keys, stretched = sequence.computed, sequence.keys, self._is_stretched(sequence)
         # The last token is always computed, for its logits; scoring needs those of every token.
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
-        usable = 0 if job.reads_all and not job.prompt_read else outside_spans(key, usable)
-        running = [Prefix(each.key[: each.computed], each.state, each.job.salt) for each in others if each.state]
-        at_least = before + WORTH_ADOPTING if before else 0
-        try:
-            found = self.prefix_cache.take(key[:usable], job.salt, stretched, running, at_least)
-        except CacheFullError:
-            if job.prompt_read:
-                raise
-            found = None  # no room for a copy beside its original: reading the prompt afresh needs less
-        if found:
+        usable = 0 if job.reads_all and not job.prompt_read else outside_spans(keys, usable)
+        source, length = self._longest_running(sequence, usable, others, before + WORTH_ADOPTING if before else 0)
+        found = cache.resume(job.cache_seed, keys[:usable], stretched, length) if length < usable else None
+        if found := found or (source and cache.fork(source, length)):
             self._free(sequence)
-        sequence.state = found or sequence.state or self._cache.new_state(stretched)
+        sequence.state = found or sequence.state or cache.new_state(stretched)
         if not job.prompt_read:
             job.cached_tokens = min(usable, job.cached_tokens + sequence.computed - before)
+
+    def _longest_running(
+        self, sequence: Sequence, usable: int, others: list[Sequence], more_than: int
+    ) -> tuple[State | None, int]:
+        """The state that shares most of the sequence's first `usable` tokens, and how many."""
+        best, length, keys = None, more_than, sequence.keys[:usable]
+        for other in others:
+            state = other.state
+            if not state or length >= min(usable, state.length, len(other.tokens)):
+                continue
+            if (other.job.cache_seed, state.stretched) != (sequence.job.cache_seed, self._is_stretched(sequence)):
+                continue
+            # Most differ at the first token that would make them better, and so need no comparing.
+            if other.tokens[length] == sequence.tokens[length]:
+                shared = shared_length(other.keys[: state.length], keys)
+                if shared > length and self._cache.resumable(state, shared):
+                    best, length = state, shared
+        return best, length
 
     def _follows(self, sequence: Sequence, work: list[Work]) -> bool:
         """Whether another is about to read the same tokens, which this one can then adopt."""
         start, job = sequence.computed, sequence.job
         if job.score_prompt or job.reads_all or job.prompt_read:
             return False
-        opening = sequence.key[: start + WORTH_ADOPTING + 1]
+        opening = sequence.keys[: start + WORTH_ADOPTING + 1]
         leaders = (each.sequence for each in work if each.sequence.computed == start and not each.feed.drafted)
         return sequence.pending > WORTH_ADOPTING + 1 and any(
-            leader.job.salt == job.salt and shared_length(leader.key, opening) == len(opening) for leader in leaders
+            leader.job.cache_seed == job.cache_seed and shared_length(leader.keys, opening) == len(opening)
+            for leader in leaders
         )
 
     def _note_shared_opening(self, sequence: Sequence, others: list[Sequence]) -> None:
@@ -244,9 +256,9 @@ class Scheduler:
         job = sequence.job
         if self._cache.rewinds or job.shared_opening is not None:
             return
-        if others := [other for other in others if other is not sequence and other.job.salt == job.salt]:
-            lengths = [shared_length(other.key, sequence.key) for other in others]
-            length = outside_spans(sequence.key, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
+        if others := [other for other in others if other is not sequence and other.job.cache_seed == job.cache_seed]:
+            lengths = [shared_length(other.keys, sequence.keys) for other in others]
+            length = outside_spans(sequence.keys, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
             job.shared_opening = length if length > sequence.computed + WORTH_ADOPTING // 4 else 0
 
     def _reserve(self, work: Work) -> None:
@@ -254,7 +266,7 @@ class Scheduler:
             try:
                 return self._cache.reserve(work.feed.state, work.feed.state.length + len(work.feed.tokens))
             except CacheFullError:
-                if not self.prefix_cache.evict():
+                if not self._cache.evict():
                     raise
             except Exception as error:
                 raise PlanningError(work.sequence.job, error) from error

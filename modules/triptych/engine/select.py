@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from triptych.engine.agreement import TOLERANCE
-from triptych.engine.cache import CacheBudget
 from triptych.engine.families.description import Decoder, UnsupportedError
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.proof import narrowed, proof_digest, prove
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner

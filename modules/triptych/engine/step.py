@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from triptych.engine.agreement import read
-from triptych.engine.cache import CacheFullError, SystemMemoryError
 from triptych.engine.job import Job, Sequence
+from triptych.engine.kv.cache import CacheFullError
 from triptych.engine.runner import Runner
 from triptych.engine.sampling.beams import BeamSearch
 from triptych.engine.sampling.draw import NO_TOKEN, Draw, Drawn, Pick
@@ -100,9 +100,9 @@ class Stepper:
                 return self._scheduler.plan()
             except PlanningError as fault:
                 self.fail(fault.job, fault.error)
-            except CacheFullError as full:
+            except CacheFullError:
                 if not self._scheduler.make_room():
-                    self.fail(self._scheduler.running[0], _no_room(full))
+                    self.fail(self._scheduler.running[0], _no_room())
 
     def _run(self, batch: list[Work], overlaps: bool) -> None:
         if not batch:
@@ -241,10 +241,7 @@ def _still_wanted(batch: list[Work]) -> list[Work]:
     return [work for work in batch if work.sequence.state is work.feed.state]
 
 
-def _no_room(full: CacheFullError) -> Exception:
-    if isinstance(full, SystemMemoryError):
-        message = "The machine is out of memory. Close other programs, use a smaller model or shorten the request."
-        return GenerationError(message, code="out_of_memory")
+def _no_room() -> Exception:
     message = "The request alone outgrew the cache. Shorten it, ask for fewer choices or raise --cache-gb."
     return InvalidRequestError(message, code="out_of_memory")
 

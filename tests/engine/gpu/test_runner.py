@@ -14,7 +14,7 @@ from tests.support.driving import assert_matches_under_traffic, finish, generate
 from triptych.engine import select
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.families.known import describe
-from triptych.engine.gpu.layout import Layout
+from triptych.engine.gpu.kv_format import layout_of
 from triptych.engine.quantizing import Recipe
 from triptych.engine.sizing import served_bytes
 from triptych.models import hardware
@@ -117,7 +117,7 @@ def test_the_default_models_fit_on_a_t4_together(monkeypatch):
         config = AutoConfig.from_pretrained(name)
         skeleton = build_skeleton(auto._model_mapping[type(config)], config)
         free -= served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None))
-        layout, cache = Layout(describe(config), {}, torch.float16, 8192), hardware.default_cache_bytes(device)
+        layout, cache = layout_of(describe(config), {}, torch.float16, 8192), hardware.default_cache_bytes(device)
         assert 16 * cache / layout.page_bytes(*layout.kinds) > 24_000  # tokens
         free -= cache + overhead
     whisper = build_skeleton(WhisperForConditionalGeneration, AutoConfig.from_pretrained(GPU_DEFAULTS["transcription"]))

@@ -16,7 +16,7 @@ from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.auto_quantization import QuantizationChoice
-from triptych.engine.cache import CacheBudget, most_that_fit
+from triptych.engine.kv.cache import CacheBudget, most_that_fit
 from triptych.engine.loop import Engine
 from triptych.engine.select import RunnerOptions, stock_runner
 from triptych.engine.stock.growth import Growth

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from triptych.engine.cache import CacheBudget
 from triptych.engine.codec.backbone import Backbone
 from triptych.engine.codec.token_to_wave import WaveStream
 from triptych.engine.codec.voicing import CodecBatch, Voicing, draw_codes
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.runner import Feed
 from triptych.engine.sampling.draw import Rules
 from triptych.engine.stock.cache import StockState

@@ -28,7 +28,7 @@ NO_ADAPTERS: tuple[int, ...] = (0, 0, 0, 0, 0)
 
 class PackedAdapter(Adapter):
     def __init__(self, updates: Mapping[str, LowRank], plan: Plan, instructions: str) -> None:
-        super().__init__()
+        super().__init__(updates)
         check_fit(updates, {site.module: site.shape for site in plan.sites})
         self.multiply: Any = multiplier(FLOAT32, instructions).address
         self.modules = frozenset(updates)

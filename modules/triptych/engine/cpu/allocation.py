@@ -6,11 +6,15 @@ from contextlib import suppress
 import numpy as np
 
 
-def allocate(nbytes: int) -> np.ndarray:
+def anonymous_mapping(nbytes: int) -> mmap.mmap:
     """Zeroed, page-aligned bytes that cost nothing until touched and go back to the system when dropped."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     memory = mmap.mmap(-1, max(1, nbytes), **private)
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)[:nbytes]
+    return memory
+
+
+def allocate(nbytes: int) -> np.ndarray:
+    return np.frombuffer(anonymous_mapping(nbytes), np.uint8)[:nbytes]

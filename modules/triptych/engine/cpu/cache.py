@@ -1,97 +1,72 @@
-"""Each sequence's keys, values and recurrent states, in one allocation that is replaced as it grows."""
+"""The KV cache's memory on a CPU: address space for the whole budget, which takes memory only as pages are used."""
 
-from __future__ import annotations
+import math
+import mmap
 
 import numpy as np
+import torch
 
-from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State, SystemMemoryError
-from triptych.engine.cpu.allocation import allocate
-from triptych.engine.cpu.layout import StateLayout
+from triptych.engine.cpu.allocation import anonymous_mapping
+from triptych.engine.kv.cache import CacheBudget
+from triptych.engine.kv.layout import Kind, Layout
+from triptych.engine.kv.paged import PagedCache
+from triptych.engine.kv.pages import PageStore
 
-SPARE_TOKENS = 64
-MOST_RECYCLED_BYTES = 256 << 20
-
-
-class PanelState(State):
-    memory = np.empty(0, np.uint8)
-    address = capacity = 0
-    reached = 0  # the most tokens that it has held, drafts too: rings have lost what came long before
-    settled = 0  # the tokens in its delta-rule states
+WARM_BYTES = 64 << 20  # of free pages that stay in memory: fresh ones cost a short request more than its arithmetic
+UNLIMITED_BYTES = 1 << 32
 
 
-class PanelCache(Cache[PanelState]):
-    def __init__(self, layout: StateLayout, budget: CacheBudget, context: int) -> None:
-        super().__init__(budget)
-        self.rewinds = not (layout.ring or layout.fixed_bytes)
-        self._layout = layout
-        self._context = context
-        self._recycled: list[np.ndarray] = []  # fresh pages cost a short request more than its arithmetic does
+class HostStore(PageStore):
+    """All layers of a page lie together. numpy copies them, since torch would wake threads to compete with ours."""
 
-    def reserve(self, state: PanelState, length: int) -> None:
-        if length > state.capacity:
-            self._refill(state, state, state.length, self._capacity_for(length, self.room + state.nbytes))
+    def __init__(self, layout: Layout, kind: Kind, count: int) -> None:
+        size = layout.page_bytes(kind)
+        self._mapping = _address_space(size, 1 + count)
+        self.bytes = np.frombuffer(self._mapping, np.uint8).reshape(-1, size)
+        pages = torch.from_numpy(self.bytes).view(kind.dtype).unflatten(1, (-1, *kind.shape))
+        super().__init__(kind, pages.transpose(0, 1))
+        self._cold = 0  # how many of the released pages, from the first, have given their memory back
 
-    def holds(self, length: int, copies: int, shared: int) -> bool:
-        """Nothing is shared. The last to grow finds that the others have taken their spare room."""
-        tight, roomy = (self._layout.rounded(length + spare) for spare in (0, self._spare(length)))
-        return self._layout.nbytes(tight) + (copies - 1) * self._layout.nbytes(roomy) <= self.budget.total
+    @property
+    def allocated(self) -> int:
+        return self._highest - self._cold
 
-    def resumable(self, state: PanelState, length: int) -> bool:
-        return length >= self._layout.earliest_resumable(state.reached, state.settled)
+    def take(self) -> int:
+        page = super().take()
+        self._cold = min(self._cold, len(self._released))
+        return page
 
-    def free(self, state: PanelState) -> None:
-        super().free(state)
-        if 0 < len(state.memory) <= min(self.room, MOST_RECYCLED_BYTES) - sum(map(len, self._recycled)):
-            self._recycled.append(state.memory)
-        state.memory, state.address, state.capacity = PanelState.memory, 0, 0
+    def blank(self) -> int:
+        """Kernels read past a sequence's end with weights of zero, which a stale NaN would survive."""
+        self.bytes[page := self.take()] = 0
+        return page
+
+    def copy_of(self, page: int) -> int:
+        self.bytes[copy := self.take()] = self.bytes[page]
+        return copy
 
     def rest(self) -> None:
-        self._recycled.clear()
+        cold = max(self._cold, len(self._released) - WARM_BYTES // self.page_bytes)
+        for page in self._released[self._cold : cold] if hasattr(mmap, "MADV_DONTNEED") else ():
+            start, end = page * self.page_bytes, (page + 1) * self.page_bytes
+            start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+            if start < end:
+                self._mapping.madvise(mmap.MADV_DONTNEED, start, end - start)
+        self._cold = cold
 
-    def _blank_state(self) -> PanelState:
-        return PanelState()
 
-    def _copy(self, source: PanelState, target: PanelState, length: int) -> None:
-        self._refill(source, target, length, self._capacity_for(length, self.room))
+def new_cache(layout: Layout, budget: CacheBudget, longest_chunk: int) -> PagedCache:
+    """Any store may take all of the budget, so none is full while another has room."""
+    nbytes = int(budget.total) if math.isfinite(budget.total) else UNLIMITED_BYTES
+    stores: list[PageStore] = [HostStore(layout, kind, nbytes // layout.page_bytes(kind)) for kind in layout.kinds]
+    return PagedCache(layout, stores, budget, longest_chunk)
 
-    def _tighten(self, state: PanelState, length: int) -> None:
-        self._refill(state, state, length, self._layout.rounded(length))
 
-    def _size(self, state: PanelState, length: int) -> int:
-        return self._layout.nbytes(self._layout.rounded(length))
-
-    def _spare(self, length: int) -> int:
-        return max(0, min(length // 4 + SPARE_TOKENS, self._context - length))
-
-    def _capacity_for(self, length: int, room: float) -> int:
-        """With some to spare where there is enough."""
-        spare = self._spare(length)
-        while self._layout.nbytes(capacity := self._layout.rounded(length + spare)) > room:
-            if not spare:
-                raise CacheFullError
-            spare //= 2
-        return capacity
-
-    def _zeroed(self, nbytes: int) -> np.ndarray:
-        for at, memory in enumerate(self._recycled):
-            if len(memory) == nbytes:
-                memory.fill(0)
-                return self._recycled.pop(at)
-        del self._recycled[:1]
-        return allocate(nbytes)
-
-    def _refill(self, source: PanelState, target: PanelState, length: int, capacity: int) -> None:
-        """Give `target` new memory that holds the first `length` tokens of `source`."""
+def _address_space(page_bytes: int, count: int) -> mmap.mmap:
+    """Less where the system will not promise so much. The model's context is then cut to what that holds."""
+    while True:
         try:
-            memory = self._zeroed(self._layout.nbytes(capacity))
-        except (OSError, MemoryError) as error:
-            raise SystemMemoryError from error
-        if length:
-            self._layout.copy(source.memory, source.capacity, memory, capacity, length)
-        target.memory, target.address, target.nbytes, target.capacity = (
-            memory,
-            memory.ctypes.data,
-            len(memory),
-            capacity,
-        )
-        target.reached, target.settled = source.reached, source.settled
+            return anonymous_mapping(page_bytes * count)
+        except (OSError, OverflowError):
+            if (count := count // 2) < 2:
+                raise

@@ -11,7 +11,6 @@ from triptych.engine.cpu.kernels.experts import routing_bytes
 from triptych.engine.cpu.kernels.recurrent import HISTORY
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
-from triptych.engine.cpu.layout import Region, StateLayout
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.operations import Destination, Operand, OpWriter
 from triptych.engine.families.description import (
@@ -31,14 +30,10 @@ from triptych.engine.families.inventory import head_of
 class Plan:
     """Before a step, the runner fills `hidden`, `angles`, `layer_inputs` and `media_features`."""
 
-    def __init__(
-        self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, cache_dtype: type, exacting: bool
-    ) -> None:
+    def __init__(self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, exacting: bool) -> None:
         self._decoder, self._context = decoder, context
         self._writer = writer = OpWriter(weights, rows, exacting)
         self._mixers: list[dict[str, Any]] = []  # by layer
-        self._regions: dict[int, Region] = {}
-        self.layout = StateLayout(cache_dtype, rows)
         self.scratch_floats = 0  # that a thread needs, attention aside
         self.angles = {rope: np.zeros((rows, 2, len(rope.frequencies)), np.float32) for rope in decoder.ropes}
         self.hidden = hidden = writer.buffer("hidden", decoder.hidden)
@@ -60,8 +55,6 @@ class Plan:
         normed = writer.normalized(decoder.norm, Operand(hidden if writer.selected else self._select(hidden)), "normed")
         self.logits_width = writer.logits(head_of(weights.shapes), normed, decoder.logit_scale)
 
-        for index, region in self._regions.items():
-            self._mixers[index] |= self.layout.place_of(region)
         self.ops, self.mixers = records.table(records.OP, writer.ops), records.table(records.MIXER, self._mixers)
         self.sites, self._memory = writer.sites, writer.memory
         del self._writer  # and with it the source's open files
@@ -100,8 +93,6 @@ class Plan:
             raise UnsupportedError("the model's widths are not whole vectors")
         writer, index, dim = self._writer, len(self._mixers), attention.head_dim
         window = attention.window if attention.window and attention.window < self._context else 0
-        shared = attention.keys_from
-        self._regions[index] = self.layout.add_attention(attention, window) if shared is None else self._regions[shared]
         angles = self.angles[attention.rope] if attention.rope else None
         self._mixers.append(
             {
@@ -114,7 +105,7 @@ class Plan:
                 "query_norm": writer.norm_weights(attention.query_norm),
                 "key_norm": writer.norm_weights(attention.key_norm),
                 "normalizes_values": attention.normalizes_values,
-                "owns_keys": shared is None,
+                "owns_keys": attention.keys_from is None,
                 "sinks": writer.constant(writer.weights.floats(attention.sinks)) if attention.sinks else 0,
                 "sees_whole_spans": attention.sees_whole_spans,
                 **({} if angles is None else {"angles": angles.ctypes.data, "turned": angles[0].size}),
@@ -155,12 +146,12 @@ class Plan:
                 "value_dim": rule.value_dim,
                 "log_decay": writer.constant(writer.weights.floats(rule.log_decay)),
                 "decay_bias": writer.constant(writer.weights.floats(rule.decay_bias)),
-                **self._recurrent(rule.kernel, sum(each.shape[1] for each in remembered), rule.value_heads * head_size),
+                **self._recurrent(rule.kernel, sum(each.shape[1] for each in remembered)),
             }
         )
         return Operand(mixed)
 
-    def _recurrent(self, module: str, history_width: int, state_size: int = 0) -> dict[str, int]:
+    def _recurrent(self, module: str, history_width: int) -> dict[str, int]:
         writer, weights = self._writer, self._writer.weights
         channels, _, taps = weights.shapes[f"{module}.weight"]
         if taps + TILE_ROWS > HISTORY:
@@ -172,7 +163,6 @@ class Plan:
             "kernel": writer.constant(weights.floats(f"{module}.weight")[:, 0].T),
             "kernel_bias": writer.constant(bias),
             "history_width": history_width,
-            "start": self.layout.add_recurrent(history_width, taps, state_size),
         }
 
     def _dense(self, dense: Dense, operand: Operand) -> Operand:

@@ -7,19 +7,22 @@ from typing import cast
 import numpy as np
 import torch
 
-from triptych.engine.cache import CacheBudget
 from triptych.engine.cpu.adapters import NO_ADAPTERS, AdapterPlanner, PackedAdapter
 from triptych.engine.cpu.allocation import allocate
-from triptych.engine.cpu.cache import PanelCache, PanelState
+from triptych.engine.cpu.cache import HostStore, new_cache
 from triptych.engine.cpu.kernel_threads import KernelThreads
 from triptych.engine.cpu.kernels import program, records
 from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.kv_format import PAGE, attention_page, recurrent_page
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
 from triptych.engine.families.description import Attention, Decoder, DeltaRule, Experts
 from triptych.engine.families.inventory import EMBEDDINGS
+from triptych.engine.kv.cache import CacheBudget
+from triptych.engine.kv.layout import Kind, Layout
+from triptych.engine.kv.paged import PagedCache, PagedState
 from triptych.engine.runner import Feed, Runner, rope_switch_of
 from triptych.engine.spans import SpanEncoder
 from triptych.models.lora import LowRank
@@ -28,20 +31,22 @@ from triptych.models.tensors.blocks import FLOAT16, FLOAT32
 QUERIES_TOGETHER = 4 * TILE_ROWS  # query rows that share one pass over a head's cache
 CHUNK_TOKENS = 96
 CHUNK_TOKENS_WITH_EXPERTS = 256  # enough that each expert gets a tile's worth of rows
+SETTLED = Kind((1,), torch.int64)  # a page for the count of tokens in a sequence's delta-rule states
 
 
 @dataclass(frozen=True)
 class Piece:
     """Some of a feed's tokens."""
 
-    feed: Feed[PanelState]
+    feed: Feed[PagedState]
     start: int
     stop: int
 
 
-class CpuRunner(Runner[PanelState]):
+class CpuRunner(Runner[PagedState]):
     name = "fused"
     device = torch.device("cpu")
+    cache: PagedCache
     max_sequences = 32
     draft_rows = TILE_ROWS  # a second tile would double what a miss costs
 
@@ -60,10 +65,11 @@ class CpuRunner(Runner[PanelState]):
         self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if decoder.parts(Experts) else CHUNK_TOKENS
         self.rope_switch = rope_switch_of(decoder)
         self._rows = self.chunk_tokens + self.max_sequences + decoder.longest_span
-        # Unquantized answers should equal transformers' own, and a 16-bit cache would flip near-ties.
         exact = not weights.is_quantized
-        self._plan = Plan(decoder, weights, self._rows, context, np.float32 if exact else np.float16, exacting)
-        self.cache = PanelCache(self._plan.layout, budget, context)
+        self._plan = Plan(decoder, weights, self._rows, context, exacting)
+        self._settles = bool(decoder.parts(DeltaRule))
+        self.cache = self._new_cache(budget, exact)
+        self._cache_bytes = 4 if exact else 2
         self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
         self._rotations = [
             (angles, np.array([rope.frequencies, rope.stretched or rope.frequencies], np.float32), rope)
@@ -73,7 +79,6 @@ class CpuRunner(Runner[PanelState]):
         self._group = max((each.heads // each.kv_heads for each in attentions), default=1)
         self._head_dim = max((each.head_dim for each in attentions), default=0)
         self._group_tokens = max(1, QUERIES_TOGETHER // self._group)
-        self._settles = bool(decoder.parts(DeltaRule))
         self._adapters = AdapterPlanner(self._plan)
         self._scratch = allocate(0)
         self._threads = KernelThreads(torch.get_num_threads())
@@ -84,8 +89,8 @@ class CpuRunner(Runner[PanelState]):
     def close(self) -> None:
         self._threads.close()
 
-    def forward(self, feeds: list[Feed[PanelState]]) -> torch.Tensor:
-        if any(feed.state.length + len(feed.tokens) > feed.state.capacity for feed in feeds):
+    def forward(self, feeds: list[Feed[PagedState]]) -> torch.Tensor:
+        if any(feed.state.length + len(feed.tokens) > feed.state.writable for feed in feeds):
             raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
         logits = np.empty((sum(feed.logit_rows for feed in feeds), self._plan.logits_width), np.float32)
         written = 0
@@ -93,12 +98,34 @@ class CpuRunner(Runner[PanelState]):
             written += self._run(pieces, logits[written:])
         for feed in feeds:
             feed.state.length += len(feed.tokens)
-            feed.state.reached = max(feed.state.reached, feed.state.length)
         if cap := self._decoder.logit_cap:
             logits = np.tanh(logits / np.float32(cap)) * np.float32(cap)
         return torch.from_numpy(logits[:, : self._decoder.vocabulary])
 
-    def _passes(self, feeds: list[Feed[PanelState]]) -> Iterator[list[Piece]]:
+    def _new_cache(self, budget: CacheBudget, exact: bool) -> PagedCache:
+        """Also tells each layer where its pages lie."""
+        mixers, kinds = self._plan.mixers, list[Kind | int]()
+        for layer, mixer in zip(self._decoder.layers, mixers, strict=True):
+            if not isinstance(body := layer.mixer.body, Attention):
+                kinds.append(recurrent_page(mixer))
+            else:
+                kinds.append(attention_page(mixer, exact) if body.keys_from is None else body.keys_from)
+        cache = new_cache(Layout([*kinds, *[SETTLED] * self._settles], PAGE), budget, self._rows)
+        for mixer, (store, index) in zip(mixers, cache.layout.places, strict=False):
+            mixer["store"], mixer["page_stride"] = store, cache.stores[store].page_bytes
+            mixer["pages"] = cache.stores[store].memory[index].data_ptr()
+        return cache
+
+    def _settle(self, state: PagedState, length: int) -> tuple[int, int]:
+        """How many tokens its delta-rule states hold before this pass, and after."""
+        if not self._settles:
+            return 0, 0
+        table = state.tables[-1]
+        settled = cast(HostStore, table.store).bytes[table.pages[0]].view(np.int64)
+        before, settled[0] = int(settled[0]), length
+        return before, length
+
+    def _passes(self, feeds: list[Feed[PagedState]]) -> Iterator[list[Piece]]:
         """As many rows at a time as the buffers hold, never cutting a span that is seen whole."""
         pieces, room = [], self._rows
         for feed in feeds:
@@ -122,15 +149,18 @@ class CpuRunner(Runner[PanelState]):
         rows: list[tuple] = []
         logit_rows: list[int] = []
         sequences, groups = [], []
-        for piece in pieces:
+        by_piece = np.array(
+            [[each.pages.buffer_info()[0] for each in piece.feed.state.tables] for piece in pieces], np.int64
+        )
+        for index, piece in enumerate(pieces):
+            page_tables = by_piece.ctypes.data + index * by_piece.strides[0]
             feed, state, first, count = piece.feed, piece.feed.state, len(rows), piece.stop - piece.start
             start, end = state.length + piece.start, state.length + piece.stop
             span = feed.picture
             within = range(span.start, span.end) if span else range(0)
-            rows += [(at, state.address, state.capacity, within.stop * (at in within), 1.0) for at in range(start, end)]
-            settles = min(end, state.length + len(feed.tokens) - feed.drafted) if self._settles else 0
-            sequences.append((first, count, start, state.address, state.settled, settles))
-            state.settled = settles
+            rows += [(at, page_tables, within.stop * (at in within), 1.0) for at in range(start, end)]
+            certain = min(end, state.length + len(feed.tokens) - feed.drafted)
+            sequences.append((first, count, start, page_tables, *self._settle(state, certain)))
             groups += [(first + at, min(self._group_tokens, count - at)) for at in range(0, count, self._group_tokens)]
             logit_rows += range(first + max(0, len(feed.tokens) - feed.logit_rows - piece.start), first + count)
             self._embed(piece, slice(first, first + count))
@@ -138,7 +168,7 @@ class CpuRunner(Runner[PanelState]):
         self._position(pieces, table)
 
         plan, threads = self._plan, self._threads
-        longest = max(max(row[0] + 1, row[3]) for row in rows)
+        longest = max(max(row[0] + 1, row[2]) for row in rows)
         score_stride = 4 * LANES * (longest // LANES + 1 | 1)
         for_attention = self._group_tokens * self._group * (score_stride + 4 * self._head_dim)
         scratch_stride = max(for_attention, 4 * plan.scratch_floats)
@@ -152,7 +182,7 @@ class CpuRunner(Runner[PanelState]):
             adapted = self._adapters.step(by_row, logit_rows)
             ops, for_adapters = adapted.ops, adapted.fields
         step = (
-            plan.layout.dtype.itemsize, self._cache_multiply, plan.layout.ring, logits.ctypes.data,
+            self._cache_bytes, self._cache_multiply, logits.ctypes.data,
             selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, *for_adapters,
             self._decoder.epsilon,
         )  # fmt: skip

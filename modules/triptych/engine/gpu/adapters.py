@@ -1,5 +1,6 @@
 """Low-rank adapters on the device. Each is run on all of a batch's rows, and counts only for its own."""
 
+import itertools
 from collections.abc import Mapping
 
 import torch
@@ -10,8 +11,11 @@ from triptych.models.lora import LowRank
 
 
 class DeviceAdapter(Adapter):
+    _serials = itertools.count(1)
+
     def __init__(self, updates: Mapping[str, LowRank], device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__()
+        super().__init__(updates)
+        self.serial = next(self._serials)  # names its graphs, which hold the addresses of these tensors
         self._halves = {}
         for module, update in updates.items():
             self._halves[module] = update.a.to(device, dtype), (update.b.float() * update.scale).to(device, dtype)

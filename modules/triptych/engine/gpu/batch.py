@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from triptych.engine.gpu.adapters import DeviceAdapter
-from triptych.engine.gpu.cache import PagedState, PageStore
 from triptych.engine.gpu.kernels.paging import TILE, Paging, Pieces, Run
-from triptych.engine.gpu.pages import SPARE
+from triptych.engine.kv.paged import PagedState
+from triptych.engine.kv.pages import SPARE, PageStore
 from triptych.engine.runner import Feed
 from triptych.engine.spans import SpanEncoder
 

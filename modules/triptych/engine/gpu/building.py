@@ -7,16 +7,16 @@ from collections.abc import Callable
 import torch
 
 from triptych.engine.agreement import TOLERANCE
-from triptych.engine.cache import CacheBudget
 from triptych.engine.families.description import Decoder
 from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
-from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.pairs import KernelChoice
+from triptych.engine.gpu.kv_format import new_cache
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
 from triptych.engine.gpu.trial import choose_kernels
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.proof import FEEDS, narrowed, prove
 from triptych.engine.quantizing import Recipe
 from triptych.engine.reference import Reference
@@ -40,7 +40,7 @@ def build_runner(
     kernels = kernels_for(network)
     _prove(model, weights, kernels, context)
     gc.collect()  # the trial's and the proof's caches and graphs
-    cache = PagedCache(network.layout, device, budget(device), GpuRunner.max_sequences, context)
+    cache = new_cache(network.layout, device, budget(device), GpuRunner.max_sequences, context)
     runner = GpuRunner(network, cache, SpanEncoder(encoders), kernels)
     runner.capture_graphs()
     if device.type == "cuda" and not runner.has_graphs:
@@ -57,6 +57,6 @@ def kernels_for(network: Network) -> KernelChoice:
 def _prove(model: StoredModel, weights: DeviceWeights, kernels: KernelChoice, context: int) -> None:
     config = narrowed(model.config, context)
     network = Network(describe(config), weights, context)
-    cache = PagedCache(network.layout, model.device, CacheBudget(), 1, sum(FEEDS))
+    cache = new_cache(network.layout, model.device, CacheBudget(), 1, sum(FEEDS))
     reference = Reference(model.model_class, config, weights, model.device)
     prove(GpuRunner(network, cache, SpanEncoder(), kernels), network.decoder, reference, TOLERANCE[model.dtype])

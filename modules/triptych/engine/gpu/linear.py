@@ -9,10 +9,10 @@ from torch.nn.functional import linear
 from triptych.engine.families.description import Rope
 from triptych.engine.gpu.adapters import DeviceAdapter
 from triptych.engine.gpu.batch import DeviceBatch
-from triptych.engine.gpu.cache import PageStore
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.matmul import MATMUL
 from triptych.engine.gpu.kernels.pairs import Kernels
+from triptych.engine.kv.pages import PageStore
 
 
 @dataclass

@@ -9,14 +9,14 @@ from triptych.engine.families import description as parts
 from triptych.engine.families.inventory import EMBEDDINGS, head_of
 from triptych.engine.gpu import feed_forwards, mixers
 from triptych.engine.gpu.batch import DeviceBatch, Line
-from triptych.engine.gpu.cache import PageStore
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.matmul import LOOK_UP
 from triptych.engine.gpu.kernels.norm import NORM, Update
 from triptych.engine.gpu.kernels.pairs import Kernels
-from triptych.engine.gpu.layout import Layout
+from triptych.engine.gpu.kv_format import layout_of
 from triptych.engine.gpu.linear import Linear, Pass
 from triptych.engine.gpu.matrix import DeviceMatrix
+from triptych.engine.kv.pages import PageStore
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Network:
 
     def __init__(self, decoder: parts.Decoder, weights: DeviceWeights, context: int) -> None:
         self.decoder, self.device, self.dtype, self.shapes = decoder, weights.device, weights.dtype, weights.shapes
-        self.layout = Layout(decoder, weights.shapes, weights.dtype, context)
+        self.layout = layout_of(decoder, weights.shapes, weights.dtype, context)
         self._stages: list[Stage] = []
         for index, layer in enumerate(decoder.layers):
             *stages, last = (self._stage(block, index, weights) for block in layer.blocks)

@@ -9,7 +9,6 @@ from triptych.engine.families.description import Convolution, DeltaRule, Experts
 from triptych.engine.families.inventory import linear_shapes
 from triptych.engine.gpu.adapters import DeviceAdapter
 from triptych.engine.gpu.batch import BatchTable, Line
-from triptych.engine.gpu.cache import PagedCache, PagedState
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.attention import ATTEND
 from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
@@ -18,6 +17,7 @@ from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
+from triptych.engine.kv.paged import PagedCache, PagedState
 from triptych.engine.runner import Feed, Runner, check_fit, rope_switch_of
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.on_device import DeviceDrawn

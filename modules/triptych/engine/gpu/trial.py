@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 from triptych.engine.agreement import read
-from triptych.engine.cache import CacheBudget
 from triptych.engine.families.description import Experts
-from triptych.engine.gpu.cache import PagedCache
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.matmul import FEW_ROWS
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
+from triptych.engine.gpu.kv_format import new_cache
 from triptych.engine.gpu.matrix import DeviceMatrix
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.sampling.draw import Draw, Rules
 from triptych.engine.spans import SpanEncoder
 from triptych.types import Sampling
@@ -113,7 +113,7 @@ def try_kernels(network: Network) -> list[Trial]:
     ratios = (network.shapes[each.gate_up][0] / each.used for each in network.decoder.parts(Experts))
     widest = int(FEW_ROWS * max(ratios, default=0)) + 1
     steps = [*[(widest,)] * (widest > sum(STEPS[0])), *STEPS]
-    cache = PagedCache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, steps)))
+    cache = new_cache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, steps)))
     runner = GpuRunner(network, cache, SpanEncoder(), KernelChoice(*trials))
     states = [cache.new_state() for _ in max(STEPS, key=len)]
     for counts in steps:

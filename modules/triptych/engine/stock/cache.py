@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State
+from triptych.engine.kv.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.stock import layers
 from triptych.engine.stock.growth import Growth
 
@@ -86,7 +86,7 @@ class StockCache(Cache[StockState]):
         else:
             target.past = layers.extract(source.past, 0, length) if self.joins else copy.deepcopy(source.past)
 
-    def _tighten(self, state: StockState, length: int) -> None:
+    def _truncate(self, state: StockState, length: int) -> None:
         self._copy(state, state, length)
 
     def _size(self, state: StockState, length: int) -> float:

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 
-from triptych.engine.cache import Cache, CacheBudget, CacheFullError, State
+from triptych.engine.kv.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.stock.runner import cache_argument
 from triptych.types import Prompt
@@ -36,10 +36,11 @@ class DecoderCache(Cache[DecoderState]):
     token_bytes = 0  # of one token of the source and one of the answer
 
     @property
-    def room(self) -> float:
+    def used(self) -> int:
         """What comes from the encoder counts once, however many samples or beams have it."""
-        sources = {id(state.encoded): state.source_bytes for state in self._states}
-        return super().room + sum(state.source_bytes for state in self._states) - sum(sources.values())
+        states = self.states
+        sources = {id(state.encoded): state.source_bytes for state in states}
+        return sum(state.nbytes - state.source_bytes for state in states) + sum(sources.values())
 
     def holds(self, length: int, copies: int, shared: int) -> bool:
         """The source and the answer may each have `length` tokens."""
@@ -55,7 +56,7 @@ class DecoderCache(Cache[DecoderState]):
     def _copy(self, source: DecoderState, target: DecoderState, length: int) -> None:
         target.hold(_row(source.own, 0, length), source.crossed, source.encoded)
 
-    def _tighten(self, state: DecoderState, length: int) -> None:
+    def _truncate(self, state: DecoderState, length: int) -> None:
         self._copy(state, state, length)
 
     def _size(self, state: DecoderState, length: int) -> float:

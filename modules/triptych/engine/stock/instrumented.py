@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from triptych.engine.cache import CacheBudget
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.runner import NEVER, Feed, Runner
 from triptych.engine.stock.encoder_decoder import EncoderDecoderRunner
 from triptych.engine.stock.growth import Growth

@@ -12,7 +12,7 @@ import torch
 from transformers import PreTrainedModel
 
 from triptych.engine.agreement import agrees, probe_tokens, read
-from triptych.engine.cache import CacheBudget
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.runner import Adapter, Feed, Runner
 from triptych.engine.spans import SpanEncoder, placed
 from triptych.engine.stock import layers
@@ -47,7 +47,7 @@ class StockRunner(Runner[StockState]):
         # Granite Speech has a LoRA adapter that is to be on only in a chat with sound.
         adapted = model.modules() if getattr(model.config, "has_lora_adapter", False) else ()
         self._layers_for_sound = [each for each in adapted if hasattr(each, "lora_A")]
-        self.sound_adapter = Adapter() if self._layers_for_sound else None
+        self.sound_adapter = Adapter({}) if self._layers_for_sound else None
         self.rope_switch = self._stretcher.switch
         self.device, self.vocabulary = model.device, model.config.get_text_config().vocab_size
         self.chunk_tokens = 128 if self.device.type == "cpu" else 2048

@@ -1,7 +1,7 @@
 """Attention over a sequence's cache.
 
-One layer's cache for one key-value head is the keys as panels of positions, then the values as panels of
-dimensions, so attention is two matrix products. A window layer's positions go round a ring.
+One layer's page for one key-value head is the keys as panels of positions, then the values as panels of
+dimensions, so attention is two matrix products.
 """
 
 from typing import Any
@@ -9,26 +9,24 @@ from typing import Any
 import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import kernel
+from triptych.engine.cpu.kernels.paging import page_at
 from triptych.engine.cpu.kernels.primitives import call_at, floats_at, half_bits, larger, shorts_at, use_widest_vectors
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import copy, exp, normalize, rescale, sigmoid, single, sum_of_squares
 from triptych.engine.cpu.kernels.vectors import LANES
 
-VALUE_CHUNK = 256  # positions summed at a time, so that their values stay in the first-level cache
-RING_GRAIN = 64  # the same for a window layer, whose ring is a multiple of it
+PAGE = 64  # tokens
 DEPTH_GRAIN = 4
 NO_SINK = single(-1e30)
 FLOAT16_MAX = single(65504)
 
 
 @kernel
-def _head_cache(mixer: Record, step: Record, row: Record, head: int) -> tuple[int, int, int]:
-    """Where a head's keys and values start, and how many positions they have."""
-    ring = min(step.ring, row.capacity)
-    capacity = ring if mixer.window else row.capacity
-    extent = capacity * mixer.head_dim * step.cache_bytes
-    layer = row.cache + mixer.start + mixer.before_a_ring_token * ring + mixer.before_a_token * row.capacity
-    return layer + 2 * head * extent, layer + (2 * head + 1) * extent, capacity
+def _head_page(mixer: Record, step: Record, row: Record, head: int, position: int) -> tuple[int, int]:
+    """Where a head's keys and values start, in the page that holds `position`."""
+    extent = PAGE * mixer.head_dim * step.cache_bytes
+    keys = page_at(mixer, row.tables, position // PAGE) + 2 * head * extent
+    return keys, keys + extent
 
 
 @kernel
@@ -73,13 +71,13 @@ def store_kv(op: Record, mixer: Record, step: Record, row: Record, index: int) -
         _position(mixer, step, key, mixer.key_norm, index)
         if mixer.normalizes_values:
             rescale(value, dim, 1 / np.sqrt(sum_of_squares(value, dim) / dim + step.epsilon))
-        keys, values, capacity = _head_cache(mixer, step, row, head)
-        slot = row.position % capacity
+        keys, values = _head_page(mixer, step, row, head, row.position)
+        slot = row.position % PAGE
         keys += (slot // LANES * dim * LANES + slot % LANES) * size
         for i in range(dim):
             _store(keys, i * LANES, floats_at(key)[i], size)
         for block in range(dim // LANES):
-            panel = values + (block * capacity + slot) * LANES * size
+            panel = values + (block * PAGE + slot) * LANES * size
             for lane in range(LANES):
                 _store(panel, lane, floats_at(value)[block * LANES + lane], size)
 
@@ -114,14 +112,14 @@ def attend(
 ) -> None:
     """`count` consecutive tokens of one sequence, for all the query heads that share one key-value head."""
     dim, group, size = mixer.head_dim, mixer.heads // mixer.kv_heads, step.cache_bytes
-    keys, values, capacity = _head_cache(mixer, step, table[first], head)
     low = _visible(mixer, table[first])[0] // LANES * LANES
     high = (_visible(mixer, table[first + count - 1])[1] + DEPTH_GRAIN - 1) // DEPTH_GRAIN * DEPTH_GRAIN
     rows, queries = count * group, op.source + head * op.source_stride + 4 * dim * group * first
     scores, stride, one = scratch + 4 * dim * rows, step.score_stride, single(1)
 
     for start in range(low, high, LANES):
-        panel, target = keys + start % capacity * dim * size, scores + 4 * (start - low)
+        keys = _head_page(mixer, step, table[first], head, start)[0]
+        panel, target = keys + start % PAGE * dim * size, scores + 4 * (start - low)
         places = (rows, queries, 4 * dim, panel, dim * LANES * size, dim, target, stride, np.int64(0), one)
         call_at(step.cache_multiply, places)
     for each in range(rows):
@@ -129,15 +127,15 @@ def attend(
         sink = floats_at(mixer.sinks)[head * group + each % group] if mixer.sinks else NO_SINK
         # The row's query has been used, so its place can hold the scale.
         floats_at(queries)[each * dim] = _soften(scores + each * stride, start - low, end - low, high - low, sink)
-    chunk = RING_GRAIN if mixer.window else VALUE_CHUNK
-    for block in range(dim // LANES):
-        start, target = low, scratch + 4 * LANES * block
-        while start < high:
-            depth = min(chunk - start % chunk, high - start)
-            panel, weights = values + (block * capacity + start % capacity) * LANES * size, scores + 4 * (start - low)
+    start = low
+    while start < high:
+        depth, weights = min(PAGE - start % PAGE, high - start), scores + 4 * (start - low)
+        values = _head_page(mixer, step, table[first], head, start)[1]
+        for block in range(dim // LANES):
+            panel, target = values + (block * PAGE + start % PAGE) * LANES * size, scratch + 4 * LANES * block
             places = (rows, weights, stride, panel, depth * LANES * size, depth, target, 4 * dim, start - low, one)
             call_at(step.cache_multiply, places)
-            start += depth
+        start += depth
 
     for each in range(rows):
         token, query_head = first + each // group, head * group + each % group

@@ -29,6 +29,7 @@ def _pointer_to(element: Any) -> Any:
 floats_at = _pointer_to(types.float32)
 shorts_at = _pointer_to(types.int16)
 bytes_at = _pointer_to(types.int8)
+ints_at = _pointer_to(types.int32)
 longs_at = _pointer_to(types.int64)
 
 

@@ -43,16 +43,17 @@ OP = _record(
 MIXER = _record(
     "heads kv_heads head_dim query_step"  # for a delta rule: its value heads, key heads and key size
     " angles turned window query_norm key_norm normalizes_values owns_keys sinks sees_whole_spans"
-    " start before_a_ring_token before_a_token"  # its part of a state begins after all three
+    " store pages page_stride"  # in the KV cache: which page table it reads, and where its part of page 0 lies
     " value_dim channels taps kernel kernel_bias history_width log_decay decay_bias",
     "scale",
 )
 STEP = _record(
-    "cache_bytes cache_multiply ring"  # of a number in the cache; the function for it; a window layer's most tokens
+    "cache_bytes cache_multiply"  # of a number in the cache; the function for it
     " logits logit_rows scratch scratch_stride score_stride"
     " runs row_runs selected_runs shrunk shrunk_stride",  # for adapters
     "epsilon",
 )
-ROW = _record("position cache capacity span_end", "growth")
+# `tables` points to the address of its sequence's int32 page table in each store.
+ROW = _record("position tables span_end", "growth")
 # A sequence's rows in this step. Its delta-rule state holds `settled` tokens before, and `settles` after.
-PIECE = _record("first count position cache settled settles")
+PIECE = _record("first count position tables settled settles")

@@ -7,6 +7,7 @@ that turn out right are run again from the ring in the next step. So a draft can
 import numpy as np
 
 from triptych.engine.cpu.kernels.compiling import kernel
+from triptych.engine.cpu.kernels.paging import page_at
 from triptych.engine.cpu.kernels.primitives import floats_at, use_widest_vectors
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import copy, normalize, rescale, sigmoid, single, sum_of_squares
@@ -19,7 +20,7 @@ CHANNELS_A_TASK = 256
 def _input_at(op: Record, mixer: Record, piece: Record, position: int) -> int:
     if position >= piece.position:
         return op.source + (piece.first + position - piece.position) * op.source_stride
-    return piece.cache + mixer.start + 4 * mixer.history_width * (position % HISTORY)
+    return page_at(mixer, piece.tables, np.int64(0)) + 4 * mixer.history_width * (position % HISTORY)
 
 
 @kernel
@@ -37,7 +38,7 @@ def _convolve(op: Record, mixer: Record, piece: Record, position: int, channel: 
 def _keep_history(op: Record, mixer: Record, piece: Record, channel: int, width: int) -> None:
     end = piece.position + piece.count
     for position in range(max(piece.position, end - HISTORY), end):
-        slot = piece.cache + mixer.start + 4 * mixer.history_width * (position % HISTORY)
+        slot = page_at(mixer, piece.tables, np.int64(0)) + 4 * mixer.history_width * (position % HISTORY)
         copy(_input_at(op, mixer, piece, position) + 4 * channel, slot + 4 * channel, width)
 
 
@@ -109,7 +110,7 @@ def delta_rule(op: Record, mixer: Record, step: Record, piece: Record, key_head:
     result, spare = scratch + 8 * rows + 4 * columns, scratch + 8 * (rows + columns)
     for head in range(key_head * group, (key_head + 1) * group):
         value_at = 2 * mixer.kv_heads * rows + head * columns
-        state = piece.cache + mixer.start + 4 * (HISTORY * mixer.history_width + head * rows * columns)
+        state = page_at(mixer, piece.tables, np.int64(0)) + 4 * (HISTORY * mixer.history_width + head * rows * columns)
         for position in range(piece.settled, piece.position + piece.count):
             if position == piece.settles:
                 copy(state, spare, rows * columns)
