@@ -59,6 +59,7 @@ class Job:
         adapter: Adapter | None = None,
         forcing: TokenForcing | None = None,
         salt: str = "",
+        on_disk: bool = False,
     ) -> None:
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
@@ -67,6 +68,7 @@ class Job:
         self.score_prompt = score_prompt
         self.client = client
         self.salt = salt
+        self.on_disk = on_disk  # its blocks may be written to the cache on disk, and looked for there
         self.adapter = adapter
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
