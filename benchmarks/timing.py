@@ -1,9 +1,11 @@
 """Times chat requests against an OpenAI-compatible server on this machine, from the outside."""
 
+import os
 import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -76,11 +78,13 @@ def medians(rounds: int, **measures: Callable[[], float]) -> dict[str, float]:
 
 @contextmanager
 def started(*flags: str) -> Iterator[tuple[str, subprocess.Popen]]:
-    """A new Triptych process and its address, as soon as it answers."""
+    """A new Triptych process and its address, as soon as it answers. Its home folder is new, unless one is named."""
     with create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, str(Path(__file__).parents[1] / "app.py"), "--port", str(port), "--log-level", "warning"]
-    process = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL)
+    home = tempfile.TemporaryDirectory()
+    environment = os.environ | {"TRIPTYCH_HOME": home.name}
+    process = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL, env=environment)
     try:
         while process.poll() is None:
             with suppress(httpx2.TransportError):
@@ -91,3 +95,4 @@ def started(*flags: str) -> Iterator[tuple[str, subprocess.Popen]]:
     finally:
         process.terminate()
         process.wait()
+        home.cleanup()

@@ -105,6 +105,8 @@ def test_requests_share_steps_and_never_each_others_prefixes(base, runner, tmp_p
         jobs = [submit(engine, prompt, 30, adapter=adapter) for adapter in adapters]
         assert finish(engine) < 35
         assert [(job.listener.tokens, job.listener.cached) for job in jobs] == [(each, cached) for each in expected]
+    assert run(engine, prompt, adapter=loaded_into(runner, tmp_path / "0")).cached == len(prompt) - 1
+    adapted(base, tmp_path / "0", 9)  # trained further
     assert run(engine, prompt, adapter=loaded_into(runner, tmp_path / "0")).cached == 0
 
 
