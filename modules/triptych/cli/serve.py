@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
@@ -14,6 +15,7 @@ from triptych.cli.flags import parse_settings
 from triptych.errors import InvalidRequestError, TriptychError
 
 OPEN_FILES = 65536
+UNLOADING_SECONDS = 3
 
 
 def _allow_more_open_files() -> None:
@@ -31,6 +33,16 @@ def _require_temporary_folder() -> None:
         tempfile.gettempdir()
     except FileNotFoundError as error:
         raise InvalidRequestError(f"{error.strerror}: each is full or read-only. Name another in TMPDIR.") from None
+
+
+def _unload_models() -> None:
+    """That writes the rest of their KV caches to disk. A long step is not waited for."""
+    from triptych.serving.pool import pool
+
+    unloading = threading.Thread(target=pool.shut_down, name="triptych-unloader", daemon=True)
+    unloading.start()
+    with suppress(KeyboardInterrupt):
+        unloading.join(UNLOADING_SECONDS)
 
 
 def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
@@ -55,6 +67,7 @@ def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
     from triptych.flows.tools.mcp_tools import close_mcp_servers
     from triptych.models.hub_cache import remove_own_downloads
 
+    _unload_models()
     close_mcp_servers()
     remove_own_downloads()
     for worker in multiprocessing.active_children():  # ZeroGPU keeps an idle one, which holds the models

@@ -8,6 +8,7 @@ from typing import Literal
 
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job
+from triptych.engine.kv.disk import DiskCache
 from triptych.engine.runner import Runner
 from triptych.engine.scheduler import Scheduler
 from triptych.engine.step import Stepper
@@ -16,19 +17,30 @@ from triptych.models import hardware
 
 STUCK_AFTER_SECONDS = 600
 
+_serving: set["Engine"] = set()  # those whose thread runs
+
 
 class Engine:
     """`submit`, `cancel` and `close` may be called from any thread; they are messages, read between steps."""
 
-    def __init__(self, runner: Runner, speculation: bool = True, draft_model: DraftModel | None = None) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        speculation: bool = True,
+        draft_model: DraftModel | None = None,
+        disk: DiskCache | None = None,
+    ) -> None:
         self.runner = runner
-        self.scheduler = Scheduler(runner, speculation, draft_model)
+        self.scheduler = Scheduler(runner, speculation, draft_model, disk)
         self._stepper = Stepper(runner, self.scheduler)
         self._inbox: SimpleQueue[tuple[Literal["submit", "cancel"], Job] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="triptych-generator", daemon=True)
         self._closing = threading.Lock()
         self._closed = False
         self._step_began = 0.0
+        self._disk = disk
+        if disk:
+            disk.writer.start(lambda: any(engine.busy for engine in (self, *_serving.copy())))
 
     def start(self) -> None:
         self._thread.start()
@@ -44,12 +56,14 @@ class Engine:
         self._inbox.put(("cancel", job))
 
     def close(self) -> None:
-        """Fail whatever is unfinished, and wait for the thread."""
+        """Fail whatever is unfinished, and wait for the thread, and briefly for the cache on disk."""
         with self._closing:
             self._closed = True
             self._inbox.put(None)
         if self._thread.is_alive():
             self._thread.join()
+        if self._disk:
+            self._disk.writer.close()
         self.runner.close()
         if self.scheduler.draft_model:
             self.scheduler.draft_model.runner.close()
@@ -79,7 +93,11 @@ class Engine:
         self._advance()
 
     def _advance(self) -> None:
+        began, follows_prefill = time.perf_counter(), self.scheduler.prefill_tokens > 0
         self._stepper.step()
+        # Where the runner overlaps, a prefill is waited for in the step after it.
+        if self._disk and (self.scheduler.prefill_tokens or (follows_prefill and self.runner.overlaps)):
+            self._disk.writer.count_prefill(self.scheduler.prefill_tokens, time.perf_counter() - began)
         if self.runner.codec:
             self.runner.codec.step()
 
@@ -97,6 +115,13 @@ class Engine:
         return True
 
     def _serve(self) -> None:
+        _serving.add(self)
+        try:
+            self._step_until_closed()
+        finally:
+            _serving.discard(self)
+
+    def _step_until_closed(self) -> None:
         hardware.limit_threads()
         while True:
             try:

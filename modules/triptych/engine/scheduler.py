@@ -13,6 +13,7 @@ from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job, Sequence
 from triptych.engine.kv.blocks import outside_spans, shared_length
 from triptych.engine.kv.cache import CacheFullError, State
+from triptych.engine.kv.disk import DiskCache
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.waiting import WaitingLine
 
@@ -40,16 +41,20 @@ class PlanningError(Exception):
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, speculation: bool, draft_model: DraftModel | None) -> None:
+    def __init__(
+        self, runner: Runner, speculation: bool, draft_model: DraftModel | None, disk: DiskCache | None = None
+    ) -> None:
         self.draft_model = draft_model
         self._runner = runner
         self._cache = runner.cache
+        self._disk = disk
         self._draft_rows = runner.draft_rows if speculation else 0
         self._oldest_first = False
         # Set when a job is preempted, and raised as jobs end. To admit all again would plan the step once for each.
         self._most_jobs = math.inf
         self.waiting = WaitingLine()
         self.running: list[Job] = []
+        self.prefill_tokens = 0  # in the step that was planned last
 
     def plan(self) -> list[Work]:
         """One token, plus any draft, for each decoding sequence, then one chunk of prompts."""
@@ -91,6 +96,7 @@ class Scheduler:
 
         for item in work:
             self._reserve(item)
+        self.prefill_tokens = sum(len(item.feed.tokens) for item in work if item.sequence in reading)
         return work
 
     def expects_drafts(self) -> bool:
@@ -133,7 +139,7 @@ class Scheduler:
         if not state or self._cache.rewinds:
             return
         if state.length in self._checkpoints(job) or self._cache.outgrows_keeping(state, self._runner.chunk_tokens):
-            self._cache.keep(self._cache.fork(state, state.length), job.cache_seed, sequence.keys)
+            self._keep_state(self._cache.fork(state, state.length), sequence)
 
     def settle_draft(self, sequence: Sequence, proposed: int, accepted: int) -> None:
         if sequence.state:
@@ -192,9 +198,14 @@ class Scheduler:
             if self.draft_model:
                 self.draft_model.release(sequence)
             if state:
-                self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
+                self._keep_state(state, sequence)
         except Exception:  # which costs a later request some time, and so must fail none
             logger.warning("A prefix could not be kept.", exc_info=True)
+
+    def _keep_state(self, state: State, sequence: Sequence) -> None:
+        tail = self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
+        if tail and self._disk and sequence.job.on_disk:
+            self._disk.writer.note(tail)
 
     def _free(self, sequence: Sequence) -> None:
         if self.draft_model:
@@ -214,7 +225,9 @@ class Scheduler:
         usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
         usable = 0 if job.reads_all and not job.prompt_read else outside_spans(keys, usable)
         source, length = self._longest_running(sequence, usable, others, before + WORTH_ADOPTING if before else 0)
-        found = cache.resume(job.cache_seed, keys[:usable], stretched, length) if length < usable else None
+        is_new = not (sequence.state or job.prompt_read)
+        kept = self._disk if self._disk and job.on_disk and is_new else cache
+        found = kept.resume(job.cache_seed, keys[:usable], stretched, length) if length < usable else None
         if found := found or (source and cache.fork(source, length)):
             self._free(sequence)
         sequence.state = found or sequence.state or cache.new_state(stretched)

@@ -3,7 +3,8 @@
 import copy
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from triptych.models.audio_input import AudioInput, load_audio_input
 from triptych.models.borrowing import stand_in
 from triptych.models.gguf.checkpoint import first_file
 from triptych.models.gguf.loading import open_gguf
+from triptych.models.gguf.naming import parts_of
 from triptych.models.hub import Checkpoint, Loading
 from triptych.models.kinds import AUDIO_INPUT_MODELS, GEMMA4, hears_by
 from triptych.models.lora import AdapterFiles
@@ -49,6 +51,7 @@ class LanguageModel:
     adapted_template: str | None = None
     why_blind: str = ""  # of a model that is meant to see, and has no processor
     stored_as: str = "none"  # the quantization that its files have
+    files: list[Path] = field(default_factory=list)  # its weights and configs; none if it was handed over in memory
 
     def with_tokenizer(self, tokenizer: Any) -> "LanguageModel":
         """An adapter's. Trainers save a copy of the base's template in it, which must not displace a processor's."""
@@ -163,6 +166,11 @@ def load(
         own_config, _generation_config(checkpoint), *parts, audio_input, speech_output, sound_template
     )
     loaded.stored_as, loaded.why_blind = stored_quantization(config.to_dict()), why_blind
+    loaded.files = [
+        *files,
+        *folder.glob("*config.json"),
+        *(adapter.checkpoint.folder.glob("adapter_*") if adapter else ()),
+    ]
     own_tokenizer = adapter.tokenizer(remote_code) if adapter else None
     return loaded if own_tokenizer is None else loaded.with_tokenizer(own_tokenizer)
 
@@ -185,7 +193,9 @@ def _load_gguf(source: Source, settings: Settings, loading: Loading, admit: Call
         settings = settings.model_copy(update={"quantization": "none"})
     stored, tokenizer, generation_config = open_gguf(source, settings, loading, admit)
     parts = stored.config, generation_config, stored.device, tokenizer, None, settings.context_length, [stored]
-    return LanguageModel(*parts, stored_as=gguf_quantization(first_file(source)))
+    first = first_file(source)
+    files = [first.with_name(name) for name in parts_of(first.name)] if first else []
+    return LanguageModel(*parts, stored_as=gguf_quantization(first), files=files)
 
 
 def _outline(

@@ -12,6 +12,7 @@ from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local import zerogpu_loading
 from triptych.backends.local.adapting import SharedLoading, open_adapter
+from triptych.backends.local.disk_caching import open_disk_cache
 from triptych.backends.local.drafting import BothModels, open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
@@ -131,7 +132,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         on_failure.enter_context(closing(runner))
         _limit_context(loaded, runner.cache.longest(loaded.context_length), runner.cache.budget, entry.name)
         drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
-        engine = on_failure.enter_context(closing(Engine(runner, not settings.no_speculation, drafts or None)))
+        disk = open_disk_cache(entry.name, loaded, runner, choice.label(loaded), settings)
+        engine = on_failure.enter_context(closing(Engine(runner, not settings.no_speculation, drafts or None, disk)))
         backend = LanguageBackend(loaded, lambda: engine, template)
         backend.engine.start()
         on_failure.pop_all()

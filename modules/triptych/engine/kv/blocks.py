@@ -28,6 +28,7 @@ class Block:
     pages: list[int] = field(default_factory=list)  # one in each store of full attention
     snapshot: Any = None  # on a tail: the state that pages do not hold
     nbytes: int = 0
+    evicted: bool = False  # until then its pages stay as they are, so another thread may copy them
 
     def path(self) -> list[Block]:
         """From the first block to this one."""
@@ -120,6 +121,7 @@ class BlockTree:
         """Returns its parent if that is now a leaf, and then the next to be evicted."""
         parent = leaf.parent
         assert parent
+        leaf.evicted = True
         del self._leaves[leaf], parent.children[leaf.hash]
         if parent.children:
             return None

@@ -121,11 +121,12 @@ class Cache(ABC, Generic[StateT]):
                 return self._restore(leaf, length, stretched)
         return None
 
-    def keep(self, state: StateT, seed: bytes, keys: np.ndarray) -> None:
-        """Keep as much as fits of `state`, which the caller gives up."""
-        length = most_that_fit(state.length, lambda length: self._size(state, length) <= self.budget.kept)
+    def keep(self, state: StateT, seed: bytes, keys: np.ndarray) -> Block | None:
+        """Keep as much as fits of `state`, which the caller gives up. Returns its tail."""
+        length = self.keepable(state, state.length)
         if not length or not self.resumable(state, length):
-            return self.free(state)
+            self.free(state)
+            return None
         if length < state.length or state.nbytes > self.budget.kept:
             self._truncate(state, length)
             state.length = length
@@ -135,6 +136,11 @@ class Cache(ABC, Generic[StateT]):
             self._drop_covered_tails(tail)
         while self.kept_bytes > self.budget.kept:
             self.evict()
+        return tail
+
+    def keepable(self, state: StateT, limit: int) -> int:
+        """The most tokens, up to `limit`, that such a state could be kept with, if nothing else were."""
+        return most_that_fit(limit, lambda length: self._size(state, length) <= self.budget.kept)
 
     def outgrows_keeping(self, state: StateT, more: int) -> bool:
         """Whether it could be kept now, but not after `more` tokens."""

@@ -49,13 +49,17 @@ class PagedCache(Cache[PagedState]):
         for table in state.tables:
             table.slide(state.length)
         needs = [table.unwritable(state.length, length) for table in state.tables]
-        if not self._fit(list(map(len, needs)), [store.free for store in self.stores], self.room):
+        if not self.can_take(list(map(len, needs))):
             raise CacheFullError
         for table, places in zip(state.tables, needs, strict=True):
             for at in places:
                 table.make_writable(at)
         state.writable = length + -length % self.layout.page_tokens
         state.count_bytes()
+
+    def can_take(self, counts: list[int]) -> bool:
+        """Whether so many more pages of each store are to be had."""
+        return self._fit(counts, [store.free for store in self.stores], self.room)
 
     def holds(self, length: int, copies: int, shared: int) -> bool:
         def pages(store: PageStore) -> int:

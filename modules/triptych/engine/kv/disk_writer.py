@@ -1,0 +1,144 @@
+"""The thread that writes kept sequences to disk, and only while no model is at work, since a step takes every core.
+
+It holds no pages and the engine never waits for it. So on a server that is never idle, nothing piles up: what is
+still in memory is written when the model is unloaded, and the rest is not.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from triptych.engine.kv.blocks import Block
+from triptych.engine.kv.disk_files import Chain, block_tensors, snapshot_tensors, tensor_file
+from triptych.engine.kv.disk_store import DiskStore
+from triptych.engine.kv.paged import PagedCache
+
+logger = logging.getLogger(__name__)
+
+FEWEST_TOKENS = 1024
+FEWEST_SECONDS_SAVED = 0.2  # by loading a prefix in place of its prefill
+READ_BYTES_A_SECOND = 1e9  # a modest SSD's
+SNAPSHOT_SPACING = 1 / 64  # of a sequence's length. A snapshot is large, and one just after another saves little
+MOST_NOTED = 256
+PAUSE_SECONDS = 0.05  # after a step, for its tokens to reach their clients
+CLOSING_SECONDS = 3.0
+
+
+class DiskWriter:
+    def __init__(self, cache: PagedCache, store: DiskStore) -> None:
+        self._cache, self._store = cache, store
+        self._prefill_tokens, self._prefill_seconds = 0, 0.0
+        self._thread: threading.Thread | None = None
+        self._changed = threading.Condition()  # guards the next two
+        self._noted: dict[Block, None] = {}  # the last block of each sequence, the oldest first
+        self._deadline: float | None = None  # set by `close`
+        self._has_failed = False
+
+    def start(self, is_busy: Callable[[], bool]) -> None:
+        self._is_busy = is_busy
+        self._thread = threading.Thread(target=self._serve, name="triptych-disk-cache", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Write what is left, for a few seconds at most. The start of a sequence is of use without its end."""
+        with self._changed:
+            self._deadline = time.monotonic() + CLOSING_SECONDS
+            self._changed.notify()
+        if self._thread:
+            self._thread.join(CLOSING_SECONDS + 1)
+
+    def count_prefill(self, tokens: int, seconds: float) -> None:
+        self._prefill_tokens += tokens
+        self._prefill_seconds += seconds
+
+    def note(self, tail: Block) -> None:
+        """This sequence has just been kept in memory."""
+        last = tail if self._cache.needs_snapshots else tail.parent  # a part of a block is soon computed
+        if last and last.end:
+            with self._changed:
+                self._noted.pop(last, None)
+                self._noted[last] = None
+                if len(self._noted) > MOST_NOTED:
+                    del self._noted[next(iter(self._noted))]
+                self._changed.notify()
+
+    def _serve(self) -> None:
+        with suppress(Exception):  # a write will say why
+            self._store.trim()
+        while last := self._next_noted():
+            try:
+                self._write(last)
+            except Exception as error:
+                level, self._has_failed = logging.DEBUG if self._has_failed else logging.WARNING, True
+                logger.log(level, "The KV cache is not kept in %s (%s).", self._store.folder, error)
+
+    def _next_noted(self) -> Block | None:
+        """None once it is closed, and there is nothing left or no more time."""
+        with self._changed:
+            has_slept = not self._noted
+            self._changed.wait_for(lambda: self._noted or self._deadline)
+        if not (self._noted and self._wait_until_idle(has_slept)):
+            return None
+        with self._changed:
+            del self._noted[last := next(iter(self._noted))]
+            return last
+
+    def _wait_until_idle(self, was_busy: bool = False) -> bool:
+        """False if the time for closing has run out."""
+        while not self._deadline and ((is_busy := self._is_busy()) or was_busy):
+            was_busy = is_busy
+            time.sleep(PAUSE_SECONDS)
+        return not self._deadline or time.monotonic() < self._deadline
+
+    def _write(self, last: Block) -> None:
+        """Mark the files that lead to `last` as used, and write those that are missing, the head first."""
+        cache, blocks = self._cache, last.path()
+        assert blocks[0].parent
+        keys = np.frombuffer(b"".join(block.keys for block in blocks), np.int64)
+        chain = Chain(cache, self._store, blocks[0].parent.hash, keys)
+        full = blocks[: last.end // cache.blocks.block_tokens] if cache.full_attention else []
+        files = {chain.block(index): block for index, block in enumerate(full)}
+        nearby = 0
+        if cache.needs_snapshots:
+            nearby = chain.last_snapshot(int(last.end * (1 - SNAPSHOT_SPACING)), last.end)
+            files[chain.snapshot(nearby or last.end)] = last
+        used_ns = time.time_ns()
+        self._store.touch(files, used_ns)
+        if not self._was_costly(blocks) or (cache.needs_snapshots and last.evicted):
+            return
+        for path, block in files.items():
+            if os.path.exists(path):
+                continue
+            if not self._wait_until_idle() or (block.snapshot and nearby):  # the latter has just been deleted
+                return
+            copies = self._copy(block)
+            if not (copies and self._store.add(tensor_file(path, copies), files)):
+                return
+            self._store.touch([path], used_ns)
+
+    def _was_costly(self, blocks: list[Block]) -> bool:
+        length, nbytes = blocks[-1].end, sum(block.nbytes for block in blocks)
+        prefill_seconds = length * self._prefill_seconds / max(1, self._prefill_tokens)
+        return length >= FEWEST_TOKENS and prefill_seconds - nbytes / READ_BYTES_A_SECOND >= FEWEST_SECONDS_SAVED
+
+    def _copy(self, block: Block) -> list[torch.Tensor] | None:
+        """The engine may wake meanwhile, but it reuses a block's pages only after it has evicted that block."""
+        if block.snapshot:
+            tensors = snapshot_tensors(self._cache, block.snapshot, block.end, block.pages)
+        else:
+            tensors = block_tensors(self._cache, block.pages)
+        copies = [_copy_to_host(tensor) for tensor in tensors]
+        return None if block.evicted else copies
+
+
+def _copy_to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """On a CPU, by numpy: torch would wake threads, which then spin on the engine's cores."""
+    if not tensor.is_cpu:
+        return tensor.cpu()
+    return torch.from_numpy(tensor.view(torch.uint8).numpy().copy()).view(tensor.dtype)
