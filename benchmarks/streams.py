@@ -131,7 +131,9 @@ def main(model: str | None, step_ms: list[float], server_cores: int) -> None:
             chat_model=model or CHAT, port=port, tabs="chat", no_speculation=True, log_level="warning"
         )
         with Server(settings) as server:
-            engine = pool.lease(server._generation.catalog.roles["chat_model"], settings, 0, Stream()).engine
+            generation = server._generation
+            card = generation.directory.card(generation.catalog.roles["chat_model"])
+            engine = pool.lease(card, 0, Stream()).backend.engine
             print("| Streams | The engine's tokens/s | Over HTTP | |\n|---|---|---|---|")
             for streams, milliseconds in zip(STREAMS, step_ms, strict=True):
                 Device.step_seconds = milliseconds / 1000

@@ -80,7 +80,7 @@ def assert_as_generated(reply, model, inputs):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_recording_goes_in_as_it_is(family, served, tmp_path):
     model = getattr(tiny_sound, family)(tmp_path)
-    assert "sound" in served.directory.capabilities(served.catalog.roles["chat_model"]).accepts
+    assert "sound" in served.directory.card(served.catalog.roles["chat_model"]).capabilities.accepts
     sounds = [noise(1.3), noise(35 if family == "voxtral" else 2.05, 1), noise(1.3, 2)]
     with ThreadPoolExecutor(4) as threads:
         plain = threads.submit(lambda: answered("Why? " * 20))

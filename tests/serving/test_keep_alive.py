@@ -19,24 +19,23 @@ def caller(keep_alive=None):
 def test_a_busy_model_goes_once_its_requests_end_unless_another_comes(folder, pool):
     name = folder()
     generation = generation_for(name)
-    entry = generation.catalog.roles["chat_model"]
+    card = generation.directory.card(generation.catalog.roles["chat_model"])
     for asked_again in (True, False):
-        backend = pool.lease(entry, generation.settings, 0, busy := caller())
+        backend = pool.lease(card, 0, busy := caller()).backend
         assert generation.unload(name, caller()).state == "ready"
         if asked_again:
             generation.load(name, caller())
-        assert generation.directory.facts(entry).residence.seconds_left == (math.inf if asked_again else 0)
+        assert pool.residence(card).seconds_left == (math.inf if asked_again else 0)
         busy.cancel()
     eventually(lambda: not backend.alive)
     assert state(generation, name) == "unloaded"
 
 
-def test_a_base_stays_as_long_as_its_adapter_and_goes_with_it(folder, tmp_path):
+def test_a_base_stays_as_long_as_its_adapter_and_goes_with_it(folder, tmp_path, pool):
     base, adapter, generation = folder("base"), str(tmp_path / "adapter"), generation_for(folder("chat"))
     adapted(AutoModelForCausalLM.from_pretrained(base), tmp_path / "adapter", 0)
     generation.load(adapter, caller(keep_alive=math.inf))
-    assert (
-        generation.directory.facts(generation.catalog.identify(base, trusted=True)).residence.seconds_left == math.inf
-    )
+    card = generation.directory.card(generation.catalog.identify(base, trusted=True))
+    assert pool.residence(card).seconds_left == math.inf
     generation.unload(adapter, caller())
     assert [state(generation, name) for name in (adapter, base)] == ["unloaded", "unloaded"]

@@ -35,6 +35,10 @@ def change(file, **values):
     file.write_text(json.dumps(json.loads(file.read_text()) | values))
 
 
+def own_temperature(generation):
+    return generation.directory.card(generation.catalog.roles["chat_model"]).defaults.of_model.get("temperature")
+
+
 def who_gets_a_picture(generation):
     stream = Stream(Caller(trusted=True))
     generation.view_prompt(ChatRequest((Message("user", (Picture(plain("red")), "What is it?")),)), stream)
@@ -75,7 +79,7 @@ def test_a_given_template_counts_in_place_of_the_models(folder):
 def test_each_kind_of_model_and_the_pickers(pool):
     generation = generation_for(CHAT, asr_model=ASR)
     for role in ("chat_model", "vision_model"):
-        generation.directory.capabilities(generation.catalog.roles[role], fetch=True)
+        generation.directory.card(generation.catalog.roles[role], fetch=True)
     known = listed(generation)
     assert known[VISION] == Capabilities(TEXT | {"pictures", "video"}, TEXT, tools=True)
     assert known[ASR] == Capabilities(SOUND, TEXT)
@@ -90,11 +94,11 @@ def test_a_folder_that_is_saved_again_is_read_again(folder):
     model = folder()
     generation = generation_for(model)
     assert model not in generation.directory.chat_models(seeing=True)
-    assert not generation.has_own_temperature("default", Stream())
+    assert own_temperature(generation) is None
     change(Path(model, "config.json"), vision_config={})
     change(Path(model, "generation_config.json"), temperature=0.2)
     assert model in generation.directory.chat_models(seeing=True)
-    assert generation.has_own_temperature("default", Stream())
+    assert own_temperature(generation) == 0.2
     Path(model, "config.json").write_text("{")
     assert listed(generation)[model] is None
 

@@ -276,14 +276,14 @@ def test_a_request_that_ends_wakes_no_other_that_waits(folder, pool, monkeypatch
     gate, backend, looks = threading.Event(), Backend(), []
     monkeypatch.setattr(pool_module, "_open", lambda _: gate.wait(60) and backend)
     generation = generation_for(folder())
-    entry, streams = generation.catalog.roles["chat_model"], [Watched() for _ in range(200)]
+    card, streams = generation.directory.card(generation.catalog.roles["chat_model"]), [Watched() for _ in range(200)]
     with ThreadPoolExecutor(len(streams)) as threads:
-        leases = [threads.submit(pool.lease, entry, generation.settings, 0, stream) for stream in streams]
+        leases = [threads.submit(pool.lease, card, 0, stream) for stream in streams]
         eventually(lambda: all(vars(stream)["progress"]() for stream in streams))
         looks.clear()
         for stream, lease in zip(streams[:100], leases, strict=False):
             stream.cancel()
             assert lease.result() is None
         gate.set()
-        assert [lease.result() for lease in leases[100:]] == [backend] * 100
+        assert [lease.result().backend for lease in leases[100:]] == [backend] * 100
     assert looks.count("ended") < 5 * len(streams)

@@ -45,7 +45,7 @@ def pefts_answer(base, adapter):
 
 def held(generation, name):
     holder = Stream(Caller(trusted=True))
-    return holder, generation._lease(generation.language_entry(name, holder), holder)
+    return holder, generation._lease(generation.language_entry(name, holder), holder).backend
 
 
 def change_config(adapter, **changes):

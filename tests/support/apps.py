@@ -83,7 +83,7 @@ class App:
     def backend(self, role="chat_model"):
         stream = Stream()
         try:
-            return pool.lease(self.generation.catalog.roles[role], self.generation.settings, 0, stream)
+            return pool.lease(self.generation.directory.card(self.generation.catalog.roles[role]), 0, stream).backend
         finally:
             stream.cancel()
 

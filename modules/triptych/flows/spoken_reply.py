@@ -3,21 +3,24 @@
 import copy
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from queue import SimpleQueue
 
+from triptych.backends.base import Backend
 from triptych.errors import TriptychError
 from triptych.speech.sentences import CHARACTERS_A_SECOND, Sentence, SentenceCutter
 from triptych.streams.stream import Stream
-from triptych.types import AudioDelta, ChatRequest, Finished, Summary, TextDelta
+from triptych.types import AudioDelta, ChatRequest, Finished, SpeechRequest, Summary, TextDelta
 
 SECONDS_TO_VOICE = 0.5  # before the sound runs out, the next piece must go to the voice
 FIRST_PATIENCE = 0.1  # seconds. A fast model has written a whole clause by then
 
 
-def speak_along(request: ChatRequest, text: Stream, speak: Callable[[str], Stream], stream: Stream) -> None:
-    """Pass the events of `text` on to `stream`, with the sound of each sentence as it becomes ready."""
+def speak_along(request: ChatRequest, writer: Backend, speaker: Backend, stream: Stream) -> None:
+    """Pass the events of `writer` on to `stream`, with the sound of each sentence as it becomes ready."""
+    text = stream.child()
+    text.heading, text.footprint.relayed = stream.heading, True
+    writer.chat(replace(request, voice=None), text)
     sentences: SimpleQueue[Sentence | None] = SimpleQueue()
     endings: list[Finished | Summary] = []
 
@@ -43,8 +46,11 @@ def speak_along(request: ChatRequest, text: Stream, speak: Callable[[str], Strea
         sentences.put(None)
 
     def voice(sentence: Sentence) -> None:
+        sound = stream.child()
+        sound.footprint.relayed = True
         try:
-            for event in speak(sentence.words):
+            speaker.speak(SpeechRequest(sentence.words, speed=request.speed), sound)
+            for event in sound:
                 if isinstance(event, AudioDelta):
                     stream.put(replace(event, span=(sentence.start, sentence.end)))
         except TriptychError as error:

@@ -19,8 +19,8 @@ from triptych.flows.batches.models_used import ModelsUsed
 from triptych.flows.batches.progress_bar import with_progress
 from triptych.library.chat_call import ChatCall
 from triptych.library.reply import Reply
+from triptych.models.model_state import runs_own_code
 from triptych.requests.refusals import refuse
-from triptych.serving.fingerprint import runs_own_code
 from triptych.streams.answer import Answer, Choice
 from triptych.streams.stream import Stream
 from triptych.types import Fingerprint, Passage, Stats, Step, Usage

@@ -13,6 +13,8 @@ import huggingface_hub as hf
 import psutil
 from huggingface_hub.utils import WeakFileLock
 
+from triptych.models.file_stamps import read_if_changed
+
 PARTIAL_FILES = "*.*.incomplete"  # <etag>.<random>.incomplete, which no later download resumes
 MARK = ".triptych"  # of an empty file among the cache's locks, which says that a partial file is ours
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -33,7 +35,7 @@ def snapshot_folder(repo: str, revision: str | None) -> Path | None:
     """Where the revision's files go; None until the cache knows which commit it is."""
     storage, commit = cache_folder() / f"models--{repo.replace('/', '--')}", revision or "main"
     with suppress(OSError, ValueError):
-        commit = (storage / "refs" / commit).read_text().strip()
+        commit = read_if_changed(storage / "refs" / commit).strip() or commit
     return storage / "snapshots" / commit if COMMIT.fullmatch(commit) else None
 
 

@@ -26,10 +26,15 @@ def is_instrumented(model: Any) -> bool:
     return any(_package_of(code) not in LIBRARIES for module in model.modules() for code in _code_in(module))
 
 
+def runs_own_code(model: Any) -> bool:
+    """`is_instrumented`, for a model that peft may have wrapped."""
+    return is_instrumented(model.get_base_model() if hasattr(model, "get_base_model") else model)
+
+
 def version_of(model: Any, tokenizer: Any) -> Hashable:
     """Any change to layers, hooks, adapters, configs or the tokenizer gives another one. Training does not."""
     configs: dict[int, Hashable] = {}  # every layer may refer to the same one
-    if is_instrumented(model.get_base_model() if hasattr(model, "get_base_model") else model):
+    if runs_own_code(model):
         # It is run itself, so only what was read from it or checked at the start can go stale.
         switches = repr([vars(model).get(name) for name in ("active_adapter", "_adapters_disabled")])
         layers: tuple[Any, ...] = switches, *((each.device, each.dtype) for each in model.parameters())

@@ -9,8 +9,8 @@ from triptych.backends.entry import ModelEntry, check_url
 from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import InvalidRequestError, ModelNotFoundError
 from triptych.models.names import LATEST, OFFERING_A_FOLDER, Source, looks_like_path, plain_name, without_url
-from triptych.serving import listing
 from triptych.serving.config_file import read_config
+from triptych.serving.model_files import kind_of
 from triptych.settings import Settings, on_zerogpu
 from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_source
 from triptych.types import ModelKind
@@ -52,16 +52,19 @@ class Catalog:
             if self.roles["chat_model"].url or chat_model or on_zerogpu():
                 raise InvalidRequestError("--draft-model needs a chat model that is loaded here from its files.")
             self.roles["chat_model"] = replace(self.roles["chat_model"], draft=Source.of(settings.draft_model, True))
-
-    @property
-    def configured(self) -> list[ModelEntry]:
         entries: dict[tuple[str, str], ModelEntry] = {}
         for entry in (*self.roles.values(), *self._listed.values()):
             entries.setdefault((entry.name, entry.kind), entry)
-        return list(entries.values())
+        self.configured = list(entries.values())
+        self._by_plain_name: dict[str, list[ModelEntry]] = {}
+        for entry in self.configured:
+            self._by_plain_name.setdefault(plain_name(entry.name), []).append(entry)
+        self._by_plain_name.pop("default", None)
 
     def resolve(self, name: str, role: str, trusted: bool) -> ModelEntry:
         kind, settings, default = ROLES[role], self._settings, self.roles[role]
+        if name == "default":
+            return default
         same_name = self._configured_as(name)
         if found := next((entry for entry in same_name if entry.kind == kind), None):
             return found
@@ -90,7 +93,7 @@ class Catalog:
         if is_voice(plain) or (trusted and plain.endswith(VOICE_FILES)):
             return self.resolve(plain, "voice", trusted)
         entry = self.resolve(name, "chat_model", trusted)
-        kind = None if entry.url else listing.kind_of(entry.source, fetch and not settings.force_model)
+        kind = None if entry.url else kind_of(entry.source, fetch and not settings.force_model)
         if kind and kind != "language":
             return replace(entry, kind=kind)
         return self.roles["chat_model"] if settings.force_model else entry
@@ -111,8 +114,7 @@ class Catalog:
 
     def _configured_as(self, name: str) -> list[ModelEntry]:
         """The very name comes before its other spellings."""
-        alike = [entry for entry in self.configured if plain_name(entry.name) == plain_name(name) != "default"]
-        return sorted(alike, key=lambda entry: entry.name != name)
+        return sorted(self._by_plain_name.get(plain_name(name), ()), key=lambda entry: entry.name != name)
 
     def _for_role(self, role: str, kind: ModelKind) -> ModelEntry:
         settings = self._settings

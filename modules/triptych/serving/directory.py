@@ -1,46 +1,62 @@
-"""What is known of each model without loading it: its state, its abilities and its defaults."""
+"""Makes each model's card, and lists the models."""
 
+import logging
 from dataclasses import replace
 
-from triptych.backends.entry import ModelEntry
+from triptych.backends.entry import ModelEntry, replaces_dtype
 from triptych.requests.defaults import Defaults, read_configured
-from triptych.serving import listing
+from triptych.serving.card import ModelCard
 from triptych.serving.catalog import Catalog
-from triptych.serving.model_facts import ModelFacts, read_files
-from triptych.serving.model_settings import ModelSettings
+from triptych.serving.identity import Identity
+from triptych.serving.model_files import fetch_configs, usable_cached_models
 from triptych.serving.pool import pool
 from triptych.settings import Settings
 from triptych.speech.voices.voice_names import published_voices
-from triptych.types import Capabilities, ModelStatus, Options
+from triptych.types import ModelStatus
+
+logger = logging.getLogger(__name__)
 
 
 class Directory:
-    def __init__(self, settings: Settings, catalog: Catalog, model_settings: ModelSettings) -> None:
-        self._settings, self._catalog, self._model_settings = settings, catalog, model_settings
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings, self._catalog = settings, catalog
         self._configured = {
             entry.name: read_configured(entry.name, entry.kind, entry.defaults, settings)
             for entry in catalog.configured
         }
+        self._unquantized: set[Identity] = set()  # those that cannot have the flag's quantization
+
+    def card(self, entry: ModelEntry, fetch: bool = False) -> ModelCard:
+        """With `fetch`, the configs of a model that is neither loaded nor here are downloaded, for it to go by."""
+        settings, roles = self._settings_of(entry), self._catalog.roles
+        configured = self._configured.get(entry.name, Defaults())
+        card = ModelCard(
+            entry,
+            settings,
+            Identity.of(entry, settings),
+            replace(configured, stop=entry.stop, seed=self._settings.default_seed),
+            gets_pictures=not entry == roles["chat_model"] != roles["vision_model"],
+        )
+        card = pool.as_loaded(card)
+        if fetch and not (entry.url or entry.in_memory or card.loaded):
+            fetch_configs(entry.source)
+        return card
+
+    def drop_quantization(self, entry: ModelEntry) -> bool:
+        """For a model that cannot be quantized: whether it may go without, which it then does from now on."""
+        if self._must_be_quantized(entry):
+            return False
+        self._unquantized.add(Identity.of(entry, self._settings))
+        logger.warning("%s cannot have --quantization %s; loading it without.", entry.name, self._settings.quantization)
+        return True
 
     def status(self, entry: ModelEntry) -> ModelStatus:
-        return pool.status(entry, self._model_settings.of(entry))
+        """No file is read, so only a loaded model has capabilities."""
+        return pool.status(self.card(entry))
 
-    def capabilities(self, entry: ModelEntry, fetch: bool = False) -> Capabilities | None:
-        """From the back end once the model is loaded, and from its small files before."""
-        found = self.status(entry).capabilities or listing.capabilities(entry, fetch)
-        roles = self._catalog.roles
-        # A server does not say whether its model sees. Naming another model for pictures says that it does not.
-        if found and entry.url and entry == roles["chat_model"] != roles["vision_model"]:
-            return replace(found, accepts=found.accepts - {"pictures", "video"})
-        return found
-
-    def described(self, entry: ModelEntry, fetch: bool = False) -> ModelStatus:
-        return replace(self.status(entry), capabilities=self.capabilities(entry, fetch))
-
-    def facts(self, entry: ModelEntry, fetch: bool = False) -> ModelFacts:
-        status, settings = self.described(entry, fetch), self._model_settings.of(entry)
-        defaults = self.defaults(entry, listing.model_defaults(entry) if fetch else {}).merge({}, {})
-        return ModelFacts(status, read_files(entry), pool.residence(entry, settings), defaults, settings)
+    def described(self, entry: ModelEntry) -> ModelStatus:
+        card = self.card(entry)
+        return replace(pool.status(card), capabilities=card.capabilities)
 
     def models(self, with_cached: bool = True) -> list[ModelStatus]:
         """Without `with_cached`, no model's files are read."""
@@ -53,7 +69,7 @@ class Directory:
             entries.setdefault(entry.name, entry)
         others = [each for each in pool.entries() if not (each.in_memory or each.source.is_path or each.url)]
         if with_cached:
-            others += listing.usable_cached_models()
+            others += usable_cached_models()
         for entry in others:
             forced = self._settings.force_model and entry.kind == "language"
             if self._catalog.allows(entry.name) and not (forced or self._settings.remote_url):
@@ -76,6 +92,15 @@ class Directory:
         others = [] if self._settings.remote_url else filter(self._catalog.allows, published_voices())
         return list(dict.fromkeys([self._catalog.roles["voice"].name, *served, *others]))
 
-    def defaults(self, entry: ModelEntry, of_model: Options) -> Defaults:
-        configured = self._configured.get(entry.name, Defaults())
-        return replace(configured, of_model=of_model, stop=entry.stop, seed=self._settings.default_seed)
+    def _settings_of(self, entry: ModelEntry) -> Settings:
+        """The flags, and over them its own table in --config."""
+        flags, own = self._settings, dict(entry.load_settings)
+        if own.get("dtype", "auto") != "auto" and replaces_dtype(flags.quantization):
+            own.setdefault("quantization", "none")
+        if self._unquantized and not self._must_be_quantized(entry) and Identity.of(entry, flags) in self._unquantized:
+            own["quantization"] = "none"
+        return flags.model_copy(update=own) if own else flags
+
+    def _must_be_quantized(self, entry: ModelEntry) -> bool:
+        """--quantization binds the chat model, and a table binds its own. Any other takes the flag if it can."""
+        return "quantization" in entry.load_settings or entry.name == self._catalog.roles["chat_model"].name

@@ -12,18 +12,16 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.errors import TriptychError
 from triptych.models.gguf.naming import parts_of
 from triptych.models.kinds import read_object
-from triptych.models.model_state import TOKENIZER_SETTINGS, is_instrumented, version_of
+from triptych.models.model_state import TOKENIZER_SETTINGS, runs_own_code, version_of
 from triptych.models.names import Source
 from triptych.requests.greedy import sets_sampling
+from triptych.serving.card import ModelCard
 from triptych.serving.identity import SAVED
-from triptych.serving.listing import first_template
-from triptych.serving.pool import pool
-from triptych.settings import Settings
+from triptych.serving.model_files import first_template
 from triptych.streams.stream import Stream
 from triptych.types import Fingerprint
 
@@ -41,10 +39,10 @@ _last_seen: LRUCache[Path, dict[str, str]] = LRUCache(64)
 _hashing = threading.Lock()  # any client may ask, and all together get one core
 
 
-def fingerprint_of(
-    entry: ModelEntry, backend: Backend, settings: Settings, roles: Mapping[str, ModelEntry], stream: Stream
-) -> Fingerprint:
+def fingerprint_of(card: ModelCard, roles: Mapping[str, ModelEntry], stream: Stream) -> Fingerprint:
     """Of a loaded model: only loading tells its commit, and what `--quantization auto` chose."""
+    entry, settings, loaded = card.entry, card.settings, card.loaded
+    assert loaded
     if entry.url:
         from triptych.backends.remote.opening import remote_weights
 
@@ -52,10 +50,8 @@ def fingerprint_of(
     elif entry.in_memory:
         weights = _in_memory(*entry.in_memory, stream)
     else:
-        loaded = pool.loaded_as(entry, settings)  # the Hub's cache may have a newer commit by now
-        folder = (loaded and loaded.location) or entry.source.location()
-        precision = backend.quantization, *(getattr(settings, name) for name in PRECISION_SETTINGS)
-        weights = [_stored(entry.source, folder, stream), *precision]
+        precision = loaded.quantization, *(getattr(settings, name) for name in PRECISION_SETTINGS)
+        weights = [_stored(entry.source, loaded.location, stream), *precision]
     manner = first_template(entry.chat_template), entry.defaults, entry.stop, settings.default_seed
     helpers = [(roles[role].url, roles[role].source.name, _stamps(roles[role].source)) for role in HELPERS]
     return Fingerprint(_digest([weights, *manner]), _digest(helpers), sets_sampling(entry.defaults))
@@ -111,11 +107,6 @@ def _stamps(source: Source) -> list[tuple[int, int]]:
         if source.is_path and (location := source.location()):
             return [(facts.st_size, facts.st_mtime_ns) for facts in map(Path.stat, _files(location).values())]
     return []
-
-
-def runs_own_code(model: Any) -> bool:
-    """Such as a hook, whose effect no digest can tell."""
-    return is_instrumented(model.get_base_model() if hasattr(model, "get_base_model") else model)
 
 
 def _in_memory(model: Any, tokenizer: Any, stream: Stream) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triptych.backends.entry import ModelEntry
+from triptych.models.file_stamps import read_if_changed
 from triptych.models.model_state import version_of
 from triptych.settings import Settings, on_zerogpu
 
@@ -67,7 +68,7 @@ def _version_on_disk(location: Path) -> Hashable:
     if not (own := _stamps(location)):
         return None
     with suppress(OSError, ValueError, KeyError, TypeError, RuntimeError):  # loading names any fault
-        base = json.loads((location / "adapter_config.json").read_text("utf-8-sig"))["base_model_name_or_path"]
+        base = json.loads(read_if_changed(location / "adapter_config.json"))["base_model_name_or_path"]
         return own | _stamps(Path(base).expanduser())
     return own
 

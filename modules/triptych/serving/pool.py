@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.concurrency.threads import POLL_SECONDS, start_daemon, stop_native_work, stopping, wait_awake
-from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError
+from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError, ModelLoadError, TriptychError, is_out_of_memory
 from triptych.models.memory import return_memory
 from triptych.serving.budget import in_words, memory_budget, require_fit
+from triptych.serving.card import ModelCard
 from triptych.serving.identity import Identity
-from triptych.serving.slot import Slot, as_load_error
+from triptych.serving.slot import Slot
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.types import ModelStatus
@@ -30,6 +31,13 @@ logger = logging.getLogger(__name__)
 WAIT_FOR_ROOM = 30.0  # seconds that a load waits for busy models to fall idle
 WAIT_FOR_FREEING = 2.0  # seconds that dropping a borrowed model waits for the pool to let go of its weights
 FAILURES_KEPT = 16  # they stay to be reported, but a stream of wrong names must not pile up
+
+
+class Lease(NamedTuple):
+    """A loaded model, which stays until the stream that asked for it ends."""
+
+    card: ModelCard
+    backend: Backend
 
 
 class Residence(NamedTuple):
@@ -48,11 +56,11 @@ class Pool:
         self._nudges: SimpleQueue[None] = SimpleQueue()  # for the reaper; a finalizer may put, but may take no lock
         self._next_reaping = math.inf
 
-    def lease(self, entry: ModelEntry, settings: Settings, timeout: float, stream: Stream) -> Backend | None:
-        """The model's back end, held until `stream` ends; None if it ends first. A `timeout` of 0 is never."""
-        identity, woken = Identity.of(entry, settings), threading.Event()
+    def lease(self, card: ModelCard, timeout: float, stream: Stream) -> Lease | None:
+        """Waits until the model is loaded. None if `stream` ends first. A `timeout` of 0 is never."""
+        entry, woken = card.entry, threading.Event()
         with self._lock:
-            slot = self._slot_for(identity, entry, settings)
+            slot = self._slot_for(card.identity, entry, card.settings)
             slot.users += 1
             slot.note_request(entry.source, timeout, stream.keep_alive)
             if must_wait := not slot.backend:
@@ -65,26 +73,28 @@ class Pool:
             stream.stopwatch.restart()
         if slot.error:
             raise copy.copy(slot.error)
-        return None if stream.ended else slot.backend_for(entry)
+        backend = None if stream.ended else slot.backend_for(entry)
+        card = slot.as_loaded(card)
+        return Lease(card, backend) if backend and card.loaded else None
 
-    def status(self, entry: ModelEntry, settings: Settings) -> ModelStatus:
-        slot = self._find(Identity.of(entry, settings))
+    def as_loaded(self, card: ModelCard) -> ModelCard:
+        slot = self._find(card.identity)
+        return slot.as_loaded(card) if slot else card
+
+    def status(self, card: ModelCard) -> ModelStatus:
+        entry, slot = card.entry, self._find(card.identity)
         return slot.status(entry) if slot else ModelStatus(entry.name, entry.kind, "unloaded")
 
-    def loaded_as(self, entry: ModelEntry, settings: Settings) -> Identity | None:
-        slot = self._find(Identity.of(entry, settings))
-        return slot.identity if slot else None
-
-    def residence(self, entry: ModelEntry, settings: Settings) -> Residence | None:
+    def residence(self, card: ModelCard) -> Residence | None:
         """None unless its weights are in this process."""
         with self._lock:
-            slot = self._find(Identity.of(entry, settings))
-            if entry.url or not (slot and slot.backend):
+            slot = self._find(card.identity)
+            if card.entry.url or not (slot and slot.backend):
                 return None
             nbytes, seconds_left = slot.nbytes, slot.expiry - time.monotonic() if slot.idle else slot.timeout
         from triptych.models.hardware import choose_device
 
-        return Residence(nbytes, choose_device(settings.device).type != "cpu", seconds_left)
+        return Residence(nbytes, choose_device(card.settings.device).type != "cpu", seconds_left)
 
     def entries(self) -> list[ModelEntry]:
         """Those that can be asked for by name."""
@@ -95,11 +105,10 @@ class Pool:
             victims = self._remove([slot for slot in self._slots if slot.idle])
         _close(victims)
 
-    def dismiss(self, entry: ModelEntry, settings: Settings) -> None:
+    def dismiss(self, card: ModelCard) -> None:
         """Unload one model now, or else once its requests have ended. A base that only it has used goes too."""
-        identity = Identity.of(entry, settings)
         with self._lock:
-            if slot := self._find(identity):
+            if slot := self._find(card.identity):
                 slot.keep_for(0)
                 self._note_use(slot)
             victims = self._remove_expired()
@@ -112,48 +121,6 @@ class Pool:
         for slot in victims:
             slot.close()
 
-    def make_room(self, slot: Slot, nbytes: int, smaller: Mapping[str, int]) -> None:
-        budget = memory_budget(slot.settings)
-        slot.nbytes = 0  # it may ask again, for another size
-        needed = nbytes + (slot.base.nbytes if slot.base else 0)
-        require_fit(slot.entry.name, needed, budget, smaller)
-        deadline = time.monotonic() + WAIT_FOR_ROOM
-        while True:
-            with self._lock:
-                if sum(each.nbytes for each in self._slots) + nbytes <= budget:
-                    slot.nbytes = nbytes
-                    return
-                idle = sorted((each for each in self._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
-                could_fit = sum(each.nbytes for each in self._slots if not each.idle) + nbytes <= budget
-                victims = self._remove(idle[:1] if could_fit else [])
-            if victims:
-                _close(victims)
-            elif time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-            else:
-                sizes = in_words(slot.entry.name, needed, budget)
-                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
-
-    def hold_base(self, slot: Slot, entry: ModelEntry) -> Backend:
-        """For an adapter's loader, which waits here until the base is loaded."""
-        identity = Identity.of(entry, slot.settings)
-        with self._lock:
-            slot.base = base = self._slot_for(identity, entry, slot.settings)
-            base.adapters = [*base.adapters, slot]
-        while base in self._slots and not (base.backend or base.error):
-            time.sleep(POLL_SECONDS)  # between such steps this thread can be stopped
-        if not (backend := base.backend):
-            raise copy.copy(base.error) or GenerationError(MODEL_SHUT_DOWN)
-        return backend
-
-    def drop_base(self, slot: Slot) -> None:
-        """It is unloaded now if nobody else has asked for it."""
-        with self._lock:
-            base, slot.nbytes = slot.base, 0
-            self._leave_base(slot)
-            victims = self._remove([base] if base and base.idle and not base.timeouts else [])
-        _close(victims)
-
     def _find(self, identity: Identity) -> Slot | None:
         return next((slot for slot in self._slots if slot.identity.serves(identity) and not slot.retired), None)
 
@@ -164,7 +131,7 @@ class Pool:
         return slot
 
     def _start_loading(self, entry: ModelEntry, settings: Settings, in_place_of: Slot | None) -> Slot:
-        slot = Slot(entry, settings, self)
+        slot = Slot(entry, settings)
         for old in self._slots:
             if old is in_place_of or slot.identity.outdates(old.identity):
                 old.retired = True
@@ -178,12 +145,12 @@ class Pool:
     def _load(self, slot: Slot) -> None:
         backend, error = None, None
         try:
-            backend = _open(slot)
+            backend = _open(Loader(self, slot))
         except BaseException as fault:
             if stopping.is_set():
                 raise
             logger.debug("Loading failed.", exc_info=True)
-            error = as_load_error(fault, slot.entry.name)
+            error = _as_load_error(fault, slot.entry.name)
             logger.warning("%s", error)
         if not (slot.entry.in_memory or slot.entry.source.is_path):
             slot.identity = Identity.of(slot.entry, slot.settings)  # a download has told which commit this is
@@ -259,16 +226,90 @@ class Pool:
         return slots
 
 
-def _open(slot: Slot) -> Backend:
-    if slot.entry.url:
+class Loader:
+    """What the thread that loads one model may ask of the pool: memory, and the base of an adapter."""
+
+    def __init__(self, pool: Pool, slot: Slot) -> None:
+        self._pool, self._slot = pool, slot
+        self.settings = slot.settings
+
+    @property
+    def entry(self) -> ModelEntry:
+        """Not a copy: the slot lets go of a borrowed model once it has loaded."""
+        return self._slot.entry
+
+    def report(self, state: Any, detail: str = "") -> None:
+        self._slot.state, self._slot.detail = state, detail
+
+    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
+        """Unloads idle models, the least recently used first, until there is room for weights of this size."""
+        pool, slot, budget = self._pool, self._slot, memory_budget(self.settings)
+        slot.nbytes = 0  # it may ask again, for another size
+        needed = nbytes + (slot.base.nbytes if slot.base else 0)
+        require_fit(self.entry.name, needed, budget, smaller or {})
+        deadline = time.monotonic() + WAIT_FOR_ROOM
+        while True:
+            with pool._lock:
+                if sum(each.nbytes for each in pool._slots) + nbytes <= budget:
+                    slot.nbytes = nbytes
+                    return
+                idle = sorted((each for each in pool._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
+                could_fit = sum(each.nbytes for each in pool._slots if not each.idle) + nbytes <= budget
+                victims = pool._remove(idle[:1] if could_fit else [])
+            if victims:
+                _close(victims)
+            elif time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            else:
+                sizes = in_words(self.entry.name, needed, budget)
+                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
+
+    def hold_base(self, entry: ModelEntry) -> Backend:
+        """Waits until the base is loaded."""
+        pool, identity = self._pool, Identity.of(entry, self.settings)
+        with pool._lock:
+            self._slot.base = base = pool._slot_for(identity, entry, self.settings)
+            base.adapters = [*base.adapters, self._slot]
+        while base in pool._slots and not (base.backend or base.error):
+            time.sleep(POLL_SECONDS)  # between such steps this thread can be stopped
+        if not (backend := base.backend):
+            raise copy.copy(base.error) or GenerationError(MODEL_SHUT_DOWN)
+        return backend
+
+    def drop_base(self) -> None:
+        """It is unloaded now if nobody else has asked for it."""
+        pool, slot = self._pool, self._slot
+        with pool._lock:
+            base, slot.nbytes = slot.base, 0
+            pool._leave_base(slot)
+            victims = pool._remove([base] if base and base.idle and not base.timeouts else [])
+        _close(victims)
+
+
+def _open(loader: Loader) -> Backend:
+    if loader.entry.url:
         from triptych.backends.remote.opening import open_remote
 
-        return open_remote(slot.entry)
+        return open_remote(loader.entry)
     from triptych.models import hardware
 
     with hardware.building:  # transformers' lazy imports race too
         from triptych.backends.local.opening import open_backend
-    return open_backend(slot.entry, slot.settings, slot)
+    return open_backend(loader.entry, loader.settings, loader)
+
+
+def _as_load_error(fault: BaseException, name: str) -> TriptychError:
+    """Without the traceback, whose frames hold the weights."""
+    if isinstance(fault, TriptychError):
+        return copy.copy(fault)
+    cause = f"{type(fault).__name__}: {' '.join(str(fault).split())[:600]}"
+    if is_out_of_memory(fault):
+        return ModelLoadError(
+            f"{name} could not be loaded: the machine ran out of memory. Free some, choose a smaller model, or "
+            f"quantize it. ({cause.removesuffix(': ')})"
+        )
+    hint = " If you trust it, pass --trust-remote-code." if "trust_remote_code" in cause else ""
+    return ModelLoadError(f"{name} could not be loaded: {cause}{hint}")
 
 
 def _close(slots: list[Slot]) -> bool:

@@ -1,33 +1,29 @@
 """One model in the pool."""
 
-from __future__ import annotations
-
-import copy
 import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any, Self
 
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
-from triptych.errors import ModelLoadError, TriptychError, is_out_of_memory
+from triptych.errors import TriptychError
 from triptych.models.names import Source
 from triptych.models.template_file import read_template
+from triptych.serving.card import Loaded, ModelCard
 from triptych.serving.identity import Identity
 from triptych.settings import Settings
-from triptych.types import ModelStatus
-
-if TYPE_CHECKING:
-    from triptych.serving.pool import Pool
+from triptych.types import Capabilities, ModelStatus
 
 
 class Slot:
     """From the first request for a model until it is unloaded. The pool's lock guards who uses it, and until when."""
 
-    def __init__(self, entry: ModelEntry, settings: Settings, pool: Pool) -> None:
+    def __init__(self, entry: ModelEntry, settings: Settings) -> None:
         self.entry, self.settings = entry, settings
         self.identity = Identity.of(entry, settings)
         self.backend: Backend | None = None
@@ -44,26 +40,13 @@ class Slot:
         self.closed = threading.Event()
         self.base: Slot | None = None  # of an adapter that shares one
         self.adapters: list[Slot] = []  # those whose base it is. They go when it does
-        self._pool = pool
         self._by_template: dict[str | None, Backend] = {}
-
-    def report(self, state: Any, detail: str = "") -> None:
-        self.state, self.detail = state, detail
-
-    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
-        self._pool.make_room(self, nbytes, smaller or {})
-
-    def hold_base(self, entry: ModelEntry) -> Backend:
-        return self._pool.hold_base(self, entry)
-
-    def drop_base(self) -> None:
-        self._pool.drop_base(self)
 
     def leave_base(self) -> None:
         if base := self.base:
             base.adapters, self.base = [each for each in base.adapters if each is not self], None
 
-    def watch_owners(self, on_dropped: Callable[[Slot], None]) -> None:
+    def watch_owners(self, on_dropped: Callable[[Self], None]) -> None:
         with suppress(TypeError):  # it is no tokenizer, which loading will say
             for owner in self.entry.in_memory or ():
                 self.owners.append(weakref.ref(owner, lambda _: on_dropped(self)))
@@ -76,6 +59,19 @@ class Slot:
         if template not in self._by_template:
             self._by_template[template] = self.backend.with_template(read_template(template))
         return self._by_template[template]
+
+    def as_loaded(self, card: ModelCard) -> ModelCard:
+        if not (backend := self.backend):
+            return card
+        loaded = Loaded(
+            self.identity.location,
+            self._capabilities(card.entry),
+            backend.defaults,
+            backend.context_length,
+            backend.quantization,
+            backend.is_remote_adapter,
+        )
+        return replace(card, loaded=loaded)
 
     def note_request(self, source: Source, timeout: float, keep_alive: float | None) -> None:
         """A request that finds the model about to be unloaded has it as if it had been loaded anew."""
@@ -101,14 +97,19 @@ class Slot:
             return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
         if trouble := backend.trouble:
             return ModelStatus(entry.name, entry.kind, "failed", trouble)
-        own = backend if entry.chat_template == self.entry.chat_template else self._by_template.get(entry.chat_template)
-        facts = (backend.runner, backend.context_length, *backend.load(), own.capabilities if own else None)
+        facts = (backend.runner, backend.context_length, *backend.load(), self._capabilities(entry))
         return ModelStatus(entry.name, entry.kind, "ready", "", *facts, quantization=backend.quantization)
 
     def close(self) -> None:
         if self.backend:
             self.backend.close()
         self.backend, self.owners, self._by_template = None, [], {}
+
+    def _capabilities(self, entry: ModelEntry) -> Capabilities | None:
+        """They depend on the chat template, and so are unknown for one that has not been used yet."""
+        template = entry.chat_template
+        backend = self.backend if template == self.entry.chat_template else self._by_template.get(template)
+        return backend.capabilities if backend else None
 
     @property
     def idle(self) -> bool:
@@ -122,17 +123,3 @@ class Slot:
     @property
     def timeout(self) -> float:
         return 0 if self.retired else max(self.timeouts.values(), default=0)
-
-
-def as_load_error(fault: BaseException, name: str) -> TriptychError:
-    """Without the traceback, whose frames hold the weights."""
-    if isinstance(fault, TriptychError):
-        return copy.copy(fault)
-    cause = f"{type(fault).__name__}: {' '.join(str(fault).split())[:600]}"
-    if is_out_of_memory(fault):
-        return ModelLoadError(
-            f"{name} could not be loaded: the machine ran out of memory. Free some, choose a smaller model, or "
-            f"quantize it. ({cause.removesuffix(': ')})"
-        )
-    hint = " If you trust it, pass --trust-remote-code." if "trust_remote_code" in cause else ""
-    return ModelLoadError(f"{name} could not be loaded: {cause}{hint}")

@@ -9,6 +9,7 @@ from triptych.backends.entry import ModelEntry
 from triptych.generation import Generation
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.requests.messages import newest_turns
+from triptych.serving.card import ModelCard
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.ui.asking import Json, Knobs, Question, page_request
@@ -40,7 +41,7 @@ def inspect(generation: Generation, files: Files, asked: Inspection, stream: Str
     entry = generation.language_entry(asked.settings.model, stream)
     if asked.answered_by == (seeing := generation.catalog.roles["vision_model"]).name:
         entry, body["model"] = seeing, seeing.name
-    _spell_out(body, generation, entry, asked.settings, stream)
+    _spell_out(body, generation.directory.card(entry, fetch=True), asked.settings)
     if asked.style == "prompt":
         view = generation.view_prompt(replace(page_request(generation, body, stream), effort_if_able=True), stream)
         return {"text": view.text, "note": f"{view.tokens:,} of {view.context_length:,} tokens"}
@@ -51,16 +52,16 @@ def inspect(generation: Generation, files: Files, asked: Inspection, stream: Str
     return {"text": python_snippet(body, shown, withheld=[name for name in needed if name not in shown]), "note": ""}
 
 
-def _spell_out(body: Json, generation: Generation, entry: ModelEntry, knobs: Knobs, stream: Stream) -> None:
+def _spell_out(body: Json, card: ModelCard, knobs: Knobs) -> None:
     """Adds what the page does unasked, and the API does not."""
-    defaults = generation.directory.defaults(entry, {})
-    if not generation.has_own_temperature(body["model"], stream):
+    entry, defaults = card.entry, card.configured
+    if "temperature" not in card.defaults.merge({}, {}):
         body.setdefault("temperature", FALLBACK_TEMPERATURE)
     if (seed := defaults.merge({}, {}).get("seed", None if entry.url else knobs.fallback_seed)) is not None:
         body.setdefault("seed", seed)
     if knobs.voice and not (entry.url or (defaults.table and defaults.table.reasoning_effort)):
         body.setdefault("reasoning_effort", "none")
-    able = generation.directory.capabilities(entry, fetch=True)
+    able = card.capabilities
     if not (able and able.reasoning):  # the page's switch is a wish, which the API would refuse
         body.pop("reasoning_effort", None)
     body["truncation"] = "auto"

@@ -3,7 +3,8 @@
 import re
 
 from triptych.generation import Generation
-from triptych.serving.model_facts import ModelFacts
+from triptych.serving.card import ModelCard
+from triptych.serving.pool import pool
 from triptych.streams.stream import Stream
 from triptych.ui.asking import Json
 
@@ -11,11 +12,7 @@ from triptych.ui.asking import Json
 def model_list(generation: Generation, seeing: bool) -> list[Json]:
     entries = {entry.name: entry for entry in generation.directory.entries()}
     names = generation.directory.chat_models(seeing)
-    return [
-        _described(generation.directory.facts(entries[name]), bool(entries[name].url))
-        for name in names
-        if name in entries
-    ]
+    return [_described(generation.directory.card(entries[name])) for name in names if name in entries]
 
 
 def true_name(generation: Generation, name: str, stream: Stream) -> str:
@@ -24,8 +21,8 @@ def true_name(generation: Generation, name: str, stream: Stream) -> str:
     return entry.name if entry in generation.catalog.configured else entry.source.name
 
 
-def _described(facts: ModelFacts, is_remote: bool) -> Json:
-    status, able = facts.status, facts.status.capabilities
+def _described(card: ModelCard) -> Json:
+    status, able = pool.status(card), card.capabilities
     abilities = able and {
         "pictures": "pictures" in able.accepts,
         "hears": "sound" in able.accepts,
@@ -36,11 +33,11 @@ def _described(facts: ModelFacts, is_remote: bool) -> Json:
     counts = [int(each.replace(",", "")) for each in re.findall(r"\d[\d,]*", status.detail)]
     return {
         "id": status.id,
-        "state": "remote" if is_remote else status.state,
+        "state": "remote" if card.entry.url else status.state,
         "detail": status.detail,
         "progress": counts[0] / max(1, counts[1]) if status.state == "downloading" and len(counts) == 2 else None,
-        "bytes": facts.files.nbytes,
-        "parameters": facts.files.parameters,
+        "bytes": card.files.nbytes,
+        "parameters": card.files.parameters,
         "quantization": status.quantization,
         "abilities": [name for name, has in abilities.items() if has] if abilities else None,
     }

@@ -1,9 +1,8 @@
 """Puts documents into a chat: whole where they fit, and else the passages that bear on the question."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import TypeVar
 
 from triptych.backends.base import Backend
 from triptych.errors import ContextLengthError
@@ -17,7 +16,6 @@ from triptych.types import ChatRequest, Document, Message, MessagePart, Passage
 PASSAGE_TOKENS = 2048  # or a sixteenth of the context. More would only slow a small model, and lead it astray
 BYTES_A_TOKEN = 3  # a careful guess, where the model cannot count
 UNKNOWN_CONTEXT = 128_000
-Result = TypeVar("Result")
 
 
 class Placement:
@@ -40,24 +38,20 @@ class Placement:
 
         self.request = with_parts(request, as_pictures) if copies else request
 
-    def ask(self, request: ChatRequest, backend: Backend, start: Callable[[ChatRequest], Result]) -> Result:
-        """A remote model cannot count, so it is offered less each time that it refuses."""
-        if not self._copies:
-            return start(request)
-        for version, passages in self._versions(request, backend):
-            self._stream.heading.passages = passages
-            try:
-                return start(version)
-            except ContextLengthError as error:
-                refusal = error
-        raise refusal
+    def versions(self, request: ChatRequest, backend: Backend) -> Iterator[tuple[ChatRequest, bool]]:
+        """The request with less and less of its documents, each with whether it is the last.
 
-    def _versions(self, request: ChatRequest, backend: Backend) -> Iterator[tuple[ChatRequest, tuple[Passage, ...]]]:
+        A remote model cannot count, so only its refusal tells that the next is needed.
+        """
+        if not self._copies:
+            yield request, True
+            return
         context = backend.context_length or UNKNOWN_CONTEXT
         limit = context - room_for_an_answer(context, request.options.get("max_tokens"))
         entire = replace(self._written(request, self._texts), drop_old_turns=False)
         if self._count(entire, backend) <= limit:
-            yield entire, ()
+            self._stream.heading.passages = ()
+            yield entire, False
 
         share = min(limit // 2, max(PASSAGE_TOKENS, context // 16)) if backend.context_length else PASSAGE_TOKENS
         kept = self._small_ones(limit // 2 - share) if backend.context_length else {}
@@ -75,7 +69,8 @@ class Placement:
             if count > 1 and (tokens := self._count(_last_turn(version), backend)) > most:
                 count = max(1, min(count - 1, int(count * (most - before) / max(1, tokens - before))))
                 continue
-            yield version, passages
+            self._stream.heading.passages = passages
+            yield version, count == 1
             count //= 2
 
     def _small_ones(self, tokens: int) -> dict[Document, str]:

@@ -17,9 +17,10 @@ from triptych.protocols.openai.models import STARTED
 from triptych.requests.body import Body
 from triptych.requests.constraints import Unsupported
 from triptych.requests.inputs import Name
+from triptych.serving.card import ModelCard
 from triptych.serving.catalog import LATEST
-from triptych.serving.model_facts import ModelFacts
-from triptych.types import Downloaded, Event, ModelStatus, Options, Summary
+from triptych.serving.pool import pool
+from triptych.types import Downloaded, Event, Options, Summary
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
 from triptych.web.openapi import Takes
@@ -68,21 +69,21 @@ async def ollama_version() -> Response:
 @router.head("/api/tags", include_in_schema=False)
 async def ollama_tags(exchange: OpenExchange) -> Response:
     models = await exchange.run(lambda: _usable(exchange.generation, with_cached=True))
-    return wire.json_response({"models": [_entry(facts) | _summary(facts) for facts in models]})
+    return wire.json_response({"models": [_entry(card) | _summary(card) for card in models]})
 
 
 @router.get("/api/ps")
 async def ollama_ps(exchange: OpenExchange) -> Response:
     models = [
-        _entry(facts)
+        _entry(card)
         | {
             "size": residence.nbytes,
             "size_vram": residence.nbytes if residence.on_gpu else 0,
             "expires_at": timestamp(time.time() + min(residence.seconds_left, LONGEST_SECONDS)),
-            "context_length": facts.context_length,
+            "context_length": card.context_length,
         }
-        for facts in await exchange.run(lambda: _usable(exchange.generation, with_cached=False))
-        if (residence := facts.residence)
+        for card in await exchange.run(lambda: _usable(exchange.generation, with_cached=False))
+        if (residence := pool.residence(card))
     ]
     return wire.json_response({"models": models})
 
@@ -90,23 +91,23 @@ async def ollama_ps(exchange: OpenExchange) -> Response:
 @router.post("/api/show", openapi_extra=Takes(OllamaShow))
 async def ollama_show(exchange: OpenExchange) -> Response:
     body = await exchange.read(OllamaShow)
-    facts = await exchange.run(lambda: exchange.generation.inspect(body.model, exchange.stream))
-    family = facts.files.family or "unknown"  # clients find the context's length through it
+    card = await exchange.run(lambda: exchange.generation.inspect(body.model, exchange.stream))
+    family = card.files.family or "unknown"  # clients find the context's length through it
     info = {
         "general.architecture": family,
-        "general.basename": facts.status.id,
-        "general.parameter_count": facts.files.parameters,
-        f"{family}.context_length": facts.context_length,
-        f"{family}.embedding_length": facts.files.width,
+        "general.basename": card.entry.name,
+        "general.parameter_count": card.files.parameters,
+        f"{family}.context_length": card.context_length,
+        f"{family}.embedding_length": card.files.width,
     }
     return wire.json_response(
         {
-            "modelfile": f"FROM {facts.status.id}\n",
-            "parameters": _parameters(facts.defaults),
-            "template": facts.files.template,
-            "details": _details(facts),
+            "modelfile": f"FROM {card.entry.name}\n",
+            "parameters": _parameters(card.defaults.merge({}, {})),
+            "template": card.files.template,
+            "details": _details(card),
             "model_info": {name: value for name, value in info.items() if value},
-            **_summary(facts),
+            **_summary(card),
         }
     )
 
@@ -140,21 +141,21 @@ async def refuse_changes() -> NoReturn:
     raise ForbiddenError(UNCHANGEABLE)
 
 
-def _usable(generation: Generation, with_cached: bool) -> list[ModelFacts]:
+def _usable(generation: Generation, with_cached: bool) -> list[ModelCard]:
     """Ollama has no routes for the other kinds."""
     entries = generation.directory.entries(with_cached)
-    return [generation.directory.facts(entry) for entry in entries if entry.kind in ("language", "embedding")]
+    return [generation.directory.card(entry) for entry in entries if entry.kind in ("language", "embedding")]
 
 
-def _entry(facts: ModelFacts) -> Json:
+def _entry(card: ModelCard) -> Json:
     """Clients add the tag to a name that has none, and then look for it here."""
-    name, size = facts.status.id if ":" in facts.status.id else facts.status.id + LATEST, facts.files.nbytes
-    digest = _digest(facts.status.id, size)
-    return {"name": name, "model": name, "size": size, "digest": digest, "details": _details(facts)}
+    name, size = card.entry.name if ":" in card.entry.name else card.entry.name + LATEST, card.files.nbytes
+    digest = _digest(card.entry.name, size)
+    return {"name": name, "model": name, "size": size, "digest": digest, "details": _details(card)}
 
 
-def _summary(facts: ModelFacts) -> Json:
-    return {"modified_at": timestamp(facts.files.modified or STARTED), "capabilities": _capabilities(facts.status)}
+def _summary(card: ModelCard) -> Json:
+    return {"modified_at": timestamp(card.files.modified or STARTED), "capabilities": _capabilities(card)}
 
 
 def _digest(name: str, nbytes: int) -> str:
@@ -162,8 +163,8 @@ def _digest(name: str, nbytes: int) -> str:
     return hashlib.sha256(f"{name} {nbytes}".encode(errors="replace")).hexdigest()
 
 
-def _details(facts: ModelFacts) -> Json:
-    files = facts.files
+def _details(card: ModelCard) -> Json:
+    files = card.files
     size = f"{files.parameters / 1e9:.1f}B" if files.parameters >= 1e9 else f"{files.parameters / 1e6:.2f}M"
     return {
         "parent_model": "",
@@ -171,13 +172,13 @@ def _details(facts: ModelFacts) -> Json:
         "family": files.family,
         "families": [files.family] if files.family else [],
         "parameter_size": size if files.parameters else "",
-        "quantization_level": facts.precision,
+        "quantization_level": card.precision,
     }
 
 
-def _capabilities(status: ModelStatus) -> list[str]:
-    able = {"completion": status.kind == "language", "embedding": status.kind == "embedding"}
-    if known := status.capabilities:
+def _capabilities(card: ModelCard) -> list[str]:
+    able = {"completion": card.entry.kind == "language", "embedding": card.entry.kind == "embedding"}
+    if known := card.capabilities:
         able |= {"tools": known.tools, "insert": known.infill, "vision": "pictures" in known.accepts}
         able["thinking"] = known.reasoning
     return [name for name, has in able.items() if has]

@@ -13,7 +13,6 @@ from triptych.requests.body import Body
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import refuse
 from triptych.serving.catalog import LATEST, not_here
-from triptych.serving.model_facts import read_files
 from triptych.serving.pool import pool
 from triptych.streams.stream import Stream
 from triptych.types import Capabilities, ModelStatus
@@ -78,7 +77,8 @@ async def _operate(exchange: Exchange, operation: Callable[[str, Stream], ModelS
 
 
 def _with_size(generation: Generation, entry: ModelEntry) -> dict[str, Any]:
-    return _describe(generation.directory.described(entry)) | {"size": read_files(entry).nbytes}
+    directory = generation.directory
+    return _describe(directory.described(entry)) | {"size": directory.card(entry).files.nbytes}
 
 
 def _describe(model: ModelStatus) -> dict[str, Any]:
