@@ -19,9 +19,10 @@ import tokenizers
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from triptych.engine.families.description import Experts
-from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
+from triptych.engine.graph.inventory import inventory
+from triptych.engine.graph.lowering import lower
+from triptych.engine.graph.ops import MixExperts
 from triptych.engine.job import Job
 from triptych.engine.loop import Engine
 from triptych.engine.sampling.draw import Constraint, Pick
@@ -144,9 +145,10 @@ class Bench:
 
 
 def bytes_a_token(model: PreTrainedModel) -> float:
-    decoder, shapes = describe(model.config), ModuleSource(model).shapes
-    used = next((each.used for each in decoder.parts(Experts)), 0)
-    read = [shapes[use.name] for use in inventory(decoder, shapes) if use.role != "table"]
+    shapes = ModuleSource(model).shapes
+    graph = lower(describe(model.config), shapes)
+    used = next((op.experts.used for op in graph.all(MixExperts)), 0)
+    read = [shapes[use.name] for use in inventory(graph) if use.role != "table"]
     return 2 * sum(math.prod(shape) if len(shape) == 2 else used * math.prod(shape[1:]) for shape in read)
 
 

@@ -38,6 +38,7 @@ def use_a_free_network() -> None:
     from triptych.engine.gpu.kernels.pairs import KernelChoice
     from triptych.engine.gpu.kv_format import layout_of, new_cache
     from triptych.engine.gpu.runner import GpuRunner
+    from triptych.engine.graph.lowering import lower
     from triptych.engine.kv.cache import CacheBudget
     from triptych.engine.sampling.on_device import DeviceDrawn
     from triptych.engine.spans import SpanEncoder
@@ -65,10 +66,10 @@ def use_a_free_network() -> None:
 
     def select_runner(model: Any, *_: Any) -> GpuRunner:
         network: Any = FreeNetwork()
-        network.decoder = describe(model.config)
-        object.__setattr__(network.decoder, "vocabulary", 1)
+        network.graph = lower(describe(model.config), ())
+        object.__setattr__(network.graph, "vocabulary", 1)
         cache = new_cache(
-            layout_of(network.decoder, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
+            layout_of(network.graph, {}, torch.float16, 8192), torch.device("meta"), CacheBudget(), 256, 1024
         )
         return FreeRunner(network, cache, SpanEncoder(), KernelChoice())
 

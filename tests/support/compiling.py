@@ -11,11 +11,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.support import tiny
-from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.gpu import trial
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.network import Network
+from triptych.engine.graph.inventory import inventory
+from triptych.engine.graph.lowering import lower
 from triptych.engine.quantizing import Recipe
 from triptych.models.tensors.source import ModuleSource
 
@@ -49,8 +50,9 @@ def compile_for(capability, dtype, models):
         model = tiny.language_model(name, **WIDE | CHANGES.get(name, {}))
         decoder, source = describe(model.config), ModuleSource(model)
         recipe = Recipe(precision, decoder, source)
-        weights = DeviceWeights(inventory(decoder, source.shapes), source, recipe, model.device, dtype)
-        trial.try_kernels(Network(decoder, weights, 2048))
+        graph = lower(decoder, source.shapes)
+        weights = DeviceWeights(inventory(graph), source, recipe, model.device, dtype)
+        trial.try_kernels(Network(graph, weights, 2048))
     return compiled.values()
 
 

@@ -17,7 +17,8 @@ from transformers import PreTrainedConfig
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from triptych.engine.agreement import probe_tokens, relative_errors
-from triptych.engine.families.description import Decoder, Experts, UnsupportedError
+from triptych.engine.families.description import UnsupportedError
+from triptych.engine.graph.ops import AddMedia, Graph, MixExperts
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Feed
 from triptych.engine.source_digest import digest_of_code
@@ -45,15 +46,15 @@ def proof_digest(config: PreTrainedConfig, *conditions: object) -> bytes:
 
 
 @torch.inference_mode()
-def prove(runner: Any, decoder: Decoder, reference: Reference, tolerance: float) -> None:
+def prove(runner: Any, graph: Graph, reference: Reference, tolerance: float) -> None:
     """`runner` and `reference` are made from one narrowed config."""
     longest = reference.model.config.get_text_config().max_position_embeddings
-    own_spans, prompts = runner.spans, PROMPTS_WITH_EXPERTS if decoder.parts(Experts) else 1
+    own_spans, prompts = runner.spans, PROMPTS_WITH_EXPERTS if graph.all(MixExperts) else 1
     try:
         for reach in {min(longest, runner.rope_switch), longest}:
             agreed = np.zeros(3, bool)  # on the prompt, on the later chunk, and in decoding
             for attempt in range(prompts):
-                runner.spans = probe = _Probe(decoder, reference, reach, attempt)
+                runner.spans = probe = _Probe(graph, reference, reach, attempt)
                 errors = relative_errors(probe.read_by(runner, reach > runner.rope_switch), probe.expected())
                 # Medians, since the first token is an attention sink, and any one may meet other experts.
                 parts = errors.tensor_split([FEEDS[0], sum(FEEDS[:2])])
@@ -76,19 +77,19 @@ class _Features(tuple):
 class _Probe(SpanEncoder):
     """A made-up prompt, which gives the runner the same positions and picture that the reference gets."""
 
-    def __init__(self, decoder: Decoder, reference: Reference, reach: int, attempt: int) -> None:
+    def __init__(self, graph: Graph, reference: Reference, reach: int, attempt: int) -> None:
         super().__init__()
         self._reference, config, random = reference, reference.model.config, np.random.default_rng(0)
         self._tokens = probe_tokens(config, (attempt + 1) * sum(FEEDS))[-sum(FEEDS) :]
         rising, far = np.geomspace(1, reach / 2, FEEDS[0]), np.linspace(0.6, 0.9, FEEDS[1]) * reach
         last = np.arange(reach - sum(FEEDS[2:]), reach)
         self._positions = np.tile(np.concatenate([rising - 1, far, last]).astype(np.int64), (3, 1))
-        if any(rope.axes for rope in decoder.ropes):
+        if any(rope.axes for rope in graph.ropes):
             self._positions[1:] = random.permuted(self._positions[1:], axis=1)
         self._picture: list[torch.Tensor] = []
         if hasattr(config, "vision_config") and hasattr(config, "image_token_id"):
             like = reference.embed(self._tokens[PICTURE])
-            self._picture = [like.roll(layer + 1, 0) for layer in range(1 + decoder.media_layers)]
+            self._picture = [like.roll(layer + 1, 0) for layer in range(1 + len(graph.all(AddMedia)))]
             self._tokens[PICTURE] = config.image_token_id
 
     def features(self, feed: Feed) -> tuple[np.ndarray, list[torch.Tensor]]:

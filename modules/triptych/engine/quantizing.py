@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from triptych.concurrency.threads import start_daemon
 from triptych.engine.cpu.kernels import rounding
 from triptych.engine.families.description import Decoder
-from triptych.engine.families.inventory import MatrixUse
+from triptych.engine.graph.inventory import MatrixUse
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32, INT8, INT8_BY_32, Blocks, Format
 from triptych.models.tensors.source import TensorSource
 

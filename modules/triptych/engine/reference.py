@@ -9,7 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedConfig
 
-from triptych.engine.families.inventory import head_of
+from triptych.engine.graph.lowering import head_of
 from triptych.models.tensors.skeleton import build_skeleton, fill
 from triptych.models.tensors.source import TensorSource, decoder_prefix
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 import torch
 
-from triptych.engine.families.description import Decoder, UnsupportedError
+from triptych.engine.families.description import UnsupportedError
+from triptych.engine.graph.ops import Graph
 from triptych.engine.kv.cache import Cache, StateT
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.sampler import Picked, sample
@@ -38,8 +39,8 @@ class Adapter:
         self.digest = digest.digest()  # by content, since its blocks in the KV cache outlive it
 
 
-def rope_switch_of(decoder: Decoder) -> int:
-    return min((rope.switch for rope in decoder.ropes if rope.stretched), default=NEVER)
+def rope_switch_of(graph: Graph) -> int:
+    return min((rope.switch for rope in graph.ropes if rope.stretched), default=NEVER)
 
 
 def check_fit(updates: Mapping[str, LowRank], shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -10,8 +10,9 @@ import torch
 
 from triptych.engine.agreement import TOLERANCE
 from triptych.engine.families.description import Decoder, UnsupportedError
-from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
+from triptych.engine.graph.inventory import inventory
+from triptych.engine.graph.lowering import lower
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.proof import narrowed, proof_digest, prove
 from triptych.engine.reference import Reference
@@ -83,7 +84,8 @@ def _fused_runner(model: StoredModel, options: RunnerOptions) -> Runner:
     if not model.model_class.__module__.startswith("transformers.models."):
         raise UnsupportedError("the model brings its own code")
     decoder, source = describe(model.config), model.open_tensors()
-    if missing := [use.name for use in inventory(decoder, source.shapes) if use.name not in source.shapes]:
+    uses = inventory(lower(decoder, source.shapes))
+    if missing := [use.name for use in uses if use.name not in source.shapes]:
         raise UnsupportedError(f"it has no weights for {missing[0]}")
     options = replace(options, context=options.context or model.config.get_text_config().max_position_embeddings)
     return (_on_cpu if model.device.type == "cpu" else on_gpu)(model, decoder, source, options)
@@ -99,12 +101,12 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
         raise UnsupportedError("this processor has neither AVX2 nor NEON")
     if options.precision == "bfloat16":
         raise UnsupportedError("it does not store weights as bfloat16")
-    weights = PackedWeights(
-        inventory(decoder, source.shapes), source, Recipe(options.precision, decoder, source), instructions
-    )
+    graph = lower(decoder, source.shapes)
+    weights = PackedWeights(inventory(graph), source, Recipe(options.precision, decoder, source), instructions)
     context = options.context or 0
     config = narrowed(model.config, context)
-    proof, narrow = proof_digest(config, context, instructions) if weights.on_disk else b"", describe(config)
+    proof = proof_digest(config, context, instructions) if weights.on_disk else b""
+    narrow = lower(describe(config), source.shapes)
     if not (weights.on_disk and weights.on_disk.passed_proof == proof):
         with closing(CpuRunner(narrow, weights, SpanEncoder(), CacheBudget(), context, exacting=True)) as trial:
             reference = Reference(model.model_class, config, weights, model.device)
@@ -113,7 +115,7 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
             weights.on_disk.note_proof(proof)
     if encoders := media_encoders(model, source):
         prepare_for_cpu(encoders, pack=options.precision != "float32")
-    runner = CpuRunner(decoder, weights, SpanEncoder(encoders), options.budget(model.device), context)
+    runner = CpuRunner(graph, weights, SpanEncoder(encoders), options.budget(model.device), context)
     weights.forget_source()
     return runner
 

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from triptych.engine.families.description import UnsupportedError
-from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
+from triptych.engine.graph.inventory import inventory
+from triptych.engine.graph.lowering import lower
 from triptych.engine.select import QUANTIZED
 from triptych.models.hardware import runs_quantized
 from triptych.models.hub import Loading
@@ -50,7 +51,7 @@ def _fused(outline: Outline) -> float:
 
     model, source, decoder = outline.skeleton, ModuleSource(outline.skeleton), describe(outline.skeleton.config)
     precision = outline.quantization if outline.quantization in QUANTIZED else str(outline.dtype).removeprefix("torch.")
-    recipe, uses = Recipe(precision, decoder, source), inventory(decoder, source.shapes)
+    recipe, uses = Recipe(precision, decoder, source), inventory(lower(decoder, source.shapes))
     if any(use.name not in source.shapes for use in uses):
         raise UnsupportedError
     formats = {use.name: outline.format_of(use.name) or recipe.format_for(use) for use in uses}

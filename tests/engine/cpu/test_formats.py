@@ -10,7 +10,7 @@ from tests.support.driving import cpu_runner
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.cpu.kernels import matrix_unit, vectors
 from triptych.engine.cpu.kernels.tiles import Tile
-from triptych.engine.families.inventory import MatrixUse
+from triptych.engine.graph.inventory import MatrixUse
 from triptych.engine.quantizing import SEARCHED, Recipe
 from triptych.models.tensors.blocks import BFLOAT16, INT8, MXFP4
 

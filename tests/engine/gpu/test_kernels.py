@@ -66,7 +66,7 @@ def bfloat16_products(monkeypatch):
 def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloat16_products):
     trials = trial.try_kernels(gpu_runner(tiny.language_model(name).to(DEVICE, dtype))._network)
     assert [each.faults for each in trials] == [{}, {}]
-    assert only_here <= {pair.name for pair in trials[0].gains}
+    assert only_here <= {pair.name for pair in trials[0].speedups}
 
 
 def test_the_trial_reaches_the_widest_tiles_of_many_experts(monkeypatch):
@@ -176,7 +176,7 @@ def test_sampling_without_a_sort_draws_the_sorts_tokens(options, monkeypatch):
 
 def test_a_kernel_that_is_wrong_fails_or_is_no_faster_steps_aside(monkeypatch, caplog):
     def one_value_off(cache, *arguments):
-        queries = mixers_remember.fallback(cache, *arguments)
+        queries = store_kv.fallback(cache, *arguments)
         cache[1, 0, 0, 0, 0] += 1
         return queries
 
@@ -186,12 +186,12 @@ def test_a_kernel_that_is_wrong_fails_or_is_no_faster_steps_aside(monkeypatch, c
     def seconds(call, *_, **__):
         return 0.5 if call.func is quick_norm and len(call.args[0]) < 64 else 1 + (call.func is quick_norm)
 
-    network, mixers_remember = gpu_runner(tiny.language_model("llama").to(DEVICE))._network, mixers.STORE_KV
+    network, store_kv = gpu_runner(tiny.language_model("llama").to(DEVICE))._network, mixers.STORE_KV
     norm = replace(NORM, kernel=(quick_norm := lambda *arguments: NORM.fallback(*arguments)))
-    monkeypatch.setattr("triptych.engine.gpu.network.NORM", norm)
-    monkeypatch.setattr(mixers, "STORE_KV", replace(mixers_remember, kernel=one_value_off))
+    monkeypatch.setattr("triptych.engine.gpu.forward_pass.NORM", norm)
+    monkeypatch.setattr(mixers, "STORE_KV", replace(store_kv, kernel=one_value_off))
     monkeypatch.setattr(mixers, "ATTEND", replace(attention.ATTEND, kernel=failing))
-    monkeypatch.setattr("triptych.engine.gpu.feed_forwards.ACTIVATE", Pair("activation", *[ACTIVATE.fallback] * 2))
+    monkeypatch.setattr("triptych.engine.gpu.bindings.ACTIVATE", Pair("activation", *[ACTIVATE.fallback] * 2))
     monkeypatch.setattr(trial, "seconds", seconds)
     with caplog.at_level("INFO", "triptych"):
         assert [each.chosen for each in trial.choose_kernels(network)] == [{norm}, set()]

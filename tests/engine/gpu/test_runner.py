@@ -15,6 +15,7 @@ from triptych.engine import select
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.families.known import describe
 from triptych.engine.gpu.kv_format import layout_of
+from triptych.engine.graph.lowering import lower
 from triptych.engine.quantizing import Recipe
 from triptych.engine.sizing import served_bytes
 from triptych.models import hardware
@@ -62,7 +63,7 @@ def test_adapters_share_steps_and_graphs(rerunner, tmp_path):
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_only_a_quantization_quantizes(precision):
     runner = gpu_runner(tiny.language_model("llama").to(getattr(torch, precision)), precision)
-    assert runner._network._embeddings.data.dtype == getattr(torch, precision)
+    assert runner._network._tables["embed_tokens"].data.dtype == getattr(torch, precision)
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
@@ -117,7 +118,8 @@ def test_the_default_models_fit_on_a_t4_together(monkeypatch):
         config = AutoConfig.from_pretrained(name)
         skeleton = build_skeleton(auto._model_mapping[type(config)], config)
         free -= served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None))
-        layout, cache = layout_of(describe(config), {}, torch.float16, 8192), hardware.default_cache_bytes(device)
+        layout = layout_of(lower(describe(config), {}), {}, torch.float16, 8192)
+        cache = hardware.default_cache_bytes(device)
         assert 16 * cache / layout.page_bytes(*layout.kinds) > 24_000  # tokens
         free -= cache + overhead
     whisper = build_skeleton(WhisperForConditionalGeneration, AutoConfig.from_pretrained(GPU_DEFAULTS["transcription"]))

@@ -64,7 +64,7 @@ def test_the_gpus_runner_keeps_the_blocks_too(name, kind, tmp_path, monkeypatch)
     decoded, stored = opened(path, dtype="float32").take_weights().load_whole(), opened(path).take_weights()
     monkeypatch.setattr(select, "_on_cpu", select.on_gpu)
     runner = select_runner(replace(stored, dtype=torch.float32), RunnerOptions(cache_bytes=1 << 20))
-    assert runner._network._embeddings.format == quants.served_format(kind)
+    assert runner._network._tables["embed_tokens"].format == quants.served_format(kind)
     assert errors_against(decoded, runner).median() < 1e-3
 
 

@@ -9,7 +9,7 @@ from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local.language import LanguageBackend
 from triptych.engine.families.description import UnsupportedError
-from triptych.engine.families.inventory import head_of
+from triptych.engine.graph.lowering import head_of
 from triptych.errors import ModelLoadError
 from triptych.models import language_model
 from triptych.models.hub import Loading

@@ -15,7 +15,7 @@ from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.packing import pack_blocks, pack_floats
 from triptych.engine.disk_copy import DiskCopy
 from triptych.engine.families.description import UnsupportedError
-from triptych.engine.families.inventory import MatrixUse
+from triptych.engine.graph.inventory import MatrixUse
 from triptych.engine.quantizing import VERSION, Recipe
 from triptych.models.tensors.blocks import BFLOAT16, FLOAT16, Format
 from triptych.models.tensors.source import WHOLE, TensorSource

@@ -57,6 +57,10 @@ class OpWriter:
         self.memory: list[np.ndarray] = [weights.memory]
         self._buffers: dict[tuple[Any, int, int], np.ndarray] = {}
 
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self._buffers.values())
+
     def buffer(self, name: Any, width: int, rows: int = 0) -> np.ndarray:
         """Rows one cache line longer than needed: a power-of-two stride would put them all in one cache set."""
         key = name, width, rows or self.rows
@@ -86,27 +90,10 @@ class OpWriter:
         fields = {"weights": self.norm_weights(norm, to.scale), "accumulate": to.accumulate, "segments": segments}
         return self.on_rows(records.NORMALIZE, source, to.buffer, **fields)
 
-    def normalized(self, norm: Norm | None, operand: Operand, name: str) -> Operand:
-        return (
-            self.normalize(norm, operand.floats, Destination(self.buffer(name, operand.floats.shape[1])))
-            if norm
-            else operand
-        )
-
     def activate(self, how: Activation, gates: np.ndarray, ups: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
         shape = ACTIVATIONS.get(how.kind, {"slope": how.slope, "shift": 1.0}) | {"limit": how.limit or NO_LIMIT}
         target = self.buffer("activated", ups.shape[1], copies * self.rows)
         return self.on_rows(records.ACTIVATE, gates, target, copies, second=ups, **shape, **fields)
-
-    def project(self, modules: Any, operand: Operand, name: str) -> list[np.ndarray]:
-        """Several linear layers on one input. Their outputs lie side by side, each from a whole vector on."""
-        matrices = [self.matrix(module) for module in modules]
-        ends = np.cumsum([len(matrix.panels) * LANES for matrix in matrices]).tolist()
-        buffer = self.buffer(name, ends[-1])
-        parts = [buffer[:, start:end] for start, end in zip([0, *ends], ends, strict=False)]
-        for module, part in zip(modules, parts, strict=True):
-            self.linear(module, operand, Destination(part))
-        return parts
 
     def matrix(self, module: str) -> Matrix:
         return self.weights.matrices[f"{module}.weight"]

@@ -1,6 +1,5 @@
-"""Turns a decoder's description into the table of operations that the compiled program runs."""
+"""Binds each operation of a graph to the CPU's kernels, in a table that the compiled program runs."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,85 +12,120 @@ from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.operations import Destination, Operand, OpWriter
-from triptych.engine.families.description import (
-    Attention,
-    Block,
-    Convolution,
-    Decoder,
-    DeltaRule,
-    Dense,
-    Experts,
-    LayerInput,
-    UnsupportedError,
-)
-from triptych.engine.families.inventory import head_of
+from triptych.engine.families.description import UnsupportedError
+from triptych.engine.graph import ops
+from triptych.engine.graph.ops import Graph, Target
 
 
 class Plan:
-    """Before a step, the runner fills `hidden`, `angles`, `layer_inputs` and `media_features`."""
+    """Before a step, the runner fills the buffers in `look_ups`, `media_features` and `angles`."""
 
-    def __init__(self, decoder: Decoder, weights: PackedWeights, rows: int, context: int, exacting: bool) -> None:
-        self._decoder, self._context = decoder, context
-        self._writer = writer = OpWriter(weights, rows, exacting)
-        self._mixers: list[dict[str, Any]] = []  # by layer
+    def __init__(self, graph: Graph, weights: PackedWeights, rows: int, context: int, exacting: bool) -> None:
+        self.look_ups: list[tuple[ops.LookUp, np.ndarray]] = []
+        self.media_features: dict[int, np.ndarray] = {}
+        self.angles = {rope: np.zeros((rows, 2, len(rope.frequencies)), np.float32) for rope in graph.ropes}
         self.scratch_floats = 0  # that a thread needs, attention aside
-        self.angles = {rope: np.zeros((rows, 2, len(rope.frequencies)), np.float32) for rope in decoder.ropes}
-        self.hidden = hidden = writer.buffer("hidden", decoder.hidden)
-        self.media_features = [writer.buffer(("media", index), decoder.hidden) for index in range(decoder.media_layers)]
-        if extra := decoder.layer_embeddings:
-            projected = writer.buffer("projected", writer.matrix(extra.projection).rows)
-            self.layer_inputs = writer.buffer("layer inputs", projected.shape[1])
-            writer.linear(extra.projection, Operand(hidden), Destination(projected, scale=extra.projection_scale))
-            writer.normalize(extra.norm, projected, Destination(self.layer_inputs, True, 0.5**0.5))
-
-        for index, layer in enumerate(decoder.layers):
-            features = self.media_features[index : index + 1]
-            for block in layer.blocks:
-                if block is decoder.layers[-1].feed_forward and not layer.extra and not features:
-                    hidden = self._select(hidden)  # nothing after this looks at other rows
-                self._block(block, Operand(hidden), Destination(hidden, True, decoder.residual_scale))
-            if (scale := weights.floats(layer.scale).item() if layer.scale else 1.0) != 1 or features:
-                writer.on_rows(records.ADD, (features or [hidden])[0], hidden, scale=scale)
-        normed = writer.normalized(decoder.norm, Operand(hidden if writer.selected else self._select(hidden)), "normed")
-        self.logits_width = writer.logits(head_of(weights.shapes), normed, decoder.logit_scale)
-
+        self._context = context
+        self._writer = writer = OpWriter(weights, rows, exacting)
+        self._values: dict[str, Operand] = {}  # what each of the graph's buffers holds so far
+        self._mixers: list[dict[str, Any]] = []  # by layer
+        for op in graph.ops:
+            self._bind(op)
         self.ops, self.mixers = records.table(records.OP, writer.ops), records.table(records.MIXER, self._mixers)
         self.sites, self._memory = writer.sites, writer.memory
+        self.buffer_bytes = writer.buffer_bytes
         del self._writer  # and with it the source's open files
 
-    def _select(self, hidden: np.ndarray) -> np.ndarray:
-        self._writer.selected = True
-        return self._writer.on_rows(records.GATHER, hidden, self._writer.buffer("selected", hidden.shape[1])).floats
+    def _bind(self, op: ops.Op) -> None:
+        writer, values = self._writer, self._values
+        match op:
+            case ops.LookUp():
+                self.look_ups.append((op, self._destination(Target(op.target), writer.matrix(op.table).depth).buffer))
+            case ops.Matmul():
+                self._matmul(op)
+            case ops.Slice():
+                whole = self._floats(op.source)
+                values[op.target] = Operand(whole[:, op.columns(whole.shape[1])])
+            case ops.RmsNorm():
+                source = self._floats(op.source)
+                values[op.to.buffer] = writer.normalize(op.norm, source, self._destination(op.to, source.shape[1]))
+            case ops.Activate():
+                gates, ups = self._floats(op.gates), self._floats(op.ups)
+                row_gate = _floats_between(gates, self._floats(op.row_gate)) if op.row_gate else 0
+                values[op.target] = writer.activate(op.activation, gates, ups, row_gate=row_gate)
+            case ops.MixExperts():
+                self._experts(op)
+            case ops.Attend():
+                self._attend(op)
+            case ops.Convolve():
+                self._convolve(op)
+            case ops.DeltaScan():
+                self._delta_scan(op)
+            case ops.AddMedia():
+                stream = self._floats(op.buffer)
+                features = self.media_features[op.index] = writer.buffer(("media", op.index), stream.shape[1])
+                values[op.buffer] = writer.on_rows(records.ADD, features, stream, scale=1.0)
+            case ops.Scale():
+                if (scale := writer.weights.floats(op.weight).item()) != 1:
+                    stream = self._floats(op.buffer)
+                    values[op.buffer] = writer.on_rows(records.ADD, stream, stream, scale=scale)
+            case ops.LayerOutput():
+                values[op.buffer] = Operand(self._floats(op.buffer))  # a tap may change it after its producer
+            case ops.SelectRows():
+                writer.selected, stream = True, self._floats(op.buffer)
+                values[op.buffer] = writer.on_rows(records.GATHER, stream, writer.buffer("selected", stream.shape[1]))
+            case ops.Logits():
+                self.logits_width = writer.logits(op.module, values[op.source], op.scale)
+                self.logit_cap = op.cap
+            case _:
+                raise UnsupportedError(f"the CPU has no kernel for {type(op).__name__}")
 
-    def _block(self, block: Block, operand: Operand, to: Destination, depth: int = 0) -> None:
-        writer = self._writer
-        operand = writer.normalized(block.norm, operand, f"normed {depth}")
-        result = Destination(writer.buffer(("result", depth), self._decoder.hidden)) if block.post_norm else to
-        match body := block.body:
-            case tuple():
-                for index, inner in enumerate(body):
-                    self._block(inner, operand, replace(result, accumulate=result.accumulate or index > 0), depth + 1)
-            case Attention():
-                writer.linear(body.output, self._attention(body, operand), result)
-            case Convolution():
-                writer.linear(body.output, self._convolution(body, operand), result)
-            case DeltaRule():
-                writer.linear(body.output, self._delta_rule(body, operand), result)
-            case Dense():
-                writer.linear(body.down, self._dense(body, operand), result)
-            case LayerInput():
-                [gates] = writer.project([body.gate], operand, "gates")
-                own = self.layer_inputs[:, (len(self._mixers) - 1) * gates.shape[1] :][:, : gates.shape[1]]
-                writer.linear(body.down, writer.activate(body.activation, gates, own), result)
-            case Experts():
-                self._experts(body, operand, result)
-        if block.post_norm:
-            writer.normalize(block.post_norm, result.buffer, to)
+    def _floats(self, buffer: str) -> np.ndarray:
+        return self._values[buffer].floats
 
-    def _attention(self, attention: Attention, operand: Operand) -> Operand:
-        if attention.head_dim % LANES:
-            raise UnsupportedError("the model's widths are not whole vectors")
-        writer, index, dim = self._writer, len(self._mixers), attention.head_dim
+    def _destination(self, to: Target, width: int) -> Destination:
+        """Every layer's buffer of one name and width is the same memory, which so stays in the processor's cache."""
+        floats = self._floats(to.buffer) if to.accumulate else self._writer.buffer(to.buffer, width)
+        self._values[to.buffer] = Operand(floats)
+        return Destination(floats, to.accumulate, to.scale)
+
+    def _matmul(self, op: ops.Matmul) -> None:
+        """Outputs lie side by side, each from a whole vector on, so that neighbours can be merged."""
+        writer, source = self._writer, self._values[op.source]
+        matrices = [writer.matrix(linear.module) for linear in op.linears]
+        ends = np.cumsum([len(matrix.panels) * LANES for matrix in matrices]).tolist()
+        whole = self._destination(op.linears[0].to, ends[-1]).buffer
+        for linear, matrix, start in zip(op.linears, matrices, [0, *ends], strict=False):
+            own = whole[:, start : start + matrix.rows]
+            writer.linear(linear.module, source, Destination(own, linear.to.accumulate, linear.to.scale))
+            self._values[linear.to.buffer] = Operand(own)
+
+    def _experts(self, op: ops.MixExperts) -> None:
+        writer, experts, source = self._writer, op.experts, self._floats(op.source)
+        gate_up, down = (writer.weights.matrices[name] for name in (experts.gate_up, experts.down))
+        scores, used, hidden = self._floats(op.scores), experts.used, source.shape[1]
+        count, rows = scores.shape[1], used * writer.rows
+        routing = writer.buffer("routing", routing_bytes(count, rows) // 4, 1)
+        route: dict[str, Any] = {"route": len(writer.ops), "routing": routing.ctypes.data, "experts": count}
+        scales = writer.constant(writer.weights.floats(experts.scales) if experts.scales else torch.ones(count))
+        writer.add(
+            records.ROUTE, scores, routing, copies=used, weights=scales, accumulate=not experts.renormalizes, **route
+        )
+
+        gathered = writer.on_rows(records.GATHER, source, writer.buffer("gathered", hidden, rows), used, **route)
+        gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
+        by_expert = {"kind": records.EXPERT_MATMUL, **route}
+        writer.product(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
+        activated = writer.activate(
+            experts.activation, gates, gates[:, down.depth :], used, interleaved=experts.interleaved
+        )
+        writer.product(down, f"{experts.down}_bias", activated, Destination(results), **by_expert)
+        to = self._destination(op.to, hidden)
+        writer.add(records.COMBINE, results, to.buffer, copies=used, accumulate=to.accumulate, scale=to.scale, **route)
+
+    def _attend(self, op: ops.Attend) -> None:
+        writer, attention, dim = self._writer, op.part, op.part.head_dim
+        _check_whole_vectors(dim)
         window = attention.window if attention.window and attention.window < self._context else 0
         angles = self.angles[attention.rope] if attention.rope else None
         self._mixers.append(
@@ -111,33 +145,26 @@ class Plan:
                 **({} if angles is None else {"angles": angles.ctypes.data, "turned": angles[0].size}),
             }
         )
-        qkv = writer.project(attention.qkv, operand, "qkv")[0]
+        qkv, mixed = self._floats(op.inputs[0]), self._destination(Target(op.target), attention.heads * dim).buffer
         queries = writer.buffer(
-            "queries", writer.rows * dim * attention.heads // attention.kv_heads, attention.kv_heads
+            "grouped queries", writer.rows * dim * attention.heads // attention.kv_heads, attention.kv_heads
         )
-        mixed = writer.buffer("mixed", attention.heads * dim)
-        writer.add(records.STORE_KV, qkv, queries, mixer=index)
-        writer.add(records.ATTEND, queries, mixed, qkv if attention.gated else None, mixer=index)
-        return Operand(mixed)
+        writer.add(records.STORE_KV, qkv, queries, mixer=op.layer)
+        writer.add(records.ATTEND, queries, mixed, qkv if attention.gated else None, mixer=op.layer)
 
-    def _convolution(self, convolution: Convolution, operand: Operand) -> Operand:
-        writer = self._writer
-        [inputs], mixed = (
-            writer.project([convolution.input], operand, "qkv"),
-            writer.buffer("mixed", self._decoder.hidden),
-        )
-        writer.add(records.CONVOLVE, inputs, mixed, mixer=len(self._mixers))
-        self._mixers.append(self._recurrent(convolution.kernel, self._decoder.hidden))
-        return Operand(mixed)
+    def _convolve(self, op: ops.Convolve) -> None:
+        inputs = self._floats(op.inputs[0])
+        mixed = self._destination(Target(op.target), inputs.shape[1]).buffer
+        self._writer.add(records.CONVOLVE, inputs, mixed, mixer=op.layer)
+        self._mixers.append(self._convolution(op.part.kernel, inputs.shape[1]))
 
-    def _delta_rule(self, rule: DeltaRule, operand: Operand) -> Operand:
-        if rule.key_dim % LANES or rule.value_dim % LANES:
-            raise UnsupportedError("the model's widths are not whole vectors")
-        writer, head_size = self._writer, rule.key_dim * rule.value_dim
-        *remembered, gates = writer.project(rule.inputs, operand, "qkv")
-        mixed = writer.buffer("mixed", gates.shape[1])
-        writer.add(records.DELTA, remembered[0], mixed, mixer=len(self._mixers), weights=writer.norm_weights(rule.norm))
-        self.scratch_floats = head_size + 2 * (rule.key_dim + rule.value_dim)
+    def _delta_scan(self, op: ops.DeltaScan) -> None:
+        writer, rule = self._writer, op.part
+        _check_whole_vectors(rule.key_dim, rule.value_dim)
+        qkv, *_, gates = map(self._floats, op.inputs)
+        mixed = self._destination(Target(op.target), gates.shape[1]).buffer
+        writer.add(records.DELTA, qkv, mixed, mixer=op.layer, weights=writer.norm_weights(rule.norm))
+        self.scratch_floats = rule.key_dim * rule.value_dim + 2 * (rule.key_dim + rule.value_dim)
         self._mixers.append(
             {
                 "heads": rule.value_heads,
@@ -146,12 +173,12 @@ class Plan:
                 "value_dim": rule.value_dim,
                 "log_decay": writer.constant(writer.weights.floats(rule.log_decay)),
                 "decay_bias": writer.constant(writer.weights.floats(rule.decay_bias)),
-                **self._recurrent(rule.kernel, sum(each.shape[1] for each in remembered)),
+                **self._convolution(rule.kernel, _floats_between(qkv, gates)),
             }
         )
-        return Operand(mixed)
 
-    def _recurrent(self, module: str, history_width: int) -> dict[str, int]:
+    def _convolution(self, module: str, history_width: int) -> dict[str, int]:
+        """A mixer's fields for a short convolution, which keeps that many of each row's inputs."""
         writer, weights = self._writer, self._writer.weights
         channels, _, taps = weights.shapes[f"{module}.weight"]
         if taps + TILE_ROWS > HISTORY:
@@ -165,33 +192,12 @@ class Plan:
             "history_width": history_width,
         }
 
-    def _dense(self, dense: Dense, operand: Operand) -> Operand:
-        writer, width = self._writer, self._writer.matrix(dense.down).depth
-        parts = writer.project([*dense.gate_up, *filter(None, [dense.output_gate])], operand, "gates")
-        ups = parts[len(dense.gate_up) - 1][:, -width:]
-        return writer.activate(dense.activation, parts[0], ups, row_gate=2 * width * bool(dense.output_gate))
 
-    def _experts(self, experts: Experts, operand: Operand, to: Destination) -> None:
-        writer, used, hidden = self._writer, experts.used, self._decoder.hidden
-        gate_up, down = (writer.weights.matrices[name] for name in (experts.gate_up, experts.down))
-        count, rows = writer.matrix(experts.router).rows, used * writer.rows
-        [scores] = writer.project([experts.router], writer.normalized(experts.router_norm, operand, "routed"), "scores")
-        operand = writer.normalized(experts.norm, operand, "routed")
-        routing = writer.buffer("routing", routing_bytes(count, rows) // 4, 1)
-        route: dict[str, Any] = {"route": len(writer.ops), "routing": routing.ctypes.data, "experts": count}
-        scales = writer.constant(writer.weights.floats(experts.scales) if experts.scales else torch.ones(count))
-        writer.add(
-            records.ROUTE, scores, routing, copies=used, weights=scales, accumulate=not experts.renormalizes, **route
-        )
+def _floats_between(first: np.ndarray, second: np.ndarray) -> int:
+    """From the start of one of a matmul's outputs to that of another, in a row."""
+    return (second.ctypes.data - first.ctypes.data) // first.itemsize
 
-        gathered = writer.on_rows(
-            records.GATHER, operand.floats, writer.buffer("gathered", hidden, rows), used, **route
-        )
-        gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
-        by_expert = {"kind": records.EXPERT_MATMUL, **route}
-        writer.product(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
-        activated = writer.activate(
-            experts.activation, gates, gates[:, down.depth :], used, interleaved=experts.interleaved
-        )
-        writer.product(down, f"{experts.down}_bias", activated, Destination(results), **by_expert)
-        writer.add(records.COMBINE, results, to.buffer, copies=used, accumulate=to.accumulate, scale=to.scale, **route)
+
+def _check_whole_vectors(*widths: int) -> None:
+    if any(width % LANES for width in widths):
+        raise UnsupportedError("the model's widths are not whole vectors")

@@ -18,8 +18,7 @@ from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.kv_format import PAGE, attention_page, recurrent_page
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
-from triptych.engine.families.description import Attention, Decoder, DeltaRule, Experts
-from triptych.engine.families.inventory import EMBEDDINGS
+from triptych.engine.graph.ops import Attend, DeltaScan, Graph, Mixer, MixExperts
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.kv.layout import Kind, Layout
 from triptych.engine.kv.paged import PagedCache, PagedState
@@ -52,7 +51,7 @@ class CpuRunner(Runner[PagedState]):
 
     def __init__(
         self,
-        decoder: Decoder,
+        graph: Graph,
         weights: PackedWeights,
         spans: SpanEncoder,
         budget: CacheBudget,
@@ -60,14 +59,15 @@ class CpuRunner(Runner[PagedState]):
         exacting: bool = False,
     ) -> None:
         """`exacting` is for the check at load: rounding inputs to bytes can move a small model's logits by a fifth."""
-        self._decoder, self._weights, self.spans = decoder, weights, spans
-        self.vocabulary = decoder.vocabulary
-        self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if decoder.parts(Experts) else CHUNK_TOKENS
-        self.rope_switch = rope_switch_of(decoder)
-        self._rows = self.chunk_tokens + self.max_sequences + decoder.longest_span
+        self._graph, self._weights, self.spans = graph, weights, spans
+        self.vocabulary = graph.vocabulary
+        self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if graph.all(MixExperts) else CHUNK_TOKENS
+        self.rope_switch = rope_switch_of(graph)
+        self._rows = self.chunk_tokens + self.max_sequences + graph.longest_span
         exact = not weights.is_quantized
-        self._plan = Plan(decoder, weights, self._rows, context, exacting)
-        self._settles = bool(decoder.parts(DeltaRule))
+        self._plan = Plan(graph, weights, self._rows, context, exacting)
+        self.workspace_bytes = self._plan.buffer_bytes + 4 * self.max_sequences * self._plan.logits_width
+        self._settles = bool(graph.all(DeltaScan))
         self.cache = self._new_cache(budget, exact)
         self._cache_bytes = 4 if exact else 2
         self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
@@ -75,7 +75,7 @@ class CpuRunner(Runner[PagedState]):
             (angles, np.array([rope.frequencies, rope.stretched or rope.frequencies], np.float32), rope)
             for rope, angles in self._plan.angles.items()
         ]
-        attentions = decoder.parts(Attention)
+        attentions = [op.part for op in graph.all(Attend)]
         self._group = max((each.heads // each.kv_heads for each in attentions), default=1)
         self._head_dim = max((each.head_dim for each in attentions), default=0)
         self._group_tokens = max(1, QUERIES_TOGETHER // self._group)
@@ -98,18 +98,18 @@ class CpuRunner(Runner[PagedState]):
             written += self._run(pieces, logits[written:])
         for feed in feeds:
             feed.state.length += len(feed.tokens)
-        if cap := self._decoder.logit_cap:
+        if cap := self._plan.logit_cap:
             logits = np.tanh(logits / np.float32(cap)) * np.float32(cap)
-        return torch.from_numpy(logits[:, : self._decoder.vocabulary])
+        return torch.from_numpy(logits[:, : self._graph.vocabulary])
 
     def _new_cache(self, budget: CacheBudget, exact: bool) -> PagedCache:
         """Also tells each layer where its pages lie."""
         mixers, kinds = self._plan.mixers, list[Kind | int]()
-        for layer, mixer in zip(self._decoder.layers, mixers, strict=True):
-            if not isinstance(body := layer.mixer.body, Attention):
+        for op, mixer in zip(self._graph.all(Mixer), mixers, strict=True):
+            if not isinstance(op, Attend):
                 kinds.append(recurrent_page(mixer))
             else:
-                kinds.append(attention_page(mixer, exact) if body.keys_from is None else body.keys_from)
+                kinds.append(attention_page(mixer, exact) if op.part.keys_from is None else op.part.keys_from)
         cache = new_cache(Layout([*kinds, *[SETTLED] * self._settles], PAGE), budget, self._rows)
         for mixer, (store, index) in zip(mixers, cache.layout.places, strict=False):
             mixer["store"], mixer["page_stride"] = store, cache.stores[store].page_bytes
@@ -129,7 +129,7 @@ class CpuRunner(Runner[PagedState]):
         """As many rows at a time as the buffers hold, never cutting a span that is seen whole."""
         pieces, room = [], self._rows
         for feed in feeds:
-            start, span, offset = 0, self._decoder.longest_span and feed.picture, feed.state.length
+            start, span, offset = 0, self._graph.longest_span and feed.picture, feed.state.length
             while len(feed.tokens) - start > room:
                 stop = start + room
                 if span and span.start < offset + stop < span.end:
@@ -184,27 +184,30 @@ class CpuRunner(Runner[PagedState]):
         step = (
             self._cache_bytes, self._cache_multiply, logits.ctypes.data,
             selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, *for_adapters,
-            self._decoder.epsilon,
+            self._graph.epsilon,
         )  # fmt: skip
         tables = np.array([step], records.STEP), table, np.array(sequences, records.PIECE), np.array(groups, np.int64)
         threads.run(ops, plan.mixers, *tables, len(selected), program.new_counters(len(ops), threads.count))
         return len(selected)
 
     def _embed(self, piece: Piece, rows: slice) -> None:
-        plan, decoder, tokens = self._plan, self._decoder, piece.feed.tokens[piece.start : piece.stop]
-        self._look_up(EMBEDDINGS, tokens, decoder.embedding_scale, plan.hidden[rows])
-        for buffer in plan.media_features:
-            buffer[rows] = 0
+        tokens, places = piece.feed.tokens[piece.start : piece.stop], np.empty(0, np.int64)
+        features: list[np.ndarray] = []
         if piece.feed.span:
-            slots, features = self.spans.features(piece.feed)
+            slots, encoded = self.spans.features(piece.feed)
             here = (piece.start <= slots) & (slots < piece.stop)
-            for buffer, values in zip([plan.hidden, *plan.media_features], features, strict=True):
-                buffer[rows][slots[here] - piece.start] = values.float().numpy()[here]
-            if decoder.layer_embeddings:
-                tokens = tokens.copy()
-                tokens[slots[here] - piece.start] = decoder.layer_embeddings.media_token
-        if extra := decoder.layer_embeddings:
-            self._look_up(extra.table, tokens, extra.table_scale * 0.5**0.5, plan.layer_inputs[rows])
+            places, features = slots[here] - piece.start, [each.float().numpy()[here] for each in encoded]
+        for op, buffer in self._plan.look_ups:
+            own = tokens.copy()
+            if op.media_token is not None:
+                own[places] = op.media_token
+            self._look_up(op.table, own, op.scale, buffer[rows])
+            if features and op.media_token is None:
+                buffer[rows][places] = features[0]
+        for index, buffer in self._plan.media_features.items():
+            buffer[rows] = 0
+            if features:
+                buffer[rows][places] = features[index]
 
     def _look_up(self, module: str, tokens: np.ndarray, scale: float, target: np.ndarray) -> None:
         table = self._weights.matrices[f"{module}.weight"]
@@ -222,6 +225,6 @@ class CpuRunner(Runner[PagedState]):
             np.sin(turns, out=angles[: len(table), 1])
             if rope.scale != 1:
                 angles[: len(table)] *= np.float32(rope.scale)
-        if self._decoder.query_growth:
-            rate, period = self._decoder.query_growth
+        if self._graph.query_growth:
+            rate, period = self._graph.query_growth
             table["growth"] = 1 + rate * np.log1p(positions[0] // period)

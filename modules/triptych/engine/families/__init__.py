@@ -1,1 +1,1 @@
-"""Each family of models as data, which both fast runners read."""
+"""Each family of models as data, which `graph` lowers for both devices."""

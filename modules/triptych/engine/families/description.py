@@ -5,11 +5,8 @@ Matrices that read the same input are listed together, and their outputs lie sid
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeVar
-
-Part = TypeVar("Part")
+from typing import Literal
 
 
 class UnsupportedError(Exception):
@@ -79,6 +76,10 @@ class DeltaRule:
     key_dim: int
     value_dim: int
 
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        return self.value_heads, self.key_dim, self.value_dim
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -130,13 +131,6 @@ class Block:
     body: Attention | Convolution | DeltaRule | Dense | Experts | LayerInput | tuple[Block, ...]
     post_norm: Norm | None = None
 
-    def bodies(self) -> Iterator[object]:
-        if isinstance(self.body, tuple):
-            for block in self.body:
-                yield from block.bodies()
-        else:
-            yield self.body
-
 
 @dataclass(frozen=True)
 class Layer:
@@ -144,10 +138,6 @@ class Layer:
     feed_forward: Block
     extra: Block | None = None
     scale: str | None = None  # of the whole residual stream after it
-
-    @property
-    def blocks(self) -> list[Block]:
-        return [self.mixer, self.feed_forward, *([self.extra] if self.extra else [])]
 
 
 @dataclass(frozen=True)
@@ -179,11 +169,3 @@ class Decoder:
     layer_embeddings: LayerEmbeddings | None = None
     media_layers: int = 0  # the first layers, after each of which a picture adds further features
     longest_span: int = 0  # of pictures that are seen whole
-
-    def parts(self, kind: type[Part]) -> list[Part]:
-        bodies = (body for layer in self.layers for block in layer.blocks for body in block.bodies())
-        return [body for body in bodies if isinstance(body, kind)]
-
-    @property
-    def ropes(self) -> list[Rope]:
-        return list(dict.fromkeys(each.rope for each in self.parts(Attention) if each.rope))

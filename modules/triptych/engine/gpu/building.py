@@ -8,7 +8,6 @@ import torch
 
 from triptych.engine.agreement import TOLERANCE
 from triptych.engine.families.description import Decoder
-from triptych.engine.families.inventory import inventory
 from triptych.engine.families.known import describe
 from triptych.engine.gpu.device_weights import DeviceWeights
 from triptych.engine.gpu.kernels.pairs import KernelChoice
@@ -16,6 +15,8 @@ from triptych.engine.gpu.kv_format import new_cache
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
 from triptych.engine.gpu.trial import choose_kernels
+from triptych.engine.graph.inventory import inventory
+from triptych.engine.graph.lowering import lower
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.proof import FEEDS, narrowed, prove
 from triptych.engine.quantizing import Recipe
@@ -35,8 +36,9 @@ def build_runner(
 ) -> GpuRunner:  # fmt: skip
     """`budget` is asked last, when the weights have their memory."""
     device, recipe = model.device, Recipe(precision, decoder, source)
-    weights = DeviceWeights(inventory(decoder, source.shapes), source, recipe, device, model.dtype)
-    network, encoders = Network(decoder, weights, context), media_encoders(model, source)
+    graph = lower(decoder, source.shapes)
+    weights = DeviceWeights(inventory(graph), source, recipe, device, model.dtype)
+    network, encoders = Network(graph, weights, context), media_encoders(model, source)
     kernels = kernels_for(network)
     _prove(model, weights, kernels, context)
     gc.collect()  # the trial's and the proof's caches and graphs
@@ -56,7 +58,7 @@ def kernels_for(network: Network) -> KernelChoice:
 
 def _prove(model: StoredModel, weights: DeviceWeights, kernels: KernelChoice, context: int) -> None:
     config = narrowed(model.config, context)
-    network = Network(describe(config), weights, context)
+    network = Network(lower(describe(config), weights.shapes), weights, context)
     cache = new_cache(network.layout, model.device, CacheBudget(), 1, sum(FEEDS))
     reference = Reference(model.model_class, config, weights, model.device)
-    prove(GpuRunner(network, cache, SpanEncoder(), kernels), network.decoder, reference, TOLERANCE[model.dtype])
+    prove(GpuRunner(network, cache, SpanEncoder(), kernels), network.graph, reference, TOLERANCE[model.dtype])

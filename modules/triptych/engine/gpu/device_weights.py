@@ -9,9 +9,10 @@ import torch
 
 from triptych.engine.disk_copy import DiskCopy
 from triptych.engine.families.description import Norm, UnsupportedError
-from triptych.engine.families.inventory import MatrixUse
 from triptych.engine.gpu.matrix import DeviceMatrix, row_bytes
+from triptych.engine.graph.inventory import MatrixUse
 from triptych.engine.quantizing import VERSION, Recipe
+from triptych.models.tensors.blocks import Format
 from triptych.models.tensors.source import WHOLE, TensorSource
 
 WEIGHTS_AT_A_TIME = 1 << 23
@@ -49,9 +50,12 @@ class DeviceWeights(TensorSource):
 
     def side_by_side(self, names: Sequence[str]) -> Iterator[tuple[DeviceMatrix, tuple[str, ...]]]:
         """As few matrices as their formats allow, each with the names that it holds."""
-        for stored, run in itertools.groupby(
-            names, lambda name: name in self.quantized and self.quantized[name].format
-        ):
+
+        def kind_of(name: str) -> tuple[Format | None, bool]:
+            """A matrix of one row stays apart, or it would misalign the others' outputs."""
+            return self.quantized[name].format if name in self.quantized else None, self.shapes[name][0] == 1
+
+        for (stored, _), run in itertools.groupby(names, kind_of):
             if (own := tuple(run)) not in self._joined:
                 self._joined[own] = self._neighbours(own) if stored else self._floats(own)
             yield self._joined[own], own

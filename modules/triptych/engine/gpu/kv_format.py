@@ -1,11 +1,12 @@
 """The KV cache on a GPU: its pages' shapes, and their memory, allocated once since a graph needs fixed addresses."""
 
+import math
 from collections.abc import Mapping
 
 import torch
 
-from triptych.engine.families.description import Attention, Convolution, Decoder, DeltaRule
 from triptych.engine.gpu.kernels.paging import PAGE
+from triptych.engine.graph import ops
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.kv.layout import Kind, Layout
 from triptych.engine.kv.paged import PagedCache
@@ -17,18 +18,18 @@ USUAL_LENGTH, USUAL_CHUNK, USUAL_STATES = 8192, 2048, 4
 DRAFTING_STATES = 4  # set aside, since as many sequences can draft in one step
 
 
-def layout_of(decoder: Decoder, shapes: Mapping[str, tuple], dtype: torch.dtype, context: int) -> Layout:
-    def kind_of(mixer: object) -> Kind | int:
-        if isinstance(mixer, Attention):
-            window = mixer.window if mixer.window and mixer.window < context else 0
-            own = Kind((2, mixer.kv_heads, PAGE, mixer.head_dim), dtype, PAGE, window)
-            return own if mixer.keys_from is None else mixer.keys_from
-        assert isinstance(mixer, Convolution | DeltaRule)
-        channels, _, taps = shapes[f"{mixer.kernel}.weight"]
-        state = mixer.value_heads * mixer.key_dim * mixer.value_dim if isinstance(mixer, DeltaRule) else 0
+def layout_of(graph: ops.Graph, shapes: Mapping[str, tuple], dtype: torch.dtype, context: int) -> Layout:
+    def kind_of(op: ops.Mixer) -> Kind | int:
+        if isinstance(op, ops.Attend):
+            window = op.part.window if op.part.window and op.part.window < context else 0
+            own = Kind((2, op.part.kv_heads, PAGE, op.part.head_dim), dtype, PAGE, window)
+            return own if op.part.keys_from is None else op.part.keys_from
+        assert isinstance(op, ops.Convolve | ops.DeltaScan)
+        channels, _, taps = shapes[f"{op.part.kernel}.weight"]
+        state = 0 if isinstance(op, ops.Convolve) else math.prod(op.part.state_shape)
         return Kind(((taps - 1) * channels + state,), torch.float32)
 
-    return Layout((kind_of(layer.mixer.body) for layer in decoder.layers), PAGE)
+    return Layout(map(kind_of, graph.all(ops.Mixer)), PAGE)
 
 
 def new_cache(layout: Layout, device: torch.device, budget: CacheBudget, sequences: int, context: int) -> PagedCache:

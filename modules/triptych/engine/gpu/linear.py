@@ -1,48 +1,28 @@
-"""Linear layers that read one input, run as one product where their formats allow."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+"""Linear layers that read one input, run as one matmul where their formats allow."""
 
 import torch
 from torch.nn.functional import linear
 
-from triptych.engine.families.description import Rope
-from triptych.engine.gpu.adapters import DeviceAdapter
-from triptych.engine.gpu.batch import DeviceBatch
 from triptych.engine.gpu.device_weights import DeviceWeights
+from triptych.engine.gpu.forward_pass import Pass
 from triptych.engine.gpu.kernels.matmul import MATMUL
-from triptych.engine.gpu.kernels.pairs import Kernels
-from triptych.engine.kv.pages import PageStore
-
-
-@dataclass
-class Pass:
-    """What the layers share while one batch goes through them."""
-
-    batch: DeviceBatch
-    kernels: Kernels
-    stores: list[PageStore]
-    adapters: list[tuple[DeviceAdapter, torch.Tensor]]  # each with [rows, 1] of bools
-    angles: dict[Rope, torch.Tensor] = field(default_factory=dict)
-    growth: torch.Tensor | None = None  # of each row's queries
-    layer_inputs: Sequence[torch.Tensor] = ()
 
 
 class Linear:
     def __init__(self, weights: DeviceWeights, *modules: str) -> None:
-        self._modules, self._products = modules, []
+        self._modules, self._matmuls = modules, []
         for matrix, names in weights.side_by_side([f"{module}.weight" for module in dict.fromkeys(modules)]):
             own, widths = [name.removesuffix(".weight") for name in names], [weights.shapes[name][0] for name in names]
             biases, bias = [weights.vector(f"{module}.bias", weights.dtype) for module in own], None
             if any(each is not None for each in biases):
                 zeros = torch.zeros(sum(widths), dtype=weights.dtype, device=weights.device).split(widths)
                 bias = torch.cat([zero if each is None else each for each, zero in zip(biases, zeros, strict=True)])
-            self._products.append((matrix, bias, own, widths))
+            self._matmuls.append((matrix, bias, own, widths))
 
     def __call__(self, inputs: torch.Tensor, step: Pass) -> list[torch.Tensor]:
         """Each module's outputs, which may be views with a wider stride."""
         outputs: dict[str, torch.Tensor] = {}
-        for matrix, bias, modules, widths in self._products:
+        for matrix, bias, modules, widths in self._matmuls:
             if matrix.format:
                 result = step.kernels[MATMUL](matrix, inputs)
                 result = result if bias is None else result.add_(bias)

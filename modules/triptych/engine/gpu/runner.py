@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 import torch
 from cachetools import LRUCache
 
-from triptych.engine.families.description import Convolution, DeltaRule, Experts
-from triptych.engine.families.inventory import linear_shapes
 from triptych.engine.gpu.adapters import DeviceAdapter
 from triptych.engine.gpu.batch import BatchTable, Line
 from triptych.engine.gpu.graphs import recorder_for
@@ -17,6 +15,8 @@ from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
+from triptych.engine.graph import ops
+from triptych.engine.graph.inventory import linear_shapes
 from triptych.engine.kv.paged import PagedCache, PagedState
 from triptych.engine.runner import Feed, Runner, check_fit, rope_switch_of
 from triptych.engine.sampling.draw import Draw, Drawn
@@ -30,7 +30,11 @@ SHORT_PROMPT = 64  # tokens that are read as decoded rows are, each attending by
 SHORTEST_SPAN = 128  # that the fallback of attention gathers in a graph
 MOST_NUMBERS = 1 << 22  # in a graph's input
 MOST_GRAPHS, MOST_ADAPTERS = 96, 2  # in a graph; a wider mix changes too often to be worth capturing
-NEEDED: dict[type, list[Pair]] = {Experts: [EXPERT_MATMUL], Convolution: [CONVOLVE], DeltaRule: [CONVOLVE, DELTA_RULE]}
+NEEDED: dict[type, list[Pair]] = {
+    ops.MixExperts: [EXPERT_MATMUL],
+    ops.Convolve: [CONVOLVE],
+    ops.DeltaScan: [CONVOLVE, DELTA_RULE],
+}
 
 
 class GpuRunner(Runner[PagedState]):
@@ -42,16 +46,17 @@ class GpuRunner(Runner[PagedState]):
 
     @torch.inference_mode()
     def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: KernelChoice) -> None:
-        decoder, self.device = network.decoder, network.device
-        self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, decoder.vocabulary
-        self.rope_switch = rope_switch_of(decoder)
+        graph, self.device = network.graph, network.device
+        self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, graph.vocabulary
+        self.rope_switch = rope_switch_of(graph)
         self.overlaps = self.device.type != "mps"
         self.chunk_tokens = min(self.chunk_tokens, cache.longest_chunk)
         self._network = network
         self._numbers = torch.zeros(MOST_NUMBERS, dtype=torch.int32, device=self.device)
         self._logits = torch.empty(ROW_BUCKETS[-1], self.vocabulary, device=self.device)
+        self.workspace_bytes = self._numbers.nbytes + self._logits.nbytes
         self._graphs: LRUCache[tuple, Callable[[], object]] = LRUCache(MOST_GRAPHS)
-        needed = [pair for part, pairs in NEEDED.items() if decoder.parts(part) for pair in pairs]
+        needed = [pair for kind, pairs in NEEDED.items() if graph.all(kind) for pair in pairs]
         self._recorder = recorder_for(self.device) if kernels.short.can_capture(needed) else None
 
     @property
@@ -59,7 +64,7 @@ class GpuRunner(Runner[PagedState]):
         return self._recorder is not None
 
     def load_adapter(self, updates: Mapping[str, LowRank]) -> DeviceAdapter:
-        check_fit(updates, linear_shapes(self._network.decoder, self._network.shapes))
+        check_fit(updates, linear_shapes(self._network.graph, self._network.shapes))
         return DeviceAdapter(updates, self.device, self._network.dtype)
 
     @torch.inference_mode()

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from triptych.engine.agreement import read
-from triptych.engine.families.description import Experts
 from triptych.engine.gpu.graphs import recorder_for
 from triptych.engine.gpu.kernels.matmul import FEW_ROWS
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
@@ -21,6 +20,7 @@ from triptych.engine.gpu.kv_format import new_cache
 from triptych.engine.gpu.matrix import DeviceMatrix
 from triptych.engine.gpu.network import Network
 from triptych.engine.gpu.runner import GpuRunner
+from triptych.engine.graph.ops import MixExperts
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.sampling.draw import Draw, Rules
 from triptych.engine.spans import SpanEncoder
@@ -48,7 +48,7 @@ class Trial(Kernels):
         self._device, self._tolerance = device, TOLERANCE[dtype]
         self._seen: set[tuple] = set()
         self.faults: dict[Pair, str] = {}
-        self.gains: defaultdict[Pair, list[float]] = defaultdict(list)
+        self.speedups: defaultdict[Pair, list[float]] = defaultdict(list)
 
     def can_capture(self, pairs: Iterable[Pair]) -> bool:
         return False
@@ -65,7 +65,7 @@ class Trial(Kernels):
         try:
             got = [each.clone() for each in (*_tensors(pair.kernel(*arguments)), *written)]
             fast = seconds(functools.partial(pair.kernel, *arguments), self._device, captured=not pair.fallback_waits)
-            self.gains[pair].append(self._seconds_of_fallback(pair, arguments) / fast)
+            self.speedups[pair].append(self._seconds_of_fallback(pair, arguments) / fast)
         except Exception as error:
             cause = str(error).strip().rpartition("\n")[2]  # a compiler's message opens with the source
             self.faults[pair] = f"it failed ({type(error).__name__}: {cause})"
@@ -96,10 +96,10 @@ def choose_kernels(network: Network) -> KernelChoice:
         logger.warning("The %s kernel steps aside for plain torch: %s.", pair.name, fault)
     chosen: list[list[Pair]] = [[], []]
     for steps, trial, own in zip(KernelChoice._fields, trials, chosen, strict=True):
-        for pair in [pair for pair in trial.gains if pair not in faults]:
-            gain = statistics.geometric_mean(trial.gains[pair])
-            logger.debug("In %s steps, the %s kernel is %.2f times as fast as its fallback.", steps, pair.name, gain)
-            if gain > 1:
+        for pair in [pair for pair in trial.speedups if pair not in faults]:
+            speedup = statistics.geometric_mean(trial.speedups[pair])
+            logger.debug("In %s steps, the %s kernel is %.2f times as fast as its fallback.", steps, pair.name, speedup)
+            if speedup > 1:
                 own.append(pair)
             else:
                 logger.info("The %s kernel steps aside for plain torch in %s steps: it is no faster.", pair.name, steps)
@@ -110,7 +110,7 @@ def choose_kernels(network: Network) -> KernelChoice:
 def try_kernels(network: Network) -> list[Trial]:
     trials, random = [Trial(network.device, network.dtype) for _ in KernelChoice._fields], np.random.default_rng(0)
     # With many experts, it takes a longer prompt to reach their widest tiles.
-    ratios = (network.shapes[each.gate_up][0] / each.used for each in network.decoder.parts(Experts))
+    ratios = (network.shapes[op.experts.gate_up][0] / op.experts.used for op in network.graph.all(MixExperts))
     widest = int(FEW_ROWS * max(ratios, default=0)) + 1
     steps = [*[(widest,)] * (widest > sum(STEPS[0])), *STEPS]
     cache = new_cache(network.layout, network.device, CacheBudget(), 3, sum(map(sum, steps)))

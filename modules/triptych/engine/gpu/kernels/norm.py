@@ -1,6 +1,6 @@
 """Adds a block's result to the residual stream, and normalizes the stream for the next block.
 
-The stream and the gains are float32: Gemma's stream passes float16's largest number.
+The stream and the weights are float32: Gemma's stream passes float16's largest number.
 """
 
 from __future__ import annotations
@@ -15,60 +15,60 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, j
 
 
 class Update(NamedTuple):
-    """The stream becomes `stream_scale * (stream + scale * values)`, with the values normalized if there are gains."""
+    """The stream becomes `stream_scale * (stream + scale * values)`, the values normalized if there are weights."""
 
     values: torch.Tensor
-    gains: torch.Tensor | None = None
+    weights: torch.Tensor | None = None
     scale: float = 1.0
     stream_scale: float = 1.0
 
 
 def _fallback(
-    stream: torch.Tensor, gains: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
+    stream: torch.Tensor, weights: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
 ) -> torch.Tensor:
-    """`stream` is [rows, width]. Without gains it is only converted."""
+    """`stream` is [rows, width]. Without weights it is only converted."""
 
-    def normalized(values: torch.Tensor, gains: torch.Tensor | None) -> torch.Tensor:
-        return values if gains is None else rms_norm(values.float(), gains.shape, gains, epsilon)
+    def normalized(values: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
+        return values if weights is None else rms_norm(values.float(), weights.shape, weights, epsilon)
 
     if update:
-        stream.add_(normalized(update.values, update.gains), alpha=update.scale)
+        stream.add_(normalized(update.values, update.weights), alpha=update.scale)
         if update.stream_scale != 1:
             stream.mul_(update.stream_scale)
-    return normalized(stream, gains).to(dtype, copy=gains is None)
+    return normalized(stream, weights).to(dtype, copy=weights is None)
 
 
 @jit
-def _normalized(values: Tile, gains: Pointer, columns: Tile, epsilon: Scalar, WIDTH: tl.constexpr) -> Tile:
-    if gains is not None:
-        values *= tl.rsqrt(tl.sum(values * values) / WIDTH + epsilon) * tl.load(gains + columns, columns < WIDTH, 0.0)
+def _normalized(values: Tile, weights: Pointer, columns: Tile, epsilon: Scalar, WIDTH: tl.constexpr) -> Tile:
+    if weights is not None:
+        values *= tl.rsqrt(tl.sum(values * values) / WIDTH + epsilon) * tl.load(weights + columns, columns < WIDTH, 0.0)
     return values
 
 
 @jit
 def _norm(
-    stream: Pointer, gains: Pointer, target: Pointer, epsilon: Scalar,
-    added: Pointer, added_gains: Pointer, scale: Scalar, stream_scale: Scalar,
+    stream: Pointer, weights: Pointer, target: Pointer, epsilon: Scalar,
+    added: Pointer, added_weights: Pointer, scale: Scalar, stream_scale: Scalar,
     WIDTH: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     columns = tl.arange(0, COLUMNS)
     at, inside = tl.program_id(0) * WIDTH + columns, columns < WIDTH
     values = tl.load(stream + at, inside, 0.0).to(tl.float32)
     if added is not None:
-        change = _normalized(tl.load(added + at, inside, 0.0).to(tl.float32), added_gains, columns, epsilon, WIDTH)
+        change = _normalized(tl.load(added + at, inside, 0.0).to(tl.float32), added_weights, columns, epsilon, WIDTH)
         values = (values + scale * change) * stream_scale
         tl.store(stream + at, values, inside)
-    tl.store(target + at, _normalized(values, gains, columns, epsilon, WIDTH), inside)
+    tl.store(target + at, _normalized(values, weights, columns, epsilon, WIDTH), inside)
 
 
 def _kernel(
-    stream: torch.Tensor, gains: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
+    stream: torch.Tensor, weights: torch.Tensor | None, epsilon: float, dtype: torch.dtype, update: Update | None = None
 ) -> torch.Tensor:
     (rows, width), target = stream.shape, stream.new_empty(stream.shape, dtype=dtype)
     added = (update.values.contiguous(), *update[1:]) if update else (None, None, 1.0, 1.0)
     columns = power_of_two(width)
     warps = min(16, max(1, columns // 256))
-    _norm[(rows,)](stream.contiguous(), gains, target, epsilon, *added, width, columns, num_warps=warps)
+    _norm[(rows,)](stream.contiguous(), weights, target, epsilon, *added, width, columns, num_warps=warps)
     return target
 
 

@@ -14,7 +14,7 @@ from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, jit, po
 
 class Heads(NamedTuple):
     values: torch.Tensor  # [rows, heads, head size], with any strides but the last
-    gains: torch.Tensor | None  # of a norm over each head
+    norm_weights: torch.Tensor | None  # of a norm over each head
 
 
 def _fallback(
@@ -25,8 +25,8 @@ def _fallback(
 
     def prepared(heads: Heads, angles: torch.Tensor | None) -> torch.Tensor:
         result = heads.values.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        if heads.gains is not None:
-            result = rms_norm(result, heads.gains.shape, heads.gains, epsilon)
+        if heads.norm_weights is not None:
+            result = rms_norm(result, heads.norm_weights.shape, heads.norm_weights, epsilon)
         if angles is not None:
             (cos, sin), turned = angles[:, :, None].unbind(1), result[..., : 2 * angles.shape[2]]
             first, second = turned.chunk(2, -1)
@@ -41,7 +41,7 @@ def _fallback(
 
 @jit
 def _prepare(
-    source: Pointer, step: Scalar, gains: Pointer, angles: Pointer, epsilon: Scalar, target: Pointer,
+    source: Pointer, step: Scalar, norm_weights: Pointer, angles: Pointer, epsilon: Scalar, target: Pointer,
     TARGET_STEP: tl.constexpr, HEADS: tl.constexpr, DIM: tl.constexpr, HALF: tl.constexpr,
     LINES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -50,10 +50,10 @@ def _prepare(
     partners = tl.where(columns < HALF, columns + HALF, columns - HALF)
     own = tl.load(source + heads * step + columns, inside, 0.0).to(tl.float32)
     other = tl.load(source + heads * step + partners, inside & turns, 0.0).to(tl.float32)
-    if gains is not None:
+    if norm_weights is not None:
         shrink = tl.rsqrt(tl.sum(own * own, 1)[:, None] / DIM + epsilon)
-        own *= shrink * tl.load(gains + columns, columns < DIM, 0.0)
-        other *= shrink * tl.load(gains + partners, turns, 0.0)
+        own *= shrink * tl.load(norm_weights + columns, columns < DIM, 0.0)
+        other *= shrink * tl.load(norm_weights + partners, turns, 0.0)
     if HALF > 0:
         at = angles + tl.program_id(0) * 2 * HALF + tl.minimum(columns, partners)
         sines = tl.load(at + HALF, turns, 0.0)
@@ -64,23 +64,23 @@ def _prepare(
 @jit
 def _store_kv(
     cache: Pointer, pages: Pointer, tables: Pointer, places: Pointer, angles: Pointer, target: Pointer,
-    queries: Pointer, query_row: Scalar, query_step: Scalar, query_gains: Pointer,
-    keys: Pointer, key_row: Scalar, key_step: Scalar, key_gains: Pointer,
-    values: Pointer, value_row: Scalar, value_step: Scalar, value_gains: Pointer, epsilon: Scalar,
+    queries: Pointer, query_row: Scalar, query_step: Scalar, query_norm: Pointer,
+    keys: Pointer, key_row: Scalar, key_step: Scalar, key_norm: Pointer,
+    values: Pointer, value_row: Scalar, value_step: Scalar, value_norm: Pointer, epsilon: Scalar,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, HALF: tl.constexpr, PAGE: tl.constexpr,
     LINES: tl.constexpr, KV_LINES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0)
     if tl.program_id(1) == 0:
-        _prepare(queries + row * query_row, query_step, query_gains, angles, epsilon, target + row * HEADS * DIM,
+        _prepare(queries + row * query_row, query_step, query_norm, angles, epsilon, target + row * HEADS * DIM,
                  DIM, HEADS, DIM, HALF, LINES, COLUMNS)  # fmt: skip
     elif keys is not None:
         place = tl.load(places + row)
         page = tl.load(pages + tl.load(tables + row) + place // PAGE).to(tl.int64)
         slot = cache + (page * 2 * KV_HEADS * PAGE + place % PAGE) * DIM
-        _prepare(keys + row * key_row, key_step, key_gains, angles, epsilon, slot,
+        _prepare(keys + row * key_row, key_step, key_norm, angles, epsilon, slot,
                  PAGE * DIM, KV_HEADS, DIM, HALF, KV_LINES, COLUMNS)  # fmt: skip
-        _prepare(values + row * value_row, value_step, value_gains, angles, epsilon, slot + KV_HEADS * PAGE * DIM,
+        _prepare(values + row * value_row, value_step, value_norm, angles, epsilon, slot + KV_HEADS * PAGE * DIM,
                  PAGE * DIM, KV_HEADS, DIM, 0, KV_LINES, COLUMNS)  # fmt: skip
 
 
@@ -89,7 +89,7 @@ def _kernel(
     angles: torch.Tensor | None, epsilon: float,
 ) -> torch.Tensor:  # fmt: skip
     def spread(heads: Heads | None) -> tuple:
-        return (heads.values, *heads.values.stride()[:2], heads.gains) if heads else (None, 0, 0, None)
+        return (heads.values, *heads.values.stride()[:2], heads.norm_weights) if heads else (None, 0, 0, None)
 
     (rows, heads, dim), kv_heads = queries.values.shape, cache.shape[2]
     target, half = cache.new_empty(rows, heads, dim), 0 if angles is None else angles.shape[2]
