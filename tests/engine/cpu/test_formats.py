@@ -53,10 +53,10 @@ def test_kernels_compile_for_other_processors(instructions, triple, features, in
     module = ir.Module()
     for stored in (*SEARCHED.values(), MXFP4, INT8):
         function = ir.Function(
-            module, ir.FunctionType(ir.VoidType(), [vectors.LONG] * 9 + [vectors.FLOAT]), stored.name
+            module, ir.FunctionType(ir.VoidType(), [vectors.LONG] * 13 + [vectors.FLOAT]), stored.name
         )
         builder = ir.IRBuilder(function.append_basic_block())
-        Tile(vectors.Vectors(builder, instructions), stored, *function.args).emit(2)
+        Tile(vectors.Vectors(builder, instructions), stored, *function.args).emit()
         builder.ret_void()
     parsed = binding.parse_assembly(str(module))
     parsed.verify()

@@ -121,7 +121,7 @@ def attend(
         keys = _head_page(mixer, step, table[first], head, start)[0]
         panel, target = keys + start % PAGE * dim * size, scores + 4 * (start - low)
         places = (rows, queries, 4 * dim, panel, dim * LANES * size, dim, target, stride, np.int64(0), one)
-        call_at(step.cache_multiply, places)
+        call_at(step.cache_multiply, (*places, np.int64(1), np.int64(0)))
     for each in range(rows):
         start, end = _visible(mixer, table[first + each // group])
         sink = floats_at(mixer.sinks)[head * group + each % group] if mixer.sinks else NO_SINK
@@ -134,7 +134,7 @@ def attend(
         for block in range(dim // LANES):
             panel, target = values + (block * PAGE + start % PAGE) * LANES * size, scratch + 4 * LANES * block
             places = (rows, weights, stride, panel, depth * LANES * size, depth, target, 4 * dim, start - low, one)
-            call_at(step.cache_multiply, places)
+            call_at(step.cache_multiply, (*places, np.int64(1), np.int64(0)))
         start += depth
 
     for each in range(rows):

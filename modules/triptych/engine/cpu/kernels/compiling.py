@@ -6,9 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from triptych.engine.source_digest import digest_of_code
 
@@ -17,6 +20,27 @@ logger = logging.getLogger(__name__)
 _INNER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel = njit(fastmath={"contract", "reassoc", "nsz", "arcp"}, **_INNER)
 exact_kernel = njit(fastmath={"contract"}, forceinline=True, **_INNER)  # where the order of sums matters
+
+
+class _SelfContainedLibrary(JITCodeLibrary):
+    """Calls its own copies of the kernels, so that fresh and cached code round alike.
+
+    numba optimizes a callee alone and again inside its caller, and `reassoc` may order a sum differently each time. The
+    caller's copy is a weak symbol, so it would run only in a process that has not compiled the callee itself.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+
+
+class _SelfContainedCompiler(Compiler):
+    def compile_extra(self, function: Callable) -> Any:
+        self.state.library = _SelfContainedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 class _ForgivingCache(FunctionCache):
@@ -48,7 +72,8 @@ def _with_cache(compilable: Any, function: Callable) -> Any:
 
 def for_python(function: Callable, *argument_types: Any) -> Callable:
     """Compiled now and never again, so that no kernel thread meets the compiler. It runs without the GIL."""
-    dispatcher = _with_cache(njit(nogil=True, error_model="numpy")(function), function)
+    dispatcher = njit(function, nogil=True, error_model="numpy", pipeline_class=_SelfContainedCompiler)
+    _with_cache(dispatcher, function)
     dispatcher.compile(argument_types)
     dispatcher.disable_compile()
     return dispatcher
@@ -57,6 +82,6 @@ def for_python(function: Callable, *argument_types: Any) -> Callable:
 def for_kernels(function: Callable, signature: Any) -> CFunc:
     """Called through its address, so that each is compiled only for a model that needs it."""
     options = {"error_model": "numpy", "_nrt": False}
-    compiled = _with_cache(CFunc(function, (signature.args, signature.return_type), {}, options), function)
-    compiled.compile()
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, options, _SelfContainedCompiler)
+    _with_cache(compiled, function).compile()
     return compiled

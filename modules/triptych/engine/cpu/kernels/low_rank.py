@@ -10,6 +10,7 @@ import numpy as np
 
 from triptych.engine.cpu.kernels import records
 from triptych.engine.cpu.kernels.compiling import kernel
+from triptych.engine.cpu.kernels.linear import ONE_PANEL
 from triptych.engine.cpu.kernels.primitives import call_at, longs_at
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -39,9 +40,11 @@ def update(op: Record, step: Record, task: int) -> None:
         if part * LANES < rank:
             source, size = op.source + first * op.source_stride, 4 * LANES * op.width
             inputs = rows, source, op.source_stride, site[0] + part * size, size, op.width
-            call_at(op.multiply, (*inputs, shrunk + 4 * LANES * part, stride, np.int64(0), np.float32(1)))
+            call_at(op.multiply, (*inputs, shrunk + 4 * LANES * part, stride, np.int64(0), np.float32(1), *ONE_PANEL))
     elif rank:
         target, size = (op.target if op.target else step.logits) + first * op.target_stride, 4 * LANES * rank
         for panel in range(part * PANELS_A_TASK, min(op.panels, (part + 1) * PANELS_A_TASK)):
             inputs = rows, shrunk, stride, site[1] + panel * size, size, rank
-            call_at(op.multiply, (*inputs, target + 4 * LANES * panel, op.target_stride, np.int64(1), op.scale))
+            call_at(
+                op.multiply, (*inputs, target + 4 * LANES * panel, op.target_stride, np.int64(1), op.scale, *ONE_PANEL)
+            )

@@ -7,14 +7,16 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from triptych.engine.cpu.kernels.compiling import for_kernels
 from triptych.engine.cpu.kernels.matrix_unit import matrix_multiplier
+from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE
 from triptych.engine.cpu.kernels.primitives import Definition
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS, Tile, emit_unpacking
-from triptych.engine.cpu.kernels.vectors import LANES, LONG, Vectors
+from triptych.engine.cpu.kernels.vectors import LANES, Vectors
 from triptych.models.tensors.blocks import BFLOAT16, Format
 
 STREAM_AHEAD = 2048
@@ -30,28 +32,24 @@ def multiplier(stored: Format, instructions: str) -> CFunc:
 
     def multiply(
         rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
-        outputs: int, output_stride: int, accumulate: int, scale: float,
+        outputs: int, output_stride: int, accumulate: int, scale: float, count: int, spacing: int,
     ) -> None:  # fmt: skip
-        """All rows by one panel, fetching what follows the panel meanwhile."""
+        """All rows by `count` panels that lie `spacing` panels apart, fetching what follows each meanwhile."""
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-        share = panel_bytes // tiles
         # One tile just streams. Several take a share each of the next panel, so memory never sits idle.
-        ahead = panel + (STREAM_AHEAD if tiles == 1 else panel_bytes)
-        step = 16 * share // depth
+        share, ahead = panel_bytes // tiles, STREAM_AHEAD // count if tiles == 1 else panel_bytes
+        panels, step = (panel, count, spacing * panel_bytes, spacing * 4 * LANES, depth), 16 * share // depth
         row, (least, taller) = 0, divmod(rows, tiles)
         for tile in range(tiles):
             height = least + (tile < taller)
             source, target = inputs + row * input_stride, outputs + row * output_stride
             _tile(
-                variant,
-                height,
-                (source, input_stride, panel, depth, ahead, step, target, output_stride, accumulate),
-                scale,
+                variant, (height, source, input_stride, *panels, ahead, step, target, output_stride, accumulate, scale)
             )
             row += height
             ahead += share
 
-    return _compile(multiply, stored, instructions, types.void(*[types.int64] * 9, types.float32))
+    return _compile(multiply, stored, instructions, MATMUL_SIGNATURE)
 
 
 @functools.cache
@@ -77,25 +75,13 @@ def _compile(function: Callable, stored: Format, instructions: str, signature: A
 
 
 @intrinsic(prefer_literal=True)
-def _tile(_: Any, variant: Any, height: Any, places: Any, scale: Any) -> Definition:
+def _tile(_: Any, variant: Any, fields: Any) -> Definition:
     stored, instructions = _variants[variant.literal_value]
 
     def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
-        values = [builder.extract_value(arguments[2], index) for index in range(len(places))]
-        tile, done = (
-            Tile(Vectors(builder, instructions), stored, *[*values, arguments[3]]),
-            builder.append_basic_block(),
-        )
-        tile.code.align_stack()
-        switch = builder.switch(arguments[1], done)
-        for rows in range(1, TILE_ROWS + 1):
-            switch.add_case(LONG(rows), case := builder.append_basic_block())
-            builder.position_at_end(case)
-            tile.emit(rows)
-            builder.branch(done)
-        builder.position_at_end(done)
+        Tile(Vectors(builder, instructions), stored, *cgutils.unpack_tuple(builder, arguments[1])).emit()
 
-    return types.void(variant, types.int64, places, types.float32), generate
+    return types.void(variant, fields), generate
 
 
 @intrinsic(prefer_literal=True)

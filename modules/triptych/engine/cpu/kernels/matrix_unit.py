@@ -1,4 +1,4 @@
-"""Products on Intel's matrix unit (AMX), which multiplies bfloat16 many times as fast as vectors multiply floats.
+"""Matmuls on Intel's matrix unit (AMX), which multiplies bfloat16 many times as fast as vectors multiply floats.
 
 Weights that were published as bfloat16 stay so. Each input is split into two bfloat16 numbers, which together keep 16
 of its bits and are two lines of a tile. Sums are float32. One row goes the same way as a hundred, so its result never
@@ -16,7 +16,8 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from triptych.engine.cpu.kernels.compiling import for_kernels
+from triptych.engine.cpu.kernels.compiling import for_kernels, kernel
+from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE
 from triptych.engine.cpu.kernels.primitives import Definition, floats_at, use_widest_vectors
 from triptych.engine.cpu.kernels.vectors import BYTE, INT, LANES, LONG, Vectors
 
@@ -39,7 +40,8 @@ def is_usable() -> bool:
     return ctypes.CDLL(None).syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA) == 0
 
 
-def _multiply(
+@kernel
+def _one_panel(
     rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
     outputs: int, output_stride: int, accumulate: int, scale: float,
 ) -> None:  # fmt: skip
@@ -64,10 +66,19 @@ def _multiply(
         first += count * BAND
 
 
+def _matmul(
+    rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
+    outputs: int, output_stride: int, accumulate: int, scale: float, count: int, spacing: int,
+) -> None:  # fmt: skip
+    for index in range(count):
+        weights, columns = panel + index * spacing * panel_bytes, outputs + index * spacing * 4 * LANES
+        _one_panel(rows, inputs, input_stride, weights, panel_bytes, depth, columns, output_stride, accumulate, scale)
+
+
 @functools.cache
 def matrix_multiplier() -> CFunc:
     binding.initialize_native_asmparser()
-    return for_kernels(_multiply, types.void(*[types.int64] * 9, types.float32))
+    return for_kernels(_matmul, MATMUL_SIGNATURE)
 
 
 def _assembly(builder: ir.IRBuilder, lines: list[str], *operands: Any) -> None:

@@ -12,11 +12,16 @@ Scales are [scale or minimum][LANES], for each block of the format in turn.
 from dataclasses import dataclass
 
 from llvmlite import ir
+from numba import types
 
 from triptych.engine.cpu.kernels.vectors import BYTE, FLOATS, HALVES, INTS, LANES, QUADS, SHORTS, Value, Vectors
 from triptych.models.tensors.blocks import BFLOAT16, Format
 
-# How a product wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
+# rows, inputs, their stride, the first panel, its bytes, depth, outputs, their stride, accumulate, scale, and then how
+# many panels, and how many panels apart
+MATMUL_SIGNATURE = types.void(*[types.int64] * 9, types.float32, types.int64, types.int64)
+
+# How a matmul wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
 AS_FLOATS, AS_SHORTS = 0, 1  # the second: int16, then the row's scale, so that a row's outliers cost nothing
 AS_HALVES = -1  # bfloat16, and halfway to the next row as many more, of what those left over
 

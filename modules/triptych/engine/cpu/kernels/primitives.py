@@ -111,6 +111,14 @@ def call_at(_: Any, address: Any, arguments: Any) -> Definition:
 
 
 @intrinsic
+def prefetch(_: Any, address: Any) -> Definition:
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
+        Vectors(builder, "plain").prefetch(arguments[0])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
 def fetch_add(_: Any, address: Any, amount: Any) -> Definition:
     def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
         counter = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())

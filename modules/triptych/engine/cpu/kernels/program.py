@@ -14,17 +14,23 @@ from numba import from_dtype, types
 from triptych.engine.cpu.kernels import records
 from triptych.engine.cpu.kernels.attention import attend, store_kv
 from triptych.engine.cpu.kernels.compiling import for_python, kernel
-from triptych.engine.cpu.kernels.experts import combine, group_at, route, source_row
+from triptych.engine.cpu.kernels.experts import combine, route, source_row
+from triptych.engine.cpu.kernels.linear import (
+    MOST_PREFETCHED,
+    Split,
+    first_weights,
+    matmul_task,
+    prefetch_streams,
+    split_matmul,
+)
 from triptych.engine.cpu.kernels.low_rank import update, update_tasks
-from triptych.engine.cpu.kernels.primitives import call_at, fetch_add, load_acquire, longs_at, yield_processor
+from triptych.engine.cpu.kernels.primitives import fetch_add, load_acquire, longs_at, yield_processor
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import CHANNELS_A_TASK, delta_rule, short_convolution
 from triptych.engine.cpu.kernels.rows import activate, add, copy, normalize, quantize, remainder, rescale
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
-from triptych.engine.cpu.kernels.vectors import LANES
 
 SPINS_BEFORE_YIELDING = 20_000
-BYTES_A_CLAIM = 80_000  # of weights, when rows are few: each claim is an atomic, which stalls the stream of reads
 
 
 def new_counters(ops: int, threads: int) -> np.ndarray:
@@ -37,27 +43,11 @@ def new_counters(ops: int, threads: int) -> np.ndarray:
 
 
 @kernel
-def _product(op: Record, target: int, first: int, rows: int, matrix: int, panel: int) -> None:
-    index = matrix * op.panels + panel
-    inputs, outputs = op.source + first * op.source_stride, target + first * op.target_stride + 4 * LANES * panel
-    weights = op.weights + index * op.panel_bytes
-    call_at(
-        op.multiply,
-        (
-            rows,
-            inputs,
-            op.source_stride,
-            weights,
-            op.panel_bytes,
-            op.width,
-            outputs,
-            op.target_stride,
-            op.accumulate,
-            op.scale,
-        ),
-    )
-    for row in range(rows if op.bias else 0):
-        add(op.bias + 4 * LANES * index, outputs + row * op.target_stride, np.int64(LANES))
+def _split(ops: np.ndarray, index: int, rows: int, counters: np.ndarray) -> Split:
+    op, threads = ops[index], counters.shape[1] - 1
+    if op.kind == records.EXPERT_MATMUL:
+        return split_matmul(op, rows * ops[op.route].copies, counters[op.route, threads, 1], threads)
+    return split_matmul(op, rows, np.int64(1), threads)
 
 
 @kernel
@@ -87,16 +77,17 @@ def run(
     pieces: np.ndarray, groups: np.ndarray, selected: int, counters: np.ndarray,
 ) -> None:  # fmt: skip
     """`groups` holds (first row, count) for the tokens that attend together; `selected` rows need logits."""
-    step, threads, none = steps[0], counters.shape[1] - 1, np.int64(0)
+    step, threads = steps[0], counters.shape[1] - 1
     scratch = step.scratch + thread * step.scratch_stride
+    coming = prefetched = np.int64(
+        0
+    )  # the next matmul, and the bytes of each of its streams that this thread has fetched
     for index in range(len(ops)):
         op = ops[index]
         kind, mixer = op.kind, mixers[op.mixer]
-        count, grain = selected if op.selected else len(rows), 1
+        count, spacing, grain = selected if op.selected else len(rows), 1, 1
         if kind <= records.EXPERT_MATMUL:
-            tasks, grain = op.panels * min(1, count), max(2, BYTES_A_CLAIM // op.panel_bytes) if count < 4 else 1
-            if kind == records.EXPERT_MATMUL:
-                tasks *= counters[op.route, threads, 1]
+            tasks, spacing, grain = _split(ops, np.int64(index), count, counters)
         elif kind == records.ATTEND:
             tasks = len(groups) * mixer.kv_heads
         elif kind == records.CONVOLVE:
@@ -118,11 +109,8 @@ def run(
             while start + load_acquire(claimed) < end:
                 first = start + fetch_add(claimed, grain)
                 for task in range(first, min(first + grain, end)):
-                    if kind <= records.LOGITS:
-                        _product(op, step.logits if kind == records.LOGITS else op.target, none, count, none, task)
-                    elif kind == records.EXPERT_MATMUL:
-                        group = group_at(op, task // op.panels)
-                        _product(op, op.target, group[1], group[2], group[0], task % op.panels)
+                    if kind <= records.EXPERT_MATMUL:
+                        matmul_task(op, step.logits if kind == records.LOGITS else op.target, count, spacing, task)
                     elif kind == records.ATTEND:
                         head, at = divmod(task, len(groups))
                         attend(op, mixer, step, rows, groups[at, 0], groups[at, 1], head, scratch)
@@ -141,6 +129,16 @@ def run(
                     done += 1
         if done:
             fetch_add(finished, done)
+
+        # Memory would sit idle while this thread waits, so it fetches the weights that it will start on.
+        while coming < len(ops) and (coming <= index or ops[coming].kind > records.EXPERT_MATMUL):
+            coming, prefetched = coming + 1, 0
+        if coming < len(ops) and ops[coming].route < index and load_acquire(finished) < tasks:
+            ahead = _split(ops, coming, selected if ops[coming].selected else len(rows), counters)
+            if ahead.tasks:
+                weights = first_weights(ops[coming], ahead.spacing, ahead.tasks * thread // threads)
+                while prefetched < MOST_PREFETCHED and load_acquire(finished) < tasks:
+                    prefetched = prefetch_streams(ops[coming], ahead.spacing, weights, prefetched)
         spins = 0
         while load_acquire(finished) < tasks:
             spins += 1

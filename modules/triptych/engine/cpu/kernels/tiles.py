@@ -1,7 +1,7 @@
-"""The inner loops of every matrix product, written as LLVM IR so that sums stay in registers.
+"""The inner loops of every matmul, written as LLVM IR.
 
-A tile is one panel times up to `TILE_ROWS` rows of activations: 12 of AVX2's 16 vector registers. Every output is
-summed in the same order whatever the tile's height, so a row's result does not depend on what it is batched with.
+A tile is a few rows of activations times one panel, or times several that are read in turns. Every
+output is summed in the same order whatever the tile's shape, so a row's result does not depend on its batch.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,6 @@ from numba.core import cgutils
 
 from triptych.engine.cpu.kernels.panels import AS_SHORTS, BlockReader, input_form, stride_bytes, stride_of
 from triptych.engine.cpu.kernels.vectors import (
-    BYTE,
     FLOAT,
     FLOATS,
     INT,
@@ -26,65 +25,88 @@ from triptych.engine.cpu.kernels.vectors import (
 )
 from triptych.models.tensors.blocks import Format
 
-TILE_ROWS = 6
+TILE_ROWS = 6  # their sums take 12 of AVX2's 16 vector registers
+MOST_STREAMS = 4  # panels in a tile. One core reads four streams from memory about 40% faster than one
+BYTES_A_TURN = 512  # of one panel, before the next one's turn
 CACHE_LINE = 64
-PAIRS_A_TURN = 4
+UNROLLED_PAIRS = 4
 
 
 @dataclass
 class Tile:
-    """Emits outputs[height, LANES] (+)= scale * inputs[height, depth] @ panel[depth, LANES]."""
+    """Emits, for each of `count` panels, outputs[height, LANES] (+)= scale * inputs[height, depth] @ panel."""
 
     code: Vectors
     stored: Format
+    height: Value
     inputs: Value
     input_stride: Value
     panel: Value
+    count: Value
+    panel_stride: Value  # bytes from one panel to the next, ...
+    column_stride: Value  # ... and from its outputs to the next one's
     depth: Value
-    ahead: Value  # memory to prefetch, ...
+    ahead: Value  # bytes from a panel's start to what is prefetched, ...
     ahead_step: Value  # ... and how far that moves for each unit of depth, in 1/16 bytes
     outputs: Value
     output_stride: Value
     accumulate: Value
     scale: Value
 
-    def emit(self, height: int) -> None:
+    def emit(self) -> None:
+        builder = self.code.builder
+        self._sums = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, MOST_STREAMS * TILE_ROWS))  # [count, height]
+        self._sums.align = CACHE_LINE
+        self._strides = builder.udiv(self.depth, LONG(stride_of(self.stored)))
+        with cgutils.for_range(builder, builder.mul(self.count, self.height)) as each:
+            builder.store(FLOATS(None), builder.gep(self._sums, [LONG(0), each.index]))
+
+        switch = builder.switch(self.height, done := builder.append_basic_block())
+        for height in range(1, TILE_ROWS + 1):
+            switch.add_case(LONG(height), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            self._sweep(height)
+            builder.branch(done)
+        builder.position_at_end(done)
+        with cgutils.for_range(builder, self.count) as each:
+            self._write_outputs(each.index)
+
+    def _sweep(self, height: int) -> None:
         code, builder, stored = self.code, self.code.builder, self.stored
-        rows = [code.offset(self.inputs, row, self.input_stride) for row in range(height)]
-        totals = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in rows]
         add = self._add_floats if stored.bits > 8 else self._add_bytes if stored.bits == 8 else self._add_nibbles
-        strides = builder.udiv(self.depth, LONG(stride_of(stored)))
-        with cgutils.for_range(builder, strides) as loop:
-            reader = BlockReader(code, stored, code.offset(self.panel, loop.index, stride_bytes(stored)))
-            add(reader, builder.mul(loop.index, LONG(stride_of(stored))), list(zip(rows, totals, strict=True)))
+        rows = [code.offset(self.inputs, row, self.input_stride) for row in range(height)]
+        totals = [cgutils.alloca_once(builder, FLOATS) for _ in rows]
+        alone = builder.icmp_signed("==", self.count, LONG(1))
+        turn = builder.select(alone, self._strides, LONG(max(1, BYTES_A_TURN // stride_bytes(stored))))
+        with (
+            cgutils.for_range_slice(builder, LONG(0), self._strides, turn) as (start, _),
+            cgutils.for_range(builder, self.count) as each,
+        ):
+            sums = [self._sum(each.index, LONG(row)) for row in range(height)]
+            for total, kept in zip(totals, sums, strict=True):
+                builder.store(builder.load(kept), total)
+            end = code.call("llvm.umin.i64", LONG, builder.add(start, turn), self._strides)
+            with cgutils.for_range(builder, end, start) as stride:
+                add(each.index, stride.index, list(zip(rows, totals, strict=True)))
+            for total, kept in zip(totals, sums, strict=True):
+                builder.store(builder.load(total), kept)
 
-        scale = code.splat(self.scale)
-        if stored.scales == "bytes":
-            scale = builder.fmul(scale, code.load(FLOATS, code.offset(self.panel, strides, stride_bytes(stored))))
-        for index, (row, total) in enumerate(zip(rows, totals, strict=True)):
-            result = builder.fmul(builder.load(total), scale)
-            if input_form(stored) == AS_SHORTS:
-                result = builder.fmul(result, code.splat(code.load(FLOAT, code.offset(row, self.depth, 2))))
-            target = code.pointer(FLOATS, code.offset(self.outputs, index, self.output_stride))
-            added = builder.fadd(result, builder.load(target, align=1))
-            builder.store(builder.select(builder.icmp_signed("!=", self.accumulate, LONG(0)), added, result), target, 1)
-
-    def _add_floats(self, reader: BlockReader, first: Value, rows: list[tuple[Value, Value]]) -> None:
-        code = self.code
-        self._prefetch(first, stride_bytes(self.stored))
+    def _add_floats(self, panel: Value, stride: Value, rows: list[tuple[Value, Value]]) -> None:
+        code, (reader, first) = self.code, self._reader(panel, stride)
+        self._prefetch(panel, first, stride_bytes(self.stored))
         for step in range(stride_of(self.stored)):
             weights = reader.floats(step)
             for row, total in rows:
                 self._add(total, weights, code.splat(code.load(FLOAT, code.offset(row, first, 4), 4 * step)))
 
-    def _add_bytes(self, reader: BlockReader, first: Value, rows: list[tuple[Value, Value]]) -> None:
-        code, builder = self.code, self.code.builder
+    def _add_bytes(self, panel: Value, stride: Value, rows: list[tuple[Value, Value]]) -> None:
+        code, builder, (reader, first) = self.code, self.code.builder, self._reader(panel, stride)
         sums = [cgutils.alloca_once_value(builder, INTS(None)) for _ in rows]
-        with cgutils.for_range(builder, LONG(stride_of(self.stored) // (2 * PAIRS_A_TURN))) as turn:
-            depth = code.offset(first, turn.index, 2 * PAIRS_A_TURN)
-            self._prefetch(depth, 2 * LANES * PAIRS_A_TURN)
-            for step in range(PAIRS_A_TURN):
-                weights = reader.pairs(code.offset(LONG(step), turn.index, PAIRS_A_TURN))
+        with cgutils.for_range(builder, LONG(stride_of(self.stored) // (2 * UNROLLED_PAIRS))) as loop:
+            depth = code.offset(first, loop.index, 2 * UNROLLED_PAIRS)
+            self._prefetch(panel, depth, 2 * LANES * UNROLLED_PAIRS)
+            for step in range(UNROLLED_PAIRS):
+                weights = reader.pairs(code.offset(LONG(step), loop.index, UNROLLED_PAIRS))
                 for (row, _), partial in zip(rows, sums, strict=True):
                     pair = code.splat(code.load(INT, code.offset(row, depth, 2), 4 * step))
                     products = code.dot_pairs(weights, builder.bitcast(pair, SHORTS))
@@ -93,9 +115,10 @@ class Tile:
         for (_, total), partial in zip(rows, sums, strict=True):
             self._add(total, builder.sitofp(builder.load(partial), FLOATS), scales)
 
-    def _add_nibbles(self, reader: BlockReader, first: Value, rows: list[tuple[Value, Value]]) -> None:
+    def _add_nibbles(self, panel: Value, stride: Value, rows: list[tuple[Value, Value]]) -> None:
         code, builder, size = self.code, self.code.builder, self.stored.block
-        self._prefetch(first, stride_bytes(self.stored))
+        reader, first = self._reader(panel, stride)
+        self._prefetch(panel, first, stride_bytes(self.stored))
         largest = max(self.stored.table, default=2**self.stored.bits - 1)
 
         def inputs(quad: int) -> Iterator[Value]:
@@ -113,14 +136,38 @@ class Tile:
                 self._add(total, builder.sitofp(dots, FLOATS), builder.fmul(scales, input_scale))
                 self._add(total, lowered, input_sum)
 
+    def _write_outputs(self, panel: Value) -> None:
+        code, builder, scale = self.code, self.code.builder, self.code.splat(self.scale)
+        if self.stored.scales == "bytes":
+            scale = builder.fmul(scale, code.load(FLOATS, self._reader(panel, self._strides)[0].address))
+        columns = code.offset(self.outputs, panel, self.column_stride)
+        with cgutils.for_range(builder, self.height) as each:
+            result = builder.fmul(builder.load(self._sum(panel, each.index)), scale)
+            if input_form(self.stored) == AS_SHORTS:
+                row = code.offset(self.inputs, each.index, self.input_stride)
+                result = builder.fmul(result, code.splat(code.load(FLOAT, code.offset(row, self.depth, 2))))
+            target = code.pointer(FLOATS, code.offset(columns, each.index, self.output_stride))
+            added = builder.fadd(result, builder.load(target, align=1))
+            builder.store(builder.select(builder.icmp_signed("!=", self.accumulate, LONG(0)), added, result), target, 1)
+
+    def _reader(self, panel: Value, stride: Value) -> tuple[BlockReader, Value]:
+        """And the depth at which it starts."""
+        code, stored = self.code, self.stored
+        address = code.offset(code.offset(self.panel, panel, self.panel_stride), stride, stride_bytes(stored))
+        return BlockReader(code, stored, address), code.builder.mul(stride, LONG(stride_of(stored)))
+
+    def _sum(self, panel: Value, row: Value) -> Value:
+        return self.code.builder.gep(self._sums, [LONG(0), self.code.offset(row, panel, self.height)])
+
     def _add(self, total: Value, first: Value, second: Value) -> None:
         self.code.builder.store(self.code.multiply_add(first, second, self.code.builder.load(total)), total)
 
-    def _prefetch(self, depth: Value, nbytes: int) -> None:
+    def _prefetch(self, panel: Value, depth: Value, nbytes: int) -> None:
         code, builder = self.code, self.code.builder
-        moved = builder.add(self.ahead, builder.lshr(builder.mul(depth, self.ahead_step), LONG(4)))
+        start = builder.add(code.offset(self.panel, panel, self.panel_stride), self.ahead)
+        moved = builder.add(start, builder.lshr(builder.mul(depth, self.ahead_step), LONG(4)))
         for line in range(0, nbytes, CACHE_LINE):
-            code.call("llvm.prefetch.p0", ir.VoidType(), code.pointer(BYTE, moved, line), INT(0), INT(3), INT(1))
+            code.prefetch(moved, line)
 
 
 def emit_unpacking(code: Vectors, stored: Format, panel: Value, depth: Value, target: Value, stride: Value) -> None:

@@ -48,6 +48,9 @@ class Vectors:
     def load(self, kind: ir.Type, base: Value, offset: Value | int = 0) -> Value:
         return self.builder.load(self.pointer(kind, base, offset), align=1)
 
+    def prefetch(self, base: Value, offset: int = 0) -> None:
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(BYTE, base, offset), INT(0), INT(3), INT(1))
+
     def pointer(self, kind: ir.Type, base: Value, offset: Value | int = 0) -> Value:
         start = self.builder.inttoptr(base, BYTE.as_pointer())
         moved = self.builder.gep(start, [LONG(offset) if isinstance(offset, int) else offset])
