@@ -117,7 +117,7 @@ def main(model: str | None, step_ms: list[float], server_cores: int) -> None:
     cores = sorted(os.sched_getaffinity(0))
     with ProcessPoolExecutor(1, get_context("spawn"), os.sched_setaffinity, (0, cores[-1:])) as clients:
         os.sched_setaffinity(0, cores if model else cores[:server_cores])
-        from triptych.models.memory import freeze_lasting_objects
+        from triptych.models.allocator import freeze_lasting_objects
         from triptych.server import Server
         from triptych.serving.pool import pool
         from triptych.settings import read_settings

@@ -11,8 +11,8 @@ from tests.support import gguf_files, tiny, tiny_vision
 from tests.support.apps import CHAT
 from tests.support.asking import ask, generation_for
 from tests.support.checkpoints import REPO, Waiter
+from triptych.engine.memory import served_bytes
 from triptych.engine.select import RunnerOptions, select_runner
-from triptych.engine.sizing import served_bytes
 from triptych.errors import InvalidRequestError
 from triptych.models import language_model
 from triptych.models.names import Source

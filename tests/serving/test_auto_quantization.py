@@ -15,7 +15,7 @@ from tests.support.checkpoints import REPO, Waiter
 from tests.support.gguf_files import convert, write
 from triptych.engine import select
 from triptych.engine.families.description import UnsupportedError
-from triptych.engine.sizing import served_bytes
+from triptych.engine.memory import served_bytes
 from triptych.errors import InvalidRequestError
 from triptych.generation import Generation
 from triptych.models import hardware, language_model

@@ -77,6 +77,11 @@ class Backend:
         return 0, 0
 
     @property
+    def working_bytes(self) -> int:
+        """The KV cache and workspace that it holds now."""
+        return 0
+
+    @property
     def alive(self) -> bool:
         return True
 

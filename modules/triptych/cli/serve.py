@@ -52,7 +52,7 @@ def serve(arguments: list[str], commands: Mapping[str, str]) -> NoReturn:
         settings = parse_settings(arguments, commands)
         _require_temporary_folder()
         gc.disable()  # imports make many lasting objects, and collections would walk them again and again
-        from triptych.models.memory import freeze_lasting_objects
+        from triptych.models.allocator import freeze_lasting_objects
         from triptych.server import Server, wait_for_signal
 
         freeze_lasting_objects()

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from transformers import AutoConfig
 
-from triptych.engine import sizing
+from triptych.engine import memory
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.families.known import describe
+from triptych.engine.memory import QUANTIZED
 from triptych.engine.runner import Runner
-from triptych.engine.select import QUANTIZED, RunnerOptions, select_runner
+from triptych.engine.select import RunnerOptions, select_runner
 from triptych.errors import QuantizationError
 from triptych.models import hardware
 from triptych.models.hub import Checkpoint, Loading
@@ -34,8 +35,8 @@ class QuantizationChoice:
     def admit(self, outline: Outline) -> None:
         if outline.quantization == "auto":
             self.name = choose(outline, self._settings)
-            self._unquantized_bytes = sizing.served_bytes(replace(outline, quantization="none"))
-        sizing.admit(self._loading, replace(outline, quantization=self.name))
+            self._unquantized_bytes = memory.served_bytes(replace(outline, quantization="none"))
+        memory.admit(self._loading, replace(outline, quantization=self.name))
 
     def label(self, loaded: LanguageModel) -> str:
         """For listings."""
@@ -80,12 +81,12 @@ def narrowest(checkpoint: Checkpoint, settings: Settings) -> str:
 
 def choose(outline: Outline, settings: Settings) -> str:
     """The best that fits the budget, or else the smallest, for the refusal to name its size."""
-    budget = hardware.memory_budget(settings)
+    budget = memory.Budget.of(settings).weights
 
     def fits(quantization: str) -> bool:
-        return sizing.served_bytes(replace(outline, quantization=quantization)) <= budget
+        return memory.served_bytes(replace(outline, quantization=quantization)) <= budget
 
-    if not sizing.can_quantize(outline) or (outline.built_whole and not fits("none")):
+    if not memory.can_quantize(outline) or (outline.built_whole and not fits("none")):
         return "none"
     choices = candidates(settings)
     return next(filter(fits, choices), choices[-1])

@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +16,7 @@ from triptych.engine.families.known import describe
 from triptych.engine.graph.inventory import inventory
 from triptych.engine.graph.lowering import lower
 from triptych.engine.kv.cache import CacheBudget
+from triptych.engine.memory import QUANTIZED, cache_budget
 from triptych.engine.proof import narrowed, proof_digest, prove
 from triptych.engine.reference import Reference
 from triptych.engine.runner import Runner
@@ -21,7 +24,6 @@ from triptych.engine.spans import SpanEncoder
 from triptych.engine.stock.encoder_decoder import EncoderDecoderRunner
 from triptych.engine.stock.runner import StockRunner
 from triptych.errors import QuantizationError, TriptychError, is_out_of_memory
-from triptych.models import hardware
 from triptych.models.packed_linear import prepare_for_cpu
 from triptych.models.speech_output import SpeechOutput
 from triptych.models.tensors.skeleton import media_encoders
@@ -29,8 +31,6 @@ from triptych.models.tensors.source import TensorSource
 from triptych.models.tensors.stored_model import StoredModel
 
 logger = logging.getLogger(__name__)
-
-QUANTIZED = ("int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,10 @@ class RunnerOptions:
     kept_bytes: float | None = None
     context: int | None = None  # None: the model's own
     stock_for: str = ""  # a setting that only the stock runner can honour
+    spare_bytes: Callable[[], float] = lambda: math.inf  # of the device, beside every admitted model
 
     def budget(self, device: torch.device) -> CacheBudget:
-        total = self.cache_bytes or hardware.default_cache_bytes(device)
-        usual = min(total, hardware.CPU_PREFIX_CACHE_BYTES) if device.type == "cpu" else total
-        return CacheBudget(total, usual if self.kept_bytes is None else self.kept_bytes)
+        return cache_budget(device, self.cache_bytes, self.kept_bytes, self.spare_bytes())
 
 
 def select_runner(model: StoredModel, options: RunnerOptions, speech_output: SpeechOutput | None = None) -> Runner:

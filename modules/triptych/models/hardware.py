@@ -12,11 +12,10 @@ import torch
 
 from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import ModelLoadError
-from triptych.models import cgroups, memory
+from triptych.models import allocator, cgroups
 from triptych.models.build_lock import BuildLock
-from triptych.settings import Settings, on_zerogpu
+from triptych.settings import on_zerogpu
 
-CPU_PREFIX_CACHE_BYTES = 2 * 10**9
 OVERFLOWING = ("gemma2", "gemma3", "glm4", "t5", "mt5")  # whose activations pass float16's largest number
 HAS_TRITON = find_spec("triton") is not None
 building = BuildLock()
@@ -72,26 +71,11 @@ def total_memory(device: torch.device) -> int:
     return int(min(psutil.virtual_memory().total, cgroups.most_bytes()))
 
 
-def memory_budget(settings: Settings) -> float:
-    """For the weights of all models. With a device map, accelerate decides what fits."""
-    if settings.memory_budget_gb:
-        return settings.memory_budget_gb * 1e9
-    return math.inf if settings.device_map or on_zerogpu() else 0.75 * total_memory(choose_device(settings.device))
-
-
-def default_cache_bytes(device: torch.device) -> int:
-    """A GPU's cache is allocated at once, and must leave room for the models that load later."""
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return int(0.4 * torch.cuda.mem_get_info(device)[0])
-    return total_memory(device) // (4 if device.type == "cpu" else 8)
-
-
 def limit_threads() -> None:
     """For each of our threads that computes: torch counts the host's cores, even in a container that may use two."""
     if (allowed := allowed_cores()) < (usual := torch.get_num_threads()):
         torch.set_num_threads(allowed)
-        if not memory.is_own_process():
+        if not allocator.is_own_process():
             # That set this thread's count, and the one that every other starts with. The second is the host's.
             outcome(start_daemon(functools.partial(torch.set_num_threads, usual), "triptych-threads"))
 

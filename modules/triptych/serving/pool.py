@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 from triptych.backends.base import Backend
 from triptych.backends.entry import ModelEntry
 from triptych.concurrency.threads import POLL_SECONDS, start_daemon, stop_native_work, stopping, wait_awake
-from triptych.errors import MODEL_SHUT_DOWN, BusyError, GenerationError, ModelLoadError, TriptychError, is_out_of_memory
-from triptych.models.memory import return_memory
-from triptych.serving.budget import in_words, memory_budget, require_fit
+from triptych.errors import MODEL_SHUT_DOWN, GenerationError, ModelLoadError, TriptychError, is_out_of_memory
+from triptych.models.allocator import return_memory
 from triptych.serving.card import ModelCard
 from triptych.serving.identity import Identity
 from triptych.serving.slot import Slot
@@ -243,26 +242,31 @@ class Loader:
 
     def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
         """Unloads idle models, the least recently used first, until there is room for weights of this size."""
-        pool, slot, budget = self._pool, self._slot, memory_budget(self.settings)
+        from triptych.engine.memory import Budget
+
+        pool, slot, budget = self._pool, self._slot, Budget.of(self.settings)
         slot.nbytes = 0  # it may ask again, for another size
-        needed = nbytes + (slot.base.nbytes if slot.base else 0)
-        require_fit(self.entry.name, needed, budget, smaller or {})
+        budget.require_fit(self.entry.name, nbytes + (slot.base.nbytes if slot.base else 0), smaller or {})
         deadline = time.monotonic() + WAIT_FOR_ROOM
         while True:
             with pool._lock:
-                if sum(each.nbytes for each in pool._slots) + nbytes <= budget:
+                if budget.has_room(nbytes, pool._slots):
                     slot.nbytes = nbytes
                     return
+                in_use = [each for each in pool._slots if not each.idle]
                 idle = sorted((each for each in pool._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
-                could_fit = sum(each.nbytes for each in pool._slots if not each.idle) + nbytes <= budget
-                victims = pool._remove(idle[:1] if could_fit else [])
+                victims = pool._remove(idle[:1] if budget.has_room(nbytes, in_use) else [])
             if victims:
                 _close(victims)
             elif time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
             else:
-                sizes = in_words(self.entry.name, needed, budget)
-                raise BusyError(f"{sizes}, too much of which is taken by models in use. Try again shortly.")
+                raise budget.busy(self.entry.name, nbytes, in_use)
+
+    def spare_bytes(self) -> float:
+        from triptych.engine.memory import Budget
+
+        return Budget.of(self.settings).spare(self._pool._slots)
 
     def hold_base(self, entry: ModelEntry) -> Backend:
         """Waits until the base is loaded."""

@@ -8,7 +8,6 @@ from triptych.concurrency.threads import start_daemon
 from triptych.errors import InvalidRequestError
 from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.hub import Checkpoint, ModelFiles
-from triptych.serving.budget import memory_budget, require_fit
 from triptych.settings import Settings
 from triptych.speech.voices.voice_files import VoiceFiles
 from triptych.speech.voices.voice_names import is_phoneme_voice
@@ -47,11 +46,12 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
 
     with hardware.building:  # transformers' lazy imports race with a loader's
         from triptych.engine.auto_quantization import narrowest
+        from triptych.engine.memory import Budget
         from triptych.models.lora import AdapterFiles
         from triptych.models.prequantized import require_loadable
         from triptych.models.weights import served_bytes
 
-        budget = memory_budget(settings)
+        budget = Budget.of(settings)
     adapter = AdapterFiles.find(entry.source, entry.remote_code)
     parts: list[ModelFiles] = [
         GgufCheckpoint(source) if source.is_gguf else Checkpoint(source, entry.remote_code)
@@ -65,7 +65,7 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
             nbytes += served_bytes(part, dtype, narrowest(part, settings) if entry.kind == "language" else "none")
         else:
             nbytes += part.weight_bytes
-    require_fit(entry.name, nbytes, budget, {})
+    budget.require_fit(entry.name, nbytes, {})
     return parts
 
 

@@ -30,7 +30,8 @@ class Slot:
         self.error: TriptychError | None = None
         self.state: Any = "loading"
         self.detail = ""
-        self.users = self.nbytes = 0
+        self.users = 0
+        self.nbytes = 0  # of its weights, from when they are admitted
         self.waiters: set[threading.Event] = set()
         self.idle_since = time.monotonic()
         self.timeouts: dict[Source, float] = {}  # the last that was asked for, under each spelling
@@ -110,6 +111,10 @@ class Slot:
         template = entry.chat_template
         backend = self.backend if template == self.entry.chat_template else self._by_template.get(template)
         return backend.capabilities if backend else None
+
+    @property
+    def working_bytes(self) -> int:
+        return backend.working_bytes if (backend := self.backend) else 0
 
     @property
     def idle(self) -> bool:

@@ -1,6 +1,7 @@
 """The GPU's runner, on the CPU: graphs, weights as they are stored, adapters, and what a T4 needs."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,8 +17,8 @@ from triptych.engine.agreement import read, relative_errors
 from triptych.engine.families.known import describe
 from triptych.engine.gpu.kv_format import layout_of
 from triptych.engine.graph.lowering import lower
+from triptych.engine.memory import Budget, cache_budget, served_bytes
 from triptych.engine.quantizing import Recipe
-from triptych.engine.sizing import served_bytes
 from triptych.models import hardware
 from triptych.models.tensors.skeleton import build_skeleton
 from triptych.models.weights import Outline
@@ -111,16 +112,21 @@ def test_on_transformers_own_code_such_families_get_bfloat16(monkeypatch):
 def test_the_default_models_fit_on_a_t4_together(monkeypatch):
     device, free, overhead = torch.device("cuda"), 15e9, 0.5e9  # a runner's graphs and logits
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, None))
+    monkeypatch.setattr(hardware, "total_memory", lambda _: 15e9)
+    budget, residents = Budget.of(read_settings()), []
     for name, auto in [
         (GPU_DEFAULTS["language"], AutoModelForCausalLM),
         (read_settings().vision_model, AutoModelForImageTextToText),
     ]:
         config = AutoConfig.from_pretrained(name)
         skeleton = build_skeleton(auto._model_mapping[type(config)], config)
-        free -= served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None))
         layout = layout_of(lower(describe(config), {}), {}, torch.float16, 8192)
-        cache = hardware.default_cache_bytes(device)
+        cache = cache_budget(device, None, None).total
+        free -= (weights := served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None)))
+        assert budget.has_room(weights, residents)
         assert 16 * cache / layout.page_bytes(*layout.kinds) > 24_000  # tokens
         free -= cache + overhead
+        residents.append(SimpleNamespace(nbytes=weights, working_bytes=cache + overhead))
     whisper = build_skeleton(WhisperForConditionalGeneration, AutoConfig.from_pretrained(GPU_DEFAULTS["transcription"]))
     assert free - 2 * whisper.num_parameters() > 0.8e9
+    assert budget.has_room(2 * whisper.num_parameters(), residents)

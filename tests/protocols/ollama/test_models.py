@@ -8,6 +8,7 @@ import pytest
 from tests.support import tiny
 from tests.support.apps import CHAT, VISION, eventually, launched, user
 from tests.support.gguf_files import convert, write
+from triptych.engine.memory import Budget
 
 ONE = {"num_predict": 1}
 STRANGER = {"X-Forwarded-For": "192.0.2.1"}
@@ -143,7 +144,7 @@ def test_a_pull_of_what_is_missing_too_large_or_cut_off(tiny_app, saved, hub, mo
     with pytest.raises(ollama.ResponseError, match="not found on the Hugging Face Hub"):
         client.pull("open/missing")
     with monkeypatch.context() as patch:
-        patch.setattr("triptych.serving.pulling.memory_budget", lambda _: 1000)
+        patch.setattr(Budget, "of", lambda _: Budget(weights=1000, total=1000))
         with pytest.raises(ollama.ResponseError, match="memory budget"):
             client.pull("open/tiny")
     assert "model.safetensors" not in hub.downloads()

@@ -28,6 +28,9 @@ class SharedLoading(Loading, Protocol):
 
     def drop_base(self) -> None: ...
 
+    def spare_bytes(self) -> float:
+        """What the device has left, beside every model that has been admitted."""
+
 
 def open_adapter(entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend | None:
     """None for a whole model, and for an adapter that has to be merged into one."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from triptych.engine import sizing
+from triptych.engine import memory
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.runner import Runner
 from triptych.engine.select import RunnerOptions, select_runner
@@ -14,8 +14,6 @@ from triptych.models import language_model
 from triptych.models.hub import Loading
 from triptych.models.names import Source
 from triptych.settings import Settings
-
-SHARE_OF_CACHE = 0.25
 
 
 class BothModels:
@@ -46,15 +44,15 @@ def open_draft_model(
     quantization = "int8" if main.device.type == "cpu" else "none"
     own_settings = settings.model_copy(update={"quantization": "none" if source.is_gguf else quantization})
     loading.begin_next()
-    loaded = language_model.load(source, own_settings, False, loading, functools.partial(sizing.admit, loading))
+    loaded = language_model.load(source, own_settings, False, loading, functools.partial(memory.admit, loading))
     ours, theirs = loaded.tokenizer.get_vocab(), tokenizer.get_vocab()
     if sum(theirs.get(token) == number for token, number in ours.items()) < 0.99 * len(theirs):
         raise ModelLoadError(f"--draft-model {source.name} has another tokenizer than the chat model.")
     own_options = replace(
         options,
         precision="int8" if quantization == "int8" else "float16",
-        cache_bytes=SHARE_OF_CACHE * main.cache.budget.total,
-        kept_bytes=SHARE_OF_CACHE * main.cache.budget.kept,
+        cache_bytes=memory.DRAFT_CACHE_SHARE * main.cache.budget.total,
+        kept_bytes=memory.DRAFT_CACHE_SHARE * main.cache.budget.kept,
     )
     runner = select_runner(loaded.take_weights(), own_options)
     if not runner.draft_rows:

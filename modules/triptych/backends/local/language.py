@@ -18,6 +18,7 @@ from triptych.backends.local.labelling import Labeller
 from triptych.backends.local.own_voice import SpokenTally, SpokenWriter
 from triptych.backends.local.prompting import Prompter
 from triptych.concurrency.quotas import Allowance
+from triptych.engine import memory
 from triptych.engine.codec.talker import TalkerVoicing
 from triptych.engine.job import Job, Listener
 from triptych.engine.loop import Engine
@@ -196,6 +197,13 @@ class LanguageBackend(Backend):
         own = {self._adapter, self.engine.runner.sound_adapter or self._adapter}
         running = sum(len(job.sequences) for job in list(scheduler.running) if job.adapter in own)
         return running, sum(job.adapter in own for job in scheduler.waiting)
+
+    @property
+    def working_bytes(self) -> int:
+        if not self.runner or self._adapter:  # an adapter's are its base's
+            return 0
+        drafts = self.engine.scheduler.draft_model
+        return memory.working_bytes(self.engine.runner) + (memory.working_bytes(drafts.runner) if drafts else 0)
 
     @property
     def alive(self) -> bool:

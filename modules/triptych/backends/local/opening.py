@@ -19,6 +19,7 @@ from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.auto_quantization import QuantizationChoice
 from triptych.engine.kv.cache import CacheBudget, most_that_fit
 from triptych.engine.loop import Engine
+from triptych.engine.memory import usable_context
 from triptych.engine.select import RunnerOptions, stock_runner
 from triptych.engine.stock.growth import Growth
 from triptych.engine.stock.instrumented import instrumented_runner
@@ -97,8 +98,8 @@ def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forki
     return RerankingBackend(load_reranker(*arguments))
 
 
-def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, forking: bool) -> LanguageBackend:
-    loading = BothModels(loading)
+def _open_language(entry: ModelEntry, settings: Settings, pool: SharedLoading, forking: bool) -> LanguageBackend:
+    loading = BothModels(pool)
     if entry.in_memory:
         settle_adapters(entry.in_memory[0])
         if settings.quantization not in ("auto", "none"):
@@ -116,6 +117,7 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         kept_bytes=settings.prefix_cache_gb and settings.prefix_cache_gb * 1e9,
         context=loaded.context_length,
         stock_for="--attn-implementation" if settings.attn_implementation else "",
+        spare_bytes=pool.spare_bytes,
     )
 
     if forking:
@@ -130,7 +132,8 @@ def _open_language(entry: ModelEntry, settings: Settings, loading: Loading, fork
         else:
             runner = choice.select_runner(loaded.take_weights(), options, loaded.speech_output)
         on_failure.enter_context(closing(runner))
-        _limit_context(loaded, runner.cache.longest(loaded.context_length), runner.cache.budget, entry.name)
+        held = runner.cache.longest(loaded.context_length)
+        loaded.context_cap = usable_context(entry.name, loaded.context_length, held, runner.cache.budget)
         drafts = entry.draft and open_draft_model(entry.draft, runner, loaded.tokenizer, settings, options, loading)
         disk = open_disk_cache(entry.name, loaded, runner, choice.label(loaded), settings)
         engine = on_failure.enter_context(closing(Engine(runner, not settings.no_speculation, drafts or None, disk)))
@@ -147,7 +150,7 @@ def _for_workers(loaded: LanguageModel, whole: Any, budget: CacheBudget, entry: 
     """On ZeroGPU, each worker makes an engine for one request, which the context alone keeps within the budget."""
     growth = Growth.expected(whole.config, whole.dtype)
     held = most_that_fit(loaded.context_length, lambda length: growth.most_bytes(length) <= budget.total)
-    _limit_context(loaded, held, budget, entry.name)
+    loaded.context_cap = usable_context(entry.name, loaded.context_length, held, budget)
     instrumented = bool(entry.in_memory) and is_instrumented(whole)
 
     def make_engine() -> Engine:
@@ -156,13 +159,3 @@ def _for_workers(loaded: LanguageModel, whole: Any, budget: CacheBudget, entry: 
         return Engine(stock_runner(whole, CacheBudget(kept=0), loaded.speech_output))
 
     return LanguageBackend(loaded, make_engine, read_template(entry.chat_template))
-
-
-def _limit_context(loaded: LanguageModel, held: int, budget: CacheBudget, name: str) -> None:
-    """To what its cache holds, so that every limit on a request is known before any work is done."""
-    cache = f"a cache of {budget.total / 1e9:.3g} GB"
-    if held < 2:
-        raise ModelLoadError(f"{name} cannot run in {cache}, which holds no prompt. Raise --cache-gb.")
-    if held < loaded.context_length:
-        logger.info("%s has a context of %d tokens, as much as %s holds. --cache-gb sets that.", name, held, cache)
-        loaded.context_cap = held
