@@ -25,6 +25,7 @@ WIDE = {"hidden_size": 1024, "intermediate_size": 1024, "num_attention_heads": 8
 CHANGES = {
     "gemma4": {"head_dim": 256, "global_head_dim": 512, "vocab_size_per_layer_input": 9000},
     "gpt-oss": {"head_dim": 64, "num_key_value_heads": 1, "num_local_experts": 32, "intermediate_size": 96},
+    "granite-mamba": {"mamba_n_heads": 32, "mamba_d_head": 64, "mamba_d_state": 128},
     "delta-net-experts": {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128},
 }
 

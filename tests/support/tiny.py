@@ -66,6 +66,16 @@ YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 64.0, "original_ma
 GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 LOCAL_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 32}
+MAMBA = {
+    "layer_types": ["mamba", "attention"],
+    "num_local_experts": 0,
+    "shared_intermediate_size": 96,
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 8,
+    "mamba_d_head": 16,
+    "mamba_d_state": 16,
+    "mamba_chunk_size": 16,
+}
 GEMMA4 = {
     "num_hidden_layers": 4,
     "sliding_window": 8,
@@ -95,6 +105,11 @@ DESCRIBED = {
         },
     ),
     "granite-experts": ("granitemoe", GRANITE | LOCAL_EXPERTS),
+    "granite-mamba": ("granitemoehybrid", GRANITE | MAMBA),
+    "granite-mamba-experts": (
+        "granitemoehybrid",
+        GRANITE | MAMBA | LOCAL_EXPERTS | {"mamba_n_groups": 2, "mamba_d_state": 12, "mamba_proj_bias": True},
+    ),
     "mixtral": ("mixtral", LOCAL_EXPERTS),
     "ministral3": ("ministral3", {"head_dim": 16, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.5}}),
     "longrope": ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 30}),
@@ -150,6 +165,8 @@ def finished(model):
             tensor += 0.1 * torch.randn_like(tensor)
         elif not tensor.any():
             tensor.normal_(std=0.2)
+        if name.endswith("mamba.A_log"):  # as it starts, a state is forgotten within a token or two
+            tensor -= 4
     model.generation_config.eos_token_id = None
     return model.eval()
 

@@ -17,7 +17,9 @@ from triptych.engine.gpu import mixers, trial
 from triptych.engine.gpu.kernels import attention, gumbel, matmul
 from triptych.engine.gpu.kernels.activation import ACTIVATE
 from triptych.engine.gpu.kernels.norm import NORM
+from triptych.engine.gpu.kernels.paging import Pieces
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Kernels, Pair
+from triptych.engine.gpu.kernels.recurrence import MAMBA
 from triptych.engine.gpu.kernels.routing import ROUTE
 from triptych.engine.gpu.matrix import DeviceMatrix, row_bytes
 from triptych.engine.quantizing import SEARCHED
@@ -140,6 +142,19 @@ def test_quantized_experts_of_which_some_get_no_rows(tokens):
     assert_close(matmul.EXPERT_MATMUL.kernel(matrix, bias, inputs, matmul.Routes.of(chosen, 8)), expected.flatten(0, 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_mamba_on_two_groups_of_odd_sizes_beside_padding(dtype):
+    torch.manual_seed(0)
+    heads, head_dim, state_dim, on_host = 4, 20, 12, [[0, 3, 2], [3, 1, 1]]
+    pieces = Pieces(tuple(torch.tensor([*on_host, [0, 0, 0]], device=DEVICE).int().T.contiguous()), on_host)
+    widths = [heads * head_dim, heads * head_dim + 4 * state_dim, heads]
+    gates, inputs, steps = torch.randn(4, sum(widths), device=DEVICE).to(dtype).split(widths, 1)
+    arguments = pieces, inputs.contiguous(), steps, gates, torch.rand(3, heads, device=DEVICE)
+    states = torch.randn(3, heads, head_dim, state_dim, device=DEVICE)
+    assert_close(MAMBA.kernel(ours := states.clone(), *arguments), MAMBA.fallback(states, *arguments))
+    assert_close(ours, states)
+
+
 def test_routing_breaks_ties_as_its_fallback_and_gives_nan_experts_that_exist():
     scores = torch.tensor([[1, 3, 3, 0, 3], [torch.nan] * 5], device=DEVICE)
     (ours, weights), (theirs, expected) = (run(scores, scores[0], 2, False) for run in (ROUTE.kernel, ROUTE.fallback))
@@ -225,5 +240,6 @@ def test_every_kernel_compiles_for_a_card_and_fits_its_shared_memory(card):
 @pytest.mark.heavy
 @CARDS
 def test_so_do_the_other_shapes_and_formats(card):
-    kernels = compiled(*card[:2], "gemma4:float16", "gpt-oss:int4", "llama:int4", "qwen3-experts:float16")
+    models = "gemma4:float16", "gpt-oss:int4", "llama:int4", "qwen3-experts:float16", "granite-mamba:float16"
+    kernels = compiled(*card[:2], *models)
     assert max(each["shared"] for each in kernels) <= card[2] * 1024

@@ -85,10 +85,10 @@ class OpWriter:
     def on_rows(self, kind: int, source: np.ndarray, target: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
         return Operand(target, self.add(kind, source, target, copies=copies, **fields), copies)
 
-    def normalize(self, norm: Norm, source: np.ndarray, to: Destination) -> Operand:
-        segments = source.shape[1] // self.weights.shapes[norm.weight][0]
+    def normalize(self, norm: Norm, source: np.ndarray, to: Destination, groups: int) -> Operand:
+        segments = groups * source.shape[1] // self.weights.shapes[norm.weight][0]
         fields = {"weights": self.norm_weights(norm, to.scale), "accumulate": to.accumulate, "segments": segments}
-        return self.on_rows(records.NORMALIZE, source, to.buffer, **fields)
+        return self.on_rows(records.NORMALIZE, source, to.buffer, segment_weights=groups > 1, **fields)
 
     def activate(self, how: Activation, gates: np.ndarray, ups: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
         shape = ACTIVATIONS.get(how.kind, {"slope": how.slope, "shift": 1.0}) | {"limit": how.limit or NO_LIMIT}

@@ -1,5 +1,6 @@
 """Binds each operation of a graph to the CPU's kernels, in a table that the compiled program runs."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from triptych.engine.cpu.operations import Destination, Operand, OpWriter
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.graph import ops
 from triptych.engine.graph.ops import Graph, Target
+
+MAMBA_HEADS_A_TASK = 4  # each task convolves its group's B and C for itself
 
 
 class Plan:
@@ -48,7 +51,8 @@ class Plan:
                 values[op.target] = Operand(whole[:, op.columns(whole.shape[1])])
             case ops.RmsNorm():
                 source = self._floats(op.source)
-                values[op.to.buffer] = writer.normalize(op.norm, source, self._destination(op.to, source.shape[1]))
+                to = self._destination(op.to, source.shape[1])
+                values[op.to.buffer] = writer.normalize(op.norm, source, to, op.groups)
             case ops.Activate():
                 gates, ups = self._floats(op.gates), self._floats(op.ups)
                 row_gate = _floats_between(gates, self._floats(op.row_gate)) if op.row_gate else 0
@@ -61,6 +65,8 @@ class Plan:
                 self._convolve(op)
             case ops.DeltaScan():
                 self._delta_scan(op)
+            case ops.MambaScan():
+                self._mamba_scan(op)
             case ops.AddMedia():
                 stream = self._floats(op.buffer)
                 features = self.media_features[op.index] = writer.buffer(("media", op.index), stream.shape[1])
@@ -174,6 +180,27 @@ class Plan:
                 "log_decay": writer.constant(writer.weights.floats(rule.log_decay)),
                 "decay_bias": writer.constant(writer.weights.floats(rule.decay_bias)),
                 **self._convolution(rule.kernel, _floats_between(qkv, gates)),
+            }
+        )
+
+    def _mamba_scan(self, op: ops.MambaScan) -> None:
+        writer, mamba = self._writer, op.part
+        gates, convolved, _ = map(self._floats, op.inputs)
+        scanned = self._destination(Target(op.target), gates.shape[1]).buffer
+        tasks = mamba.heads // math.gcd(mamba.heads // mamba.groups, MAMBA_HEADS_A_TASK)
+        skips = writer.constant(writer.weights.floats(mamba.skip))
+        writer.add(records.MAMBA, convolved, scanned, gates, mixer=op.layer, weights=skips, segments=tasks)
+        writer.add(records.KEEP_HISTORY, convolved, convolved, mixer=op.layer, segments=1)
+        self.scratch_floats = mamba.head_dim * (1 + mamba.state_dim) + 2 * mamba.state_dim * (HISTORY + writer.rows)
+        self._mixers.append(
+            {
+                "heads": mamba.heads,
+                "kv_heads": mamba.groups,
+                "head_dim": mamba.state_dim,
+                "value_dim": mamba.head_dim,
+                "log_decay": writer.constant(writer.weights.floats(mamba.log_decay)),
+                "decay_bias": writer.constant(writer.weights.floats(mamba.step_bias)),
+                **self._convolution(mamba.kernel, convolved.shape[1] + mamba.heads),
             }
         )
 

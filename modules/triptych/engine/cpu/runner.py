@@ -18,7 +18,7 @@ from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.kv_format import PAGE, attention_page, recurrent_page
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
-from triptych.engine.graph.ops import Attend, DeltaScan, Graph, Mixer, MixExperts
+from triptych.engine.graph.ops import Attend, DeltaScan, Graph, MambaScan, Mixer, MixExperts
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.kv.layout import Kind, Layout
 from triptych.engine.kv.paged import PagedCache, PagedState
@@ -30,7 +30,7 @@ from triptych.models.tensors.blocks import FLOAT16, FLOAT32
 QUERIES_TOGETHER = 4 * TILE_ROWS  # query rows that share one pass over a head's cache
 CHUNK_TOKENS = 96
 CHUNK_TOKENS_WITH_EXPERTS = 256  # enough that each expert gets a tile's worth of rows
-SETTLED = Kind((1,), torch.int64)  # a page for the count of tokens in a sequence's delta-rule states
+SETTLED = Kind((1,), torch.int64)  # a page for the count of tokens in the states of a sequence's scans
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class CpuRunner(Runner[PagedState]):
         exact = not weights.is_quantized
         self._plan = Plan(graph, weights, self._rows, context, exacting)
         self.workspace_bytes = self._plan.buffer_bytes + 4 * self.max_sequences * self._plan.logits_width
-        self._settles = bool(graph.all(DeltaScan))
+        self._settles = bool(graph.all(DeltaScan) or graph.all(MambaScan))
         self.cache = self._new_cache(budget, exact)
         self._cache_bytes = 4 if exact else 2
         self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
@@ -117,7 +117,7 @@ class CpuRunner(Runner[PagedState]):
         return cache
 
     def _settle(self, state: PagedState, length: int) -> tuple[int, int]:
-        """How many tokens its delta-rule states hold before this pass, and after."""
+        """How many tokens its scans' states hold before this pass, and after."""
         if not self._settles:
             return 0, 0
         table = state.tables[-1]

@@ -82,6 +82,27 @@ class DeltaRule:
 
 
 @dataclass(frozen=True)
+class Mamba2:
+    """A state space model. `input` gives the result's gate; x, B and C, which are convolved; and each head's step."""
+
+    input: str
+    kernel: str
+    log_decay: str
+    step_bias: str
+    skip: str  # for each head, how much of x goes straight to the result
+    norm: Norm  # of the gated result, by group
+    output: str
+    heads: int
+    groups: int  # of heads that share B and C
+    head_dim: int
+    state_dim: int
+
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        return self.heads, self.head_dim, self.state_dim
+
+
+@dataclass(frozen=True)
 class Activation:
     """How a gate's value scales another. "clamped" is `(up + 1) * gate * sigmoid(slope * gate)`, within `limit`."""
 
@@ -128,7 +149,7 @@ class Block:
     """Adds `post_norm(body(norm(x)))` to x. Several blocks as a body are run side by side and summed."""
 
     norm: Norm | None
-    body: Attention | Convolution | DeltaRule | Dense | Experts | LayerInput | tuple[Block, ...]
+    body: Attention | Convolution | DeltaRule | Mamba2 | Dense | Experts | LayerInput | tuple[Block, ...]
     post_norm: Norm | None = None
 
 

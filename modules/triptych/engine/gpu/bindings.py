@@ -53,10 +53,15 @@ def rms_norm(op: ops.RmsNorm, weights: DeviceWeights, sums: Collection[str]) -> 
     """`sums` are the buffers that are added to, which stay float32."""
     norm_weights, dtype = weights.norm_weights(op.norm), torch.float32 if op.to.buffer in sums else weights.dtype
     assert norm_weights is not None
-    width = len(norm_weights)
+    width = len(norm_weights) // op.groups
+    ones = torch.ones_like(norm_weights[:width])
 
     def launch(step: Pass) -> None:
-        if not op.to.accumulate:
+        if op.groups > 1:  # the kernel gives all rows the same weights
+            source = step.read(op.source)
+            normed = step.kernels[NORM](source.view(-1, width), ones, step.epsilon, dtype)
+            step.write(op.to, normed.view(source.shape).mul_(norm_weights))
+        elif not op.to.accumulate:
             step.write(op.to, step.read_as(op.source, dtype, norm_weights))
         elif (source := step.read(op.source)).shape[1] == width:
             step.write(op.to, source, norm_weights)

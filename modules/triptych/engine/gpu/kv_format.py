@@ -24,7 +24,7 @@ def layout_of(graph: ops.Graph, shapes: Mapping[str, tuple], dtype: torch.dtype,
             window = op.part.window if op.part.window and op.part.window < context else 0
             own = Kind((2, op.part.kv_heads, PAGE, op.part.head_dim), dtype, PAGE, window)
             return own if op.part.keys_from is None else op.part.keys_from
-        assert isinstance(op, ops.Convolve | ops.DeltaScan)
+        assert isinstance(op, ops.Convolve | ops.DeltaScan | ops.MambaScan)
         channels, _, taps = shapes[f"{op.part.kernel}.weight"]
         state = 0 if isinstance(op, ops.Convolve) else math.prod(op.part.state_shape)
         return Kind(((taps - 1) * channels + state,), torch.float32)

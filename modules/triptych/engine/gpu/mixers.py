@@ -10,7 +10,7 @@ from triptych.engine.gpu.kernels.attention import ATTEND
 from triptych.engine.gpu.kernels.norm import NORM
 from triptych.engine.gpu.kernels.paging import Pieces
 from triptych.engine.gpu.kernels.positions import STORE_KV, Heads
-from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
+from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE, MAMBA
 from triptych.engine.graph import ops
 
 Place = tuple[int, int]  # a store, and a layer of it
@@ -65,6 +65,20 @@ def delta_scan(op: ops.DeltaScan, weights: DeviceWeights, place: Place) -> Launc
         mixed = step.kernels[DELTA_RULE](states, pieces, convolved, strengths, decays, rates)
         normed = step.kernels[NORM](mixed.view(-1, part.value_dim), norm_weights, step.epsilon, gates.dtype)
         step.values[op.target] = step.kernels[ACTIVATE](gates, normed.view(gates.shape), SILU)
+
+    return launch
+
+
+def mamba_scan(op: ops.MambaScan, weights: DeviceWeights, place: Place) -> Launch:
+    part, convolution = op.part, _ShortConvolution(op.part.kernel, weights, place)
+    log_decay, step_bias, skip = map(weights.floats, (part.log_decay, part.step_bias, part.skip))
+    rates = torch.stack([log_decay.exp(), step_bias, skip]).to(weights.device)
+
+    def launch(step: Pass) -> None:
+        gates, inputs, steps = map(step.read, op.inputs)
+        convolved, states, pieces = convolution(inputs, step, activates=True)
+        states = states.unflatten(1, part.state_shape)
+        step.values[op.target] = step.kernels[MAMBA](states, pieces, convolved, steps, gates, rates)
 
     return launch
 

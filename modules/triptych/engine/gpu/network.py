@@ -74,6 +74,8 @@ class Network:
                 return mixers.convolve(op, weights, self.layout.places[op.layer])
             case ops.DeltaScan():
                 return mixers.delta_scan(op, weights, self.layout.places[op.layer])
+            case ops.MambaScan():
+                return mixers.mamba_scan(op, weights, self.layout.places[op.layer])
             case ops.AddMedia():
                 return bindings.add_media(op)
             case ops.Scale():

@@ -12,7 +12,7 @@ from triptych.engine.gpu.kernels.attention import ATTEND
 from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
 from triptych.engine.gpu.kernels.matmul import EXPERT_MATMUL
 from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
-from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE
+from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE, MAMBA
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
 from triptych.engine.graph import ops
@@ -34,6 +34,7 @@ NEEDED: dict[type, list[Pair]] = {
     ops.MixExperts: [EXPERT_MATMUL],
     ops.Convolve: [CONVOLVE],
     ops.DeltaScan: [CONVOLVE, DELTA_RULE],
+    ops.MambaScan: [CONVOLVE, MAMBA],
 }
 
 

@@ -12,6 +12,7 @@ from triptych.engine.families.description import (
     Dense,
     Experts,
     LayerInput,
+    Mamba2,
 )
 from triptych.engine.graph import ops
 from triptych.engine.graph.ops import Graph, Op, Role, Target
@@ -81,6 +82,8 @@ def _block(block: Block, source: str, to: Target, layer: int, nesting: str = "")
             yield from _convolution(body, source, result, layer)
         case DeltaRule():
             yield from _delta_rule(body, source, result, layer)
+        case Mamba2():
+            yield from _mamba(body, source, result, layer)
         case Dense():
             yield from _dense(body, source, result)
         case LayerInput():
@@ -118,6 +121,15 @@ def _delta_rule(part: DeltaRule, source: str, to: Target, layer: int) -> Iterato
     inputs = "qkv", "strengths", "decays", "gates"
     yield _linears(source, part.inputs, ("mixer_input", "control", "control", "mixer_input"), inputs)
     yield ops.DeltaScan(inputs, "mixed", layer, part)
+    yield _linear("mixed", part.output, "mixer_output", to)
+
+
+def _mamba(part: Mamba2, source: str, to: Target, layer: int) -> Iterator[Op]:
+    inner = part.heads * part.head_dim
+    shares = {"gates": inner, "xBC": inner + 2 * part.groups * part.state_dim, "steps": part.heads}
+    yield from _split_linear(source, part.input, "mixer_input", shares)
+    yield ops.MambaScan(tuple(shares), "scanned", layer, part)
+    yield ops.RmsNorm("scanned", part.norm, Target("mixed"), part.groups)
     yield _linear("mixed", part.output, "mixer_output", to)
 
 

@@ -8,7 +8,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from triptych.engine.families.description import Activation, Attention, Convolution, DeltaRule, Experts, Norm, Rope
+from triptych.engine.families.description import (
+    Activation,
+    Attention,
+    Convolution,
+    DeltaRule,
+    Experts,
+    Mamba2,
+    Norm,
+    Rope,
+)
 
 Kind = TypeVar("Kind")
 # A "control" has few outputs that each steer much, such as a router's. A "table" is only looked up in.
@@ -70,6 +79,7 @@ class RmsNorm:
     source: str
     norm: Norm
     to: Target
+    groups: int = 1  # equal parts of the row and of the weight, each normalized by itself
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,13 @@ class DeltaScan(Mixer):
     """Of the outputs of `part.inputs`. The result is normalized and gated."""
 
     part: DeltaRule
+
+
+@dataclass(frozen=True)
+class MambaScan(Mixer):
+    """Of the gates, of x, B and C together, and of the steps. The result is gated."""
+
+    part: Mamba2
 
 
 @dataclass(frozen=True)

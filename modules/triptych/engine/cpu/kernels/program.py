@@ -26,7 +26,13 @@ from triptych.engine.cpu.kernels.linear import (
 from triptych.engine.cpu.kernels.low_rank import update, update_tasks
 from triptych.engine.cpu.kernels.primitives import fetch_add, load_acquire, longs_at, yield_processor
 from triptych.engine.cpu.kernels.records import Record
-from triptych.engine.cpu.kernels.recurrent import CHANNELS_A_TASK, delta_rule, short_convolution
+from triptych.engine.cpu.kernels.recurrent import (
+    CHANNELS_A_TASK,
+    delta_rule,
+    keep_history,
+    mamba_scan,
+    short_convolution,
+)
 from triptych.engine.cpu.kernels.rows import activate, add, copy, normalize, quantize, remainder, rescale
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 
@@ -55,7 +61,8 @@ def _on_row(op: Record, step: Record, row: int) -> None:
     source, target = op.source + row * op.source_stride, op.target + row * op.target_stride
     if op.kind == records.NORMALIZE:
         for start in range(0, 4 * op.width, 4 * op.width // op.segments):
-            normalize(source + start, op.weights, target + start, op.width // op.segments, step.epsilon, op.accumulate)
+            weights = op.weights + start * op.segment_weights
+            normalize(source + start, weights, target + start, op.width // op.segments, step.epsilon, op.accumulate)
     elif op.kind == records.ACTIVATE:
         activate(op, source, op.second + row * op.second_stride, target)
     elif op.kind == records.GATHER:
@@ -94,6 +101,8 @@ def run(
             tasks = len(pieces) * ((mixer.channels + CHANNELS_A_TASK - 1) // CHANNELS_A_TASK)
         elif kind == records.DELTA:
             tasks = len(pieces) * mixer.kv_heads
+        elif kind in (records.MAMBA, records.KEEP_HISTORY):
+            tasks = len(pieces) * op.segments
         elif kind >= records.SHRINK:
             tasks = update_tasks(op, step)
         else:
@@ -118,6 +127,10 @@ def run(
                         short_convolution(op, mixer, pieces[task % len(pieces)], task // len(pieces))
                     elif kind == records.DELTA:
                         delta_rule(op, mixer, step, pieces[task % len(pieces)], task // len(pieces), scratch)
+                    elif kind == records.MAMBA:
+                        mamba_scan(op, mixer, pieces[task % len(pieces)], task // len(pieces), scratch)
+                    elif kind == records.KEEP_HISTORY:
+                        keep_history(op, mixer, pieces[task], none, mixer.history_width)
                     elif kind == records.ROUTE:
                         counters[index, threads, 1] = route(op, count)
                     elif kind == records.STORE_KV:

@@ -6,10 +6,10 @@ import numpy as np
 
 Record = Any  # one element of such a table
 
-MATMUL, LOGITS, EXPERT_MATMUL, ATTEND, CONVOLVE, DELTA, ROUTE = range(7)
+MATMUL, LOGITS, EXPERT_MATMUL, ATTEND, CONVOLVE, DELTA, MAMBA, KEEP_HISTORY, ROUTE = range(9)
 # These have a task for each row.
-STORE_KV, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(7, 15)
-SHRINK, EXPAND = range(15, 17)  # an adapter's, which come last
+STORE_KV, NORMALIZE, ACTIVATE, QUANTIZE, GATHER, ADD, COMBINE, REMAINDER = range(9, 17)
+SHRINK, EXPAND = range(17, 19)  # an adapter's, which come last
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:
@@ -34,14 +34,15 @@ OP = _record(
     " panels panel_bytes multiply"  # the last is a function's address
     " quantized quantized_stride quantized_as"  # where a product that follows wants the result too
     " second second_stride"  # another input
-    " segments interleaved row_gate"
+    " segments segment_weights"  # the parts of a row that are each a norm or a task; whether each has its own weights
+    " interleaved row_gate"
     " mixer"  # an index into the mixers
     " site"  # an index into an adapter's table
     " route routing experts",  # the index of the op that chose the experts; where it wrote them; how many there are
     "scale slope cubic limit shift",
 )
 MIXER = _record(
-    "heads kv_heads head_dim query_step"  # for a delta rule: its value heads, key heads and key size
+    "heads kv_heads head_dim query_step"  # in a scan, keys are also Mamba's B, and values its x
     " angles turned window query_norm key_norm normalizes_values owns_keys sinks sees_whole_spans"
     " store pages page_stride"  # in the KV cache: which page table it reads, and where its part of page 0 lies
     " value_dim channels taps kernel kernel_bias history_width log_decay decay_bias",
@@ -55,5 +56,5 @@ STEP = _record(
 )
 # `tables` points to the address of its sequence's int32 page table in each store.
 ROW = _record("position tables span_end", "growth")
-# A sequence's rows in this step. Its delta-rule state holds `settled` tokens before, and `settles` after.
+# A sequence's rows in this step. A scan's state holds `settled` tokens before, and `settles` after.
 PIECE = _record("first count position tables settled settles")

@@ -1,4 +1,4 @@
-"""Short convolutions and the gated delta rule. A state is float32, with a slot for each sequence."""
+"""Short convolutions, the gated delta rule and Mamba-2. A state is float32, with a slot for each sequence."""
 
 from __future__ import annotations
 
@@ -101,6 +101,11 @@ def _unit(source: Pointer, inside: Tile) -> Tile:
 
 
 @jit
+def _softplus(values: Tile) -> Tile:
+    return tl.maximum(values, 0.0) + tl.log(1 + tl.exp(-tl.abs(values)))
+
+
+@jit
 def _delta(
     states: Pointer, slot_size: Scalar, firsts: Pointer, counts: Pointer, slots: Pointer, inputs: Pointer,
     strengths: Pointer, strengths_row: Scalar, decays: Pointer, decays_row: Scalar, rates: Pointer,
@@ -122,7 +127,7 @@ def _delta(
         key = _unit(source + KEY_HEADS * KEY_DIM + key_at, lines < KEY_DIM)
         value = tl.load(source + 2 * KEY_HEADS * KEY_DIM + value_at, columns < VALUE_DIM, 0.0).to(tl.float32)
         decay = tl.load(decays + row * decays_row + head).to(tl.float32) + bias
-        state *= tl.exp(-rate * (tl.maximum(decay, 0.0) + tl.log(1 + tl.exp(-tl.abs(decay)))))
+        state *= tl.exp(-rate * _softplus(decay))
         written = tl.sigmoid(tl.load(strengths + row * strengths_row + head).to(tl.float32))
         state += key * (written * (value - tl.sum(key * state, 0)))[None, :]
         tl.store(target + row * HEADS * VALUE_DIM + value_at, scale * tl.sum(query * state, 0), columns < VALUE_DIM)
@@ -143,5 +148,71 @@ def _delta_kernel(
     return target
 
 
+def _mamba_fallback(
+    states: torch.Tensor, pieces: Pieces, inputs: torch.Tensor, steps: torch.Tensor, gates: torch.Tensor,
+    rates: torch.Tensor,
+) -> torch.Tensor:  # fmt: skip
+    """`states` is [slots, heads, head size, state size]. A row of `inputs` is x, B and C; `steps` is [rows, heads].
+
+    `rates` is [3, heads]: each one's decay, the bias of its step, and its skip. The result is gated, and float32.
+    """
+    _, heads, head_dim, state_dim = states.shape
+    x = inputs[:, : heads * head_dim].float().unflatten(1, (heads, -1, 1))
+    both = inputs[:, heads * head_dim :].float().unflatten(1, (2, -1, 1, state_dim))
+    b, c = both.repeat_interleave(heads // both.shape[2], 2).unbind(1)
+    steps = softplus(steps + rates[1])
+    kept, written, results = (-rates[0] * steps).exp()[..., None, None], steps[..., None, None] * x, []
+    for first, count, slot in pieces.on_host:
+        state = states[slot]
+        for row in range(first, first + count):
+            state.mul_(kept[row]).addcmul_(written[row], b[row])
+            results.append(state @ c[row].mT)
+    return (torch.stack(results) + rates[2, :, None, None] * x).flatten(1) * silu(gates.float())
+
+
+@jit
+def _mamba(
+    states: Pointer, slot_size: Scalar, firsts: Pointer, counts: Pointer, slots: Pointer, inputs: Pointer,
+    steps: Pointer, steps_row: Scalar, gates: Pointer, gates_row: Scalar, rates: Pointer, target: Pointer,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, HEAD_DIM: tl.constexpr, STATE_DIM: tl.constexpr,
+    COLUMNS: tl.constexpr, VALUES: tl.constexpr,
+) -> None:  # fmt: skip
+    """A state's rows do not depend on each other, so a program keeps a few of them in registers."""
+    piece, head, columns = tl.program_id(0), tl.program_id(1), tl.arange(0, COLUMNS)
+    first, count = tl.load(firsts + piece), tl.load(counts + piece)
+    lines = tl.program_id(2) * VALUES + tl.arange(0, VALUES)
+    inside = (lines < tl.where(count > 0, HEAD_DIM, 0))[:, None] & (columns < STATE_DIM)[None, :]  # none for padding
+    x_at, b_at = head * HEAD_DIM + lines, HEADS * HEAD_DIM + head // (HEADS // GROUPS) * STATE_DIM + columns
+    place = states + tl.load(slots + piece).to(tl.int64) * slot_size + x_at[:, None] * STATE_DIM + columns[None, :]
+    state, rate = tl.load(place, inside, 0.0), tl.load(rates + head)
+    bias, skip = tl.load(rates + HEADS + head), tl.load(rates + 2 * HEADS + head)
+    for row in range(first, first + count):
+        source = inputs + row * (HEADS * HEAD_DIM + 2 * GROUPS * STATE_DIM)
+        x = tl.load(source + x_at, lines < HEAD_DIM, 0.0).to(tl.float32)
+        b = tl.load(source + b_at, columns < STATE_DIM, 0.0).to(tl.float32)
+        c = tl.load(source + GROUPS * STATE_DIM + b_at, columns < STATE_DIM, 0.0).to(tl.float32)
+        gate = tl.load(gates + row * gates_row + x_at, lines < HEAD_DIM, 0.0).to(tl.float32)
+        step = _softplus(tl.load(steps + row * steps_row + head).to(tl.float32) + bias)
+        state = state * tl.exp(-rate * step) + (step * x)[:, None] * b[None, :]
+        result = (tl.sum(state * c[None, :], 1) + skip * x) * gate * tl.sigmoid(gate)
+        tl.store(target + row * HEADS * HEAD_DIM + x_at, result, lines < HEAD_DIM)
+    tl.store(place, state, inside)
+
+
+def _mamba_kernel(
+    states: torch.Tensor, pieces: Pieces, inputs: torch.Tensor, steps: torch.Tensor, gates: torch.Tensor,
+    rates: torch.Tensor,
+) -> torch.Tensor:  # fmt: skip
+    _, heads, head_dim, state_dim = states.shape
+    target = states.new_empty(gates.shape)
+    groups = (inputs.shape[1] - heads * head_dim) // (2 * state_dim)
+    _mamba[len(pieces.on_device[0]), heads, -(-head_dim // VALUES)](
+        states, states.stride(0), *pieces.on_device, inputs, steps, steps.stride(0), gates, gates.stride(0), rates,
+        target, heads, groups, head_dim, state_dim, power_of_two(state_dim), VALUES, num_warps=1,
+    )  # fmt: skip
+    return target
+
+
 CONVOLVE = Pair("convolution", _convolve_fallback, _convolve_kernel, writes=(0,), fallback_waits=True)
 DELTA_RULE = Pair("delta rule", _delta_fallback, _delta_kernel, writes=(0,), fallback_waits=True)
+MAMBA = Pair("Mamba", _mamba_fallback, _mamba_kernel, writes=(0,), fallback_waits=True)
