@@ -121,9 +121,9 @@ def test_the_default_models_fit_on_a_t4_together(monkeypatch):
         config = AutoConfig.from_pretrained(name)
         skeleton = build_skeleton(auto._model_mapping[type(config)], config)
         layout = layout_of(lower(describe(config), {}), {}, torch.float16, 8192)
-        cache = cache_budget(device, None, None).total
         free -= (weights := served_bytes(Outline(skeleton, device, torch.float16, "none", False, lambda _: None)))
         assert budget.has_room(weights, residents)
+        cache = cache_budget(device, None, None).total
         assert 16 * cache / layout.page_bytes(*layout.kinds) > 24_000  # tokens
         free -= cache + overhead
         residents.append(SimpleNamespace(nbytes=weights, working_bytes=cache + overhead))
