@@ -55,4 +55,9 @@ class InProcess:
         from triptych.protocols.offered import offered_protocols
         from triptych.web.app import Api
 
-        return Served("http://localhost", None, Api(self._generation, offered_protocols(self._settings)))
+        api = Api(self._generation, offered_protocols(self._settings))
+
+        async def unguarded(scope: Json, receive: Any, send: Any) -> None:
+            await api(scope | {"on_disk": True}, receive, send)
+
+        return Served("http://localhost", None, unguarded)

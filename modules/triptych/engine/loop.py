@@ -133,6 +133,10 @@ class Engine:
                 # No one request is to blame, and their readers must not hang.
                 self._fail_all(self.scheduler.running, error)
             self._step_began = 0.0
+        for job in list(self.scheduler.running):
+            with suppress(Exception):
+                self.scheduler.remove(job)  # unlike a failure, this keeps what it has read, for the cache on disk
+                job.listener.on_error(GenerationError(MODEL_SHUT_DOWN))
         self._fail_all([*self.scheduler.running, *self.scheduler.waiting], GenerationError(MODEL_SHUT_DOWN))
 
     def _fail_all(self, jobs: list[Job], error: Exception) -> None:

@@ -20,16 +20,16 @@ RELAYED = "relayed-"
 def caller_of(scope: Scope) -> Caller:
     """For a request that has passed the guard, which marks the owner's."""
     address, headers = client_address(scope), Headers(scope=scope)
-    if scope.get("is_owner"):
-        return Caller(address, owner=True, salt=OWNERS_SALT, on_disk=True)
     secret = browser_secret(headers)
+    # A relayed request seems to be from this machine, whoever made it, and its secret ends with the process.
+    on_disk = scope.get("on_disk", False) and not secret.startswith(RELAYED)
+    if scope.get("is_owner"):
+        return Caller(address, owner=True, salt=OWNERS_SALT, on_disk=on_disk)
     salt = (
         salt_of("browser", secret)
         if len(secret) >= SHORTEST_SECRET
         else salt_of("address", address, *_hops(headers, address))
     )
-    # A relayed request seems to be from this machine, whoever made it, and its secret ends with the process.
-    on_disk = scope.get("on_disk", False) and not secret.startswith(RELAYED)
     return Caller(address, salt=salt, alone=scope.get("is_alone", False), on_disk=on_disk)
 
 

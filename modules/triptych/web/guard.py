@@ -35,6 +35,7 @@ class Guard:
         self._keys = keys
         self._page = page
         self._origins = Origins(settings)
+        self._has_disk_cache = settings.disk_cache_bytes > 0
         self._policy = PAGE_POLICY.replace("blob:;", f"blob: {SHARE_ASSETS};") if settings.share else PAGE_POLICY
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,7 +45,9 @@ class Guard:
         headers, route = Headers(scope=scope), root_path.route_of(scope)
         scope["is_owner"] = self._keys.is_owner(headers)
         scope["is_alone"] = not self._settings.public and is_on_this_machine(HTTPConnection(scope), self._settings)
-        scope["on_disk"] = scope["is_alone"] or bool(self._settings.disk_cache_gb)  # a proxy may be undeclared
+        # A proxy may be undeclared, and a model may have been loaded under other settings, by Python.
+        is_local = scope["is_owner"] or scope["is_alone"]
+        scope["on_disk"] = self._has_disk_cache and (is_local or bool(self._settings.disk_cache_gb))
         given_id = headers.get("x-request-id", "")
         request_id = given_id if REQUEST_ID.fullmatch(given_id) else wire.new_id("req_")
         added = {

@@ -7,11 +7,12 @@ import shutil
 import stat
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 from safetensors import safe_open
 
-from tests.support import tiny
+from tests.support import tiny, tiny_vision
 from tests.support.apps import eventually
 from tests.support.driving import Recorder, cpu_runner, finish, gpu_runner
 from triptych.engine import tensor_files
@@ -53,8 +54,9 @@ def start(folder, name="llama", capacity=10**9, make_runner=cpu_runner, files=()
 
 
 def submit(engine, prompt, max_tokens=3, **options):
+    prompt = prompt if isinstance(prompt, Prompt) else Prompt(tuple(prompt))
     sampling = Sampling(max_tokens, temperature=0, top_logprobs=3)
-    engine.submit(job := Job(Prompt(tuple(prompt)), sampling, Recorder(), **{"on_disk": True} | options))
+    engine.submit(job := Job(prompt, sampling, Recorder(), **{"on_disk": True} | options))
     return job.listener
 
 
@@ -103,7 +105,25 @@ def test_the_gpus_pages_go_to_disk_too(folder, monkeypatch):
     assert once(folder, LONG[:40], **options) == (39, answer)
 
 
-def test_sixty_four_chats_on_one_opening_store_it_once_and_load_it_once(folder, writes):
+def test_a_picture_is_found_again_and_no_other(folder):
+    options = {"make_runner": lambda _: cpu_runner(tiny_vision.vision_model("smolvlm"))}
+    prompt = tiny_vision.with_picture("smolvlm", LONG[: 2 * BLOCK - 2], OTHER[: BLOCK + 9])  # across two blocks
+    _, answer = once(folder, prompt, **options)
+    assert once(folder, prompt, **options) == (3 * BLOCK, answer)
+    other = Prompt(prompt.token_ids, (replace(prompt.spans[0], digest=b"another"),))
+    assert once(folder, other, **options)[0] == BLOCK
+
+
+def test_the_prompt_of_an_answer_that_the_exit_cuts_off_is_written(folder):
+    (engine := start(folder)).start()
+    listener = submit(engine, LONG, 1500)
+    eventually(lambda: listener.picks)
+    engine.close()
+    assert "shut" in str(listener.error)
+    assert once(folder)[0] == 4 * BLOCK
+
+
+def test_sixty_four_chats_on_one_opening_store_it_once_and_find_it_again(folder, writes):
     for expected in (0, 4 * BLOCK):
         engine = start(folder)
         chats = [submit(engine, [*LONG, index, index], 1) for index in range(64)]
@@ -117,8 +137,8 @@ def test_sixty_four_chats_on_one_opening_store_it_once_and_load_it_once(folder, 
 def test_files_are_private_and_hold_only_pages(folder):
     once(folder)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder.parent, folder, folder / "blocks")} == {0o700}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*") if path.is_file()} == {0o600}
     for path in files_in(folder):
-        assert stat.S_IMODE(path.stat().st_mode) == 0o600
         with safe_open(path, "pt") as file:
             assert (file.keys(), set(file.metadata())) == (["0"], {"label", "crc32"})
             assert file.get_tensor("0").is_floating_point()

@@ -30,7 +30,7 @@ def open_disk_cache(
         try:
             runner.cache.identity = identity_of(runner, model.files, quantization)
             return DiskCache(runner.cache, DiskStore(settings.home / KV_CACHE, settings.disk_cache_bytes))
-        except OSError as error:  # a trainer may have deleted its folder by now
+        except Exception as error:  # such as a folder that a trainer has just deleted; the model runs as well without
             reason = str(error)
     logger.log(
         logging.WARNING if settings.disk_cache_gb else logging.DEBUG, "%s has no cache on disk: %s.", name, reason

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import PIL
 import torch
 
 import triptych
@@ -14,7 +15,7 @@ from triptych.engine.kv.paged import PagedCache
 from triptych.engine.runner import Runner
 from triptych.engine.source_digest import digest_of_code
 
-LIBRARIES = ("torch", "transformers", "numba", "pillow")
+LIBRARIES = ("torch", "transformers", "numba")
 PROBE_TOKENS = 8
 
 
@@ -23,7 +24,7 @@ def identity_of(runner: Runner, files: Iterable[Path], quantization: str) -> byt
     assert isinstance(runner.cache, PagedCache)
     stamps = [(path.name, (facts := path.stat()).st_size, facts.st_mtime_ns, facts.st_ctime_ns) for path in files]
     device = torch.cuda.get_device_name(runner.device) if runner.device.type == "cuda" else runner.device.type
-    code = digest_of_code(Path(triptych.__file__).parent), [*map(version, LIBRARIES)]
+    code = digest_of_code(Path(triptych.__file__).parent), PIL.__version__, [*map(version, LIBRARIES)]
     described = repr((sorted(stamps), quantization, device, code, runner.cache.layout.layers))
     return hashlib.sha256(described.encode() + _probe(runner)).digest()
 

@@ -19,7 +19,7 @@ from triptych.home.folder import make_private
 
 Part = Literal["blocks", "snapshots"]
 PARTS: tuple[Part, ...] = ("blocks", "snapshots")
-DAILY_BYTES = 20 * 10**9  # or the capacity, if that is more. It is 7 TB a year, and a small SSD lasts for 150
+DAILY_BYTES = 20 * 10**9  # spares the SSD. Where the capacity is more, that much may be written in a day
 HEADER_BYTES = 4096  # more than a file has beside its tensors
 LOW_WATER = 0.95  # of the capacity. Eviction lists every file, so it makes room for many blocks at once
 LOCK_SECONDS = 5
@@ -78,9 +78,13 @@ class DiskStore:
 
     def trim(self) -> None:
         """To a capacity that may be less than last time's, and of what a killed process left."""
-        if self.folder.is_dir():
-            with self._lock():
-                ledger = self._read_ledger()
+        if not self.folder.is_dir():
+            return
+        with self._lock():
+            for part in PARTS:
+                remove_unfinished(self.folder / part)  # whoever writes holds the lock
+            ledger = self._read_ledger()
+            if ledger.size is None or ledger.size > self.capacity:
                 ledger.size = self._evict_to(self.capacity, ())
                 self._write_ledger(ledger)
 
@@ -89,6 +93,7 @@ class DiskStore:
         for part in PARTS:
             make_private(self.folder / part)
         if not (tag := self.folder / "CACHEDIR.TAG").exists():
+            tag.touch(0o600)
             tag.write_text(BACKUP_TAG)
 
     def _lock(self) -> FileLock:
@@ -110,7 +115,7 @@ class DiskStore:
         """The least recently used first, and a chain's tail before its head. Returns the bytes that are left."""
         files = []
         for part in PARTS:
-            remove_unfinished(self.folder / part)  # whoever writes holds the lock
+            remove_unfinished(self.folder / part)
             for path in (self.folder / part).glob("*.safetensors"):
                 with suppress(OSError):
                     facts = path.stat()

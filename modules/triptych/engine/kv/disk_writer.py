@@ -34,6 +34,7 @@ class DiskWriter:
     def __init__(self, cache: PagedCache, store: DiskStore) -> None:
         self._cache, self._store = cache, store
         self._prefill_tokens, self._prefill_seconds = 0, 0.0
+        self._is_busy: Callable[[], bool] = lambda: False
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()  # guards the next two
         self._noted: dict[Block, None] = {}  # the last block of each sequence, the oldest first
@@ -41,6 +42,7 @@ class DiskWriter:
         self._has_failed = False
 
     def start(self, is_busy: Callable[[], bool]) -> None:
+        """`is_busy` tells whether any model of this process is at work."""
         self._is_busy = is_busy
         self._thread = threading.Thread(target=self._serve, name="triptych-disk-cache", daemon=True)
         self._thread.start()
@@ -60,7 +62,7 @@ class DiskWriter:
     def note(self, tail: Block) -> None:
         """This sequence has just been kept in memory."""
         last = tail if self._cache.needs_snapshots else tail.parent  # a part of a block is soon computed
-        if last and last.end:
+        if last and last.end >= FEWEST_TOKENS:
             with self._changed:
                 self._noted.pop(last, None)
                 self._noted[last] = None
@@ -90,7 +92,7 @@ class DiskWriter:
             return last
 
     def _wait_until_idle(self, was_busy: bool = False) -> bool:
-        """False if the time for closing has run out."""
+        """Then one pause more, if a model was at work. False if the time for closing has run out."""
         while not self._deadline and ((is_busy := self._is_busy()) or was_busy):
             was_busy = is_busy
             time.sleep(PAUSE_SECONDS)
@@ -115,7 +117,9 @@ class DiskWriter:
         for path, block in files.items():
             if os.path.exists(path):
                 continue
-            if not self._wait_until_idle() or (block.snapshot and nearby):  # the latter has just been deleted
+            if block.snapshot and nearby:  # it has just been evicted, and this one must not take its name
+                return
+            if not self._wait_until_idle():
                 return
             copies = self._copy(block)
             if not (copies and self._store.add(tensor_file(path, copies), files)):
@@ -125,7 +129,7 @@ class DiskWriter:
     def _was_costly(self, blocks: list[Block]) -> bool:
         length, nbytes = blocks[-1].end, sum(block.nbytes for block in blocks)
         prefill_seconds = length * self._prefill_seconds / max(1, self._prefill_tokens)
-        return length >= FEWEST_TOKENS and prefill_seconds - nbytes / READ_BYTES_A_SECOND >= FEWEST_SECONDS_SAVED
+        return prefill_seconds - nbytes / READ_BYTES_A_SECOND >= FEWEST_SECONDS_SAVED
 
     def _copy(self, block: Block) -> list[torch.Tensor] | None:
         """The engine may wake meanwhile, but it reuses a block's pages only after it has evicted that block."""
