@@ -130,7 +130,7 @@ def run(
                     elif kind == records.MAMBA:
                         mamba_scan(op, mixer, pieces[task % len(pieces)], task // len(pieces), scratch)
                     elif kind == records.KEEP_HISTORY:
-                        keep_history(op, mixer, pieces[task], none, mixer.history_width)
+                        keep_history(op, mixer, pieces[task], np.int64(0), mixer.history_width)
                     elif kind == records.ROUTE:
                         counters[index, threads, 1] = route(op, count)
                     elif kind == records.STORE_KV:
