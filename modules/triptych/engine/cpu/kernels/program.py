@@ -86,9 +86,7 @@ def run(
     """`groups` holds (first row, count) for the tokens that attend together; `selected` rows need logits."""
     step, threads = steps[0], counters.shape[1] - 1
     scratch = step.scratch + thread * step.scratch_stride
-    coming = prefetched = np.int64(
-        0
-    )  # the next matmul, and the bytes of each of its streams that this thread has fetched
+    coming = prefetched = np.int64(0)  # the next matmul, and the bytes fetched of each of its streams
     for index in range(len(ops)):
         op = ops[index]
         kind, mixer = op.kind, mixers[op.mixer]
