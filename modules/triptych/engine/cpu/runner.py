@@ -12,10 +12,8 @@ from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.cache import HostStore, new_cache
 from triptych.engine.cpu.kernel_threads import KernelThreads
 from triptych.engine.cpu.kernels import program, records
-from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
-from triptych.engine.cpu.kernels.vectors import LANES
-from triptych.engine.cpu.kv_format import PAGE, attention_page, recurrent_page
+from triptych.engine.cpu.kv_format import PAGE, AttentionKernels, recurrent_page
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
 from triptych.engine.graph.ops import Attend, DeltaScan, Graph, MambaScan, Mixer, MixExperts
@@ -25,9 +23,7 @@ from triptych.engine.kv.paged import PagedCache, PagedState
 from triptych.engine.runner import Feed, Runner, rope_switch_of
 from triptych.engine.spans import SpanEncoder
 from triptych.models.lora import LowRank
-from triptych.models.tensors.blocks import FLOAT16, FLOAT32
 
-QUERIES_TOGETHER = 4 * TILE_ROWS  # query rows that share one pass over a head's cache
 CHUNK_TOKENS = 96
 CHUNK_TOKENS_WITH_EXPERTS = 256  # enough that each expert gets a tile's worth of rows
 SETTLED = Kind((1,), torch.int64)  # a page for the count of tokens in the states of a sequence's scans
@@ -64,21 +60,16 @@ class CpuRunner(Runner[PagedState]):
         self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if graph.all(MixExperts) else CHUNK_TOKENS
         self.rope_switch = rope_switch_of(graph)
         self._rows = self.chunk_tokens + self.max_sequences + graph.longest_span
-        exact = not weights.is_quantized
         self._plan = Plan(graph, weights, self._rows, context, exacting)
         self.workspace_bytes = self._plan.buffer_bytes + 4 * self.max_sequences * self._plan.logits_width
         self._settles = bool(graph.all(DeltaScan) or graph.all(MambaScan))
-        self.cache = self._new_cache(budget, exact)
-        self._cache_bytes = 4 if exact else 2
-        self._cache_multiply = multiplier(FLOAT32 if exact else FLOAT16, weights.instructions).address
+        attentions = [op.part for op in graph.all(Attend)]
+        self._attention = AttentionKernels(attentions, not weights.is_quantized, weights.instructions)
+        self.cache = self._new_cache(budget)
         self._rotations = [
             (angles, np.array([rope.frequencies, rope.stretched or rope.frequencies], np.float32), rope)
             for rope, angles in self._plan.angles.items()
         ]
-        attentions = [op.part for op in graph.all(Attend)]
-        self._group = max((each.heads // each.kv_heads for each in attentions), default=1)
-        self._head_dim = max((each.head_dim for each in attentions), default=0)
-        self._group_tokens = max(1, QUERIES_TOGETHER // self._group)
         self._adapters = AdapterPlanner(self._plan)
         self._scratch = allocate(0)
         self._threads = KernelThreads(torch.get_num_threads())
@@ -102,14 +93,14 @@ class CpuRunner(Runner[PagedState]):
             logits = np.tanh(logits / np.float32(cap)) * np.float32(cap)
         return torch.from_numpy(logits[:, : self._graph.vocabulary])
 
-    def _new_cache(self, budget: CacheBudget, exact: bool) -> PagedCache:
+    def _new_cache(self, budget: CacheBudget) -> PagedCache:
         """Also tells each layer where its pages lie."""
         mixers, kinds = self._plan.mixers, list[Kind | int]()
         for op, mixer in zip(self._graph.all(Mixer), mixers, strict=True):
             if not isinstance(op, Attend):
                 kinds.append(recurrent_page(mixer))
             else:
-                kinds.append(attention_page(mixer, exact) if op.part.keys_from is None else op.part.keys_from)
+                kinds.append(self._attention.page(mixer) if op.part.keys_from is None else op.part.keys_from)
         cache = new_cache(Layout([*kinds, *[SETTLED] * self._settles], PAGE), budget, self._rows)
         for mixer, (store, index) in zip(mixers, cache.layout.places, strict=False):
             mixer["store"], mixer["page_stride"] = store, cache.stores[store].page_bytes
@@ -161,7 +152,8 @@ class CpuRunner(Runner[PagedState]):
             rows += [(at, page_tables, within.stop * (at in within), 1.0) for at in range(start, end)]
             certain = min(end, state.length + len(feed.tokens) - feed.drafted)
             sequences.append((first, count, start, page_tables, *self._settle(state, certain)))
-            groups += [(first + at, min(self._group_tokens, count - at)) for at in range(0, count, self._group_tokens)]
+            together = self._attention.tokens_together
+            groups += [(first + at, min(together, count - at)) for at in range(0, count, together)]
             logit_rows += range(first + max(0, len(feed.tokens) - feed.logit_rows - piece.start), first + count)
             self._embed(piece, slice(first, first + count))
         table, selected = np.array(rows, records.ROW), np.array(logit_rows, np.int64)
@@ -169,9 +161,8 @@ class CpuRunner(Runner[PagedState]):
 
         plan, threads = self._plan, self._threads
         longest = max(max(row[0] + 1, row[2]) for row in rows)
-        score_stride = 4 * LANES * (longest // LANES + 1 | 1)
-        for_attention = self._group_tokens * self._group * (score_stride + 4 * self._head_dim)
-        scratch_stride = max(for_attention, 4 * plan.scratch_floats)
+        for_attention, attention_bytes = self._attention.for_step(longest)
+        scratch_stride = max(attention_bytes, 4 * plan.scratch_floats)
         if len(self._scratch) < threads.count * scratch_stride:
             self._scratch = allocate(2 * threads.count * scratch_stride)
         ops, for_adapters = plan.ops, NO_ADAPTERS
@@ -182,8 +173,8 @@ class CpuRunner(Runner[PagedState]):
             adapted = self._adapters.step(by_row, logit_rows)
             ops, for_adapters = adapted.ops, adapted.fields
         step = (
-            self._cache_bytes, self._cache_multiply, logits.ctypes.data,
-            selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, score_stride, *for_adapters,
+            *for_attention, logits.ctypes.data,
+            selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, *for_adapters,
             self._graph.epsilon,
         )  # fmt: skip
         tables = np.array([step], records.STEP), table, np.array(sequences, records.PIECE), np.array(groups, np.int64)

@@ -1,32 +1,23 @@
-"""Attention over a sequence's cache.
+"""Attention over the paged KV cache: rotary positions, and how its work is shared among threads.
 
-One layer's page for one key-value head is the keys as panels of positions, then the values as panels of
-dimensions, so attention is two matrix products.
+The arithmetic is called by its address. It is in attention_exact.py, or for quantized models attention_quantized.py.
 """
 
 from typing import Any
 
 import numpy as np
 
+from triptych.engine.cpu.kernels.attention_task import FINISH, Task, share, visible
+from triptych.engine.cpu.kernels.attention_tiles import PAGE
 from triptych.engine.cpu.kernels.compiling import kernel
 from triptych.engine.cpu.kernels.paging import page_at
-from triptych.engine.cpu.kernels.primitives import call_at, floats_at, half_bits, larger, shorts_at, use_widest_vectors
+from triptych.engine.cpu.kernels.primitives import call_at, fetch_add, floats_at, load_acquire, yield_processor
 from triptych.engine.cpu.kernels.records import Record
-from triptych.engine.cpu.kernels.rows import copy, exp, normalize, rescale, sigmoid, single, sum_of_squares
-from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.kernels.rows import copy, normalize, rescale, sigmoid, sum_of_squares
+from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 
-PAGE = 64  # tokens
-DEPTH_GRAIN = 4
-NO_SINK = single(-1e30)
-FLOAT16_MAX = single(65504)
-
-
-@kernel
-def _head_page(mixer: Record, step: Record, row: Record, head: int, position: int) -> tuple[int, int]:
-    """Where a head's keys and values start, in the page that holds `position`."""
-    extent = PAGE * mixer.head_dim * step.cache_bytes
-    keys = page_at(mixer, row.tables, position // PAGE) + 2 * head * extent
-    return keys, keys + extent
+TEAM_POSITIONS = 1024  # a task that sees fewer is over before threads could share it
+SPINS_BEFORE_YIELDING = 20_000
 
 
 @kernel
@@ -47,17 +38,9 @@ def _position(mixer: Record, step: Record, address: int, norm: int, index: int) 
 
 
 @kernel
-def _store(address: int, index: int, value: Any, size: int) -> None:
-    if size == 2:
-        shorts_at(address)[index] = half_bits(larger(-larger(-value, -FLOAT16_MAX), -FLOAT16_MAX))
-    else:
-        floats_at(address)[index] = value
-
-
-@kernel
 def store_kv(op: Record, mixer: Record, step: Record, row: Record, index: int) -> None:
-    """Rotate one token's queries and keys, cache its keys and values, and group its queries by key-value head."""
-    dim, group, size = mixer.head_dim, mixer.heads // mixer.kv_heads, step.cache_bytes
+    """Rotate one token's queries and keys, cache its keys and values, and group its queries by KV head."""
+    dim, group = mixer.head_dim, mixer.heads // mixer.kv_heads
     heads = op.source + index * op.source_stride
     for head in range(mixer.heads):
         query = op.target + head // group * op.target_stride + 4 * dim * (group * index + head % group)
@@ -71,78 +54,76 @@ def store_kv(op: Record, mixer: Record, step: Record, row: Record, index: int) -
         _position(mixer, step, key, mixer.key_norm, index)
         if mixer.normalizes_values:
             rescale(value, dim, 1 / np.sqrt(sum_of_squares(value, dim) / dim + step.epsilon))
-        keys, values = _head_page(mixer, step, row, head, row.position)
-        slot = row.position % PAGE
-        keys += (slot // LANES * dim * LANES + slot % LANES) * size
-        for i in range(dim):
-            _store(keys, i * LANES, floats_at(key)[i], size)
-        for block in range(dim // LANES):
-            panel = values + (block * PAGE + slot) * LANES * size
-            for lane in range(LANES):
-                _store(panel, lane, floats_at(value)[block * LANES + lane], size)
+        page = page_at(mixer, row.tables, row.position // PAGE)
+        call_at(step.store_kv, (key, value, dim, page, head, row.position % PAGE))
 
 
 @kernel
-def _soften(address: int, start: int, end: int, padded: int, sink: Any) -> Any:
-    """Softmax from `start` to `end` but for its scale, which is returned, and zeros around that up to `padded`."""
-    use_widest_vectors()
-    scores, visible, peak = floats_at(address), floats_at(address + 4 * start), sink
-    for i in range(end - start):
-        peak = larger(peak, visible[i])
-    total = single(0)
-    for i in range(end - start):
-        visible[i] = exp(visible[i] - peak)
-        total += visible[i]
-    for i in range(start):
-        scores[i] = 0
-    for i in range(end, padded):
-        scores[i] = 0
-    return single(1) / (total + exp(sink - peak))
+def attention_turns(mixer: Record, rows: Any, groups: Any, threads: int) -> int:
+    """How many times `attend` is to be called: once for each task, which is a group of tokens and a KV head.
+
+    Where long tasks do not divide evenly among the threads, each thread's last turn is in a team for one of the rest.
+    """
+    tasks = len(groups) * mixer.kv_heads
+    start, end = visible(mixer, rows[-1])
+    return (tasks + threads - 1) // threads * threads if end - start >= TEAM_POSITIONS else tasks
 
 
 @kernel
-def _visible(mixer: Record, row: Record) -> tuple[int, int]:
-    start = max(0, row.position + 1 - mixer.window) if mixer.window else 0
-    return start, max(row.position + 1, row.span_end * mixer.sees_whole_spans)
+def _finish(op: Record, task: Task, first: int, part: int, parts: int) -> None:
+    """Moves rows' outputs to their tokens, through their gates."""
+    mixer = task.mixer
+    dim, group = mixer.head_dim, mixer.heads // mixer.kv_heads
+    for row in range(*share(np.int64(0), task.rows, part, parts)):
+        token, head = first + row // group, task.head * group + row % group
+        result = op.target + token * op.target_stride + 4 * dim * head
+        copy(task.outputs + 4 * dim * row, result, dim)
+        if op.second:
+            gates = floats_at(op.second + token * op.second_stride + 4 * (mixer.query_step * head + dim))
+            for i in range(dim):
+                floats_at(result)[i] *= sigmoid(gates[i])
 
 
 @kernel
 def attend(
-    op: Record, mixer: Record, step: Record, table: Any, first: int, count: int, head: int, scratch: int
+    op: Record, mixer: Record, step: Record, rows: Any, groups: Any, turn: int, thread: int, threads: int, counters: int
 ) -> None:
-    """`count` consecutive tokens of one sequence, for all the query heads that share one key-value head."""
-    dim, group, size = mixer.head_dim, mixer.heads // mixer.kv_heads, step.cache_bytes
-    low = _visible(mixer, table[first])[0] // LANES * LANES
-    high = (_visible(mixer, table[first + count - 1])[1] + DEPTH_GRAIN - 1) // DEPTH_GRAIN * DEPTH_GRAIN
-    rows, queries = count * group, op.source + head * op.source_stride + 4 * dim * group * first
-    scores, stride, one = scratch + 4 * dim * rows, step.score_stride, single(1)
+    """`counters` has a zeroed cache line for each thread, of which the second and third numbers are attention's.
 
-    for start in range(low, high, LANES):
-        keys = _head_page(mixer, step, table[first], head, start)[0]
-        panel, target = keys + start % PAGE * dim * size, scores + 4 * (start - low)
-        places = (rows, queries, 4 * dim, panel, dim * LANES * size, dim, target, stride, np.int64(0), one)
-        call_at(step.cache_multiply, (*places, np.int64(1), np.int64(0)))
-    for each in range(rows):
-        start, end = _visible(mixer, table[first + each // group])
-        sink = floats_at(mixer.sinks)[head * group + each % group] if mixer.sinks else NO_SINK
-        # The row's query has been used, so its place can hold the scale.
-        floats_at(queries)[each * dim] = _soften(scores + each * stride, start - low, end - low, high - low, sink)
-    start = low
-    while start < high:
-        depth, weights = min(PAGE - start % PAGE, high - start), scores + 4 * (start - low)
-        values = _head_page(mixer, step, table[first], head, start)[1]
-        for block in range(dim // LANES):
-            panel, target = values + (block * PAGE + start % PAGE) * LANES * size, scratch + 4 * LANES * block
-            places = (rows, weights, stride, panel, depth * LANES * size, depth, target, 4 * dim, start - low, one)
-            call_at(step.cache_multiply, (*places, np.int64(1), np.int64(0)))
-        start += depth
+    A thread's scratch is its own part, then what a task of its own shares, then what the team of its number shares.
+    """
+    tasks, own = len(groups) * mixer.kv_heads, step.scratch + thread * step.scratch_stride
+    index, parts, tickets, outputs = turn, 1, 0, own + step.own_bytes
+    if attention_turns(mixer, rows, groups, threads) > tasks:
+        alone, teams = divmod(tasks, threads)
+        owner, place = divmod(turn, alone + 1)
+        index = owner * alone + place
+        if place == alone:
+            team = owner % teams
+            index, parts = threads * alone + team, (threads + teams - 1) // teams
+            tickets = counters + team * CACHE_LINE + 8
+            outputs = step.scratch + team * step.scratch_stride + step.own_bytes + step.shared_bytes
 
-    for each in range(rows):
-        token, query_head = first + each // group, head * group + each % group
-        result = op.target + token * op.target_stride + 4 * dim * query_head
-        copy(scratch + 4 * dim * each, result, dim)
-        rescale(result, dim, np.float64(floats_at(queries)[each * dim]))
-        if op.second:
-            gates = floats_at(op.second + token * op.second_stride + 4 * (mixer.query_step * query_head + dim))
-            for i in range(dim):
-                floats_at(result)[i] *= sigmoid(gates[i])
+    head, at = divmod(index, len(groups))
+    first, count, group = groups[at, 0], groups[at, 1], mixer.heads // mixer.kv_heads
+    tokens, token_bytes = rows[first : first + count], 4 * mixer.head_dim * group
+    start, end = visible(mixer, tokens[0])[0], visible(mixer, tokens[-1])[1]
+    queries, shared = op.source + head * op.source_stride + first * token_bytes, outputs + step.output_bytes
+    task = Task(mixer, tokens, head, count * group, start, end, queries, outputs, shared, own, step.multiply)
+
+    # A ticket is one part of one stage. A thread waits only for tickets that others hold, never for one to arrive.
+    ticket = fetch_add(tickets, 1) if tickets else 0
+    while ticket < (FINISH + 1) * parts:
+        stage, part = divmod(ticket, parts)
+        spins = 0
+        while tickets and load_acquire(tickets + 8) < stage * parts:
+            spins += 1
+            if spins > SPINS_BEFORE_YIELDING:
+                yield_processor()
+        if stage == FINISH:
+            _finish(op, task, first, part, parts)
+        else:
+            call_at(step.attend, (task, stage, part, parts))
+        if tickets:
+            fetch_add(tickets + 8, 1)
+        ticket = fetch_add(tickets, 1) if tickets else ticket + 1

@@ -12,7 +12,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.attention import attend, store_kv
+from triptych.engine.cpu.kernels.attention import attend, attention_turns, store_kv
 from triptych.engine.cpu.kernels.compiling import for_python, kernel
 from triptych.engine.cpu.kernels.experts import combine, route, source_row
 from triptych.engine.cpu.kernels.linear import (
@@ -94,7 +94,7 @@ def run(
         if kind <= records.EXPERT_MATMUL:
             tasks, spacing, grain = _split(ops, np.int64(index), count, counters)
         elif kind == records.ATTEND:
-            tasks = len(groups) * mixer.kv_heads
+            tasks = attention_turns(mixer, rows, groups, threads)
         elif kind == records.CONVOLVE:
             tasks = len(pieces) * ((mixer.channels + CHANNELS_A_TASK - 1) // CHANNELS_A_TASK)
         elif kind == records.DELTA:
@@ -119,8 +119,7 @@ def run(
                     if kind <= records.EXPERT_MATMUL:
                         matmul_task(op, step.logits if kind == records.LOGITS else op.target, count, spacing, task)
                     elif kind == records.ATTEND:
-                        head, at = divmod(task, len(groups))
-                        attend(op, mixer, step, rows, groups[at, 0], groups[at, 1], head, scratch)
+                        attend(op, mixer, step, rows, groups, task, thread, threads, claims)
                     elif kind == records.CONVOLVE:
                         short_convolution(op, mixer, pieces[task % len(pieces)], task // len(pieces))
                     elif kind == records.DELTA:

@@ -49,8 +49,9 @@ MIXER = _record(
     "scale",
 )
 STEP = _record(
-    "cache_bytes cache_multiply"  # of a number in the cache; the function for it
-    " logits logit_rows scratch scratch_stride score_stride"
+    "store_kv attend multiply"  # the addresses of attention's functions, ...
+    " own_bytes shared_bytes output_bytes"  # ... and the sizes of its parts of a thread's scratch
+    " logits logit_rows scratch scratch_stride"
     " runs row_runs selected_runs shrunk shrunk_stride",  # for adapters
     "epsilon",
 )

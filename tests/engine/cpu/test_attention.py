@@ -1,0 +1,110 @@
+"""Attention in 8-bit integers, beside float32's on the same weights, and attention that threads share."""
+
+import numpy as np
+import pytest
+import torch
+from llvmlite import binding, ir
+
+from tests.support import tiny
+from tests.support.driving import cpu_runner
+from triptych.engine.agreement import read, relative_errors
+from triptych.engine.cpu.kernels.attention import TEAM_POSITIONS
+from triptych.engine.cpu.kernels.attention_tiles import AttentionTiles
+from triptych.engine.cpu.kernels.vectors import FLOAT, LONG
+from triptych.engine.cpu.kv_format import AttentionKernels
+
+TEXT = np.array(tiny.words(TEAM_POSITIONS + 90, 0))
+ONE_LAYER = {"num_hidden_layers": 1}
+SHAPES = {
+    "one-query-a-key": ("mistral", {}),
+    "seven-queries-a-key": ("qwen3", {"num_attention_heads": 7, "num_key_value_heads": 1, "head_dim": 128}),
+    "wide": ("qwen3", ONE_LAYER | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 512}),
+    "sinks-and-windows": ("gpt-oss", {"sliding_window": 150, "num_experts_per_tok": 6}),
+    "shared-keys": ("gemma4", {"sliding_window": 70}),
+    "gates": ("delta-net-and-full", {}),
+}
+
+
+@torch.inference_mode()
+def logits_of(model, precision="int8", cuts=()):
+    runner = cpu_runner(model, precision)
+    state = runner.cache.new_state()
+    logits = torch.cat([read(runner, [(state, piece)]) for piece in np.split(TEXT, cuts)])
+    runner.close()
+    return logits
+
+
+def errors_of_attention(model, monkeypatch):
+    quantized, build = logits_of(model), AttentionKernels.__init__
+    monkeypatch.setattr(AttentionKernels, "__init__", lambda self, layers, _, chosen: build(self, layers, True, chosen))
+    return relative_errors(quantized, logits_of(model))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_bytes_come_close_to_float32(shape, monkeypatch):
+    family, changes = SHAPES[shape]
+    errors = errors_of_attention(tiny.language_model(family, **changes), monkeypatch)
+    assert 0 < errors.mean() < 0.03
+    assert errors.max() < 0.15
+
+
+@pytest.mark.parametrize("bias", [30, 300])
+def test_outliers_in_keys_do_not_drown_the_scores(bias, monkeypatch):
+    """Qwen2.5's first layer has such biases. The high bytes alone would put scores off by several units."""
+    model = tiny.language_model("qwen2", **ONE_LAYER, rope_parameters={"rope_type": "default", "rope_theta": 1e12})
+    attention = model.model.layers[0].self_attn
+    attention.k_proj.bias.data[7], attention.q_proj.bias.data[7::16] = bias, 20
+    errors = errors_of_attention(model, monkeypatch)
+    assert errors.mean() < 0.03
+
+
+def test_equal_scores_and_values_do_not_overflow(monkeypatch):
+    """Queries and keys are parallel, and every value's bytes are at their limit: the largest sums that can occur."""
+    model = tiny.language_model("qwen2", **ONE_LAYER, head_dim=64, rope_parameters={"rope_theta": 1e30})
+    attention = model.model.layers[0].self_attn
+    for projection in (attention.q_proj, attention.k_proj, attention.v_proj):
+        projection.weight.data *= 0.001
+        projection.bias.data[:] = 1
+    errors = errors_of_attention(model, monkeypatch)
+    assert errors.max() < 0.02
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("shape", ["seven-queries-a-key", "sinks-and-windows", "gates"])
+def test_neither_chunks_nor_threads_change_a_bit(shape, precision, monkeypatch):
+    family, changes = SHAPES[shape]
+    model, results = tiny.language_model(family, **changes), []
+    steps = TEAM_POSITIONS + np.array([-3, 1, 2, 3, 6, 13, 63, 64, 65])
+    for threads, cuts in ((1, ()), (2, [1, 63, 64, 130, *steps]), (5, steps)):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        results.append(logits_of(model, precision, cuts))
+    assert all(torch.equal(each, results[0]) for each in results)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "triple", "features", "instruction"),
+    [
+        ("avx512vnni", "x86_64-linux-gnu", "+avx512bw,+avx512vnni,+fma", "vpdpbusd"),
+        ("avx512", "x86_64-linux-gnu", "+avx512bw,+fma", "vpmaddubsw"),
+        ("avxvnni", "x86_64-linux-gnu", "+avx2,+avxvnni,+fma", "vpdpbusd"),
+        ("dotprod", "aarch64-linux-gnu", "+neon,+dotprod", "sdot"),
+        ("plain", "aarch64-linux-gnu", "+neon", "smull"),
+    ],
+)
+def test_tiles_compile_for_other_processors(instructions, triple, features, instruction):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(triple).create_target_machine(features=features)
+    except RuntimeError:
+        pytest.skip(f"this LLVM has no {triple}")
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*[LONG] * 8, FLOAT]), "tiles")
+    tiles, (*places, factor) = AttentionTiles(ir.IRBuilder(function.append_basic_block()), instructions), function.args
+    tiles.score(2, True, *places[:5], factor, *places[5:])
+    tiles.soften(1, True, *places[:7])
+    tiles.mix(2, True, *places)
+    tiles.builder.ret_void()
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    assert instruction in machine.emit_assembly(parsed)
