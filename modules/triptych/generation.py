@@ -21,8 +21,8 @@ from triptych.errors import (
     QuantizationError,
     TriptychError,
 )
+from triptych.flows.documents.document_cache import DocumentCache
 from triptych.flows.documents.placing import Placement
-from triptych.flows.documents.shelf import Shelf
 from triptych.flows.spoken_reply import speak_along
 from triptych.flows.unpacking import Unpacker
 from triptych.serving.admission import Admission
@@ -67,7 +67,7 @@ class Generation:
         self.directory = Directory(settings, self.catalog)
         self._keep_loaded = keep_loaded
         self._unpacker = Unpacker(self.transcribe, settings.max_images)
-        self._shelf = Shelf(settings, self._read_scan, self._embed_passages)
+        self._documents = DocumentCache(settings, self._read_scan, self._embed_passages)
 
     # A chat, from top to bottom.
 
@@ -87,7 +87,7 @@ class Generation:
         stream.caller = stream.caller.salted(request.cache_salt)
         entry = self.language_entry(request.model, stream, model)
         request = self._unpacker.unpack(request, stream, self._hears(entry, request, stream))
-        documents = Placement(self._shelf, request, stream)
+        documents = Placement(self._documents, request, stream)
         if documents.request.parts_of(Picture) and self._is_blind(entry, stream):
             entry = self.catalog.roles["vision_model"]  # whose name the reply then carries
         if lease := self._lease(entry, stream):
@@ -98,7 +98,7 @@ class Generation:
         """A document is searched by the question's words, and pictures may go to another model."""
         if not request.parts_of(Recording) or request.parts_of(Document):
             return False
-        needs = {"sound", *(["pictures"] if request.parts_of(Picture) or request.parts_of(Video) else [])}
+        needs = {"sound", *(["pictures"] if any(map(request.parts_of, (Picture, Video))) else [])}
         if not self.directory.card(entry, fetch=True).accepts(needs):
             return False
         lease = self._lease(entry, stream)  # files can promise more than loads

@@ -11,7 +11,7 @@ from tests.support.documents import SECRET, film, in_base64, pdf, report, scan_o
 from tests.support.files import encoded, plain
 from tests.support.servers import serving
 from triptych.errors import ModelLoadError
-from triptych.flows.documents import shelf
+from triptych.flows.documents import document_cache
 from triptych.generation import Generation
 from triptych.library import shared
 from triptych.settings import read_settings
@@ -53,9 +53,9 @@ def test_a_long_one_gives_the_passages_that_bear_on_the_question_by_every_door(a
 def test_a_follow_up_neither_reads_nor_embeds_the_file_again(script, monkeypatch):
     script("Yes.")
     data, readings, embedded = word(report(80, {5: SECRET, 66: "Our physician is Doctor Okafor."})), [], []
-    ours = shared._shared._shelf
-    read, embed = shelf.read_document, ours._embed
-    monkeypatch.setattr(shelf, "read_document", lambda *given: readings.append(1) or read(*given))
+    ours = shared._shared._documents
+    read, embed = document_cache.read_document, ours._embed
+    monkeypatch.setattr(document_cache, "read_document", lambda *given: readings.append(1) or read(*given))
     monkeypatch.setattr(ours, "_embed", lambda asked, stream: embedded.append(asked.inputs) or embed(asked, stream))
     chat = with_file(QUESTION, data, "a.docx")
     first = triptych.chat(chat)
@@ -86,7 +86,7 @@ def test_with_no_question_or_no_embedder_there_are_still_passages(script, monkey
     def offline(*_):
         raise ModelLoadError("It cannot be downloaded.")
 
-    monkeypatch.setattr(shared._shared._shelf, "_embed", offline)
+    monkeypatch.setattr(shared._shared._documents, "_embed", offline)
     assert 12 in [each.page for each in triptych.chat(QUESTION, files=pdf(report(80, {12: SECRET}))).passages]
 
 

@@ -8,7 +8,7 @@ import torch
 from tests.support.apps import user
 from tests.support.asking import ask, generation_for, state
 from triptych.engine.memory import Budget, cache_budget
-from triptych.errors import BusyError
+from triptych.errors import BusyError, InvalidRequestError
 from triptych.models import hardware
 from triptych.serving import pool as pool_module
 from triptych.settings import read_settings
@@ -70,3 +70,8 @@ def test_on_a_cpu_only_the_pages_in_use_count(folder, pool, monkeypatch):
     holder.cancel()
     ask(generation, model=second)
     assert state(generation, first) == "unloaded"
+
+
+def test_a_draft_model_counts_beside_the_model_that_it_drafts_for(folder):
+    with pytest.raises(InvalidRequestError, match=r"needs 0\.02 GB"):  # 0.0128 and 0.007
+        ask(generation_for(folder(), draft_model=folder("draft"), memory_budget_gb=0.015))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
+from triptych.backends.entry import ModelEntry
 from triptych.errors import InvalidRequestError
+from triptych.models.hub import Loading
 from triptych.streams.stream import Stream
 from triptych.types import (
     Capabilities,
@@ -72,7 +74,7 @@ class Backend:
     def step(self) -> None:
         """Do a little of the work on the caller's thread, for a back end that was made without its own."""
 
-    def load(self) -> tuple[int, int]:
+    def occupancy(self) -> tuple[int, int]:
         """How much is running, and how much is waiting."""
         return 0, 0
 
@@ -95,3 +97,18 @@ class Backend:
 
     def _cannot(self, action: str) -> NoReturn:
         raise InvalidRequestError(f"This model cannot {action}.", param="model")
+
+
+class SharedLoading(Loading, Protocol):
+    """What a back end may ask of the pool while it is opened."""
+
+    def hold_base(self, entry: ModelEntry) -> Backend:
+        """Another model, loaded with the same settings, which then stays for as long as this one does."""
+
+    def drop_base(self) -> None: ...
+
+    def begin_next_model(self) -> None:
+        """What has been admitted stays, as for a draft model. Until then, each new size replaces the last."""
+
+    def spare_bytes(self) -> float:
+        """What the device has left, beside every model that has been admitted."""

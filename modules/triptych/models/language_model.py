@@ -180,12 +180,12 @@ def borrow(model: Any, tokenizer: Any, context_cap: int | None) -> LanguageModel
     if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
         raise ModelLoadError("model=(model, tokenizer) needs a transformers model that can generate.")
     processor = copy.deepcopy(tokenizer) if hasattr(tokenizer, "image_processor") else None
-    twin, why_blind = stand_in(model), ""
+    borrowed, why_blind = stand_in(model), ""
     if not processor and getattr(model.config, "vision_config", None):
         why_blind = "To show this model a picture, pass model=(model, processor) in place of its tokenizer."
-    tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(twin)
-    parts = twin.config, twin.generation_config, twin.device, tokenizer, processor, context_cap, [stored]
-    return LanguageModel(*parts, why_blind=why_blind, stored_as=stored_quantization(twin.config.to_dict()))
+    tokenizer, stored = copy.deepcopy(tokenizer.tokenizer if processor else tokenizer), StoredModel.in_memory(borrowed)
+    parts = borrowed.config, borrowed.generation_config, borrowed.device, tokenizer, processor, context_cap, [stored]
+    return LanguageModel(*parts, why_blind=why_blind, stored_as=stored_quantization(borrowed.config.to_dict()))
 
 
 def _load_gguf(source: Source, settings: Settings, loading: Loading, admit: Callable[[Outline], None]) -> LanguageModel:

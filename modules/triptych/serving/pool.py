@@ -226,11 +226,12 @@ class Pool:
 
 
 class Loader:
-    """What the thread that loads one model may ask of the pool: memory, and the base of an adapter."""
+    """The pool's side of `SharedLoading`, for the thread that loads one model."""
 
     def __init__(self, pool: Pool, slot: Slot) -> None:
         self._pool, self._slot = pool, slot
         self.settings = slot.settings
+        self._earlier_bytes = 0
 
     @property
     def entry(self) -> ModelEntry:
@@ -245,13 +246,14 @@ class Loader:
         from triptych.engine.memory import Budget
 
         pool, slot, budget = self._pool, self._slot, Budget.of(self.settings)
-        slot.nbytes = 0  # it may ask again, for another size
-        budget.require_fit(self.entry.name, nbytes + (slot.base.nbytes if slot.base else 0), smaller or {})
+        slot.nbytes = self._earlier_bytes  # it may ask again, for another size
+        needed = slot.nbytes + nbytes + (slot.base.nbytes if slot.base else 0)
+        budget.require_fit(self.entry.name, needed, smaller if smaller and not self._earlier_bytes else {})
         deadline = time.monotonic() + WAIT_FOR_ROOM
         while True:
             with pool._lock:
                 if budget.has_room(nbytes, pool._slots):
-                    slot.nbytes = nbytes
+                    slot.nbytes += nbytes
                     return
                 in_use = [each for each in pool._slots if not each.idle]
                 idle = sorted((each for each in pool._slots if each.idle and each.nbytes), key=lambda s: s.idle_since)
@@ -262,6 +264,9 @@ class Loader:
                 time.sleep(POLL_SECONDS)
             else:
                 raise budget.busy(self.entry.name, nbytes, in_use)
+
+    def begin_next_model(self) -> None:
+        self._earlier_bytes = self._slot.nbytes
 
     def spare_bytes(self) -> float:
         from triptych.engine.memory import Budget

@@ -98,7 +98,7 @@ class Slot:
             return ModelStatus(entry.name, entry.kind, "failed", "Its thread has stopped; the next request reloads it.")
         if trouble := backend.trouble:
             return ModelStatus(entry.name, entry.kind, "failed", trouble)
-        facts = (backend.runner, backend.context_length, *backend.load(), self._capabilities(entry))
+        facts = (backend.runner, backend.context_length, *backend.occupancy(), self._capabilities(entry))
         return ModelStatus(entry.name, entry.kind, "ready", "", *facts, quantization=backend.quantization)
 
     def close(self) -> None:

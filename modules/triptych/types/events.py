@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from triptych.types.messages import (
-    ToolCall,
-)
+from triptych.types.messages import ToolCall
 
 if TYPE_CHECKING:
     import numpy as np

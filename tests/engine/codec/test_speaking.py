@@ -86,8 +86,8 @@ def test_csm_streams_ends_by_itself_and_can_be_cancelled(omni, with_csm, monkeyp
     }
     with with_csm.client.audio.speech.with_streaming_response.create(**options) as response:
         assert next(_still_open := response.iter_bytes())
-        assert sum(with_csm.backend("voice").load()) == 1
-    eventually(lambda: with_csm.backend("voice").load() == (0, 0), 20)
+        assert sum(with_csm.backend("voice").occupancy()) == 1
+    eventually(lambda: with_csm.backend("voice").occupancy() == (0, 0), 20)
     assert with_csm.post("/v1/audio/speech", input="Hi.", speed=2).json()["error"]["param"] == "speed"
 
     drawn = iter([5] * 12)

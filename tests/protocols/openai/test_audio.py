@@ -79,9 +79,9 @@ def test_a_long_recording_locks_nobody_out_and_can_be_cancelled(app, say):
     long = transcribe(app.client, encoded(np.tile(np.concatenate([say(QUESTION), silence(6)]), 200)), stream=True)
     assert "France" in transcribe(app.client, encoded(say(QUESTION))).text
     assert app.chat().choices[0].message.content
-    assert sum(app.backend("asr_model").load()) == 1
+    assert sum(app.backend("asr_model").occupancy()) == 1
     long.close()
-    eventually(lambda: app.backend("asr_model").load() == (0, 0), seconds=30)
+    eventually(lambda: app.backend("asr_model").occupancy() == (0, 0), seconds=30)
 
 
 @needs_samples
@@ -125,8 +125,8 @@ def test_speech_begins_before_it_is_all_made(app):
     options = {"model": "tts-1", "voice": "alloy", "input": "This is one sentence of very many. " * 200}
     with app.client.audio.speech.with_streaming_response.create(**options) as response:
         assert next(response.iter_bytes())
-        assert sum(app.backend("voice").load()) == 1
-    eventually(lambda: app.backend("voice").load() == (0, 0), seconds=20)
+        assert sum(app.backend("voice").occupancy()) == 1
+    eventually(lambda: app.backend("voice").occupancy() == (0, 0), seconds=20)
 
 
 def test_a_spoken_question_gets_a_spoken_answer(app, script, say):

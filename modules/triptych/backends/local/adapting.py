@@ -1,11 +1,10 @@
 """Puts a LoRA adapter on a base model that others may be using too."""
 
 import logging
-from typing import Protocol
 
 import torch
 
-from triptych.backends.base import Backend
+from triptych.backends.base import Backend, SharedLoading
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local.language import LanguageBackend
 from triptych.engine.families.description import UnsupportedError
@@ -20,16 +19,6 @@ from triptych.settings import Settings, on_zerogpu
 logger = logging.getLogger(__name__)
 
 ROWS_COMPARED = 4096
-
-
-class SharedLoading(Loading, Protocol):
-    def hold_base(self, entry: ModelEntry) -> Backend:
-        """Another model, loaded with the same settings, which then stays for as long as this one does."""
-
-    def drop_base(self) -> None: ...
-
-    def spare_bytes(self) -> float:
-        """What the device has left, beside every model that has been admitted."""
 
 
 def open_adapter(entry: ModelEntry, settings: Settings, loading: SharedLoading) -> Backend | None:

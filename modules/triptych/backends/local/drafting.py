@@ -1,49 +1,29 @@
 """Loads the model that --draft-model names, beside the one that it drafts for."""
 
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from triptych.backends.base import SharedLoading
 from triptych.engine import memory
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.runner import Runner
 from triptych.engine.select import RunnerOptions, select_runner
 from triptych.errors import ModelLoadError
 from triptych.models import language_model
-from triptych.models.hub import Loading
 from triptych.models.names import Source
 from triptych.settings import Settings
 
 
-class BothModels:
-    """Asks for the room of every model that is loaded through it."""
-
-    def __init__(self, loading: Loading) -> None:
-        self._loading = loading
-        self._earlier = self._nbytes = 0
-
-    def report(self, state: Any, detail: str = "") -> None:
-        self._loading.report(state, detail)
-
-    def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:
-        self._nbytes = nbytes
-        self._loading.admit(self._earlier + nbytes, None if self._earlier else smaller)
-
-    def begin_next(self) -> None:
-        """Until then, a new size replaces the last."""
-        self._earlier += self._nbytes
-
-
 def open_draft_model(
-    source: Source, main: Runner, tokenizer: Any, settings: Settings, options: RunnerOptions, loading: BothModels
+    source: Source, main: Runner, tokenizer: Any, settings: Settings, options: RunnerOptions, loading: SharedLoading
 ) -> DraftModel:
     """Its guesses are only checked, so on the CPU it runs at int8 whatever the main model's setting."""
     if not main.draft_rows:
         raise ModelLoadError("--draft-model needs the fused runner, and the chat model runs on the stock one.")
     quantization = "int8" if main.device.type == "cpu" else "none"
     own_settings = settings.model_copy(update={"quantization": "none" if source.is_gguf else quantization})
-    loading.begin_next()
+    loading.begin_next_model()
     loaded = language_model.load(source, own_settings, False, loading, functools.partial(memory.admit, loading))
     ours, theirs = loaded.tokenizer.get_vocab(), tokenizer.get_vocab()
     if sum(theirs.get(token) == number for token, number in ours.items()) < 0.99 * len(theirs):

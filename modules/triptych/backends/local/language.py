@@ -77,24 +77,24 @@ class LanguageBackend(Backend):
         self._use_template(template)
 
     def with_template(self, template: str | None) -> Backend:
-        twin = copy.copy(self)
-        twin.engine = self.engine
-        twin._use_template(template)
-        return twin
+        variant = copy.copy(self)
+        variant.engine = self.engine
+        variant._use_template(template)
+        return variant
 
     def with_adapter(self, adapter: Adapter, tokenizer: Any, template: str | None) -> Backend:
         """Another model in this one's engine, which stays this one's to close. `tokenizer` is its own, or None."""
-        twin = copy.copy(self)
-        twin.engine, twin._adapter = self.engine, adapter
+        variant = copy.copy(self)
+        variant.engine, variant._adapter = self.engine, adapter
         if tokenizer is not None:
             own = self._loaded.with_tokenizer(tokenizer)
-            twin._end_tokens, twin._own_template = own.end_tokens, own.chat_template
+            variant._end_tokens, variant._own_template = own.end_tokens, own.chat_template
             # Trainers save a copy of the base's, which would take more memory than the adapter does.
             vocabulary = Vocabulary(tokenizer, self._vocabulary.size, self.context_length)
             if _behaviour(vocabulary) != _behaviour(self._vocabulary):
-                twin._vocabulary = vocabulary
-        twin._use_template(template)
-        return twin
+                variant._vocabulary = vocabulary
+        variant._use_template(template)
+        return variant
 
     def _use_template(self, template: str | None) -> None:
         sees, audio_input, reasoning = bool(self._pictures), self._loaded.audio_input, False
@@ -190,7 +190,7 @@ class LanguageBackend(Backend):
     def step(self) -> None:
         self.engine.step()
 
-    def load(self) -> tuple[int, int]:
+    def occupancy(self) -> tuple[int, int]:
         if not self.runner:
             return 0, 0
         scheduler = self.engine.scheduler

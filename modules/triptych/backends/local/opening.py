@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from triptych.backends.base import Backend
+from triptych.backends.base import Backend, SharedLoading
 from triptych.backends.entry import ModelEntry
 from triptych.backends.local import zerogpu_loading
-from triptych.backends.local.adapting import SharedLoading, open_adapter
+from triptych.backends.local.adapting import open_adapter
 from triptych.backends.local.disk_caching import open_disk_cache
-from triptych.backends.local.drafting import BothModels, open_draft_model
+from triptych.backends.local.drafting import open_draft_model
 from triptych.backends.local.language import LanguageBackend
 from triptych.backends.local.zerogpu import ForkingBackend
 from triptych.engine.auto_quantization import QuantizationChoice
@@ -98,8 +98,7 @@ def _open_encoder(entry: ModelEntry, settings: Settings, loading: Loading, forki
     return RerankingBackend(load_reranker(*arguments))
 
 
-def _open_language(entry: ModelEntry, settings: Settings, pool: SharedLoading, forking: bool) -> LanguageBackend:
-    loading = BothModels(pool)
+def _open_language(entry: ModelEntry, settings: Settings, loading: SharedLoading, forking: bool) -> LanguageBackend:
     if entry.in_memory:
         settle_adapters(entry.in_memory[0])
         if settings.quantization not in ("auto", "none"):
@@ -117,7 +116,7 @@ def _open_language(entry: ModelEntry, settings: Settings, pool: SharedLoading, f
         kept_bytes=settings.prefix_cache_gb and settings.prefix_cache_gb * 1e9,
         context=loaded.context_length,
         stock_for="--attn-implementation" if settings.attn_implementation else "",
-        spare_bytes=pool.spare_bytes,
+        spare_bytes=loading.spare_bytes,
     )
 
     if forking:

@@ -59,7 +59,7 @@ class TurnTakingBackend(Backend):
                 self._clients[client] = tasks
             self._running = 0
 
-    def load(self) -> tuple[int, int]:
+    def occupancy(self) -> tuple[int, int]:
         with self._changed:
             return self._running, sum(map(len, self._clients.values()))
 

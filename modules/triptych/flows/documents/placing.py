@@ -6,8 +6,8 @@ from itertools import groupby
 
 from triptych.backends.base import Backend
 from triptych.errors import ContextLengthError
+from triptych.flows.documents.document_cache import DocumentCache
 from triptych.flows.documents.search import PASSAGE_CHARACTERS
-from triptych.flows.documents.shelf import Shelf
 from triptych.flows.unpacking import Parts, with_parts
 from triptych.streams.stream import Stream
 from triptych.text.turns import MOST_A_TOKEN, room_for_an_answer
@@ -21,10 +21,10 @@ UNKNOWN_CONTEXT = 128_000
 class Placement:
     """The documents of one request."""
 
-    def __init__(self, shelf: Shelf, request: ChatRequest, stream: Stream) -> None:
+    def __init__(self, cache: DocumentCache, request: ChatRequest, stream: Stream) -> None:
         """Reads them. A short scan becomes pictures in `request`, which may then need another model."""
-        self._shelf, self._stream = shelf, stream
-        copies = {document: shelf.read(document, stream) for document in dict.fromkeys(request.parts_of(Document))}
+        self._cache, self._stream = cache, stream
+        copies = {document: cache.read(document, stream) for document in dict.fromkeys(request.parts_of(Document))}
         self._copies = {document: copy for document, copy in copies.items() if not copy.shown}
         self._texts = {document: self._whole_text(document) for document in self._copies}
         stream.footprint.hold(2 * sum(map(len, self._texts.values())))
@@ -58,7 +58,7 @@ class Placement:
         bare = self._written(request, kept)
         searched = [(document, copy) for document, copy in self._copies.items() if document not in kept]
         questions = [each.text for each in reversed(request.messages) if each.role == "user" and each.text.strip()]
-        best = self._shelf.search(searched, questions[:2], self._stream)
+        best = self._cache.search(searched, questions[:2], self._stream)
         before = self._count(_last_turn(bare), backend)
         history = 0 if request.drop_old_turns else self._count(bare, backend) - before
         most = min(before + share, limit - history)

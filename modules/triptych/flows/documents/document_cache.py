@@ -42,7 +42,7 @@ class Copy:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Shelf:
+class DocumentCache:
     def __init__(
         self,
         limits: Limits,
