@@ -77,10 +77,10 @@ def new_engine(runner, chunk_tokens=16, kept_bytes=1 << 30, speculation=True, ca
     return engine
 
 
-def submit(engine, prompt, max_tokens=12, score_prompt=False, adapter=None, **options):
+def submit(engine, prompt, max_tokens=12, score_prompt=False, adapter=None, taps=None, **options):
     prompt = prompt if isinstance(prompt, Prompt) else Prompt(tuple(prompt))
     sampling = Sampling(max_tokens, **{"temperature": 0} | options)
-    job = Job(prompt, sampling, Recorder(), score_prompt=score_prompt, adapter=adapter)
+    job = Job(prompt, sampling, Recorder(), score_prompt=score_prompt, adapter=adapter, taps=taps)
     engine.submit(job)
     return job
 

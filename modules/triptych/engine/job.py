@@ -9,12 +9,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from triptych.engine.graph.taps import Taps
 from triptych.engine.kv.cache import State
 from triptych.engine.runner import Adapter
 from triptych.engine.sampling.beams import BeamSearch
 from triptych.engine.sampling.drafts import Drafter
 from triptych.engine.sampling.draw import Constraint, Draw, Pick, Rules
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.types import FinishReason, Prompt, Sampling
 
 SPARE_TOKENS = 64
@@ -60,7 +61,10 @@ class Job:
         forcing: TokenForcing | None = None,
         salt: str = "",
         on_disk: bool = False,
+        taps: Taps | None = None,
     ) -> None:
+        if taps and taps.read and sampling.num_beams > 1:
+            raise InvalidRequestError("Hidden states cannot be read in a beam search.")
         self.prompt = prompt
         self.prompt_length = len(prompt.token_ids)
         self.sampling = sampling
@@ -70,6 +74,7 @@ class Job:
         self.salt = salt
         self.on_disk = on_disk  # its blocks may be written to the cache on disk, and looked for there
         self.adapter = adapter
+        self.taps = taps  # what they read comes with each `Pick`
         self.rules = Rules(sampling, self.prompt_length)
         # One sequence reads the prompt; the other samples or beams branch from it.
         self.sequences = [Sequence(self, 0, np.array(prompt.token_ids, dtype=np.int64), constraint, forcing)]
@@ -86,7 +91,7 @@ class Job:
     @functools.cached_property
     def cache_seed(self) -> bytes:
         """Jobs share what is computed only if this is the same. It covers all but the tokens that decides a state."""
-        parts = self.salt, self.adapter and self.adapter.digest, self.prompt.source
+        parts = self.salt, self.adapter and self.adapter.digest, self.taps and self.taps.digest, self.prompt.source
         return hashlib.sha256(repr(parts).encode()).digest()
 
     @property

@@ -46,6 +46,8 @@ class Engine:
         self._thread.start()
 
     def submit(self, job: Job) -> None:
+        if job.taps:
+            self.runner.check_taps(job.taps)
         with self._closing:
             if self._closed:
                 raise GenerationError(MODEL_SHUT_DOWN)

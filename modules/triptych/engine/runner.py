@@ -12,10 +12,11 @@ import torch
 
 from triptych.engine.families.description import UnsupportedError
 from triptych.engine.graph.ops import Graph
+from triptych.engine.graph.taps import Taps
 from triptych.engine.kv.cache import Cache, StateT
 from triptych.engine.sampling.draw import Draw, Drawn
 from triptych.engine.sampling.sampler import Picked, sample
-from triptych.errors import ModelLoadError
+from triptych.errors import InvalidRequestError, ModelLoadError
 from triptych.models.lora import LowRank
 from triptych.types import MediaSpan, Prompt
 
@@ -62,6 +63,8 @@ class Feed(Generic[StateT]):
     drafted: int = 0  # how many of the last tokens may be taken back
     adapter: Adapter | None = None
     drawn: tuple[Any, int] | None = None  # its one token is not known yet: it is this row of a `Drawn`'s tokens
+    taps: Taps | None = None
+    hidden_states: torch.Tensor | None = None  # that `forward` read for the taps: [logit rows, layers read, hidden]
 
     @property
     def span(self) -> MediaSpan | None:
@@ -83,6 +86,7 @@ class Runner(ABC, Generic[StateT]):
     chunk_tokens: int  # prompt tokens in a step: the longest that running sequences must wait
     max_sequences: int
     vocabulary: int  # the width of its logits
+    hidden_shape: tuple[int, int] | None = None  # the layers that taps can reach, and their width
     workspace_bytes: int = 0  # that its steps need beside the weights and the cache
     draft_rows: int = 0  # rows that cost about as much as one; needs a cache that can take tokens back
     rope_switch: int = NEVER  # a longer sequence has other rotary positions for all its tokens, the first too
@@ -104,6 +108,12 @@ class Runner(ABC, Generic[StateT]):
     def load_adapter(self, updates: Mapping[str, LowRank]) -> Adapter:
         """For feeds to name. Any thread may call this."""
         raise UnsupportedError("its base's runner takes no adapters")
+
+    def check_taps(self, taps: Taps) -> None:
+        """Before a feed names them. Any thread may call this."""
+        if not self.hidden_shape:
+            raise InvalidRequestError("Hidden states can be read or changed only where a model has a fused runner.")
+        taps.check(*self.hidden_shape)
 
     def close(self) -> None:
         """Stop any threads that the runner started."""

@@ -293,7 +293,8 @@ class Scheduler:
 
     def _run_ahead(self, sequence: Sequence) -> Work:
         job = sequence.job
-        return Work(sequence, Feed(sequence.state, UNKNOWN, 1, job.prompt, 0, job.adapter, sequence.drawn), True)
+        feed = Feed(sequence.state, UNKNOWN, 1, job.prompt, 0, job.adapter, sequence.drawn, job.taps)
+        return Work(sequence, feed, True)
 
     def _draft_limit(self, sequences: int) -> int:
         return self._draft_rows // max(1, sequences) - 1
@@ -312,7 +313,8 @@ class Scheduler:
         if self.draft_model and not len(draft):  # looking up is free, so it goes first
             draft = self.draft_model.propose(sequence, limit)
         tokens = np.concatenate([sequence.tokens[-1:], draft])
-        return Work(sequence, Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft), job.adapter), True)
+        feed = Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft), job.adapter, taps=job.taps)
+        return Work(sequence, feed, True)
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
         job, start = sequence.job, sequence.computed
@@ -327,7 +329,8 @@ class Scheduler:
         completes = end == len(sequence.tokens)
         logit_rows = end - start if is_scored else int(completes)
         tokens = sequence.tokens[start:end]
-        return Work(sequence, Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter), completes)
+        feed = Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter, taps=job.taps)
+        return Work(sequence, feed, completes)
 
     def _checkpoints(self, job: Job) -> list[int]:
         """The ends of the first message, often a system prompt, of the last, and of an opening that others share."""

@@ -31,6 +31,7 @@ class _Flight:
     sequences: list[Sequence]  # one for each
     drawn: Drawn
     drafts: dict[Sequence, np.ndarray]
+    hidden_states: list[torch.Tensor | None]  # for each, what its taps read
 
 
 class Stepper:
@@ -122,9 +123,11 @@ class Stepper:
 
     def _draw(self, batch: list[Work], logits: torch.Tensor) -> _Flight | None:
         drawing: list[tuple[int, Sequence, Draw]] = []
-        end = 0
+        end, tapped = 0, dict[int, torch.Tensor]()
         for work in batch:
             start, end = end, end + work.feed.logit_rows
+            if work.feed.hidden_states is not None:
+                tapped.update(enumerate(work.feed.hidden_states, start))
             try:
                 drawing += self._read(work, logits, range(start, end))
             except Exception as error:
@@ -135,13 +138,14 @@ class Stepper:
         if rows != list(range(len(logits))):
             logits = logits[upload(np.array(rows), logits.device)]
         drafts = {work.sequence: work.feed.tokens[1:] for work in batch if work.feed.drafted}
-        return _Flight(sequences, self._runner.draw(logits, draws), drafts)
+        return _Flight(sequences, self._runner.draw(logits, draws), drafts, [tapped.get(row) for row in rows])
 
     def _collect(self) -> None:
         if not (flight := self.flight):
             return
         picks: dict[Sequence, list[Pick]] = {}
-        for sequence, pick in zip(flight.sequences, flight.drawn.picks(), strict=True):
+        for sequence, pick, states in zip(flight.sequences, flight.drawn.picks(), flight.hidden_states, strict=True):
+            pick.hidden_states = states
             picks.setdefault(sequence, []).append(pick)
             sequence.drawn = None
         self.flight = None
@@ -185,6 +189,9 @@ class Stepper:
             following = sequence.tokens[first + 1 : sequence.computed + 1].tolist()
             counts = [job.sampling.top_logprobs or 0] * len(following)
             job.prompt_scores[first:] = score(logits[: len(following)], following, counts)
+            if work.feed.hidden_states is not None:
+                for pick, states in zip(job.prompt_scores[first:], work.feed.hidden_states, strict=False):
+                    pick.hidden_states = states
         self._scheduler.snapshot(sequence)
         if not work.completes:
             return

@@ -15,6 +15,7 @@ from triptych.engine.cpu.kernels.matmul import multiplier
 from triptych.engine.cpu.kernels.panels import stride_of
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
+from triptych.engine.cpu.operations import inserted
 from triptych.engine.cpu.packing import pack_floats
 from triptych.engine.cpu.plan import Plan
 from triptych.engine.runner import Adapter, check_fit
@@ -80,10 +81,7 @@ class AdapterPlanner:
             for index, site in sites
             for kind in (records.SHRINK, records.EXPAND)
         ]
-        places = np.repeat([site.ops_before for _, site in sites], 2)
-        ops = self._plan.ops.copy()
-        ops["route"] += np.searchsorted(places, ops["route"], side="right")  # it is an index into this table
-        return np.insert(ops, places, records.table(records.OP, added))
+        return inserted(self._plan.ops, np.repeat([site.ops_before for _, site in sites], 2), added)
 
 
 def _runs(by_row: Sequence[PackedAdapter | None]) -> list[tuple[int, int, int]]:

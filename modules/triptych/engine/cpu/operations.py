@@ -79,7 +79,7 @@ class OpWriter:
     def add(
         self, kind: int, source: np.ndarray, target: np.ndarray, second: np.ndarray | None = None, **fields: Any
     ) -> Op:
-        self.ops.append({"kind": kind} | self._op(source, target, second) | fields)
+        self.ops.append({"kind": kind} | operands(source, target, self.selected, second) | fields)
         return self.ops[-1]
 
     def on_rows(self, kind: int, source: np.ndarray, target: np.ndarray, copies: int = 1, **fields: Any) -> Operand:
@@ -101,7 +101,7 @@ class OpWriter:
     def linear(self, module: str, operand: Operand, to: Destination, **fields: Any) -> None:
         self.product(matrix := self.matrix(module), f"{module}.bias", operand, to, **fields)
         sizes = {"width": matrix.depth, "panels": len(matrix.panels)}
-        op = self._op(operand.floats, to.buffer, None) | sizes | {"scale": to.scale}
+        op = operands(operand.floats, to.buffer, self.selected) | sizes | {"scale": to.scale}
         self.sites.append(Site(module, (matrix.rows, matrix.depth), len(self.ops), op))
 
     def logits(self, head: str, operand: Operand, scale: float) -> int:
@@ -143,12 +143,6 @@ class OpWriter:
             self.ops.pop()
             self.ops[-1]["panels"] += op["panels"]
 
-    def _op(self, source: np.ndarray, target: np.ndarray, second: np.ndarray | None) -> Op:
-        op: Op = {"selected": self.selected, "copies": 1, "width": target.shape[1]}
-        for name, buffer in (("source", source), ("target", target), ("second", second)):
-            op |= {} if buffer is None else {name: buffer.ctypes.data, f"{name}_stride": buffer.strides[0]}
-        return op
-
     def _in_form(self, operand: Operand, form: int) -> np.ndarray:
         if form == AS_FLOATS:
             return operand.floats
@@ -162,6 +156,20 @@ class OpWriter:
             op |= {"quantized": buffer.ctypes.data, "quantized_stride": buffer.strides[0], "quantized_as": form}
             operand.quantized[form] = buffer
         return operand.quantized[form]
+
+
+def operands(source: np.ndarray, target: np.ndarray, selected: bool, second: np.ndarray | None = None) -> Op:
+    op: Op = {"selected": selected, "copies": 1, "width": target.shape[1]}
+    for name, buffer in (("source", source), ("target", target), ("second", second)):
+        op |= {} if buffer is None else {name: buffer.ctypes.data, f"{name}_stride": buffer.strides[0]}
+    return op
+
+
+def inserted(table: np.ndarray, places: np.ndarray, added: list[Op]) -> np.ndarray:
+    """A copy of the table, with each added operation before the one at its place. `places` rise."""
+    table = table.copy()
+    table["route"] += np.searchsorted(places, table["route"], side="right")  # it is an index into the table
+    return np.insert(table, places, records.table(records.OP, added))
 
 
 def _continues(first: Op, second: Op) -> bool:

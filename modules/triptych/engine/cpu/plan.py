@@ -1,7 +1,7 @@
 """Binds each operation of a graph to the CPU's kernels, in a table that the compiled program runs."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +20,21 @@ from triptych.engine.graph.ops import Graph, Target
 MAMBA_HEADS_A_TASK = 4  # each task convolves its group's B and C for itself
 
 
+class LayerOutput(NamedTuple):
+    """Where a tap goes."""
+
+    buffer: np.ndarray
+    selected: bool  # it holds only the rows that need logits
+    ops_before: int
+
+
 class Plan:
     """Before a step, the runner fills the buffers in `look_ups`, `media_features` and `angles`."""
 
     def __init__(self, graph: Graph, weights: PackedWeights, rows: int, context: int, exacting: bool) -> None:
         self.look_ups: list[tuple[ops.LookUp, np.ndarray]] = []
         self.media_features: dict[int, np.ndarray] = {}
+        self.layer_outputs: list[LayerOutput] = []
         self.angles = {rope: np.zeros((rows, 2, len(rope.frequencies)), np.float32) for rope in graph.ropes}
         self.scratch_floats = 0  # that a thread needs, attention aside
         self._context = context
@@ -76,7 +85,9 @@ class Plan:
                     stream = self._floats(op.buffer)
                     values[op.buffer] = writer.on_rows(records.ADD, stream, stream, scale=scale)
             case ops.LayerOutput():
-                values[op.buffer] = Operand(self._floats(op.buffer))  # a tap may change it after its producer
+                stream = self._floats(op.buffer)
+                values[op.buffer] = Operand(stream)  # not for its producer to quantize: a tap may change it after that
+                self.layer_outputs.append(LayerOutput(stream, writer.selected, len(writer.ops)))
             case ops.SelectRows():
                 writer.selected, stream = True, self._floats(op.buffer)
                 values[op.buffer] = writer.on_rows(records.GATHER, stream, writer.buffer("selected", stream.shape[1]))

@@ -16,6 +16,7 @@ from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kv_format import PAGE, AttentionKernels, recurrent_page
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
+from triptych.engine.cpu.taps import TappedStep
 from triptych.engine.graph.ops import Attend, DeltaScan, Graph, MambaScan, Mixer, MixExperts
 from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.kv.layout import Kind, Layout
@@ -56,7 +57,7 @@ class CpuRunner(Runner[PagedState]):
     ) -> None:
         """`exacting` is for the check at load: rounding inputs to bytes can move a small model's logits by a fifth."""
         self._graph, self._weights, self.spans = graph, weights, spans
-        self.vocabulary = graph.vocabulary
+        self.vocabulary, self.hidden_shape = graph.vocabulary, graph.hidden_shape
         self.chunk_tokens = CHUNK_TOKENS_WITH_EXPERTS if graph.all(MixExperts) else CHUNK_TOKENS
         self.rope_switch = rope_switch_of(graph)
         self._rows = self.chunk_tokens + self.max_sequences + graph.longest_span
@@ -84,9 +85,11 @@ class CpuRunner(Runner[PagedState]):
         if any(feed.state.length + len(feed.tokens) > feed.state.writable for feed in feeds):
             raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
         logits = np.empty((sum(feed.logit_rows for feed in feeds), self._plan.logits_width), np.float32)
-        written = 0
+        written, taps = 0, TappedStep(self._plan, feeds) if any(feed.taps for feed in feeds) else None
         for pieces in self._passes(feeds):
-            written += self._run(pieces, logits[written:])
+            written += self._run(pieces, logits[written:], taps)
+        if taps:
+            taps.hand_over()
         for feed in feeds:
             feed.state.length += len(feed.tokens)
         if cap := self._plan.logit_cap:
@@ -135,7 +138,7 @@ class CpuRunner(Runner[PagedState]):
             room -= len(feed.tokens) - start
         yield pieces
 
-    def _run(self, pieces: list[Piece], logits: np.ndarray) -> int:
+    def _run(self, pieces: list[Piece], logits: np.ndarray, taps: TappedStep | None) -> int:
         """Returns how many rows of logits it wrote."""
         rows: list[tuple] = []
         logit_rows: list[int] = []
@@ -172,6 +175,8 @@ class CpuRunner(Runner[PagedState]):
             ]
             adapted = self._adapters.step(by_row, logit_rows)
             ops, for_adapters = adapted.ops, adapted.fields
+        if taps:
+            ops = taps.table(ops, [each.feed.taps for each in pieces for _ in range(each.start, each.stop)], logit_rows)
         step = (
             *for_attention, logits.ctypes.data,
             selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, *for_adapters,

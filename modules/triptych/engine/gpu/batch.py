@@ -14,6 +14,7 @@ import torch
 
 from triptych.engine.gpu.adapters import DeviceAdapter
 from triptych.engine.gpu.kernels.paging import TILE, Paging, Pieces, Run
+from triptych.engine.gpu.taps import DeviceTaps
 from triptych.engine.kv.paged import PagedState
 from triptych.engine.kv.pages import SPARE, PageStore
 from triptych.engine.runner import Feed
@@ -48,6 +49,7 @@ class DeviceBatch:
     pagings: list[tuple[Paging, Paging] | Pieces]  # by store; the second of a pair sees pictures whole
     adapters: Sequence[DeviceAdapter]
     media: list[tuple[torch.Tensor, list[torch.Tensor]]]  # rows, with their embeddings and what first layers add
+    taps: Sequence[DeviceTaps]
 
 
 class BatchTable:
@@ -91,7 +93,9 @@ class BatchTable:
     def lines_of(self, numbers: torch.Tensor) -> torch.Tensor:
         return numbers[: self._lines.size].view(self._lines.shape)[:, : self.rows]
 
-    def on(self, numbers: torch.Tensor, span: int = 0, media: Sequence = ()) -> DeviceBatch:
+    def on(
+        self, numbers: torch.Tensor, span: int = 0, media: Sequence = (), taps: Sequence[DeviceTaps] = ()
+    ) -> DeviceBatch:
         """`numbers` is its own on the device. `span`, for a padded one, is at least its longest sequence."""
         lines, pages = self.lines_of(numbers), numbers[self._lines.size :]
         tiles = lines[Line.TILE_FIRSTS : Line.TILE_COUNTS + 1, : self._tiles] if self._tiles else None
@@ -104,7 +108,7 @@ class BatchTable:
             else:
                 causal = Paging(pages, lines[line], lines[Line.PLACES], lines[Line.ENDS], tiles, runs)
                 pagings.append((causal, causal._replace(ends=lines[Line.ENDS_OF_SPANS])))
-        return DeviceBatch(lines, pagings, self.adapters, list(media))
+        return DeviceBatch(lines, pagings, self.adapters, list(media), taps)
 
     def _place_media(self, feed: Feed[PagedState], first: int, spans: SpanEncoder) -> None:
         self._lines[Line.TIME : Line.WIDTH + 1, first : first + len(feed.tokens)] = spans.positions(feed)

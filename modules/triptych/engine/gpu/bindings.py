@@ -119,6 +119,9 @@ def scale(op: ops.Scale, weights: DeviceWeights) -> Launch:
 
 def layer_output(op: ops.LayerOutput, looked_up: Collection[str]) -> Launch:
     def launch(step: Pass) -> None:
+        for taps in step.batch.taps:
+            if op.layer in taps.layers:
+                taps.apply(op.layer, step.read(op.buffer))
         step.values = {name: step.values[name] for name in looked_up}  # frees the layer's temporaries
 
     return launch

@@ -15,6 +15,7 @@ from triptych.engine.gpu.kernels.pairs import KernelChoice, Pair
 from triptych.engine.gpu.kernels.recurrence import CONVOLVE, DELTA_RULE, MAMBA
 from triptych.engine.gpu.kernels.triton_language import power_of_two
 from triptych.engine.gpu.network import Network
+from triptych.engine.gpu.taps import DeviceTaps
 from triptych.engine.graph import ops
 from triptych.engine.graph.inventory import linear_shapes
 from triptych.engine.kv.paged import PagedCache, PagedState
@@ -49,7 +50,7 @@ class GpuRunner(Runner[PagedState]):
     def __init__(self, network: Network, cache: PagedCache, spans: SpanEncoder, kernels: KernelChoice) -> None:
         graph, self.device = network.graph, network.device
         self.cache, self.spans, self.kernels, self.vocabulary = cache, spans, kernels, graph.vocabulary
-        self.rope_switch = rope_switch_of(graph)
+        self.rope_switch, self.hidden_shape = rope_switch_of(graph), graph.hidden_shape
         self.overlaps = self.device.type != "mps"
         self.chunk_tokens = min(self.chunk_tokens, cache.longest_chunk)
         self._network = network
@@ -77,7 +78,8 @@ class GpuRunner(Runner[PagedState]):
 
     @torch.inference_mode()
     def forward(self, feeds: list[Feed[PagedState]]) -> torch.Tensor:
-        counts, has_media = [len(feed.tokens) for feed in feeds], any(feed.prompt.spans and feed.span for feed in feeds)
+        counts = [len(feed.tokens) for feed in feeds]
+        is_plain = not any(feed.taps or (feed.prompt.spans and feed.span) for feed in feeds)
         for feed, count in zip(feeds, counts, strict=True):
             if feed.state.length + count > feed.state.writable:
                 raise ValueError("A state was fed more tokens than it reserved.")  # the kernels check no bounds
@@ -85,7 +87,7 @@ class GpuRunner(Runner[PagedState]):
                 self.cache.prepare_draft(feed.state)
         # The fallback of attention would copy out the whole context for each row.
         longest = SHORT_PROMPT if ATTEND in self.kernels.short.chosen else self.draft_rows
-        is_short = max(counts) <= longest and sum(counts) <= ROW_BUCKETS[-1] and not has_media
+        is_short = max(counts) <= longest and sum(counts) <= ROW_BUCKETS[-1] and is_plain
         padded_to = next(rows for rows in ROW_BUCKETS if rows >= sum(counts)) if is_short else 0
         table = BatchTable(feeds, self.cache.stores, self.spans, padded_to)
         if padded_to and len(table.numbers) > MOST_NUMBERS:
@@ -125,12 +127,15 @@ class GpuRunner(Runner[PagedState]):
         return self._logits[lines[Line.LOGIT_ROWS, : table.logit_count]]
 
     def _run_directly(self, table: BatchTable, feeds: list[Feed[PagedState]]) -> torch.Tensor:
-        media = []
-        for feed, first in zip(feeds, table.firsts, strict=True):
+        media, taps = [], []
+        for feed, first in zip(feeds, table.firsts.tolist(), strict=True):
+            if feed.taps:
+                taps.append(DeviceTaps(feed, first, self._network.graph.hidden, self.device))
+                feed.hidden_states = taps[-1].states
             if feed.prompt.spans and feed.span:
                 slots, features = self.spans.features(feed)
                 media.append((upload(first + slots, self.device), features))
-        batch = table.on(upload(table.numbers, self.device), media=media)
+        batch = table.on(upload(table.numbers, self.device), media=media, taps=taps)
         _take_drawn_tokens(batch.lines, feeds)
         rows = batch.lines[Line.LOGIT_ROWS, : table.logit_count]
         return self._network.logits(batch, self.cache.stores, self.kernels.long, rows)

@@ -194,5 +194,10 @@ class Graph:
         return [op for op in self.ops if isinstance(op, kind)]
 
     @property
+    def hidden_shape(self) -> tuple[int, int]:
+        """Of what taps can read of a token: layers, and their width."""
+        return len(self.all(LayerOutput)), self.hidden
+
+    @property
     def ropes(self) -> list[Rope]:
         return list(dict.fromkeys(op.part.rope for op in self.all(Attend) if op.part.rope))

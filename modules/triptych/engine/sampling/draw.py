@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ class Pick:
     token: int
     logprob: float | None = None
     top: tuple[tuple[int, float], ...] = ()
+    hidden_states: Any = field(default=None, compare=False)  # that led to it, if its job reads any: [layers, hidden]
 
 
 class Drawn(Protocol):
