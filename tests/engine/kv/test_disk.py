@@ -85,7 +85,7 @@ def writes(monkeypatch):
     return paths
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen2-sliding", "sliding", "delta-net-and-full"])
+@pytest.mark.parametrize("name", ["llama", "granite-mamba", *tiny.ODD_CACHES])
 def test_a_restart_finds_the_prompt_and_answers_alike(folder, name, writes):
     cached, answer = once(folder, name=name)
     assert (cached, answer[0].logprob < 0) == (0, True)
