@@ -1,14 +1,10 @@
 """What a call tells whoever carries it. Times are seconds into all the sound that the call was given."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from triptych.errors import TriptychError
 from triptych.flows.call.call_history import Item
-
-if TYPE_CHECKING:
-    from triptych.flows.call.call_reply import CallReply
+from triptych.flows.call.call_reply import CallReply
 
 
 class CallObserver(Protocol):

@@ -11,6 +11,7 @@ from triptych.flows.call.call_options import NO_QUESTION
 from triptych.flows.call.call_reply import CallReply, Outcome
 from triptych.flows.call.errands import Errands
 from triptych.flows.call.observer import CallObserver
+from triptych.flows.call.reply_writer import ReplyWriter
 from triptych.settings import on_zerogpu
 from triptych.streams.stream import Stream
 from triptych.types import ChatRequest
@@ -87,11 +88,7 @@ class RepliesInProgress:
     async def _run(
         self, reply: CallReply, items: list[Item], forgets: bool, words_known: Callable[[list[Item]], Awaitable[None]]
     ) -> None:
-        def begin(item: Item) -> None:
-            if not reply.is_aside:
-                self._history.items.append(item)
-            self._observer.item_began(reply, item)
-
+        writer = ReplyWriter(reply, self._history, self._observer)
         try:
             await words_known(items)
             stream = self._stream_for(reply.manner.request(as_messages(items), forgets))
@@ -99,7 +96,7 @@ class RepliesInProgress:
             try:
                 while (events := await stream.take_async()) is not None:
                     for event in events:
-                        reply.add(event, self._observer, begin, self.silent_at)
+                        writer.add(event, self.silent_at)
                     self.silent_at = max(
                         [self.silent_at, *(each.playback.ends_at for each in reply.items if each.playback)]
                     )
