@@ -35,7 +35,6 @@ IN_SOURCE = {
     "gradio.routes:App": ["app.uploaded_file_dir", "def is_authenticated(", "route_utils.get_root_url("],
     "gradio.routes:App.create_app": ["templates.TemplateResponse("],
     "gradio.tunneling:Tunnel": ["self.local_port = ", "def kill(", "CURRENT_TUNNELS"],
-    "gradio.utils:is_hosted_notebook": ["KAGGLE_KERNEL_RUN_TYPE"],
     "gradio.utils:get_upload_folder": ["GRADIO_TEMP_DIR"],
     "gradio_client.utils:is_http_url_like": [],
     "gradio_client.utils:strip_invalid_filename_characters": [],

@@ -63,11 +63,6 @@ def is_in_notebook() -> bool:
     return "IPython" in sys.modules and utils.ipython_check()
 
 
-def is_hosted_notebook() -> bool:
-    """Colab, Kaggle or SageMaker."""
-    return "google.colab" in sys.modules or utils.is_hosted_notebook()
-
-
 def tune(page: Any, folder: Path, download: Callable[[str], Awaitable[str]]) -> None:
     """Keep the page's files in `folder`, fetch its URLs with `download`, and spare the CPU."""
     # Its queue polls a thousand times a second, even when idle, on cores that the model needs.
