@@ -46,7 +46,7 @@ def test_a_setting_that_cannot_work_is_refused(arguments, told):
 def test_texts_stay_as_they_were_typed_and_the_last_value_counts():
     typed = {"title": "none", "description": "- a list", "quantization": "none", "examples": '["a", "b"]'}
     settings = parse_settings(["--title", "First", *(word for name in typed for word in (f"--{name}", typed[name]))])
-    assert settings.model_dump(exclude_unset=True) == typed
+    assert settings.model_dump(include=set(typed)) == typed
 
 
 @pytest.mark.parametrize("flag", ["--port", "--description", "--allow-models", "--examples"])

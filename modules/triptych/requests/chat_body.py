@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 from triptych.requests.answer_shapes import ShapeOptions
 from triptych.requests.attachments import AttachmentReader
 from triptych.requests.body import Body
 from triptych.requests.constraints import EMPTY_IS_UNSET, ONE_PARAM, Array, JsonObject, Range, Refused, Unsupported
 from triptych.requests.inputs import Name, Voice
-from triptych.requests.messages import ChatMessage, newest_turns
+from triptych.requests.messages import NEWEST_IF_TRUNCATING, ChatMessage
 from triptych.requests.other_servers import CommonExtras, refuse_misplaced
 from triptych.requests.refusals import UNSUPPORTED, fault, missing
 from triptych.requests.sampling_options import TopLogprobs
@@ -83,7 +83,7 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
     continue_final_message: bool | None = None
     choices: Annotated[tuple[str, ...], Array(MAX_LABELS), ONE_PARAM, AfterValidator(_labels)] = ()
     truncation: Literal["auto", "disabled"] = "disabled"
-    messages: Annotated[tuple[ChatMessage, ...], Array("max_messages")]
+    messages: Annotated[tuple[ChatMessage, ...], Array("max_messages"), NEWEST_IF_TRUNCATING]
 
     @classmethod
     def prepare(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -119,12 +119,6 @@ class ChatBody(ThinkingOptions, ShapeOptions, ToolOptions, CommonExtras):
             cache_salt=self.cache_salt,
             **self.shape(),
         )
-
-    @field_validator("messages", mode="before")
-    @classmethod
-    def _without_oldest(cls, messages: Any, info: ValidationInfo[Any]) -> Any:
-        is_auto = info.data.get("truncation") == "auto"
-        return newest_turns(messages, info.context.max_messages) if is_auto else messages
 
     @field_validator("messages")
     @classmethod

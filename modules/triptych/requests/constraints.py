@@ -4,28 +4,34 @@ A limit given as text is the name of a setting, which `Body.read` hands to the v
 """
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, cast
+from operator import itemgetter
+from typing import Annotated, Any, Union, cast
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
     GetPydanticSchema,
     PlainValidator,
+    Tag,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 from pydantic_core import CoreSchema, core_schema
+from typing_extensions import TypedDict
 
-from triptych.requests.body import as_mapping
-from triptych.requests.refusals import UNSUPPORTED, fault, problem_of
+from triptych.requests.body import as_mapping, without_nulls
+from triptych.requests.refusals import CASE, UNSUPPORTED, fault, missing, not_among, problem_of
 
 Limit = int | str
+SHAPES: Mapping[str, Any] = {"text": str, "array": list | tuple, "object": Mapping, "other": object}
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,58 @@ class Unsupported:
     @property
     def _problem(self) -> str:
         return "is not supported" + (f": {self.hint}" if self.hint else "")
+
+
+def by_shape(problem: str = "", **cases: Any) -> GetPydanticSchema:
+    """A type for a `text`, an `array`, an `object` or any `other` value. Any shape with no case has `problem`."""
+
+    def shape_of(value: Any) -> str:
+        return next((name for name, kind in SHAPES.items() if name in cases and isinstance(value, kind)), "")
+
+    return _read_as(_tagged_union(cases, shape_of, problem))
+
+
+def by_type(default: str | None = None, **cases: Any) -> GetPydanticSchema:
+    """Objects, told apart by their `type`, which is required unless it has a `default`."""
+
+    def check_type(value: Any) -> dict[str, Any]:
+        given = without_nulls(value)
+        if (kind := given.get("type", default)) is None:
+            raise missing("type")
+        if not (isinstance(kind, str) and kind in cases):
+            raise fault(not_among(cases, kind), "type")
+        return given
+
+    def described(name: str) -> Any:
+        with_type = {"properties": {"type": {"const": name}}, "required": [] if name == default else ["type"]}
+        return Annotated[cases[name], Field(json_schema_extra=cast(Any, {"allOf": [with_type]}))]
+
+    union = _tagged_union({name: described(name) for name in cases}, lambda given: given.get("type", default))
+    return _read_as(Annotated[union, BeforeValidator(check_type)])
+
+
+def flat_or_under(key: str, inner: Any) -> Any:
+    """The type of an object that has `inner`'s fields itself, or one level down. Either way it is read as `inner`."""
+    outer: Any = TypedDict(f"Nested{inner.__name__}", {key: inner})  # type: ignore[misc]
+    cases = {"nested": Annotated[outer, AfterValidator(itemgetter(key))], "flat": inner}
+    union = _tagged_union(cases, lambda given: "nested" if key in given else "flat")
+    return Annotated[union, BeforeValidator(without_nulls)]
+
+
+def _tagged_union(cases: Mapping[str, Any], pick: Callable[[Any], str], problem: str = "") -> Any:
+    """A plain union would try every member and report the faults of all, which is slow and names no one field."""
+
+    def tag_of(value: Any) -> str:
+        return CASE + pick(value)
+
+    members = tuple(Annotated[case, Tag(CASE + name)] for name, case in cases.items())
+    discriminator = Discriminator(tag_of, custom_error_type="fault", custom_error_message=problem)
+    return Annotated[Union[members], discriminator]  # noqa: UP007
+
+
+def _read_as(union: Any) -> GetPydanticSchema:
+    """The annotated type is then only for type checkers."""
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(union))
 
 
 def check_length(entries: Any, longest: int) -> None:

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from triptych.requests.body import Body
-from triptych.requests.constraints import ONE_PARAM, Array
+from triptych.requests.constraints import ONE_PARAM, Array, by_shape
 from triptych.requests.refusals import fault
 from triptych.requests.sampling_options import TokenId
-from triptych.requests.unions import ByShape
 
 TEXTS_OR_IDS = "must be a text, an array of token ids, or an array of either"
 
@@ -25,9 +24,9 @@ def _listed(value: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(lambda name: name or "default")]
-Voice = Annotated[str, ByShape(object=Annotated[CustomVoice, AfterValidator(lambda voice: voice.id)], other=Name)]
+Voice = Annotated[str, by_shape(object=Annotated[CustomVoice, AfterValidator(lambda voice: voice.id)], other=Name)]
 TextOrIds = Annotated[
-    str | tuple[int, ...], ByShape(TEXTS_OR_IDS, text=str, array=Annotated[tuple[TokenId, ...], Array()])
+    str | tuple[int, ...], by_shape(TEXTS_OR_IDS, text=str, array=Annotated[tuple[TokenId, ...], Array()])
 ]
 TextsOrIds = Annotated[
     tuple[TextOrIds, ...],

@@ -7,9 +7,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 
 from triptych.requests.body import Body
-from triptych.requests.constraints import EMPTY_IS_UNSET, JsonObject
+from triptych.requests.constraints import EMPTY_IS_UNSET, JsonObject, by_type, flat_or_under
 from triptych.requests.refusals import fault
-from triptych.requests.unions import ByType, flat_or_under
 
 MAX_SCHEMA_CHARACTERS = 1_000_000
 
@@ -48,7 +47,7 @@ class SchemaFormat(Body):
 AnswerSchema = Annotated[
     Annotated[
         Mapping[str, Any],
-        ByType(text=TextFormat, json_object=ObjectFormat, json_schema=flat_or_under("json_schema", SchemaFormat)),
+        by_type(text=TextFormat, json_object=ObjectFormat, json_schema=flat_or_under("json_schema", SchemaFormat)),
         AfterValidator(lambda shape: shape.json_schema),
     ]
     | None,

@@ -5,7 +5,15 @@ from itertools import takewhile
 from operator import methodcaller
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidateAs, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    GetPydanticSchema,
+    PlainValidator,
+    ValidateAs,
+    ValidationInfo,
+    model_validator,
+)
 
 from triptych.requests.attachments import (
     AskedDetail,
@@ -18,21 +26,20 @@ from triptych.requests.attachments import (
     encoded_file,
 )
 from triptych.requests.body import Body
-from triptych.requests.constraints import EMPTY_IS_UNSET, OBJECT_OR_EMPTY, Array, Unsupported
+from triptych.requests.constraints import EMPTY_IS_UNSET, OBJECT_OR_EMPTY, Array, Unsupported, by_shape, by_type
 from triptych.requests.json_schemas import as_json
 from triptych.requests.refusals import fault, missing, refuse
-from triptych.requests.unions import ByShape, ByType
 from triptych.settings import Limits
 from triptych.types import Message, ToolCall
 
 MAX_PARTS = 4096
 
 
-def content_of(**kinds: Any) -> ByShape:
+def content_of(**kinds: Any) -> GetPydanticSchema:
     """A text, or an array of parts of these types, each of which has a `part` method."""
-    part: Any = Annotated[Part, ByType(**kinds), AfterValidator(methodcaller("part"))]
+    part: Any = Annotated[Part, by_type(**kinds), AfterValidator(methodcaller("part"))]
     parts = Annotated[tuple[part, ...], Array(MAX_PARTS)]
-    return ByShape("must be a string or an array of parts", text=str, array=parts)
+    return by_shape("must be a string or an array of parts", text=str, array=parts)
 
 
 def check_count(count: int, param: str, limits: Limits) -> None:
@@ -58,6 +65,15 @@ def newest_turns(messages: Any, most: int, role: Callable[[Any], Any] = role_of)
     starts = [at for at in range(earliest, len(messages)) if role(messages[at]) == "user"]
     steady = [at for at in starts if at >= -(-earliest // step) * step]
     return [*system, *messages[(steady or starts)[0] :]] if starts else messages
+
+
+def _without_oldest(messages: Any, info: ValidationInfo[Any]) -> Any:
+    """The field that allows it, OpenAI's or Ollama's, must be declared before the messages."""
+    is_allowed = info.data.get("truncation") == "auto" or info.data.get("truncate")
+    return newest_turns(messages, info.context.max_messages) if is_allowed else messages
+
+
+NEWEST_IF_TRUNCATING = BeforeValidator(_without_oldest)
 
 
 def _picture_source(source: Any) -> Any:
@@ -98,7 +114,7 @@ class ImageUrl(Body):
 
 
 class ImagePart(Body):
-    image_url: Annotated[str | ImageUrl, ByShape(text=str, other=ImageUrl)]
+    image_url: Annotated[str | ImageUrl, by_shape(text=str, other=ImageUrl)]
 
     def part(self) -> Part:
         if isinstance(self.image_url, str):
@@ -122,7 +138,7 @@ class VideoUrl(Body):
 
 
 class VideoPart(Body):
-    video_url: Annotated[str | VideoUrl, ByShape(text=str, other=VideoUrl)]
+    video_url: Annotated[str | VideoUrl, by_shape(text=str, other=VideoUrl)]
 
     def part(self) -> Part:
         if isinstance(self.video_url, str):

@@ -6,14 +6,13 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from triptych.requests.body import Body
-from triptych.requests.constraints import Array, JsonObject, Unsupported
+from triptych.requests.constraints import Array, JsonObject, Unsupported, by_shape
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import fault
 from triptych.requests.sampling_options import Positive
-from triptych.requests.unions import ByShape
 from triptych.types import RerankRequest
 
-_Candidate = Annotated[str | Mapping[str, Any], ByShape("must be a string or an object", text=str, object=JsonObject)]
+_Candidate = Annotated[str | Mapping[str, Any], by_shape("must be a string or an object", text=str, object=JsonObject)]
 
 
 class RerankBody(Body):

@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    GetPydanticSchema,
     PlainValidator,
     ValidationInfo,
     field_validator,
@@ -14,10 +15,9 @@ from pydantic import (
 )
 
 from triptych.requests.body import Body, as_mapping
-from triptych.requests.constraints import FIRST_FAULT_ONLY, ONE_PARAM, Array, Limit, Range, UpTo, check_length
+from triptych.requests.constraints import FIRST_FAULT_ONLY, ONE_PARAM, Array, Limit, Range, UpTo, by_shape, check_length
 from triptych.requests.json_limits import load_json
 from triptych.requests.refusals import blaming, fault
-from triptych.requests.unions import ByShape
 
 MAX_STOP_LENGTH = 1000
 MAX_TOKEN_ID = 2**31
@@ -26,10 +26,10 @@ MAX_BIASED_TOKENS = 300_000  # more than any vocabulary
 INERT_KEYS = ("transformers_version", "_from_model_config", "use_cache", "pad_token_id", "bos_token_id")
 
 
-def _one_or_more(entry: Any, longest: Limit, alone: str) -> ByShape:
+def _one_or_more(entry: Any, longest: Limit, alone: str) -> GetPydanticSchema:
     """`alone` is the shape of an entry that is given with no array around it."""
     one = Annotated[entry, AfterValidator(lambda value: (value,))]
-    return ByShape("must be a string or an array", array=Annotated[tuple[entry, ...], Array(longest)], **{alone: one})
+    return by_shape("must be a string or an array", array=Annotated[tuple[entry, ...], Array(longest)], **{alone: one})
 
 
 def _short(stop: str) -> str:

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ValidateAs, field_validator, model_validator
 
 from triptych.requests.body import Body
-from triptych.requests.constraints import Array
+from triptych.requests.constraints import Array, by_shape, by_type, flat_or_under
 from triptych.requests.json_schemas import JsonSchema
 from triptych.requests.refusals import fault, refuse
-from triptych.requests.unions import ByShape, ByType, flat_or_under
 from triptych.types import Tool, ToolUse
 
 MAX_TOOLS = 256
@@ -50,7 +49,7 @@ class FunctionName(Body):
 
 _Named = flat_or_under("function", FunctionName)
 OfferedTool = Annotated[
-    Tool, ByType("function", function=flat_or_under("function", Function)), AfterValidator(Function.tool)
+    Tool, by_type("function", function=flat_or_under("function", Function)), AfterValidator(Function.tool)
 ]
 ToolName = Annotated[str, ValidateAs(_Named, lambda function: function.name)]
 
@@ -60,10 +59,10 @@ class AllowedTools(Body):
     tools: Annotated[tuple[ToolName, ...], Array()] = ()
 
 
-_ONE_OR_SOME = ByType("function", function=_Named, allowed_tools=flat_or_under("allowed_tools", AllowedTools))
+_ONE_OR_SOME = by_type("function", function=_Named, allowed_tools=flat_or_under("allowed_tools", AllowedTools))
 ToolChoice = Annotated[
     str | FunctionName | AllowedTools,
-    ByShape(object=Annotated[Any, _ONE_OR_SOME], other=Literal["auto", "none", "required"]),
+    by_shape(object=Annotated[Any, _ONE_OR_SOME], other=Literal["auto", "none", "required"]),
 ]
 
 

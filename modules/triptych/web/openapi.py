@@ -25,6 +25,10 @@ class _Describer(GenerateJsonSchema):
         """An object that counts as empty when it is left out is then refused for what it lacks."""
         return super().field_is_required(field, total) or bool(field["schema"].get("validate_default"))
 
+    def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
+        """A value may fit several members, of which our discriminators pick one."""
+        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

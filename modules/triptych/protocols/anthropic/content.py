@@ -8,11 +8,10 @@ from triptych.protocols.anthropic import signatures
 from triptych.protocols.anthropic.definitions import ToolChange, ToolDefinition
 from triptych.requests.attachments import AttachedFile, AttachedPicture, Part, encoded_file
 from triptych.requests.body import Body
-from triptych.requests.constraints import JsonObject, Unsupported
+from triptych.requests.constraints import JsonObject, Unsupported, by_type
 from triptych.requests.json_schemas import as_json
 from triptych.requests.messages import TextPart, content_of
 from triptych.requests.refusals import UNSUPPORTED, fault
-from triptych.requests.unions import ByType
 from triptych.types import ToolCall
 
 
@@ -67,7 +66,7 @@ class LinkedSource(Body):
 
 
 class ImageBlock(Body):
-    source: Annotated[EncodedSource | LinkedSource, ByType(base64=EncodedSource, url=LinkedSource, file=_StoredFile)]
+    source: Annotated[EncodedSource | LinkedSource, by_type(base64=EncodedSource, url=LinkedSource, file=_StoredFile)]
     transformations: Annotated[None, Unsupported(unless=({}, {"oversized_image": "downsize"}))] = None
 
     def part(self) -> Block:
@@ -93,7 +92,7 @@ class Citable(Body):
 class DocumentBlock(Citable):
     source: Annotated[
         BlocksSource | EncodedSource | LinkedSource,
-        ByType(text=PlainSource, content=BlocksSource, base64=EncodedSource, url=LinkedSource, file=_StoredFile),
+        by_type(text=PlainSource, content=BlocksSource, base64=EncodedSource, url=LinkedSource, file=_StoredFile),
     ]
     context: str = ""
 
@@ -163,7 +162,7 @@ class InlineTool(Body):
 
 
 class ToolAdditionBlock(Body):
-    tool: Annotated[NamedTool | InlineTool, ByType(tool_reference=NamedTool, tool_definition=InlineTool)]
+    tool: Annotated[NamedTool | InlineTool, by_type(tool_reference=NamedTool, tool_definition=InlineTool)]
 
     def part(self) -> Block:
         if isinstance(self.tool, NamedTool):

@@ -20,13 +20,12 @@ from triptych.protocols.ollama.carried_context import read_context
 from triptych.protocols.ollama.model_options import ForModel
 from triptych.requests.attachments import AttachedPicture, AttachmentReader
 from triptych.requests.body import Body, without_nulls
-from triptych.requests.constraints import Array, Unsupported
+from triptych.requests.constraints import Array, Unsupported, by_shape
 from triptych.requests.json_schemas import JsonSchema
-from triptych.requests.messages import MAX_PARTS, FunctionCall, check_count, newest_turns
+from triptych.requests.messages import MAX_PARTS, NEWEST_IF_TRUNCATING, FunctionCall, check_count, newest_turns
 from triptych.requests.refusals import fault
 from triptych.requests.sampling_options import Count, TokenId, TopLogprobs
 from triptych.requests.tools import MAX_TOOLS, OfferedTool, ToolOptions
-from triptych.requests.unions import ByShape
 from triptych.settings import Limits
 from triptych.streams.stream import Stream
 from triptych.types import (
@@ -76,7 +75,7 @@ Think = Annotated[str, PlainValidator(_effort, json_schema_input_type=bool | Lit
 Images = Annotated[tuple[Annotated[AttachedPicture, ValidateAs(str, _picture)], ...], Array(MAX_PARTS)]
 Format = Annotated[
     Mapping[str, Any],
-    ByShape(
+    by_shape(
         'must be "json" or a JSON Schema',
         text=Annotated[Literal["json"], AfterValidator(lambda _: {"type": "object"})],
         object=JsonSchema,
@@ -140,7 +139,7 @@ class OllamaMessage(Body):
 
 
 class OllamaChat(ForText, ToolOptions):
-    messages: Annotated[tuple[OllamaMessage, ...], Array("max_messages")] = ()
+    messages: Annotated[tuple[OllamaMessage, ...], Array("max_messages"), NEWEST_IF_TRUNCATING] = ()
     tools: Annotated[tuple[Annotated[OfferedTool, BeforeValidator(_as_json_schema)], ...], Array(MAX_TOOLS)] = ()
 
     @property
@@ -152,11 +151,6 @@ class OllamaChat(ForText, ToolOptions):
         messages = (each.message(attachments, f"messages[{at}]") for at, each in enumerate(self.messages))
         stated = frozenset(self.model_fields_set)
         return replace(self._chat(_with_call_ids(messages)), tool_use=self.tool_use(), stated=stated)
-
-    @field_validator("messages", mode="before")
-    @classmethod
-    def _without_oldest(cls, messages: Any, info: ValidationInfo[Any]) -> Any:
-        return newest_turns(messages, info.context.max_messages) if info.data.get("truncate") else messages
 
 
 class OllamaGenerate(ForText):
@@ -213,7 +207,7 @@ class OllamaGenerate(ForText):
 class OllamaEmbed(ForModel):
     input: Annotated[
         tuple[str, ...],
-        ByShape(
+        by_shape(
             "must be a string or an array of strings",
             text=Annotated[str, AfterValidator(lambda text: (text,))],
             array=Annotated[tuple[str, ...], Array("max_messages")],

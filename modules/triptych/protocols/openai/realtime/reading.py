@@ -12,11 +12,10 @@ from triptych.media.line_codecs import Coding, LineDecoder
 from triptych.media.sound_files import written
 from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachmentReader
 from triptych.requests.body import Body
-from triptych.requests.constraints import Array, JsonObject, Range
+from triptych.requests.constraints import Array, JsonObject, Range, by_type
 from triptych.requests.messages import MAX_PARTS
 from triptych.requests.refusals import blaming, fault, refuse
 from triptych.requests.tools import PlainName
-from triptych.requests.unions import ByType
 from triptych.types import Message, MessagePart, Recording, ToolCall
 
 LONGEST_ID = 128
@@ -47,7 +46,7 @@ class ShownPart(Body):
 
 
 _PARTS: dict[str, Any] = {"input_text": WrittenPart, "output_text": WrittenPart, "text": WrittenPart}
-_PARTS_BY_TYPE = ByType(**_PARTS, input_audio=SpokenPart, output_audio=SpokenPart, input_image=ShownPart)
+_PARTS_BY_TYPE = by_type(**_PARTS, input_audio=SpokenPart, output_audio=SpokenPart, input_image=ShownPart)
 
 
 class SaidItem(Body):
@@ -86,7 +85,7 @@ class AppendSound(Body):
 
 
 class CreateItem(Body):
-    item: Annotated[GivenItem, ByType("message", **_ITEMS)]
+    item: Annotated[GivenItem, by_type("message", **_ITEMS)]
     previous_item_id: str | None = None
 
 
@@ -110,7 +109,7 @@ class ResponseContext(Body):
     metadata: JsonObject | None = None
     input: (
         Annotated[
-            tuple[Annotated[GivenItem | NamedItem, ByType("message", **_ITEMS, item_reference=NamedItem)], ...],
+            tuple[Annotated[GivenItem | NamedItem, by_type("message", **_ITEMS, item_reference=NamedItem)], ...],
             Array("max_messages"),
         ]
         | None

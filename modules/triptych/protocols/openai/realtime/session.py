@@ -9,12 +9,20 @@ from pydantic import AfterValidator, model_validator
 from triptych.flows.call.call_options import CallOptions, Forgetting, Manner, RecognitionOptions, TurnRules
 from triptych.media.line_codecs import Coding
 from triptych.requests.body import Body
-from triptych.requests.constraints import OBJECT_OR_EMPTY, ONE_PARAM, Array, Range, Refused, Unsupported
+from triptych.requests.constraints import (
+    OBJECT_OR_EMPTY,
+    ONE_PARAM,
+    Array,
+    Range,
+    Refused,
+    Unsupported,
+    by_shape,
+    by_type,
+)
 from triptych.requests.inputs import Name, Voice
 from triptych.requests.refusals import UNKNOWN, fault
 from triptych.requests.tools import ToolOptions
 from triptych.requests.transcription_body import named_language
-from triptych.requests.unions import ByShape, ByType
 
 Json = dict[str, Any]
 CODINGS: dict[str, Coding] = {"audio/pcm": "PCM_16", "audio/pcmu": "ULAW", "audio/pcma": "ALAW"}
@@ -106,7 +114,7 @@ class SoundIn(Body):
     transcription: LiveTranscription | None = None
     noise_reduction: NoiseReduction | None = None
     turn_detection: (
-        Annotated[ServerVad | SemanticVad, ByType("server_vad", server_vad=ServerVad, semantic_vad=SemanticVad)] | None
+        Annotated[ServerVad | SemanticVad, by_type("server_vad", server_vad=ServerVad, semantic_vad=SemanticVad)] | None
     ) = None
 
 
@@ -157,7 +165,7 @@ class Answering(ToolOptions):
     output_modalities: Annotated[
         tuple[Literal["text", "audio"], ...], Array(2), ONE_PARAM, AfterValidator(_not_empty)
     ] = ("audio",)
-    max_output_tokens: Annotated[int | str, ByShape(text=Literal["inf"], other=Annotated[int, Range(1)])] = "inf"
+    max_output_tokens: Annotated[int | str, by_shape(text=Literal["inf"], other=Annotated[int, Range(1)])] = "inf"
     reasoning: SessionReasoning = OBJECT_OR_EMPTY
     audio: SessionSound = OBJECT_OR_EMPTY
     prompt: Annotated[None, Unsupported(hint="no prompts are stored here; send instructions")] = None
@@ -189,7 +197,7 @@ class Answering(ToolOptions):
 class CallSession(Answering):
     type: Literal["realtime", "transcription"] = "realtime"
     include: Annotated[None, Unsupported(unless=([],))] = None
-    truncation: Annotated[str | RetentionRatio, ByShape(object=RetentionRatio, other=Literal["auto", "disabled"])] = (
+    truncation: Annotated[str | RetentionRatio, by_shape(object=RetentionRatio, other=Literal["auto", "disabled"])] = (
         "auto"
     )
 

@@ -9,10 +9,9 @@ from pydantic import BeforeValidator, ValidateAs
 from triptych.protocols.openai.responses.toolbox import SEARCH, Definitions, model_name
 from triptych.requests.attachments import AskedDetail, AttachedPicture, AttachmentReader, Part
 from triptych.requests.body import Body
-from triptych.requests.constraints import Array, JsonObject, Unsupported
+from triptych.requests.constraints import Array, JsonObject, Unsupported, by_type
 from triptych.requests.json_schemas import as_json
 from triptych.requests.messages import InputFile, RefusalPart, TextPart, VideoPart, content_of
-from triptych.requests.unions import ByType
 from triptych.types import Message, ToolCall
 
 
@@ -128,7 +127,7 @@ def _typed(item: Any) -> Any:
 
 Item = Annotated[
     Any,
-    ByType(
+    by_type(
         "message",
         message=MessageItem,
         function_call=CallItem,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from triptych.protocols.openai.envelope import PlainStreamOptions
 from triptych.protocols.openai.responses.items import AddedTools, Item, in_turns, listed
@@ -15,7 +15,7 @@ from triptych.requests.chat_body import Effort, ThinkingOptions
 from triptych.requests.constraints import ONE_PARAM, Array, JsonObject, Unsupported
 from triptych.requests.inputs import Name
 from triptych.requests.json_schemas import AnswerSchema
-from triptych.requests.messages import check_count, newest_turns, role_of
+from triptych.requests.messages import NEWEST_IF_TRUNCATING, check_count, newest_turns, role_of
 from triptych.requests.other_servers import CommonExtras
 from triptych.requests.refusals import MISSING, fault, refuse
 from triptych.requests.sampling_options import Count, Positive, TopLogprobs
@@ -92,7 +92,10 @@ class ResponseInput(ThinkingOptions, ShapeOptions, CommonExtras):
     chat_template_kwargs: JsonObject | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
     input: Annotated[
-        tuple[Item, ...], Array("max_messages"), BeforeValidator(listed, json_schema_input_type=str | list[Item])
+        tuple[Item, ...],
+        Array("max_messages"),
+        BeforeValidator(listed, json_schema_input_type=str | list[Item]),
+        NEWEST_IF_TRUNCATING,
     ] = ()
 
     def options(self) -> dict[str, Any]:
@@ -135,11 +138,6 @@ class ResponseInput(ThinkingOptions, ShapeOptions, CommonExtras):
             stated=frozenset(self.model_fields_set | ({"response_format"} if has_format else set())),
             **self.shape() or {"schema": self.text.format},
         )
-
-    @field_validator("input", mode="before")
-    @classmethod
-    def _without_oldest(cls, items: Any, info: ValidationInfo[Any]) -> Any:
-        return newest_turns(items, info.context.max_messages) if info.data.get("truncation") == "auto" else items
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:

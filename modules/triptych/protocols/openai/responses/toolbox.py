@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from triptych.requests.answer_shapes import GrammarText
 from triptych.requests.body import Body
-from triptych.requests.constraints import Array
+from triptych.requests.constraints import Array, by_shape, by_type, flat_or_under
 from triptych.requests.json_schemas import JsonSchema
 from triptych.requests.refusals import UNSUPPORTED, fault, refuse
 from triptych.requests.tools import (
@@ -21,7 +21,6 @@ from triptych.requests.tools import (
     PlainName,
     tool_use_of,
 )
-from triptych.requests.unions import ByShape, ByType, flat_or_under
 from triptych.types import Grammar, Tool, ToolUse
 
 CallKind = Literal["function_call", "custom_tool_call", "tool_search_call"]
@@ -73,7 +72,7 @@ class BoundText(Body):
 class CustomTool(Body):
     name: PlainName
     description: str = ""
-    format: Annotated[FreeText | BoundText, ByType(text=FreeText, grammar=BoundText)] = Field(default_factory=FreeText)
+    format: Annotated[FreeText | BoundText, by_type(text=FreeText, grammar=BoundText)] = Field(default_factory=FreeText)
     defer_loading: bool = False
 
     def offers(self) -> Iterator[Offer]:
@@ -90,7 +89,7 @@ _CALLABLE = {"function": flat_or_under("function", FunctionTool), "custom": Cust
 class Namespace(Body):
     name: PlainName
     description: str = ""
-    tools: Annotated[tuple[Annotated[Any, ByType("function", **_CALLABLE)], ...], Array(MAX_TOOLS)]
+    tools: Annotated[tuple[Annotated[Any, by_type("function", **_CALLABLE)], ...], Array(MAX_TOOLS)]
 
     def offers(self) -> Iterator[Offer]:
         """The namespace is described once, with its first tool."""
@@ -120,7 +119,7 @@ class HostedTool(Body):
 
 _KINDS = _CALLABLE | {"namespace": Namespace, SEARCH: ToolSearch} | dict.fromkeys(HOSTED, HostedTool)
 Definition = FunctionTool | CustomTool | Namespace | ToolSearch | HostedTool
-Definitions = Annotated[tuple[Annotated[Definition, ByType("function", **_KINDS)], ...], Array(MAX_TOOLS)]
+Definitions = Annotated[tuple[Annotated[Definition, by_type("function", **_KINDS)], ...], Array(MAX_TOOLS)]
 
 
 class Chosen(Body):
@@ -134,7 +133,7 @@ def _refuse_forcing(_: Any) -> None:
 
 _NAMED = {"function": flat_or_under("function", Chosen), "custom": Chosen}
 _Allowed = Annotated[
-    Chosen | HostedTool, ByType("function", **_NAMED, namespace=Chosen, **dict.fromkeys((*HOSTED, SEARCH), HostedTool))
+    Chosen | HostedTool, by_type("function", **_NAMED, namespace=Chosen, **dict.fromkeys((*HOSTED, SEARCH), HostedTool))
 ]
 
 
@@ -144,9 +143,9 @@ class SomeAllowed(Body):
 
 
 _FORCED = dict.fromkeys(HOSTED, Annotated[Any, AfterValidator(_refuse_forcing)])
-_ONE_OR_SOME = ByType("function", **_NAMED, allowed_tools=flat_or_under("allowed_tools", SomeAllowed), **_FORCED)
+_ONE_OR_SOME = by_type("function", **_NAMED, allowed_tools=flat_or_under("allowed_tools", SomeAllowed), **_FORCED)
 Selection = Annotated[
-    str | Chosen | SomeAllowed, ByShape(object=Annotated[Any, _ONE_OR_SOME], other=Literal["auto", "none", "required"])
+    str | Chosen | SomeAllowed, by_shape(object=Annotated[Any, _ONE_OR_SOME], other=Literal["auto", "none", "required"])
 ]
 
 
