@@ -18,6 +18,8 @@ from triptych.settings import read_settings
 
 ARCHITECTURES = {
     "mistral": "llama",
+    "mixtral": "llama",
+    "granitemoehybrid": "granitehybrid",
     "gemma3_text": "gemma3",
     "gpt_oss": "gpt-oss",
     "qwen3_moe": "qwen3moe",
@@ -73,7 +75,7 @@ def convert(model, kind=Type.F32):
         if not (name == "lm_head.weight" and config.tie_word_embeddings):
             for own, data in _laid_out(name, tensor, config):
                 stored = table.get_name(own, (".weight", ".bias"))
-                is_matrix = data.ndim > 1 and not re.search("conv|bias|gate_inp", stored)
+                is_matrix = data.ndim > 1 and not re.search("conv|bias|gate_inp|ssm_[adn]", stored)
                 tensors[stored] = (gguf.quantize(data.numpy(), kind), kind) if is_matrix else data.numpy()
     metadata = {f"{architecture}.{key}": value for key, value in values.items()}
     return architecture, metadata | byte_tokenizer(config.vocab_size) | {"tokenizer.chat_template": TEMPLATE}, tensors
@@ -125,7 +127,7 @@ def _values(config):
         "embedding_scale": given("embedding_multiplier"),
         "residual_scale": given("residual_multiplier"),
         "logit_scale": given("logits_scaling"),
-        "expert_count": given("num_experts"),
+        "expert_count": given("num_experts") or given("num_local_experts"),
         "expert_used_count": given("num_experts_per_tok"),
         "rope.freq_base": rope["rope_theta"],
         "rope.dimension_count": turned,
@@ -149,16 +151,37 @@ def _values(config):
             "ssm.time_step_rank": heads,
             "ssm.inner_size": heads * config.linear_value_head_dim,
         }
+    if heads := given("mamba_n_heads"):
+        kv_heads = [config.num_key_value_heads * (kind == "full_attention") for kind in config.layer_types]
+        values |= {
+            "attention.head_count_kv": kv_heads,
+            "rope.scaling.finetuned": config.position_embedding_type == "rope",
+            "ssm.conv_kernel": config.mamba_d_conv,
+            "ssm.group_count": config.mamba_n_groups,
+            "ssm.state_size": config.mamba_d_state,
+            "ssm.time_step_rank": heads,
+            "ssm.inner_size": heads * config.mamba_d_head,
+        }
     return values, tensors
 
 
 def _laid_out(name, tensor, config):
     family = config.model_type
-    if family in ("llama", "mistral", "granite", "smollm3") and (found := re.search(r"\.([qk])_proj", name)):
+    turns_pairs = family in ("llama", "mistral", "mixtral", "smollm3") or family.startswith("granite")
+    name = name.replace("block_sparse_moe.experts", "mlp.experts").replace("block_sparse_moe.router", "mlp.gate")
+    if turns_pairs and (found := re.search(r"\.([qk])_proj", name)):
         heads = config.num_attention_heads if found[1] == "q" else config.num_key_value_heads
         tensor = tensor.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
     elif ".linear_attn." in name:
         name, tensor = name.replace("dt_bias", "dt_proj.bias"), _tiled(name, tensor.squeeze(), config)
+    elif ".mamba." in name:
+        name, tensor = name.replace("dt_bias", "dt_proj.bias"), -tensor.exp() if "A_log" in name else tensor.squeeze()
+        if name.endswith(("A_log", ".D", "norm.weight")):
+            tensor = tensor.view(config.mamba_n_groups if "norm" in name else len(tensor), -1)
+    elif found := re.fullmatch(r"(.*)\.shared_mlp\.(input|output)_linear\.weight", name):
+        module = f"{found[1]}.mlp.shared_expert" if config.num_local_experts else f"{found[1]}.mlp"
+        kinds = ("gate", "up") if found[2] == "input" else ("down",)
+        return zip([f"{module}.{kind}_proj.weight" for kind in kinds], tensor.chunk(len(kinds)), strict=True)
     elif family in ("gemma3_text", "qwen3_5_text") and name.endswith("norm.weight"):
         tensor = tensor + 1
     elif found := re.fullmatch(r"(.*experts)\.(gate_up|down)_proj(_bias)?", name):

@@ -11,7 +11,7 @@ from triptych.errors import ModelLoadError
 
 FAMILIES = (
     *("llama-biased", "mistral", "qwen2", "qwen3", "smollm3", "granite", "longrope", "sliding-and-full"),
-    *("qwen3-experts", "gpt-oss", "delta-net-and-full"),
+    *("qwen3-experts", "gpt-oss", "delta-net-and-full", "granite-experts", "mixtral"),
 )
 
 
@@ -42,7 +42,7 @@ def test_matrices_that_a_file_joins_are_taken_apart(llama, tmp_path):
         ({"general.architecture": "bloom"}, "architecture 'bloom'.*only for .*llama"),
         ({"general.type": "adapter"}, "of the type 'adapter'"),
         ({"llama.pooling_type": 1}, "embedding or ranking model"),
-        ({"llama.expert_count": 8}, "has experts"),
+        ({"llama.expert_count": 8, "llama.expert_used_count": 2}, r"has no tensor blk\.0\.ffn_gate_inp"),
         ({"llama.context_length": None}, r"does not state its llama\.context_length"),
         ({"llama.block_count": 2**30}, "too few tensors"),
         ({"llama.block_count": 3}, r"has no tensor blk\.2\."),

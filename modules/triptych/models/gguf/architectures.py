@@ -54,9 +54,7 @@ def _usual(file: Header) -> Values:
 
 
 def _llama(file: Header) -> Values:
-    if file.get("expert_count"):
-        raise GgufError(f"has experts, which are not read from GGUF for the {file.architecture} architecture")
-    return {"model_type": "llama"}
+    return _local_experts(file) | {"model_type": "mixtral"} if file.get("expert_count") else {"model_type": "llama"}
 
 
 def _mistral3(file: Header) -> Values:
@@ -71,14 +69,34 @@ def _smollm3(file: Header) -> Values:
 
 
 def _granite(file: Header) -> Values:
-    if not file.get("rope.scaling.finetuned", True):
-        raise GgufError("is a Granite model without positions, which is not read from GGUF")
-    return _llama(file) | {
-        "model_type": "granite",
+    values = {
+        "model_type": "granitemoe" if file.get("expert_count") else "granite",
         "attention_multiplier": file.get("attention.scale") or _head_dim(file) ** -0.5,
         "embedding_multiplier": file.get("embedding_scale") or 1.0,
         "residual_multiplier": file.get("residual_scale") or 1.0,
-        "logits_scaling": file["logit_scale"],
+        "logits_scaling": file.get("logit_scale") or 1.0,
+    } | (_local_experts(file) if file.get("expert_count") else {})
+    has_mamba = 0 in _by_layer(file, "attention.head_count_kv", 1)
+    if has_mamba or _width(file, "ffn_down_shexp") or not file.get("rope.scaling.finetuned", True):
+        return values | _granite_hybrid(file)
+    return values
+
+
+def _granite_hybrid(file: Header) -> Values:
+    """Granite 4, which may have Mamba-2 layers, a shared expert, and no positions."""
+    kv_heads = _by_layer(file, "attention.head_count_kv", 1)
+    return {
+        "model_type": "granitemoehybrid",
+        "layer_types": ["full_attention" if each else "linear_attention" for each in kv_heads],
+        "position_embedding_type": "rope" if file.get("rope.scaling.finetuned", True) else "nope",
+        "num_local_experts": file.get("expert_count", 0),
+        "shared_intermediate_size": _width(file, "ffn_down_shexp") or _width(file, "ffn_down"),
+        "mamba_n_heads": file.get("ssm.time_step_rank", 1),
+        "mamba_n_groups": file.get("ssm.group_count", 1),
+        "mamba_d_state": file.get("ssm.state_size", 1),
+        "mamba_d_conv": file.get("ssm.conv_kernel", 1),
+        "mamba_expand": file.get("ssm.inner_size", 0) // file["embedding_length"] or 2,
+        "mamba_conv_bias": any(name.endswith(".ssm_conv1d.bias") for name in file.tensors),
     }
 
 
@@ -151,13 +169,10 @@ def _lfm2(file: Header) -> Values:
 
 
 def _gpt_oss(file: Header) -> Values:
-    return {
+    return _local_experts(file) | {
         "model_type": "gpt_oss",
         "layer_types": _layer_types(file, 2),
         "sliding_window": file["attention.sliding_window"],
-        "intermediate_size": _width(file, "ffn_down_exps"),
-        "num_local_experts": file["expert_count"],
-        "num_experts_per_tok": file["expert_used_count"],
         "rope_parameters": _rope(file, truncate=False),
     }
 
@@ -191,6 +206,8 @@ ARCHITECTURES: dict[str, Callable[[Header], Values]] = {
     "gemma4": _gemma4,
     "gpt-oss": _gpt_oss,
     "granite": _granite,
+    "granitehybrid": _granite,
+    "granitemoe": _granite,
     "lfm2": _lfm2,
     "llama": _llama,
     "mistral3": _mistral3,
@@ -210,6 +227,15 @@ def _experts(file: Header) -> Values:
         "num_experts": file["expert_count"],
         "num_experts_per_tok": file["expert_used_count"],
         "moe_intermediate_size": _width(file, "ffn_down_exps"),
+    }
+
+
+def _local_experts(file: Header) -> Values:
+    """The same, under Mixtral's names."""
+    return {
+        "num_local_experts": file["expert_count"],
+        "num_experts_per_tok": file["expert_used_count"],
+        "intermediate_size": _width(file, "ffn_down_exps"),
     }
 
 

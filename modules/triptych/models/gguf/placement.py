@@ -1,5 +1,6 @@
 """Where each of transformers' tensors lies in a GGUF file, and what llama.cpp's converter did to it on the way."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,18 +13,23 @@ from transformers import PreTrainedConfig
 from triptych.models.gguf.header import GgufError, Header, StoredTensor
 
 Shapes = dict[str, tuple[int, ...]]
-PAIRED_ROTATION = ("llama", "mistral3", "smollm3", "granite")  # they turn neighbours, where transformers turns halves
+# Their RoPE turns neighbours, where transformers turns halves.
+PAIRED_ROTATION = ("llama", "mistral3", "smollm3", "granite", "granitehybrid", "granitemoe")
 OFFSET_NORMS = ("gemma3", "qwen35", "qwen35moe")
 # Within a layer, the names that the gguf package's table lacks or gives to another tensor.
 OWN_NAMES = {
     "self_attn.sinks": "attn_sinks.weight",
     "linear_attn.A_log": "ssm_a",
     "linear_attn.dt_bias": "ssm_dt.bias",
+    "mamba.A_log": "ssm_a",
+    "mamba.dt_bias": "ssm_dt.bias",
+    "block_sparse_moe.router.weight": "ffn_gate_inp.weight",
     "layer_scalar": "layer_output_scale.weight",
     "router.scale": "ffn_gate_inp.scale",
     "router.per_expert_scale": "ffn_down_exps.scale",
 }
-STACK = re.compile(r"(?:mlp\.)?experts\.(gate_up|down)_proj(_bias)?")
+STACK = re.compile(r"(?:mlp\.|block_sparse_moe\.)?experts\.(gate_up|down)_proj(_bias)?")
+SHARED_MLP = {"shared_mlp.input_linear.weight": ("gate", "up"), "shared_mlp.output_linear.weight": ("down",)}
 # Matrices that a file may hold as one, end to end.
 JOINED = {
     "attn_qkv": ("attn_q", "attn_k", "attn_v"),
@@ -35,9 +41,10 @@ NEEDLESS = re.compile(r"rope_\w+\.weight|blk\.\d+\.attn_(k|v|k_norm)\.weight")  
 
 @dataclass(frozen=True)
 class Place:
-    """For a stack of experts, `tensors` may be gates and ups, whose rows follow each other in each expert."""
+    """`tensors` may be gates and ups, whose rows follow each other: in each expert, for a stack of experts."""
 
     tensors: tuple[StoredTensor, ...]
+    axis: int  # along which they are joined
     rows: np.ndarray | None = None  # for each of transformers', the file's
     columns: np.ndarray | None = None
     transposed: bool = False
@@ -54,7 +61,8 @@ def place_all(file: Header, config: PreTrainedConfig, shapes: Shapes) -> dict[st
     for name, stored in names.items():
         if missing := [each for each in stored if each not in tensors]:
             raise GgufError(f"has no tensor {missing[0]}")
-        place = places[name] = _place(name, Place(tuple(map(tensors.pop, stored))), file.architecture, config)
+        as_stored = Place(tuple(map(tensors.pop, stored)), axis=1 if ".experts." in name else 0)
+        place = places[name] = _place(name, as_stored, file.architecture, config)
         if [size for size in _shape_of(place) if size != 1] != [size for size in shapes[name] if size != 1]:
             raise GgufError(f"has {stored[0]} in the shape {_shape_of(place)}, but its metadata imply {shapes[name]}")
     drafting = tuple(f"blk.{index}." for index in range(config.num_hidden_layers, file["block_count"]))
@@ -71,6 +79,9 @@ def _stored_names(name: str, table: gguf.TensorNameMap, file: Header) -> list[st
         if stack := STACK.fullmatch(own):
             form = f"{layer}.ffn_{{}}_exps.{'bias' if stack[2] else 'weight'}".format
             return [form(stack[1])] if form(stack[1]) in file.tensors else list(map(form, stack[1].split("_")))
+        if own in SHARED_MLP:
+            suffix = "_shexp" if file.get("expert_count") else ""
+            return [f"{layer}.ffn_{part}{suffix}.weight" for part in SHARED_MLP[own]]
         if own == "post_attention_layernorm.weight" and f"{layer}.post_attention_norm.weight" in file.tensors:
             return [f"{layer}.post_attention_norm.weight"]
     return [table.get_name(f"model.{name}", (".weight", ".bias")) or table.get_name(name, (".weight", ".bias")) or name]
@@ -102,7 +113,15 @@ def _place(name: str, place: Place, architecture: str, config: PreTrainedConfig)
         return replace(place, rows=rows, transposed=len(shape) == 3)
     if ".linear_attn." in name and ".norm." not in name:
         return _in_delta_rule(name, place, config)
+    if name.endswith("mamba.A_log"):
+        return replace(place, undo=_log_of_decay)
+    if name.endswith("mamba.norm.weight"):  # stored as [groups, width]
+        return replace(place, tensors=(replace(place.tensors[0], shape=(math.prod(shape),)),))
     return place
+
+
+def _log_of_decay(decay: torch.Tensor) -> torch.Tensor:
+    return decay.float().neg().log()
 
 
 def _in_delta_rule(name: str, place: Place, config: PreTrainedConfig) -> Place:
@@ -111,7 +130,7 @@ def _in_delta_rule(name: str, place: Place, config: PreTrainedConfig) -> Place:
     heads, size = _swapped(values, values // keys, keys), config.linear_value_head_dim
     order = (heads[:, None] * size + np.arange(size)).ravel()
     if name.endswith("A_log"):
-        return replace(place, rows=heads, undo=lambda decay: decay.float().neg().log())
+        return replace(place, rows=heads, undo=_log_of_decay)
     if name.endswith(("dt_bias", "in_proj_a.weight", "in_proj_b.weight")):
         return replace(place, rows=heads)
     if name.endswith("out_proj.weight"):
@@ -129,5 +148,5 @@ def _shape_of(place: Place) -> tuple[int, ...]:
     first = place.tensors[0].shape
     if any(each.shape != first for each in place.tensors):
         return ()
-    shape = (first[0], len(place.tensors) * first[1], *first[2:]) if len(place.tensors) > 1 else first
+    shape = tuple(size * len(place.tensors) if axis == place.axis else size for axis, size in enumerate(first))
     return (shape[0], shape[2], shape[1]) if place.transposed else shape

@@ -33,7 +33,7 @@ class GgufSource(TensorSource):
         if len(place.tensors[0].shape) == 3 and shape[1] > 1:
             values = torch.stack([self._floats(place, slice(at, at + 1)) for at in range(shape[0])[part]])
             values = values.mT if place.transposed else values
-        elif len(shape) == 2 == len(place.tensors[0].shape) and len(place.tensors) == 1:
+        elif len(shape) == 2 == len(place.tensors[0].shape) and place.axis == 0:
             values = self._floats(place, part)
         else:
             values = self._small(place).reshape(shape)[part]
@@ -49,7 +49,7 @@ class GgufSource(TensorSource):
     def read_blocks(self, name: str, part: slice) -> Blocks:
         place = self._places[name]
         if kind := _kept_type(place):
-            rows = np.concatenate(self._rows(place, part))
+            rows = np.concatenate([rows for rows, _ in self._rows(place, part)])
             blocks = quants.as_blocks(rows[place.rows] if _is_stack(place) and place.rows is not None else rows, kind)
             if (columns := place.columns) is not None:
                 size = blocks.format.block
@@ -60,22 +60,26 @@ class GgufSource(TensorSource):
         return blocks
 
     def _floats(self, place: Place, part: slice) -> torch.Tensor:
-        pieces = map(quants.as_floats, self._rows(place, part), (each.type for each in place.tensors))
-        values = torch.cat(list(pieces)) if len(place.tensors) > 1 else next(pieces)
+        pieces = [quants.as_floats(rows, kind) for rows, kind in self._rows(place, part)]
+        values = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
         if _is_stack(place) and place.rows is not None:
             return values[place.rows]
         return values if place.columns is None else values[:, place.columns]
 
-    def _rows(self, place: Place, part: slice) -> list[np.ndarray]:
-        """The bytes of a matrix's rows, in order, or of one expert's in each of its tensors."""
+    def _rows(self, place: Place, part: slice) -> list[tuple[np.ndarray, GGMLQuantizationType]]:
+        """The bytes of some rows of a matrix, or of one expert's, from each tensor that holds any."""
         if _is_stack(place):
-            return [each.read_rows(part.start * each.shape[1], each.shape[1]) for each in place.tensors]
-        (tensor,) = place.tensors
-        if place.rows is None:
-            start, stop, _ = part.indices(tensor.shape[0])
-            return [tensor.read_rows(start, stop - start)]
-        rows = place.rows[part]
-        return [tensor.read_rows(int(rows.min()), int(np.ptp(rows)) + 1)[rows - rows.min()]]
+            return [(each.read_rows(part.start * each.shape[1], each.shape[1]), each.type) for each in place.tensors]
+        if place.rows is not None:
+            (tensor,), rows = place.tensors, place.rows[part]
+            return [(tensor.read_rows(int(rows.min()), int(np.ptp(rows)) + 1)[rows - rows.min()], tensor.type)]
+        height, pieces = place.tensors[0].shape[0], []
+        start, stop, _ = part.indices(height * len(place.tensors))
+        for index, tensor in enumerate(place.tensors):
+            first, end = max(start - index * height, 0), min(stop - index * height, height)
+            if first < end:
+                pieces.append((tensor.read_rows(first, end - first), tensor.type))
+        return pieces
 
     def _small(self, place: Place) -> torch.Tensor:
         """A vector, a convolution's kernel, or the biases of a stack of experts."""
@@ -83,9 +87,8 @@ class GgufSource(TensorSource):
             quants.as_floats(each.read_rows(0, math.prod(each.shape[:-1])), each.type).view(each.shape)
             for each in place.tensors
         ]
-        axis = len(pieces) - 1
-        values = torch.cat(pieces, axis)
-        values = values if place.rows is None else values.index_select(axis, torch.from_numpy(place.rows))
+        values = torch.cat(pieces, place.axis)
+        values = values if place.rows is None else values.index_select(place.axis, torch.from_numpy(place.rows))
         return place.undo(values) if place.undo else values
 
     def _require_numbers(self, name: str, values: torch.Tensor) -> None:
