@@ -113,7 +113,7 @@ def test_refusals_name_the_file_or_the_field(app, tmp_path):
     for messages, status, told in [
         (with_file("Hi", pdf(["x"], "secret"), "a.pdf"), 400, "a.pdf is encrypted"),
         (with_file("Hi", pdf([""] * 2001), "a.pdf"), 413, "the limit is 2,000"),
-        (with_file("Hi", "Café".encode("cp1252"), "a.txt"), 400, "save it as UTF-8"),
+        (with_file("Hi", "Café".encode("utf-16")[:-1], "a.txt"), 400, "save it as UTF-8"),
         (user([{"type": "file", "file": {"file_id": "file-1"}}]), 400, "file.file_id' is not supported"),
         (user([{"type": "file", "file": {"file_data": "/etc/hostname"}}]), 400, "file.file_data"),
         (user([{"type": "file", "file": {"file_url": "/etc/hostname"}}]), 400, "must be a data URL"),

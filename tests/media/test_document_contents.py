@@ -110,6 +110,22 @@ def test_text_as_people_save_it(encoding, end):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("café", "cp1252"),
+        ("The price is £5.", "cp1252"),
+        ("Olá, não há problema. A informação está disponível amanhã.", "cp1252"),
+        ("Привет, как дела? Это обычный текст на русском языке.", "cp1251"),
+        ("これは日本語のテキストです。", "cp932"),
+        ("§§¶¶©®±±÷", "utf-8"),
+        ("# coding: latin-1\né", "utf-8"),
+    ],
+)
+def test_text_in_a_code_page_is_read_and_unicode_is_never_taken_for_one(text, encoding):
+    assert read(text.encode(encoding), "a.txt").pages == [text]
+
+
+@pytest.mark.parametrize(
     ("make", "name", "told"),
     [
         (lambda: pdf(["x"], password="secret"), "a.pdf", "a.pdf is encrypted"),
@@ -165,6 +181,6 @@ def test_other_files_are_known_by_their_content():
         (plain("red"), "picture"),
         (encoded(silence(1), "mp3", "libmp3lame"), "recording"),
         (encoded(silence(1), "mp4", "aac", video=True), "video"),
-        (("Café au lait. " * 200).encode("cp1252"), None),
+        (("Café au lait. " * 200).encode() + b"\xc3", None),
     ]:
         assert (sniffing.as_document(data, "a.txt"), sniffing.medium_of(data)) == (None, medium)

@@ -68,9 +68,9 @@ def test_a_mistake_is_named(read, text, cause):
         read(text)
 
 
-def test_another_encoding_is_named(read):
-    with pytest.raises(InvalidRequestError, match="not UTF-8"):
-        read("[models.a]", "utf-16")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(read, encoding):
+    assert read("[models.a]\nchat_template = 'Café {{ x }}'", encoding)["a"].chat_template == "Café {{ x }}"
 
 
 def test_a_key_that_can_do_nothing_is_warned_of(read, caplog):

@@ -76,7 +76,7 @@ def test_a_path_object_and_a_folder():
         ("a.json", b"[1, 2]", "must be a list of strings"),
         ("a.json", b"[Why?]", "not valid JSON"),
         ("a.txt", b'["Why?",]', "not valid JSON"),
-        ("a.txt", "A café".encode("cp1252"), "Save it as UTF-8"),
+        ("a.txt", "A café".encode("utf-16")[:-1], "Save it as UTF-8"),
         ("a.bin", b"PK\3\4\0\0", "is not text"),
         ("a.csv", b"prompt,tag\nWhy?,a", r"\.csv files are not read"),
         ("a.md", b"# Ours\n\n| Prompt |\n|---|\n| Why? |", "line 3: a table"),

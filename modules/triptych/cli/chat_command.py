@@ -67,7 +67,7 @@ def _piped(dialogue: Dialogue) -> str:
     data = sys.stdin.buffer.read() if sys.stdin and not sys.stdin.isatty() else b""
     with suppress(UnicodeDecodeError):
         if not (data.startswith(b"%PDF-") or "\0" in (text := as_text(data))):
-            return text.replace("\r\n", "\n").rstrip()
+            return text.rstrip()
     dialogue.attach_data("the piped input", data)
     return ""
 

@@ -9,6 +9,9 @@ from typing import Any
 
 from triptych.errors import InvalidRequestError
 
+# Windows' own, for Western and Central European languages, Cyrillic, Greek, Japanese, Chinese and Korean.
+CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
+
 
 def contents_of(source: Any, what: str) -> Any:
     """The bytes of a path or an open file. Anything else comes back as it is."""
@@ -41,5 +44,20 @@ def save_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 def as_text(data: bytes) -> str:
-    """UTF-8, -16 or -32, with a byte order mark or without."""
-    return data.decode(json.detect_encoding(data))
+    """With lines that end in a line feed. Raises UnicodeDecodeError for what is not text."""
+    return _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(data: bytes) -> str:
+    """Valid Unicode is never left to a guess: charset-normalizer takes some short UTF-8 for Korean."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        from charset_normalizer import from_bytes
+
+        # A code page seldom opens with several well-formed UTF-8 sequences.
+        is_damaged_utf8 = error.start - len(data[: error.start].decode(errors="replace")) >= 4
+        if b"\0" in data or is_damaged_utf8 or not (matches := from_bytes(data, cp_isolation=CODE_PAGES)):
+            raise
+    # Its own first choice reads most Spanish and Portuguese as Central European.
+    return str(next((each for each in matches if "cp1252" in each.could_be_from_charset), matches.best()))

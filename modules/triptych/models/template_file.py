@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from triptych.errors import ModelLoadError
+from triptych.media.local_files import as_text
 
 
 def read_template(setting: str | None) -> str | None:
@@ -11,7 +12,7 @@ def read_template(setting: str | None) -> str | None:
     if setting is None or _is_jinja(setting):
         return setting
     try:
-        text = Path(setting).expanduser().read_text("utf-8-sig")
+        text = as_text(Path(setting).expanduser().read_bytes())
     except (OSError, ValueError) as error:
         raise ModelLoadError(f"--chat-template is neither a Jinja template nor a readable file: {error}.") from None
     template = _out_of_json(text, setting)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from triptych.backends.entry import ModelEntry, check_url, replaces_dtype
 from triptych.errors import InvalidRequestError
+from triptych.media.local_files import as_text
 from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.types import ModelKind
@@ -65,9 +66,9 @@ def read_config(path: Path, remote_code: bool) -> dict[str, ModelEntry]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = path.expanduser().read_text("utf-8-sig")
+        text = as_text(path.expanduser().read_bytes())
     except UnicodeDecodeError:
-        raise InvalidRequestError(f"--config {path} cannot be read: it is not UTF-8. Save it as that.") from None
+        raise InvalidRequestError(f"--config {path} cannot be read: it is not text. Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         raise InvalidRequestError(f"--config {path} cannot be read: {error}.") from None
     try:

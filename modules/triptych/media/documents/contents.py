@@ -42,8 +42,7 @@ def read_document(document: Document, limits: Limits, check: Check) -> Contents:
     if document.format in ("text", "table"):
         if len(document.data) > max_bytes:
             raise TooLargeError(f"{document.name} is over the limit of {limits.max_document_mb:g} MB of text.")
-        text = as_text(document.data).replace("\r\n", "\n").replace("\r", "\n")
-        contents = Contents([text.rstrip()], paged=False)
+        contents = Contents([as_text(document.data).rstrip()], paged=False)
     else:
         contents = Contents(**_extract(document, document.format, [limits.max_pages, max_bytes], check))
     if not (contents.scans or any(contents.pages)):
