@@ -65,8 +65,8 @@ def converted(sources, tmp_path_factory):
         # The converter cuts Gemma's embeddings to this many.
         counted = {"model": {"vocab": [0] * tiny.VOCABULARY}, "added_tokens": []}
         (root / name / "tokenizer.json").write_text(json.dumps(counted))
-    config = root / "granite4/config.json"  # as IBM publishes it
-    config.write_text(config.read_text().replace("full_attention", "attention"))
+    for config in root.glob("granite*/config.json"):  # as IBM publishes them
+        config.write_text(config.read_text().replace("full_attention", "attention"))
     tokenizer = json.dumps(byte_tokenizer(tiny.VOCABULARY))
     subprocess.run([sys.executable, "-c", CONVERT, sources, root, tokenizer], check=True)
     return root

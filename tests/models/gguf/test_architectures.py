@@ -11,7 +11,7 @@ from triptych.errors import ModelLoadError
 
 FAMILIES = (
     *("llama-biased", "mistral", "qwen2", "qwen3", "smollm3", "granite", "longrope", "sliding-and-full"),
-    *("qwen3-experts", "gpt-oss", "delta-net-and-full", "granite-experts", "mixtral"),
+    *("qwen3-experts", "gpt-oss", "delta-net-and-full", "granite-experts", "mixtral", "granite-mamba-experts"),
 )
 
 

@@ -44,7 +44,7 @@ def test_a_type(kind, tmp_path):
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        *((name, Type.Q5_1) for name in ("llama-biased", "qwen3-experts", "delta-net-and-full")),
+        *((name, Type.Q5_1) for name in ("llama-biased", "qwen3-experts", "delta-net-and-full", "granite-mamba")),
         ("gpt-oss", Type.MXFP4),
         ("smollm3", Type.BF16),
     ],

@@ -96,6 +96,7 @@ def _granite_hybrid(file: Header) -> Values:
         "mamba_d_state": file.get("ssm.state_size", 1),
         "mamba_d_conv": file.get("ssm.conv_kernel", 1),
         "mamba_expand": file.get("ssm.inner_size", 0) // file["embedding_length"] or 2,
+        "mamba_proj_bias": any(name.endswith(".ssm_in.bias") for name in file.tensors),
         "mamba_conv_bias": any(name.endswith(".ssm_conv1d.bias") for name in file.tensors),
     }
 
