@@ -7,6 +7,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support.files import encoded, silence
 from tests.support.pages import Tab
+from tests.support.scripting import Script
 
 expect.set_options(timeout=float(os.getenv("PAGE_PATIENCE_MS", "90000")))
 
@@ -28,6 +29,14 @@ def browser(tmp_path_factory, say):
             if os.getenv("CI"):
                 raise
             pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+
+
+@pytest.fixture
+def seeing(app, monkeypatch):
+    """The vision model says this, and spends no time on pictures."""
+    script = Script(app.backend("vision_model"), monkeypatch)
+    script("Seen.")
+    return script
 
 
 @pytest.fixture

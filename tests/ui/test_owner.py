@@ -1,4 +1,4 @@
-"""The link that makes a browser the owner's."""
+"""The link that makes a browser the owner's, and a demo behind a key."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import triptych
 from tests.support.apps import SMALL, App, free_port, launched
-from tests.support.pages import Tab
+from tests.support.pages import Tab, log_in
 from triptych.generation import Generation
 from triptych.home.owner import owner_token
 from triptych.library import shared
@@ -80,3 +80,45 @@ def test_a_hosted_notebooks_public_link_gets_a_key(page, monkeypatch, capsys):
         with page.expect_response(lambda response: response.url.endswith("/login_check")) as checked:
             page.goto(link.replace("https", "http"))
         assert checked.value.ok
+
+
+def test_a_visitor_on_this_machine_is_told_of_the_owners_link_until_that_is_dismissed(visit):
+    tab = visit()
+    expect(tab.root.locator(".owner-hint")).to_contain_text("the link that it printed")
+    owner = visit(owner=True)
+    owner.root.locator(".picker").click()
+    expect(owner.root.locator(".model").first).to_be_visible()  # which was asked for after its standing
+    expect(owner.root.locator(".owner-hint")).to_have_count(0)
+    tab.click("Dismiss the hint")
+    with tab.page.expect_response("**/standing"):
+        tab.reload()
+    tab.set()
+    expect(tab.root.locator(".owner-hint")).to_have_count(0)
+
+
+def test_an_owners_demo_behind_a_key_with_a_way_in_and_out(browser, script, tmp_path):
+    (tmp_path / "examples.txt").write_text("First example\r\nSecond example\r\n", "utf-8-sig")
+    options = {"title": "My <model>", "description": "It *rhymes*.", "system_prompt": "Rhyme.", "api_key": "sesame"}
+    options |= {"examples": tmp_path / "examples.txt", "tabs": "chat"}
+    script("Fine.")
+    with browser.new_page() as page:
+        with launched(**options) as app:
+            page.goto(app.url)
+            expect(page.locator("input:visible")).to_have_count(1)
+            log_in(page, "barley")
+            expect(page.get_by_role("alert")).to_have_text("That is not the key.")
+            log_in(page, "sesame")
+            tab = Tab(page)
+            expect(page.get_by_role("heading", name="My <model>")).to_be_visible()
+            expect(page.get_by_role("tab")).to_have_text(["Chat"])
+            expect(page.locator(".description em")).to_have_text("rhymes")
+            expect(page.locator(".examples button")).to_have_text(["First example", "Second example"])
+        with launched(**options, port=int(app.url.rpartition(":")[2])):
+            tab.send("Still there?")
+            tab.button("Log in").click()
+            log_in(page, "sesame")
+            tab.click("Retry", tab.errors)
+            expect(tab.answers).to_have_text("Fine.")
+            assert "Rhyme." in script.prompt
+            page.get_by_role("link", name="Log out").click()
+            expect(page.get_by_label("API key")).to_be_visible()

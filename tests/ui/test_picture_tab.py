@@ -3,7 +3,6 @@
 import re
 import shutil
 
-import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -11,14 +10,6 @@ from tests.media.test_images import heic
 from tests.support.documents import film
 from tests.support.files import encoded, plain
 from tests.support.pages import upload
-from tests.support.scripting import Script
-
-
-@pytest.fixture
-def seeing(app, monkeypatch):
-    script = Script(app.backend("vision_model"), monkeypatch)
-    script("Seen.")
-    return script
 
 
 def test_a_phones_picture_at_full_size_and_a_file_that_is_none(visit):
