@@ -88,15 +88,10 @@ def test_ctrl_c_in_a_download_ends_the_process_and_leaves_nothing(stalling):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_a_server_ends_whichever_thread_the_signal_reaches(stalling, name):
+def test_a_server_ends_whichever_thread_the_signal_reaches_and_leaves_no_download(stalling, name):
     with spawned("--chat-model", REPO, "--tabs", "chat", program=("-c", PASSING_ON.format(name))) as app:
         assert stalling.stalled.wait(180)
+        assert list(stalling.cache.rglob("*.incomplete"))
         app.process.send_signal(signal.SIGUSR1)
         assert app.process.wait(60) == 0
-
-
-def test_a_server_that_is_stopped_in_a_download_leaves_nothing(stalling):
-    with spawned("--chat-model", REPO, "--tabs", "chat"):
-        assert stalling.stalled.wait(180)
-        assert list(stalling.cache.rglob("*.incomplete"))
     assert not list(stalling.cache.rglob("*.incomplete"))

@@ -10,6 +10,14 @@ from tests.support.pages import Tab
 from tests.support.scripting import Script
 
 expect.set_options(timeout=float(os.getenv("PAGE_PATIENCE_MS", "90000")))
+# Chromium draws its address bar's popups for every new visitor, which costs a third of a visit.
+OMNIBOX = "WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+# The last --disable-features counts, so ours must repeat Playwright's.
+PLAYWRIGHTS = (
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,"
+    "HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,"
+    "OptimizationHints,PaintHolding,PreconnectToSearch,ThirdPartyStoragePartitioning"
+)
 
 
 @pytest.fixture(scope="module")  # Playwright holds this thread's event loop for as long as it runs
@@ -17,6 +25,7 @@ def browser(tmp_path_factory, say):
     microphone = tmp_path_factory.mktemp("sound") / "question.wav"
     microphone.write_bytes(encoded(np.concatenate([silence(2), say("What is the capital of France?")]), rate=48000))
     flags = [
+        f"--disable-features={OMNIBOX},{PLAYWRIGHTS}",
         "--use-fake-device-for-media-stream",
         "--use-fake-ui-for-media-stream",
         f"--use-file-for-fake-audio-capture={microphone}%noloop",
