@@ -42,7 +42,7 @@ def short_trial(monkeypatch):
 
 
 @pytest.fixture
-def bfloat16_products(monkeypatch):
+def bfloat16_dots(monkeypatch):
     """The interpreter holds bfloat16 as integers, and its `dot` would multiply those."""
     from triton.language import bfloat16, float32
     from triton.runtime.interpreter import InterpreterBuilder
@@ -59,13 +59,13 @@ def bfloat16_products(monkeypatch):
     [
         ("mistral", torch.float32, {"norm", "positions", "attention", "activation", "sampling"}),
         ("gemma4", torch.float32, set()),
-        ("delta-net-experts", torch.bfloat16, {"attention", "experts' product"}),
+        ("delta-net-experts", torch.bfloat16, {"attention", "experts' matmul"}),
         ("longrope", torch.float16, set()),
-        ("gpt-oss", torch.float16, {"routing", "experts' product"}),
+        ("gpt-oss", torch.float16, {"routing", "experts' matmul"}),
         ("delta-net-experts", torch.float32, {"convolution", "delta rule"}),
     ],
 )
-def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloat16_products):
+def test_every_kernel_of_a_family_passes_its_trial(name, dtype, only_here, bfloat16_dots):
     trials = trial.try_kernels(gpu_runner(tiny.language_model(name).to(DEVICE, dtype))._network)
     assert [each.faults for each in trials] == [{}, {}]
     assert only_here <= {pair.name for pair in trials[0].speedups}

@@ -74,7 +74,7 @@ class AdapterPlanner:
         return AdaptedStep(self._tables[targets], fields, (runs, shrunk))
 
     def _table(self, modules: frozenset[str], multiply: int) -> np.ndarray:
-        """The plan's operations, with two more after each product that is updated."""
+        """The plan's operations, with two more after each matmul that is updated."""
         sites = [(index, site) for index, site in enumerate(self._plan.sites) if site.module in modules]
         added = [
             site.op | {"kind": kind, "site": index, "multiply": multiply}
@@ -94,7 +94,7 @@ def _runs(by_row: Sequence[PackedAdapter | None]) -> list[tuple[int, int, int]]:
 
 
 def _padded(update: LowRank) -> tuple[torch.Tensor, torch.Tensor]:
-    """A, and B times the scale, at the next rank that a product can have as its depth."""
+    """A, and B times the scale, at the next rank that a matmul can have as its depth."""
     more, pad = -len(update.a) % stride_of(FLOAT32), torch.nn.functional.pad
     return pad(update.a.float(), (0, 0, 0, more)), pad(update.b.float() * update.scale, (0, more))
 

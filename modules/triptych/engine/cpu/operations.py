@@ -49,7 +49,7 @@ class Site:
 
 class OpWriter:
     def __init__(self, weights: PackedWeights, rows: int, exacting: bool) -> None:
-        """If `exacting`, inputs that are rounded to bytes go through each product again, as what was left over."""
+        """If `exacting`, inputs that are rounded to bytes go through each matmul again, as what was left over."""
         self.weights, self.rows, self._exacting = weights, rows, exacting
         self.ops: list[Op] = []
         self.sites: list[Site] = []
@@ -99,7 +99,7 @@ class OpWriter:
         return self.weights.matrices[f"{module}.weight"]
 
     def linear(self, module: str, operand: Operand, to: Destination, **fields: Any) -> None:
-        self.product(matrix := self.matrix(module), f"{module}.bias", operand, to, **fields)
+        self.matmul(matrix := self.matrix(module), f"{module}.bias", operand, to, **fields)
         sizes = {"width": matrix.depth, "panels": len(matrix.panels)}
         op = operands(operand.floats, to.buffer, self.selected) | sizes | {"scale": to.scale}
         self.sites.append(Site(module, (matrix.rows, matrix.depth), len(self.ops), op))
@@ -112,15 +112,15 @@ class OpWriter:
         self.sites[-1] = replace(site, module="lm_head", op=site.op | {"target": 0})  # tied or not
         return width
 
-    def product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
-        self._product(matrix, bias_name, operand, to, fields)
+    def matmul(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
+        self._matmul(matrix, bias_name, operand, to, fields)
         if self._exacting and (form := input_form(matrix.format)) > AS_SHORTS:
             floats, rounded = operand.floats, operand.quantized[form]
             rest = self.buffer("remainder", floats.shape[1], len(floats))
             left_over = self.on_rows(records.REMAINDER, floats, rest, operand.copies, second=rounded)
-            self._product(matrix, "", left_over, replace(to, accumulate=True), fields)
+            self._matmul(matrix, "", left_over, replace(to, accumulate=True), fields)
 
-    def _product(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, fields: Op) -> None:
+    def _matmul(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, fields: Op) -> None:
         bias, source = 0, self._in_form(operand, input_form(matrix.format))
         if bias_name in self.weights.shapes:
             values = self.weights.floats(bias_name).flatten() * to.scale
@@ -173,7 +173,7 @@ def inserted(table: np.ndarray, places: np.ndarray, added: list[Op]) -> np.ndarr
 
 
 def _continues(first: Op, second: Op) -> bool:
-    """Whether two products are one: the same input, with weights and outputs that follow on."""
+    """Whether two matmuls are one: the same input, with weights and outputs that follow on."""
     if not first["kind"] == second["kind"] == records.MATMUL or first["bias"] or second["bias"]:
         return False
     moved = {

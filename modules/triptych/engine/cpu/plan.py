@@ -132,11 +132,11 @@ class Plan:
         gathered = writer.on_rows(records.GATHER, source, writer.buffer("gathered", hidden, rows), used, **route)
         gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
         by_expert = {"kind": records.EXPERT_MATMUL, **route}
-        writer.product(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
+        writer.matmul(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)
         activated = writer.activate(
             experts.activation, gates, gates[:, down.depth :], used, interleaved=experts.interleaved
         )
-        writer.product(down, f"{experts.down}_bias", activated, Destination(results), **by_expert)
+        writer.matmul(down, f"{experts.down}_bias", activated, Destination(results), **by_expert)
         to = self._destination(op.to, hidden)
         writer.add(records.COMBINE, results, to.buffer, copies=used, accumulate=to.accumulate, scale=to.scale, **route)
 

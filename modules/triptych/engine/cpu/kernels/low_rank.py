@@ -1,4 +1,4 @@
-"""An adapter's update to a product: its inputs shrink to the adapter's rank, then expand onto its outputs.
+"""An adapter's update to a matmul: its inputs shrink to the adapter's rank, then expand onto its outputs.
 
 A step lists its runs of rows that share an adapter, as (first row, count, the adapter's table). Those among the rows
 that need logits come last. A table has (A's panels, B's panels, rank) for each site; a rank of 0 is no update.

@@ -1,4 +1,4 @@
-"""The products that cuBLAS does not have: with quantized weights, and with each row's own experts."""
+"""The matmuls that cuBLAS does not have: with quantized weights, and with each row's own experts."""
 
 from __future__ import annotations
 
@@ -222,5 +222,5 @@ def _multiply_kernel(matrix: DeviceMatrix, inputs: torch.Tensor) -> torch.Tensor
 
 
 LOOK_UP = Pair("quantized look-up", _widen_fallback, _widen_kernel)
-MATMUL = Pair("quantized product", _multiply_fallback, _multiply_kernel)
-EXPERT_MATMUL = Pair("experts' product", _experts_fallback, _launch, fallback_waits=True)
+MATMUL = Pair("quantized matmul", _multiply_fallback, _multiply_kernel)
+EXPERT_MATMUL = Pair("experts' matmul", _experts_fallback, _launch, fallback_waits=True)
