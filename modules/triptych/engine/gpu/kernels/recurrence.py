@@ -10,6 +10,7 @@ from triptych.engine.gpu.kernels.pairs import Pair
 from triptych.engine.gpu.kernels.triton_language import Pointer, Scalar, Tile, jit, power_of_two, tl
 
 TOKENS, CHANNELS, VALUES = 8, 128, 16  # that a program takes at a time
+MAMBA_CHUNK = 64  # tokens that the fallback takes at a time
 
 
 def _convolve_fallback(
@@ -157,17 +158,32 @@ def _mamba_fallback(
     `rates` is [3, heads]: each one's decay, the bias of its step, and its skip. The result is gated, and float32.
     """
     _, heads, head_dim, state_dim = states.shape
-    x = inputs[:, : heads * head_dim].float().unflatten(1, (heads, -1, 1))
-    both = inputs[:, heads * head_dim :].float().unflatten(1, (2, -1, 1, state_dim))
-    b, c = both.repeat_interleave(heads // both.shape[2], 2).unbind(1)
-    steps = softplus(steps + rates[1])
-    kept, written, results = (-rates[0] * steps).exp()[..., None, None], steps[..., None, None] * x, []
+    x = inputs[:, : heads * head_dim].float().unflatten(1, (heads, -1)).transpose(0, 1)
+    both = inputs[:, heads * head_dim :].float().unflatten(1, (2, -1, state_dim))
+    b, c = both.repeat_interleave(heads // both.shape[2], 2).permute(1, 2, 0, 3)
+    steps = softplus(steps + rates[1]).T[..., None]
+    by_token, results = (-rates[0, :, None, None] * steps, steps * x, b, c), []
     for first, count, slot in pieces.on_host:
-        state = states[slot]
-        for row in range(first, first + count):
-            state.mul_(kept[row]).addcmul_(written[row], b[row])
-            results.append(state @ c[row].mT)
-    return (torch.stack(results) + rates[2, :, None, None] * x).flatten(1) * silu(gates.float())
+        for start in range(first, first + count, MAMBA_CHUNK):
+            rows = slice(start, min(first + count, start + MAMBA_CHUNK))
+            results.append(_mamba_chunk(states[slot], *(each[:, rows] for each in by_token)))
+    scanned = torch.cat(results, 1) + rates[2, :, None, None] * x
+    return scanned.transpose(0, 1).flatten(1) * silu(gates.float())
+
+
+def _mamba_chunk(
+    state: torch.Tensor, log_decays: torch.Tensor, written: torch.Tensor, b: torch.Tensor, c: torch.Tensor
+) -> torch.Tensor:
+    """Advances `state` by a few tokens at once. The others, and the result, are [heads, tokens, width]."""
+    tokens = written.shape[1]
+    if tokens == 1:
+        return c @ state.mul_(log_decays.exp()).addcmul_(written.mT, b).mT
+    # [heads, t, s]: what is left at token t of what s wrote. A difference of two running sums would lose digits.
+    left = log_decays.expand(-1, -1, tokens).tril(-1).cumsum(1).exp().tril()
+    kept = log_decays.cumsum(1).exp()
+    result = (left * (c @ b.mT)) @ written + kept * (c @ state.mT)
+    state.mul_(kept[:, -1:]).add_((written.mT * left[:, -1:]) @ b)
+    return result
 
 
 @jit
