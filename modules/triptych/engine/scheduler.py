@@ -293,7 +293,7 @@ class Scheduler:
 
     def _run_ahead(self, sequence: Sequence) -> Work:
         job = sequence.job
-        feed = Feed(sequence.state, UNKNOWN, 1, job.prompt, 0, job.adapter, sequence.drawn, job.taps)
+        feed: Feed = Feed(sequence.state, UNKNOWN, 1, job.prompt, 0, job.adapter, sequence.drawn, job.taps)
         return Work(sequence, feed, True)
 
     def _draft_limit(self, sequences: int) -> int:
@@ -313,7 +313,7 @@ class Scheduler:
         if self.draft_model and not len(draft):  # looking up is free, so it goes first
             draft = self.draft_model.propose(sequence, limit)
         tokens = np.concatenate([sequence.tokens[-1:], draft])
-        feed = Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft), job.adapter, taps=job.taps)
+        feed: Feed = Feed(sequence.state, tokens, len(tokens), job.prompt, len(draft), job.adapter, taps=job.taps)
         return Work(sequence, feed, True)
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
@@ -329,7 +329,7 @@ class Scheduler:
         completes = end == len(sequence.tokens)
         logit_rows = end - start if is_scored else int(completes)
         tokens = sequence.tokens[start:end]
-        feed = Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter, taps=job.taps)
+        feed: Feed = Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter, taps=job.taps)
         return Work(sequence, feed, completes)
 
     def _checkpoints(self, job: Job) -> list[int]:
