@@ -44,8 +44,8 @@ def errors_of_attention(model, monkeypatch):
 def test_bytes_come_close_to_float32(shape, monkeypatch):
     family, changes = SHAPES[shape]
     errors = errors_of_attention(tiny.language_model(family, **changes), monkeypatch)
-    assert 0 < errors.mean() < 0.03
-    assert errors.max() < 0.15
+    assert 0 < errors.mean() < 0.01
+    assert errors.max() < 0.06
 
 
 @pytest.mark.parametrize("bias", [30, 300])
@@ -66,7 +66,7 @@ def test_equal_scores_and_values_do_not_overflow(monkeypatch):
         projection.weight.data *= 0.001
         projection.bias.data[:] = 1
     errors = errors_of_attention(model, monkeypatch)
-    assert errors.max() < 0.02
+    assert errors.max() < 0.005
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
@@ -101,9 +101,11 @@ def test_tiles_compile_for_other_processors(instructions, triple, features, inst
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*[LONG] * 8, FLOAT]), "tiles")
     tiles, (*places, factor) = AttentionTiles(ir.IRBuilder(function.append_basic_block()), instructions), function.args
-    tiles.score(2, True, *places[:5], factor, *places[5:])
-    tiles.soften(1, True, *places[:7])
-    tiles.mix(2, True, *places)
+    first, second, third, fourth, *ahead = places
+    tiles.score(first, second, third, ahead[:2], factor, first, fourth, ahead)
+    tiles.soften(first, second, third, ahead, fourth)
+    tiles.soften(first, second, third, ahead[:1], fourth, residuals=ahead[1])
+    tiles.mix(first, second, [[third, factor, fourth]], ahead)
     tiles.builder.ret_void()
     parsed = binding.parse_assembly(str(module))
     parsed.verify()

@@ -12,8 +12,6 @@ from triptych.engine.families.description import Attention
 from triptych.engine.kv.layout import Kind
 from triptych.models.tensors.blocks import FLOAT32
 
-ROWS_TOGETHER = 24  # queries that share one pass over a head's cache: whole tiles, for either kernel
-
 
 class AttentionKernels:
     """In float32 if `exact`, and else in 8-bit integers."""
@@ -23,7 +21,7 @@ class AttentionKernels:
         store, attend = attention_exact.compiled() if exact else attention_quantized.compiled(instructions)
         self._addresses = store.address, attend.address, multiplier(FLOAT32, instructions).address if exact else 0
         group = max((each.heads // each.kv_heads for each in layers), default=1)
-        self.tokens_together = max(1, ROWS_TOGETHER // group)
+        self.tokens_together = max(1, self._module.ROWS_TOGETHER // group)
         self._rows = self.tokens_together * group
         self._dim = max((each.head_dim for each in layers), default=0)
 

@@ -26,8 +26,10 @@ from triptych.engine.cpu.kernels.attention_tiles import PAGE, VECTOR
 from triptych.engine.cpu.kernels.compiling import for_kernels, kernel
 from triptych.engine.cpu.kernels.primitives import call_at, floats_at, larger, use_widest_vectors
 from triptych.engine.cpu.kernels.rows import copy, exp, rescale, single
+from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 
+ROWS_TOGETHER = 4 * TILE_ROWS  # that share one pass over a head's cache
 DEPTH_GRAIN = 4
 
 

@@ -48,6 +48,7 @@ from triptych.engine.cpu.kernels.attention_tiles import (
     QUERY_STARTS,
     RESIDUAL_STEPS,
     STEPS,
+    STREAMS,
     TOTALS,
     VECTOR,
     mix_tile,
@@ -55,12 +56,20 @@ from triptych.engine.cpu.kernels.attention_tiles import (
     soften_tile,
 )
 from triptych.engine.cpu.kernels.compiling import for_kernels, kernel
-from triptych.engine.cpu.kernels.primitives import bytes_at, floats_at, ints_at, larger, shorts_at, use_widest_vectors
+from triptych.engine.cpu.kernels.primitives import (
+    bytes_at,
+    floats_at,
+    ints_at,
+    larger,
+    longs_at,
+    shorts_at,
+    use_widest_vectors,
+)
 from triptych.engine.cpu.kernels.rows import exp, single
 from triptych.engine.cpu.kernels.vectors import INSTRUCTION_SETS, LANES
 
 TILE = 4  # rows
-PAGES_AHEAD = 2
+ROWS_TOGETHER = 12 * TILE  # that share one pass over a head's cache
 LONGEST = 181  # the length of half a query or key, so that the product of two fits 16 bits
 NOISE = 100  # of a score from high bytes alone, in units of the query's scale times the key's
 REFINED_SHARE = 0.06  # of a row's attention, above which a page is scored again; less where the noise is high
@@ -87,7 +96,7 @@ def scratch_bytes(rows: int, dim: int, length: int) -> tuple[int, int]:
     """Shared, and a thread's own."""
     pages = length // PAGE + 1
     row = 2 * (dim + QUERY_BYTES) + FACTS * (4 * pages + 2 * VECTOR) + PAGE * pages
-    return (rows + TILE) * row, 4 * PAGE * TILE + (PAGE + 4) * pages
+    return (rows + TILE) * row, 4 * PAGE * TILE + 4 * rows + (PAGE + 4) * pages
 
 
 _head_bytes = kernel(head_bytes)
@@ -189,26 +198,43 @@ def _mask(task: Task, row: int, page: int, scores: int) -> None:
 
 
 @kernel
+def _four(first: int, stride: int) -> tuple[int, int, int, int]:
+    return first, first + stride, first + 2 * stride, first + 3 * stride
+
+
+@kernel
+def _streams(task: Task, pages: Any, offset: int, nbytes: int) -> tuple[int, int, int, int]:
+    """A quarter of each of four coming pages. As they move up, each page's quarters follow on as one stream."""
+    size, (first, second, third, fourth) = _head_bytes(task.mixer.head_dim), _four(offset, nbytes // 4)
+    return (
+        head_page(task, pages[3], size) + first,
+        head_page(task, pages[2], size) + second,
+        head_page(task, pages[1], size) + third,
+        head_page(task, pages[0], size) + fourth,
+    )
+
+
+@kernel
 def _score(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) -> None:
     use_widest_vectors()
-    dim, scores, size = task.mixer.head_dim, task.own, _head_bytes(task.mixer.head_dim)
+    dim, scores, one = task.mixer.head_dim, task.own, np.int64(1)
     seen_by_all = visible(task.mixer, task.tokens[-1])[0], visible(task.mixer, task.tokens[0])[1]
     for page in range(start, end):
-        keys, ahead = head_page(task, page, size), head_page(task, page + PAGES_AHEAD, size)
-        scales = keys + PAGE * dim
+        keys = head_page(task, page, _head_bytes(dim))
+        scales, ahead = keys + PAGE * dim, _streams(task, _four(page + 1, one), np.int64(0), PAGE * dim + SCALES_BYTES)
         for row in range(0, scratch.rows, TILE):
-            queries, logs = scratch.queries + row * scratch.query_stride, scales + VALUE_LOGS
-            places = keys, scales + KEY_SCALES, queries, scratch.query_stride, dim, single(1), logs, scores, ahead
+            queries = _four(scratch.queries + row * scratch.query_stride, scratch.query_stride)
+            places = keys, scales + KEY_SCALES, dim, queries, single(1), scales + VALUE_LOGS, scores
             if row:
-                score_tile(instructions, TILE, 0, places)
+                score_tile(instructions, (*places, ()))
             else:
-                score_tile(instructions, TILE, 1, places)
+                score_tile(instructions, (*places, ahead))
             if PAGE * page < seen_by_all[0] or PAGE * (page + 1) > seen_by_all[1]:
                 for each in range(TILE):
                     _mask(task, row + each, page, scores + 4 * PAGE * each)
-            weights, facts = _weights(scratch, row, page), _fact(scratch, row, PEAKS, page)
-            strides = scratch.fact_stride, FACTS * scratch.fact_stride
-            soften_tile(instructions, TILE, 0, (scores, scales + VALUE_INVERSES, weights, 0, facts, *strides))
+            facts = _four(_fact(scratch, row, PEAKS, page), FACTS * scratch.fact_stride)
+            weights = _weights(scratch, row, page)
+            soften_tile(instructions, (scores, scales + VALUE_INVERSES, weights, facts, scratch.fact_stride))
 
 
 @kernel
@@ -236,13 +262,11 @@ def _refine(instructions: Any, task: Task, scratch: Scratch, row: int, page: int
         (keys, query + scratch.query_stride // 2, single(1), scores, values),
         (values + PAGE * dim, query, single(1) / _fractions(dim), scores, values + 2 * PAGE * dim),
     ):
-        places = bytes_of_keys, scales + KEY_SCALES, bytes_of_query, 0, dim, factor, addends, scores, ahead
-        score_tile(instructions, 1, 1, places)
+        places = bytes_of_keys, scales + KEY_SCALES, dim, (bytes_of_query,), factor, addends, scores
+        score_tile(instructions, (*places, _four(ahead, PAGE * dim // 4)))
     _mask(task, row, page, scores)
-    weights, facts = _weights(scratch, row, page), _fact(scratch, row, PEAKS, page)
-    soften_tile(
-        instructions, 1, 1, (scores, scales + VALUE_INVERSES, weights, residuals, facts, scratch.fact_stride, 0)
-    )
+    weights, facts = _weights(scratch, row, page), (_fact(scratch, row, PEAKS, page),)
+    soften_tile(instructions, (scores, scales + VALUE_INVERSES, weights, facts, scratch.fact_stride, residuals))
 
 
 @kernel
@@ -289,42 +313,51 @@ def _mix_residuals(instructions: Any, task: Task, scratch: Scratch, row: int, pa
         (values, residuals, floats_at(_fact(scratch, row, RESIDUAL_STEPS, page))[0]),
         (value_residuals, _weights(scratch, row, page), single(1 / VALUE_FRACTIONS)),
     ):
-        floats_at(task.own)[0] = factor * step
-        mix_tile(instructions, 1, 0, (bytes_of_values, dim // LANES, weights, task.own, 0, output, 0, 0))
+        mix_tile(instructions, (bytes_of_values, dim // LANES, ((weights, factor * step, output),), ()))
 
 
 @kernel
-def _needed(scratch: Scratch, row: int, page: int) -> bool:
-    bits = 0
-    for each in range(TILE):
-        bits |= ints_at(_fact(scratch, row + each, FACTORS, page))[0]
-    return bits != 0
+def _sort_rows(scratch: Scratch, page: int, order: int) -> int:
+    """Lists the rows with those that need the page first, and returns how many do. It has no branch to mispredict."""
+    needing, rows = 0, ints_at(order)
+    for row in range(scratch.rows):
+        rows[needing] = rows[scratch.rows - 1 - (row - needing)] = row
+        needing += ints_at(_fact(scratch, row, FACTORS, page))[0] != 0
+    return needing
+
+
+@kernel
+def _mixing(task: Task, scratch: Scratch, row: int, page: int, panel: int) -> tuple[int, Any, int]:
+    factor = floats_at(_fact(scratch, row, FACTORS, page))[0]
+    return _weights(scratch, row, page), factor, task.outputs + 4 * task.mixer.head_dim * row + VECTOR * panel
 
 
 @kernel
 def _mix(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) -> None:
-    """The outputs' panels from `start` to `end`."""
+    """The outputs' panels from `start` to `end`. For each page, tiles are made of the rows that need it."""
     use_widest_vectors()
-    dim, size = task.mixer.head_dim, _head_bytes(task.mixer.head_dim)
-    within = PAGE * dim + SCALES_BYTES + PAGE * LANES * start
-    pages, count = ints_at(task.own), 0
+    dim, pages, count = task.mixer.head_dim, longs_at(task.own + 4 * scratch.rows), 0
     for page in range(scratch.first, scratch.first + scratch.pages):
         pages[count] = page
-        count += scratch.rows > TILE or _needed(scratch, np.int64(0), page)
+        count += scratch.rows > TILE or _sort_rows(scratch, page, task.own) > 0
+    for at in range(count, count + STREAMS):
+        pages[at] = scratch.first
+    order, offset = ints_at(task.own), PAGE * dim + SCALES_BYTES + PAGE * LANES * start
     for at in range(count):
-        page, later = np.int64(pages[at]), np.int64(pages[min(at + PAGES_AHEAD, count - 1)])
-        values, ahead = head_page(task, page, size) + within, head_page(task, later, size) + within
-        fetched = False
-        for row in range(0, scratch.rows, TILE):
-            if _needed(scratch, row, page):
-                factors = _fact(scratch, row, FACTORS, page), FACTS * scratch.fact_stride
-                outputs = task.outputs + 4 * dim * row + VECTOR * start, 4 * dim
-                places = values, end - start, _weights(scratch, row, page), *factors, *outputs, ahead
-                if fetched:
-                    mix_tile(instructions, TILE, 0, places)
-                else:
-                    mix_tile(instructions, TILE, 1, places)
-                fetched = True
+        page, coming = pages[at], (pages[at + 1], pages[at + 2], pages[at + 3], pages[at + 4])
+        values = head_page(task, page, _head_bytes(dim)) + offset
+        ahead = _streams(task, coming, offset, PAGE * LANES * (end - start))
+        for first in range(0, _sort_rows(scratch, page, task.own), TILE):
+            rows = (
+                _mixing(task, scratch, np.int64(order[first]), page, start),
+                _mixing(task, scratch, np.int64(order[first + 1]), page, start),
+                _mixing(task, scratch, np.int64(order[first + 2]), page, start),
+                _mixing(task, scratch, np.int64(order[first + 3]), page, start),
+            )
+            if first:
+                mix_tile(instructions, (values, end - start, rows, ()))
+            else:
+                mix_tile(instructions, (values, end - start, rows, ahead))
 
 
 @kernel
