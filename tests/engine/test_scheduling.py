@@ -271,3 +271,12 @@ def test_prompts_that_arrive_together_read_a_shared_opening_once(name):
     finish(engine)
     assert [job.listener.tokens for job in jobs] == [generate(model, prompt, 3)[0] for prompt in prompts]
     assert sum(job.prompt_length - job.listener.cached for job in jobs) <= 150 + 8 * 6
+
+
+@pytest.mark.parametrize("name", ["sliding-and-full", "delta-net-and-full"])
+def test_where_two_prompts_part_a_third_goes_on(name):
+    model, document = tiny.language_model(name), tiny.words(300, 0)
+    engine, prompts = new_engine(cpu_runner(model), 96), [(*document, 5 + n, *tiny.words(150, n)) for n in range(3)]
+    answers = [run(engine, prompt, 3) for prompt in prompts]
+    assert [answer.cached for answer in answers] == [0, 0, 300]
+    assert [answers[2].tokens] == generate(model, prompts[2], 3)

@@ -81,7 +81,7 @@ class Job:
         self.prompt_read = False
         self.prompt_scores: list[Pick] = []
         self.cached_tokens = 0
-        self.shared_opening: int | None = None  # the tokens that its prompt has in common with others', once looked at
+        self.branch_point: int | None = None  # the tokens that its prompt has in common with others', once looked at
         self.finished_choices = 0
         self.reads_all = False  # its speech needs what the model makes of every token, so no prefix will do
         self.is_last = False  # no request will go on from its end, so only a long prompt is worth keeping

@@ -11,9 +11,9 @@ import numpy as np
 
 from triptych.engine.draft_model import DraftModel
 from triptych.engine.job import Job, Sequence
-from triptych.engine.kv.blocks import outside_spans, shared_length
-from triptych.engine.kv.cache import CacheFullError, State
+from triptych.engine.kv.cache import CacheFullError
 from triptych.engine.kv.disk import DiskCache
+from triptych.engine.prefixes import Prefixes
 from triptych.engine.runner import Feed, Runner
 from triptych.engine.waiting import WaitingLine
 
@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
 MOST_SCORED = 256  # tokens of a prompt in one step, since each has a row of logits that no budget counts
 UNKNOWN = np.zeros(1, np.int64)
-WORTH_ADOPTING = 32  # tokens gained before a half-read prompt swaps its state for another's
 
 
 @dataclass(slots=True)
@@ -47,7 +46,7 @@ class Scheduler:
         self.draft_model = draft_model
         self._runner = runner
         self._cache = runner.cache
-        self._disk = disk
+        self.prefixes = Prefixes(runner, disk)
         self._draft_rows = runner.draft_rows if speculation else 0
         self._oldest_first = False
         # Set when a job is preempted, and raised as jobs end. To admit all again would plan the step once for each.
@@ -77,26 +76,26 @@ class Scheduler:
                     work.append(self._decode(sequence, draft_limit))
 
         # Taking turns lets a short prompt pass a long one without ever starving it.
-        reading = [sequence for sequence in ready if sequence.pending > 1]
+        prefilling = [sequence for sequence in ready if sequence.pending > 1]
         self._oldest_first = not self._oldest_first
         if not self._oldest_first:
-            reading.sort(key=lambda sequence: sequence.pending)
+            prefilling.sort(key=lambda sequence: sequence.pending)
         budget = self._runner.chunk_tokens
-        for sequence in reading:
+        for sequence in prefilling:
             if budget <= 0:
                 break
             with _planning(sequence.job):
                 if sequence not in adopted:
                     self._adopt_prefix(sequence, sequences)
-                if self._follows(sequence, work):
+                if any(self.prefixes.follows(sequence, each.sequence) for each in work if not each.feed.drafted):
                     continue
-                self._note_shared_opening(sequence, reading)
+                self.prefixes.note_branch_point(sequence, prefilling)
                 work.append(self._prefill(sequence, budget))
             budget -= self._runner.chunk_tokens if work[-1].feed.span else len(work[-1].feed.tokens)
 
         for item in work:
             self._reserve(item)
-        self.prefill_tokens = sum(len(item.feed.tokens) for item in work if item.sequence in reading)
+        self.prefill_tokens = sum(len(item.feed.tokens) for item in work if item.sequence in prefilling)
         return work
 
     def expects_drafts(self) -> bool:
@@ -132,14 +131,6 @@ class Scheduler:
             child.append(token)
         self.forget(job)
         job.sequences = children
-
-    def snapshot(self, sequence: Sequence) -> None:
-        """For states that cannot be cut back later: keep a copy at a message's end, and the longest that fits."""
-        state, job = sequence.state, sequence.job
-        if not state or self._cache.rewinds:
-            return
-        if state.length in self._checkpoints(job) or self._cache.outgrows_keeping(state, self._runner.chunk_tokens):
-            self._keep_state(self._cache.fork(state, state.length), sequence)
 
     def settle_draft(self, sequence: Sequence, proposed: int, accepted: int) -> None:
         if sequence.state:
@@ -198,14 +189,9 @@ class Scheduler:
             if self.draft_model:
                 self.draft_model.release(sequence)
             if state:
-                self._keep_state(state, sequence)
+                self.prefixes.keep(state, sequence)
         except Exception:  # which costs a later request some time, and so must fail none
             logger.warning("A prefix could not be kept.", exc_info=True)
-
-    def _keep_state(self, state: State, sequence: Sequence) -> None:
-        tail = self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
-        if tail and self._disk and sequence.job.on_disk:
-            self._disk.writer.note(tail)
 
     def _free(self, sequence: Sequence) -> None:
         if self.draft_model:
@@ -218,61 +204,12 @@ class Scheduler:
         return len(sequence.tokens) > self._runner.rope_switch
 
     def _adopt_prefix(self, sequence: Sequence, others: list[Sequence]) -> None:
-        """Go on from the longest start of its tokens that is kept, or that a running sequence has."""
-        job, cache = sequence.job, self._cache
-        before, keys, stretched = sequence.computed, sequence.keys, self._is_stretched(sequence)
-        # The last token is always computed, for its logits; scoring needs those of every token.
-        usable = len(job.prompt_scores) if job.score_prompt and not job.prompt_read else len(sequence.tokens) - 1
-        usable = 0 if job.reads_all and not job.prompt_read else outside_spans(keys, usable)
-        source, length = self._longest_running(sequence, usable, others, before + WORTH_ADOPTING if before else 0)
-        is_new = not (sequence.state or job.prompt_read)
-        kept = self._disk if self._disk and job.on_disk and is_new else cache
-        found = kept.resume(job.cache_seed, keys[:usable], stretched, length) if length < usable else None
-        if found := found or (source and cache.fork(source, length)):
+        job, before, stretched = sequence.job, sequence.computed, self._is_stretched(sequence)
+        if found := self.prefixes.longest(sequence, stretched, others):
             self._free(sequence)
-        sequence.state = found or sequence.state or cache.new_state(stretched)
+        sequence.state = found or sequence.state or self._cache.new_state(stretched)
         if not job.prompt_read:
-            job.cached_tokens = min(usable, job.cached_tokens + sequence.computed - before)
-
-    def _longest_running(
-        self, sequence: Sequence, usable: int, others: list[Sequence], more_than: int
-    ) -> tuple[State | None, int]:
-        """The state that shares most of the sequence's first `usable` tokens, and how many."""
-        best, length, keys = None, more_than, sequence.keys[:usable]
-        for other in others:
-            state = other.state
-            if not state or length >= min(usable, state.length, len(other.tokens)):
-                continue
-            if (other.job.cache_seed, state.stretched) != (sequence.job.cache_seed, self._is_stretched(sequence)):
-                continue
-            # Most differ at the first token that would make them better, and so need no comparing.
-            if other.tokens[length] == sequence.tokens[length]:
-                shared = shared_length(other.keys[: state.length], keys)
-                if shared > length and self._cache.resumable(state, shared):
-                    best, length = state, shared
-        return best, length
-
-    def _follows(self, sequence: Sequence, work: list[Work]) -> bool:
-        """Whether another is about to read the same tokens, which this one can then adopt."""
-        start, job = sequence.computed, sequence.job
-        if job.score_prompt or job.reads_all or job.prompt_read:
-            return False
-        opening = sequence.keys[: start + WORTH_ADOPTING + 1]
-        leaders = (each.sequence for each in work if each.sequence.computed == start and not each.feed.drafted)
-        return sequence.pending > WORTH_ADOPTING + 1 and any(
-            leader.job.cache_seed == job.cache_seed and shared_length(leader.keys, opening) == len(opening)
-            for leader in leaders
-        )
-
-    def _note_shared_opening(self, sequence: Sequence, others: list[Sequence]) -> None:
-        """A state that cannot be cut back is of use to the other rows of a batch only if it is copied just there."""
-        job = sequence.job
-        if self._cache.rewinds or job.shared_opening is not None:
-            return
-        if others := [other for other in others if other is not sequence and other.job.cache_seed == job.cache_seed]:
-            lengths = [shared_length(other.keys, sequence.keys) for other in others]
-            length = outside_spans(sequence.keys, min(sorted(lengths)[(len(lengths) - 1) // 2], job.prompt_length - 1))
-            job.shared_opening = length if length > sequence.computed + WORTH_ADOPTING // 4 else 0
+            job.cached_tokens = min(sequence.computed, job.cached_tokens + sequence.computed - before)
 
     def _reserve(self, work: Work) -> None:
         while True:
@@ -322,7 +259,7 @@ class Scheduler:
         end = min(len(sequence.tokens), start + (min(budget, MOST_SCORED) if is_scored else budget))
         if start < job.prompt_length:
             spans = [span for span in job.prompt.spans if span.start >= start]
-            stops = [*self._checkpoints(job), *(span.start for span in spans[1:2])]
+            stops = [*self.prefixes.snapshot_points(job), *(span.start for span in spans[1:2])]
             end = min([end, *(stop for stop in stops if stop > start)])
             if spans and spans[0].start < end:
                 end = max(end, spans[0].end)
@@ -331,14 +268,6 @@ class Scheduler:
         tokens = sequence.tokens[start:end]
         feed: Feed = Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter, taps=job.taps)
         return Work(sequence, feed, completes)
-
-    def _checkpoints(self, job: Job) -> list[int]:
-        """The ends of the first message, often a system prompt, of the last, and of an opening that others share."""
-        if self._cache.rewinds or job.prompt_read:
-            return []
-        ends = np.flatnonzero(np.isin(job.prompt.token_ids[:-1], job.sampling.stop_token_ids)) + 1
-        shared = [job.shared_opening] if job.shared_opening else []
-        return [int(ends[0]), int(ends[-1]), *shared] if len(ends) else [job.prompt_length - 1, *shared]
 
 
 @contextmanager

@@ -192,7 +192,7 @@ class Stepper:
             if work.feed.hidden_states is not None:
                 for pick, states in zip(job.prompt_scores[first:], work.feed.hidden_states, strict=False):
                     pick.hidden_states = states
-        self._scheduler.snapshot(sequence)
+        self._scheduler.prefixes.snapshot(sequence)
         if not work.completes:
             return
         job.prompt_read = True
