@@ -81,7 +81,7 @@ def narrowest(checkpoint: Checkpoint, settings: Settings) -> str:
 
 def choose(outline: Outline, settings: Settings) -> str:
     """The best that fits the budget, or else the smallest, for the refusal to name its size."""
-    budget = memory.Budget.of(settings).weights
+    budget = memory.weights_budget(settings)
 
     def fits(quantization: str) -> bool:
         return memory.served_bytes(replace(outline, quantization=quantization)) <= budget

@@ -57,12 +57,8 @@ class Budget:
 
     @classmethod
     def of(cls, settings: Settings) -> "Budget":
-        """With a device map, accelerate decides what fits. An owner who allows more than there is counts on swap."""
-        given = settings.memory_budget_gb and settings.memory_budget_gb * 1e9
-        if settings.device_map or on_zerogpu():
-            return cls(given or math.inf, math.inf)
-        total = hardware.total_memory(hardware.choose_device(settings.device))
-        weights = given or WEIGHTS_SHARE * total
+        """An owner who allows more weights than the device holds counts on swap, and so has no second limit."""
+        weights, total = weights_budget(settings), _device_bytes(settings)
         return cls(weights, total if weights <= total else math.inf)
 
     def require_fit(self, name: str, nbytes: int, smaller: Mapping[str, int]) -> None:
@@ -97,6 +93,17 @@ class Budget:
 
     def _in_words(self, name: str, nbytes: int) -> str:
         return f"{name} needs {nbytes / 1e9:.2f} GB, and the memory budget is {self.weights / 1e9:.2f} GB"
+
+
+def weights_budget(settings: Settings) -> float:
+    return settings.memory_budget_gb * 1e9 if settings.memory_budget_gb else WEIGHTS_SHARE * _device_bytes(settings)
+
+
+def _device_bytes(settings: Settings) -> float:
+    """With a device map, accelerate decides what fits."""
+    if settings.device_map or on_zerogpu():
+        return math.inf
+    return hardware.total_memory(hardware.choose_device(settings.device))
 
 
 # The KV cache and the workspace.
