@@ -65,6 +65,7 @@ class Feed(Generic[StateT]):
     drawn: tuple[Any, int] | None = None  # its one token is not known yet: it is this row of a `Drawn`'s tokens
     taps: Taps | None = None
     hidden_states: torch.Tensor | None = None  # that `forward` read for the taps: [logit rows, layers read, hidden]
+    greedy: bool = False  # only each row's highest logit will be read, so the others may be too high
 
     @property
     def span(self) -> MediaSpan | None:

@@ -109,6 +109,8 @@ class Stepper:
         if not batch:
             return self._collect()
         began = time.perf_counter()
+        for work in batch:
+            work.feed.greedy = _is_greedy(work.sequence)
         logits = self._runner.forward([work.feed for work in batch])
         self._collect()
         flight = self.flight = self._draw(batch, logits)
@@ -246,6 +248,10 @@ class Stepper:
 def _still_wanted(batch: list[Work]) -> list[Work]:
     """Running an earlier batch of the same step may have ended some."""
     return [work for work in batch if work.sequence.state is work.feed.state]
+
+
+def _is_greedy(sequence: Sequence) -> bool:
+    return sequence.job.rules.is_greedy and not (sequence.constraint or sequence.job.score_prompt)
 
 
 def _no_room() -> Exception:

@@ -94,6 +94,7 @@ class Plan:
             case ops.Logits():
                 self.logits_width = writer.logits(op.module, values[op.source], op.scale)
                 self.logit_cap = op.cap
+                self.head = writer.matrix(op.module), self._floats(op.source)  # and its input
             case _:
                 raise UnsupportedError(f"the CPU has no kernel for {type(op).__name__}")
 

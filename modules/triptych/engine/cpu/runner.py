@@ -10,6 +10,7 @@ import torch
 from triptych.engine.cpu.adapters import NO_ADAPTERS, AdapterPlanner, PackedAdapter
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.cache import HostStore, new_cache
+from triptych.engine.cpu.head_screen import HeadScreen
 from triptych.engine.cpu.kernel_threads import KernelThreads
 from triptych.engine.cpu.kernels import program, records
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
@@ -74,6 +75,10 @@ class CpuRunner(Runner[PagedState]):
         self._adapters = AdapterPlanner(self._plan)
         self._scratch = allocate(0)
         self._threads = KernelThreads(torch.get_num_threads())
+        self._screen = None
+        if not exacting and HeadScreen.suits(self._plan, weights):
+            self._screen = HeadScreen(self._plan, weights, graph.vocabulary, self._threads.count)
+            self.workspace_bytes += self._screen.nbytes
 
     def load_adapter(self, updates: Mapping[str, LowRank]) -> PackedAdapter:
         return PackedAdapter(updates, self._plan, self._weights.instructions)
@@ -177,6 +182,8 @@ class CpuRunner(Runner[PagedState]):
             ops, for_adapters = adapted.ops, adapted.fields
         if taps:
             ops = taps.table(ops, [each.feed.taps for each in pieces for _ in range(each.start, each.stop)], logit_rows)
+        if screen := self._screen_for(pieces) if ops is plan.ops and logit_rows else None:
+            ops = screen.ops
         step = (
             *for_attention, logits.ctypes.data,
             selected.ctypes.data, self._scratch.ctypes.data, scratch_stride, *for_adapters,
@@ -184,7 +191,13 @@ class CpuRunner(Runner[PagedState]):
         )  # fmt: skip
         tables = np.array([step], records.STEP), table, np.array(sequences, records.PIECE), np.array(groups, np.int64)
         threads.run(ops, plan.mixers, *tables, len(selected), program.new_counters(len(ops), threads.count))
+        if screen:
+            screen.refine(logits[: len(selected)])
         return len(selected)
+
+    def _screen_for(self, pieces: list[Piece]) -> HeadScreen | None:
+        are_greedy = all(piece.feed.greedy or not piece.feed.logit_rows for piece in pieces)
+        return self._screen if self._screen and are_greedy and self._screen.pays() else None
 
     def _embed(self, piece: Piece, rows: slice) -> None:
         tokens, places = piece.feed.tokens[piece.start : piece.stop], np.empty(0, np.int64)

@@ -57,6 +57,8 @@ class Rules:
         bans = sampling.suppress_tokens, sampling.no_repeat_ngram_size, sampling.min_tokens
         by_place = sampling.begin_suppress_tokens, sampling.bad_words_ids, sampling.sequence_bias
         self.is_plain = not any((*penalties, *bans, *by_place, sampling.logit_bias))
+        reads_others = sampling.top_logprobs is not None or sampling.num_beams > 1
+        self.is_greedy = self.is_plain and sampling.temperature < GREEDY_BELOW and not reads_others
 
     @functools.cached_property
     def biases(self) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ bfloat16     [depth / 2][LANES][2], for the matrix unit
 8 bits       blocks of [block / 2][LANES][2] weights, then their scales
 4 to 6 bits  blocks of 32, as eight vectors of [LANES][4] weights: four vectors hold their low nibbles in pairs, and
              one or two more their high bits. Their scales follow, and a row's own scale ends the panel.
+2 bits       the same, with four of the eight in each of two vectors
 
 Scales are [scale or minimum][LANES], for each block of the format in turn.
 """
@@ -68,6 +69,8 @@ class BlockReader:
     def quad(self, index: int) -> Value:
         """One of a stride's eight."""
         code, extra = self.code, self.stored.bits - 4
+        if self.stored.bits == 2:
+            return self._bits(index // 4, 2 * (index % 4), 2, 0)
         numbers = self._bits(index // 2, 4 * (index % 2), 4, 0)
         if extra:
             numbers = code.builder.or_(numbers, self._bits(4 + index * extra // 8, index * extra % 8, extra, 4))
