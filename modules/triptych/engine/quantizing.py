@@ -14,9 +14,9 @@ from triptych.engine.graph.inventory import MatrixUse
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32, INT8, INT8_BY_32, Blocks, Format
 from triptych.models.tensors.source import TensorSource
 
-VERSION = 1  # of the rounding and of the panels' layout: copies on disk from another are made again
+VERSION = 2  # of the rounding and of the panels' layout: copies on disk from another are made again
 MOST_THREADS = 8
-LEAST_IMPORTANCE = 0.1  # of the mean: a small gain often meets a large activation
+LEAST_IMPORTANCE = 0.1  # of the mean: a small norm weight often meets a large activation
 BITS = {"key": 6, "value": 6, "down": 5, "head": 5}  # where 4 cost the most, as measured by KL
 SEARCHED = {bits: Format(f"int{bits}", bits, "bytes") for bits in (4, 5, 6)}
 
@@ -51,7 +51,7 @@ class Recipe:
         return min(6, BITS.get(use.role, 4) + bool(depth % 256))
 
     def _importance(self, use: MatrixUse, depth: int) -> np.ndarray:
-        """A norm's gains say how large each input tends to be, and so what an error in its column costs."""
+        """An RMS norm's weights say how large each input tends to be, and so what an error in its column costs."""
         if not use.norm:
             return np.ones(depth, np.float32)
         squares = (use.norm.offset + self._source.floats(use.norm.weight)).square()

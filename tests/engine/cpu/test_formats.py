@@ -8,8 +8,9 @@ from llvmlite import binding, ir
 from tests.support import tiny
 from tests.support.driving import cpu_runner
 from triptych.engine.agreement import read, relative_errors
-from triptych.engine.cpu.kernels import matrix_unit, vectors
-from triptych.engine.cpu.kernels.tiles import Tile
+from triptych.engine.cpu.kernels import matrix_unit, records, tiles, vectors
+from triptych.engine.cpu.kernels.panels import BlockReader
+from triptych.engine.cpu.operations import OpWriter
 from triptych.engine.graph.inventory import MatrixUse
 from triptych.engine.quantizing import SEARCHED, Recipe
 from triptych.models.tensors.blocks import BFLOAT16, INT8, MXFP4
@@ -50,17 +51,35 @@ def test_kernels_compile_for_other_processors(instructions, triple, features, in
     except RuntimeError:
         pytest.skip(f"this LLVM has no {triple}")
     monkeypatch.setattr(vectors, "on_arm", lambda: triple.startswith("aarch64"))
+    monkeypatch.setattr(tiles, "TILE_ROWS", 2)
     module = ir.Module()
     for stored in (*SEARCHED.values(), MXFP4, INT8):
         function = ir.Function(
             module, ir.FunctionType(ir.VoidType(), [vectors.LONG] * 13 + [vectors.FLOAT]), stored.name
         )
         builder = ir.IRBuilder(function.append_basic_block())
-        Tile(vectors.Vectors(builder, instructions), stored, *function.args).emit()
+        tiles.Tile(vectors.Vectors(builder, instructions), stored, BlockReader, *function.args).emit()
         builder.ret_void()
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
     assert instruction in machine.emit_assembly(parsed)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@torch.inference_mode()
+def test_experts_get_the_same_rows_whether_quantized_before_or_after_gathering(precision, monkeypatch):
+    def gather_floats(writer, operand, _, copies, **route):
+        target = writer.buffer("gathered", operand.floats.shape[1], copies * writer.rows)
+        return writer.on_rows(records.GATHER, operand.floats, target, copies, **route)
+
+    model, text, results = tiny.language_model("qwen3-experts"), np.array(tiny.words(60, 0)), []
+    for gather, cuts in ((OpWriter.gather, [1, 3, 10]), (gather_floats, [])):
+        monkeypatch.setattr(OpWriter, "gather", gather)
+        runner = cpu_runner(model, precision)
+        state = runner.cache.new_state()
+        results.append(torch.cat([read(runner, [(state, piece)]) for piece in np.split(text, cuts)]))
+        runner.close()
+    assert torch.equal(*results)
 
 
 @pytest.mark.parametrize("bits", SEARCHED)

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.matmul import multiplier
+from triptych.engine.cpu.kernels.matmul import matmul_kernel
 from triptych.engine.cpu.kernels.panels import stride_of
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -31,7 +31,7 @@ class PackedAdapter(Adapter):
     def __init__(self, updates: Mapping[str, LowRank], plan: Plan, instructions: str) -> None:
         super().__init__(updates)
         check_fit(updates, {site.module: site.shape for site in plan.sites})
-        self.multiply: Any = multiplier(FLOAT32, instructions).address
+        self.multiply: Any = matmul_kernel(FLOAT32, instructions).address
         self.modules = frozenset(updates)
         halves = {module: _padded(update) for module, update in updates.items()}
         self.rank_panels = max(_panels(len(a)) for a, _ in halves.values())

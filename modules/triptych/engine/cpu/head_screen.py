@@ -9,7 +9,7 @@ import numpy as np
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records, screening
-from triptych.engine.cpu.kernels.matmul import multiplier, unpacker
+from triptych.engine.cpu.kernels.matmul import matmul_kernel, unpacker
 from triptych.engine.cpu.kernels.panels import input_form, panel_bytes
 from triptych.engine.cpu.kernels.screening import INT2
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -54,7 +54,7 @@ class HeadScreen:
         rounding["quantized"] = estimating["source"] = self._rounded.ctypes.data
         rounding["quantized_stride"] = estimating["source_stride"] = self._rounded.strides[0]
         estimating["weights"], estimating["panel_bytes"] = self._panels.ctypes.data, self._panels.shape[1]
-        estimating["multiply"] = multiplier(INT2, weights.instructions).address
+        estimating["multiply"] = matmul_kernel(INT2, weights.instructions).address
 
     @staticmethod
     def suits(plan: Plan, weights: PackedWeights) -> bool:

@@ -4,7 +4,7 @@ import torch
 
 from triptych.engine.cpu.kernels import attention_exact, attention_quantized
 from triptych.engine.cpu.kernels.attention_tiles import PAGE
-from triptych.engine.cpu.kernels.matmul import multiplier
+from triptych.engine.cpu.kernels.matmul import matmul_kernel
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import HISTORY
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
@@ -19,7 +19,7 @@ class AttentionKernels:
     def __init__(self, layers: list[Attention], exact: bool, instructions: str) -> None:
         self._module = attention_exact if exact else attention_quantized
         store, attend = attention_exact.compiled() if exact else attention_quantized.compiled(instructions)
-        self._addresses = store.address, attend.address, multiplier(FLOAT32, instructions).address if exact else 0
+        self._addresses = store.address, attend.address, matmul_kernel(FLOAT32, instructions).address if exact else 0
         group = max((each.heads // each.kv_heads for each in layers), default=1)
         self.tokens_together = max(1, self._module.ROWS_TOGETHER // group)
         self._rows = self.tokens_together * group

@@ -8,7 +8,7 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.matmul import multiplier
+from triptych.engine.cpu.kernels.matmul import matmul_kernel
 from triptych.engine.cpu.kernels.matrix_unit import BAND
 from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_HALVES, AS_SHORTS, input_form
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -112,6 +112,17 @@ class OpWriter:
         self.sites[-1] = replace(site, module="lm_head", op=site.op | {"target": 0})  # tied or not
         return width
 
+    def gather(self, operand: Operand, matrix: Matrix, copies: int, **route: Any) -> Operand:
+        """Each row once for each of its experts. It is quantized for their matrix first, and so only once."""
+        form, rows = input_form(matrix.format), copies * self.rows
+        if form == AS_FLOATS or self._exacting:
+            target = self.buffer("gathered", operand.floats.shape[1], rows)
+            return self.on_rows(records.GATHER, operand.floats, target, copies, **route)
+        source = self._in_form(operand, form)
+        target = self.buffer(("gathered", form), source.shape[1], rows + BAND)
+        self.add(records.GATHER, source, target, copies=copies, **route)
+        return Operand(operand.floats, quantized={form: target})
+
     def matmul(self, matrix: Matrix, bias_name: str, operand: Operand, to: Destination, **fields: Any) -> None:
         self._matmul(matrix, bias_name, operand, to, fields)
         if self._exacting and (form := input_form(matrix.format)) > AS_SHORTS:
@@ -132,7 +143,7 @@ class OpWriter:
             width=matrix.depth,
             weights=matrix.panels.ctypes.data,
             bias=bias,
-            multiply=multiplier(matrix.format, self.weights.instructions).address,
+            multiply=matmul_kernel(matrix.format, self.weights.instructions).address,
             panels=-(-matrix.rows // LANES),
             panel_bytes=matrix.panels.shape[1],
             accumulate=to.accumulate,

@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import pad
 
-from triptych.engine.cpu.kernels.panels import stride_of
+from triptych.engine.cpu.kernels.panels import bit_runs, stride_of
 from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.families.description import UnsupportedError
 from triptych.models.tensors.blocks import BFLOAT16, Blocks, Format
@@ -40,9 +40,8 @@ def _by_panel(rows: torch.Tensor) -> torch.Tensor:
 
 def _squeezed(quads: torch.Tensor, bits: int) -> torch.Tensor:
     """Eight words of four small numbers each, as `bits` words."""
-    low, extra = quads & 0x0F0F0F0F, bits - 4
-    words = low[..., ::2] | low[..., 1::2] << 4
-    if not extra:
-        return words
-    high = (quads >> 4 & 0x03030303).unflatten(-1, (extra, -1)) << torch.arange(0, 8, extra, dtype=torch.int32)
-    return torch.cat([words, high.sum(-1, dtype=torch.int32)], dim=-1)
+    words = torch.zeros(bits, *quads.shape[:-1], dtype=torch.int32)
+    for quad, runs in zip(quads.unbind(-1), bit_runs(bits), strict=True):
+        for run in runs:
+            words[run.vector] |= (quad >> run.to & 0x01010101 * ((1 << run.size) - 1)) << run.first
+    return words.movedim(0, -1)

@@ -130,7 +130,7 @@ class Plan:
             records.ROUTE, scores, routing, copies=used, weights=scales, accumulate=not experts.renormalizes, **route
         )
 
-        gathered = writer.on_rows(records.GATHER, source, writer.buffer("gathered", hidden, rows), used, **route)
+        gathered = writer.gather(self._values[op.source], gate_up, used, **route)
         gates, results = writer.buffer("gates", gate_up.rows, rows), writer.buffer("results", hidden, rows)
         by_expert = {"kind": records.EXPERT_MATMUL, **route}
         writer.matmul(gate_up, f"{experts.gate_up}_bias", gathered, Destination(gates), **by_expert)

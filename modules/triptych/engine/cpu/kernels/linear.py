@@ -5,6 +5,7 @@ consecutive tasks read four long streams.
 """
 
 from collections import namedtuple
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def split_matmul(op: Record, rows: int, matrices: int, threads: int) -> Split:
 
 
 @kernel
-def _matrix_of(op: Record, rows: int, index: int) -> tuple[int, int, int]:
+def _matrix_of(op: Record, rows: int, index: int) -> tuple[Any, Any, int]:
     """Which of a stack it is, its first row, and how many it has."""
     if op.kind != records.EXPERT_MATMUL:
         return np.int64(0), np.int64(0), rows

@@ -12,10 +12,10 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from triptych.engine.cpu.kernels.compiling import for_kernels
-from triptych.engine.cpu.kernels.matrix_unit import matrix_multiplier
-from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE
+from triptych.engine.cpu.kernels.matrix_unit import amx_matmul
+from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE, BlockReader, WidenedReader
 from triptych.engine.cpu.kernels.primitives import Definition
-from triptych.engine.cpu.kernels.tiles import TILE_ROWS, Tile, emit_unpacking
+from triptych.engine.cpu.kernels.tiles import TILE_ROWS, TILES_TO_WIDEN, Tile, emit_unpacking, emit_widening
 from triptych.engine.cpu.kernels.vectors import LANES, Vectors
 from triptych.models.tensors.blocks import BFLOAT16, Format
 
@@ -25,12 +25,12 @@ _variants: dict[str, tuple[Format, str]] = {}
 
 
 @functools.cache
-def multiplier(stored: Format, instructions: str) -> CFunc:
+def matmul_kernel(stored: Format, instructions: str) -> CFunc:
     if stored == BFLOAT16:
-        return matrix_multiplier()
-    variant = _variant(stored, instructions)
+        return amx_matmul()
+    variant, is_narrow = _variant(stored, instructions), stored.bits < 8
 
-    def multiply(
+    def matmul(
         rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
         outputs: int, output_stride: int, accumulate: int, scale: float, count: int, spacing: int,
     ) -> None:  # fmt: skip
@@ -38,18 +38,24 @@ def multiplier(stored: Format, instructions: str) -> CFunc:
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
         # One tile just streams. Several take a share each of the next panel, so memory never sits idle.
         share, ahead = panel_bytes // tiles, STREAM_AHEAD // count if tiles == 1 else panel_bytes
-        panels, step = (panel, count, spacing * panel_bytes, spacing * 4 * LANES, depth), 16 * share // depth
+        step, widens = 16 * share // depth, is_narrow and tiles >= TILES_TO_WIDEN and count == 1
+        if widens:
+            widened = _widen(variant, panel, depth)
+            panel, ahead = widened, ahead + panel - widened
+        panels = panel, count, spacing * panel_bytes, spacing * 4 * LANES, depth
         row, (least, taller) = 0, divmod(rows, tiles)
         for tile in range(tiles):
             height = least + (tile < taller)
             source, target = inputs + row * input_stride, outputs + row * output_stride
-            _tile(
-                variant, (height, source, input_stride, *panels, ahead, step, target, output_stride, accumulate, scale)
-            )
+            fields = height, source, input_stride, *panels, ahead, step, target, output_stride, accumulate, scale
+            if widens:
+                _tile(variant, True, fields)
+            else:
+                _tile(variant, False, fields)
             row += height
             ahead += share
 
-    return _compile(multiply, stored, instructions, MATMUL_SIGNATURE)
+    return _compile(matmul, stored, instructions, MATMUL_SIGNATURE)
 
 
 @functools.cache
@@ -75,13 +81,26 @@ def _compile(function: Callable, stored: Format, instructions: str, signature: A
 
 
 @intrinsic(prefer_literal=True)
-def _tile(_: Any, variant: Any, fields: Any) -> Definition:
+def _tile(_: Any, variant: Any, widened: Any, fields: Any) -> Definition:
     stored, instructions = _variants[variant.literal_value]
+    reader = WidenedReader if widened.literal_value else BlockReader
 
     def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
-        Tile(Vectors(builder, instructions), stored, *cgutils.unpack_tuple(builder, arguments[1])).emit()
+        if stored.bits < 8 or reader is BlockReader:  # numba also compiles the branch that a format never takes
+            Tile(Vectors(builder, instructions), stored, reader, *cgutils.unpack_tuple(builder, arguments[2])).emit()
 
-    return types.void(variant, fields), generate
+    return types.void(variant, widened, fields), generate
+
+
+@intrinsic(prefer_literal=True)
+def _widen(_: Any, variant: Any, panel: Any, depth: Any) -> Definition:
+    stored, instructions = _variants[variant.literal_value]
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
+        code = Vectors(builder, instructions)
+        return emit_widening(code, stored, *arguments[1:]) if stored.bits < 8 else arguments[1]
+
+    return types.int64(variant, types.int64, types.int64), generate
 
 
 @intrinsic(prefer_literal=True)

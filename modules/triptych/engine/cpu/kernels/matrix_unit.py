@@ -76,7 +76,7 @@ def _matmul(
 
 
 @functools.cache
-def matrix_multiplier() -> CFunc:
+def amx_matmul() -> CFunc:
     binding.initialize_native_asmparser()
     return for_kernels(_matmul, MATMUL_SIGNATURE)
 

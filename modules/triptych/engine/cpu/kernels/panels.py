@@ -3,14 +3,15 @@
 floats       [depth][LANES]
 bfloat16     [depth / 2][LANES][2], for the matrix unit
 8 bits       blocks of [block / 2][LANES][2] weights, then their scales
-4 to 6 bits  blocks of 32, as eight vectors of [LANES][4] weights: four vectors hold their low nibbles in pairs, and
-             one or two more their high bits. Their scales follow, and a row's own scale ends the panel.
-2 bits       the same, with four of the eight in each of two vectors
+2 to 6 bits  blocks of 32, as eight quads of [LANES][4] weights, which `bit_runs` fits into `bits` vectors of bytes.
+             Their scales follow, and a row's own scale ends the panel.
 
 Scales are [scale or minimum][LANES], for each block of the format in turn.
 """
 
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -25,6 +26,15 @@ MATMUL_SIGNATURE = types.void(*[types.int64] * 9, types.float32, types.int64, ty
 # How a matmul wants its inputs. Otherwise they are int8 in blocks of that many, then each block's scale and sum.
 AS_FLOATS, AS_SHORTS = 0, 1  # the second: int16, then the row's scale, so that a row's outliers cost nothing
 AS_HALVES = -1  # bfloat16, and halfway to the next row as many more, of what those left over
+
+
+class BitRun(NamedTuple):
+    """`size` bits of each weight, from bit `to` on, lie in the bytes of `vector`, from bit `first` on."""
+
+    vector: int
+    first: int
+    size: int
+    to: int
 
 
 def input_form(stored: Format) -> int:
@@ -46,6 +56,19 @@ def panel_bytes(stored: Format, depth: int) -> int:
     return depth // stride_of(stored) * stride_bytes(stored) + 4 * LANES * (stored.scales == "bytes")
 
 
+@functools.cache
+def bit_runs(bits: int) -> list[list[BitRun]]:
+    """Where each quad lies. The first take a vector's low bits, and need only a mask; the rest fill the gaps."""
+    runs = [[BitRun(vector, 0, bits, 0)] for vector in range(bits)]
+    vector, first = 0, bits
+    while len(runs) < 8:
+        runs.append([])
+        while (to := sum(run.size for run in runs[-1])) < bits:
+            runs[-1].append(BitRun(vector, first, size := min(bits - to, 8 - first), to))
+            vector, first = (vector, first + size) if first + size < 8 else (vector + 1, bits)
+    return runs
+
+
 @dataclass
 class BlockReader:
     """Emits the loads of one stride of a panel, which starts at `address`."""
@@ -53,6 +76,10 @@ class BlockReader:
     code: Vectors
     stored: Format
     address: Value
+
+    @staticmethod
+    def stride_bytes(stored: Format) -> int:
+        return stride_bytes(stored)
 
     def floats(self, step: int) -> Value:
         if self.stored == BFLOAT16:
@@ -68,12 +95,8 @@ class BlockReader:
 
     def quad(self, index: int) -> Value:
         """One of a stride's eight."""
-        code, extra = self.code, self.stored.bits - 4
-        if self.stored.bits == 2:
-            return self._bits(index // 4, 2 * (index % 4), 2, 0)
-        numbers = self._bits(index // 2, 4 * (index % 2), 4, 0)
-        if extra:
-            numbers = code.builder.or_(numbers, self._bits(4 + index * extra // 8, index * extra % 8, extra, 4))
+        code = self.code
+        numbers = functools.reduce(code.builder.or_, (self._bits(*run) for run in bit_runs(self.stored.bits)[index]))
         return code.look_up(self.stored.table, numbers) if self.stored.table else numbers
 
     def scale_and_minimum(self, block: int = 0) -> tuple[Value, Value | None]:
@@ -98,3 +121,18 @@ class BlockReader:
         shift = builder.lshr if first > to else builder.shl
         moved = builder.bitcast(shift(words, SHORTS(abs(first - to))), QUADS)
         return builder.and_(moved, QUADS((1 << count) - 1 << to))
+
+
+class WidenedReader(BlockReader):
+    """Of a panel of under 8 bits that has been widened, for many rows, to a byte a weight and float32 scales."""
+
+    @staticmethod
+    def stride_bytes(stored: Format) -> int:
+        return 4 * LANES * (8 + 2 * 32 // stored.block)
+
+    def quad(self, index: int) -> Value:
+        return self.code.load(QUADS, self.address, 4 * LANES * index)
+
+    def scale_and_minimum(self, block: int = 0) -> tuple[Value, Value | None]:
+        scale, minimum = (self.code.load(FLOATS, self.address, 4 * LANES * (at + 2 * block)) for at in (8, 9))
+        return scale, minimum

@@ -142,7 +142,7 @@ def run(
 
         # Memory would sit idle while this thread waits, so it fetches the weights that it will start on.
         while coming < len(ops) and (coming <= index or ops[coming].kind > records.EXPERT_MATMUL):
-            coming, prefetched = coming + 1, 0
+            coming, prefetched = coming + 1, np.int64(0)
         if coming < len(ops) and ops[coming].route < index and load_acquire(finished) < tasks:
             ahead = _split(ops, coming, selected if ops[coming].selected else len(rows), counters)
             if ahead.tasks:

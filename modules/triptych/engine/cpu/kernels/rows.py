@@ -61,17 +61,17 @@ def rescale(address: int, width: int, scale: float) -> None:
 
 @kernel
 def normalize(source: int, weights: int, target: int, width: int, epsilon: float, accumulate: int) -> None:
-    values, gains, result = floats_at(source), floats_at(weights), floats_at(target)
+    values, factors, result = floats_at(source), floats_at(weights), floats_at(target)
     scale = single(1 / np.sqrt(sum_of_squares(source, width) / width + epsilon))
     if accumulate:
         for i in range(width):
-            result[i] += values[i] * scale * gains[i]
+            result[i] += values[i] * scale * factors[i]
     elif source == target:  # a loop of its own, since one over two overlapping arrays is not vectorized
         for i in range(width):
-            result[i] = result[i] * scale * gains[i]
+            result[i] = result[i] * scale * factors[i]
     else:
         for i in range(width):
-            result[i] = values[i] * scale * gains[i]
+            result[i] = values[i] * scale * factors[i]
 
 
 @exact_kernel

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from triptych.engine.cpu.kernels import records
 from triptych.engine.cpu.kernels.compiling import for_python, kernel
 from triptych.engine.cpu.kernels.linear import ONE_PANEL
-from triptych.engine.cpu.kernels.panels import stride_bytes
+from triptych.engine.cpu.kernels.panels import bit_runs, stride_bytes
 from triptych.engine.cpu.kernels.primitives import Definition, call_at, floats_at, larger, use_widest_vectors
 from triptych.engine.cpu.kernels.rows import single, sum_of_squares
 from triptych.engine.cpu.kernels.vectors import BYTE, FLOAT, FLOATS, INTS, LANES, Value, Vectors
@@ -57,7 +57,8 @@ def _emit_packing(code: Vectors, weights: Value, mean: Value, blocks: Value, pan
         shift, words = builder.fadd(builder.fmul(zero, FLOATS(1 / 64)), FLOATS(0.5)), [INTS(None)] * 2
         for at, value in enumerate(values):
             number = builder.fptosi(code.multiply_add(value, inverse, shift), INTS)
-            words[at // 16] = builder.or_(words[at // 16], builder.shl(number, INTS(8 * (at % 4) + 2 * (at // 4 % 4))))
+            [run] = bit_runs(INT2.bits)[at // 4]
+            words[run.vector] = builder.or_(words[run.vector], builder.shl(number, INTS(8 * (at % 4) + run.first)))
         for index, word in enumerate(words):
             store(word, loop.index, 4 * LANES * index)
         for index, byte in enumerate((scale, zero)):

@@ -4,14 +4,23 @@ A tile is a few rows of activations times one panel, or times several that are r
 output is summed in the same order whatever the tile's shape, so a row's result does not depend on its batch.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from triptych.engine.cpu.kernels.panels import AS_SHORTS, BlockReader, input_form, stride_bytes, stride_of
+from triptych.engine.cpu.kernels.panels import (
+    AS_SHORTS,
+    BlockReader,
+    WidenedReader,
+    input_form,
+    stride_bytes,
+    stride_of,
+)
 from triptych.engine.cpu.kernels.vectors import (
+    BYTE,
     FLOAT,
     FLOATS,
     INT,
@@ -28,6 +37,7 @@ from triptych.models.tensors.blocks import Format
 TILE_ROWS = 6  # their sums take 12 of AVX2's 16 vector registers
 MOST_STREAMS = 4  # panels in a tile. One core reads four streams from memory about 40% faster than one
 BYTES_A_TURN = 512  # of one panel, before the next one's turn
+TILES_TO_WIDEN = 3  # from so many on, unpacking a panel once for all is faster
 CACHE_LINE = 64
 UNROLLED_PAIRS = 4
 
@@ -38,6 +48,7 @@ class Tile:
 
     code: Vectors
     stored: Format
+    reader: type[BlockReader]
     height: Value
     inputs: Value
     input_stride: Value
@@ -62,7 +73,8 @@ class Tile:
             builder.store(FLOATS(None), builder.gep(self._sums, [LONG(0), each.index]))
 
         switch = builder.switch(self.height, done := builder.append_basic_block())
-        for height in range(1, TILE_ROWS + 1):
+        lowest = 1 if self.reader is BlockReader else TILE_ROWS * (TILES_TO_WIDEN - 1) // TILES_TO_WIDEN
+        for height in range(lowest, TILE_ROWS + 1):
             switch.add_case(LONG(height), case := builder.append_basic_block())
             builder.position_at_end(case)
             self._sweep(height)
@@ -118,7 +130,8 @@ class Tile:
     def _add_nibbles(self, panel: Value, stride: Value, rows: list[tuple[Value, Value]]) -> None:
         code, builder, size = self.code, self.code.builder, self.stored.block
         reader, first = self._reader(panel, stride)
-        self._prefetch(panel, first, stride_bytes(self.stored))
+        sharing = 1 if self.reader is BlockReader else TILES_TO_WIDEN  # tiles, at least
+        self._prefetch(panel, first, stride_bytes(self.stored) // sharing)
         largest = max(self.stored.table, default=2**self.stored.bits - 1)
 
         def inputs(quad: int) -> Iterator[Value]:
@@ -153,8 +166,10 @@ class Tile:
     def _reader(self, panel: Value, stride: Value) -> tuple[BlockReader, Value]:
         """And the depth at which it starts."""
         code, stored = self.code, self.stored
-        address = code.offset(code.offset(self.panel, panel, self.panel_stride), stride, stride_bytes(stored))
-        return BlockReader(code, stored, address), code.builder.mul(stride, LONG(stride_of(stored)))
+        address = code.offset(
+            code.offset(self.panel, panel, self.panel_stride), stride, self.reader.stride_bytes(stored)
+        )
+        return self.reader(code, stored, address), code.builder.mul(stride, LONG(stride_of(stored)))
 
     def _sum(self, panel: Value, row: Value) -> Value:
         return self.code.builder.gep(self._sums, [LONG(0), self.code.offset(row, panel, self.height)])
@@ -168,6 +183,24 @@ class Tile:
         moved = builder.add(start, builder.lshr(builder.mul(depth, self.ahead_step), LONG(4)))
         for line in range(0, nbytes, CACHE_LINE):
             code.prefetch(moved, line)
+
+
+def emit_widening(code: Vectors, stored: Format, panel: Value, depth: Value) -> Value:
+    """Returns the address of a copy on the stack, for `WidenedReader`."""
+    builder, strides = code.builder, code.builder.udiv(depth, LONG(stride_of(stored)))
+    size = WidenedReader.stride_bytes(stored)
+    room = builder.alloca(BYTE, code.offset(LONG(4 * LANES), strides, size))
+    room.align = CACHE_LINE
+    widened = builder.ptrtoint(room, LONG)
+    with cgutils.for_range(builder, strides) as loop:
+        reader = BlockReader(code, stored, code.offset(panel, loop.index, stride_bytes(stored)))
+        scales = (each for block in range(32 // stored.block) for each in reader.scale_and_minimum(block))
+        for index, vector in enumerate(itertools.chain(map(reader.quad, range(8)), scales)):
+            builder.store(vector, code.pointer(vector.type, code.offset(widened, loop.index, size), 4 * LANES * index))
+    if stored.scales == "bytes":
+        row_scales = code.load(FLOATS, code.offset(panel, strides, stride_bytes(stored)))
+        builder.store(row_scales, code.pointer(FLOATS, code.offset(widened, strides, size)))
+    return widened
 
 
 def emit_unpacking(code: Vectors, stored: Format, panel: Value, depth: Value, target: Value, stride: Value) -> None:
