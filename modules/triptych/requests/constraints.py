@@ -129,7 +129,10 @@ def by_type(default: str | None = None, **cases: Any) -> GetPydanticSchema:
         with_type = {"properties": {"type": {"const": name}}, "required": [] if name == default else ["type"]}
         return Annotated[cases[name], Field(json_schema_extra=cast(Any, {"allOf": [with_type]}))]
 
-    union = _tagged_union({name: described(name) for name in cases}, lambda given: given.get("type", default))
+    if len(cases) == 1:  # pydantic 2.12 discriminates only among several
+        union = described(*cases)
+    else:
+        union = _tagged_union({name: described(name) for name in cases}, lambda given: given.get("type", default))
     return _read_as(Annotated[union, BeforeValidator(check_type)])
 
 
