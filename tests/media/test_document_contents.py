@@ -115,14 +115,20 @@ def test_text_as_people_save_it(encoding, end):
         ("café", "cp1252"),
         ("The price is £5.", "cp1252"),
         ("Olá, não há problema. A informação está disponível amanhã.", "cp1252"),
-        ("Привет, как дела? Это обычный текст на русском языке.", "cp1251"),
-        ("これは日本語のテキストです。", "cp932"),
+        ("A long plain line of text.\n" * 400 + "It ends \u2014 here.", "utf-8"),
         ("§§¶¶©®±±÷", "utf-8"),
         ("# coding: latin-1\né", "utf-8"),
     ],
 )
-def test_text_in_a_code_page_is_read_and_unicode_is_never_taken_for_one(text, encoding):
+def test_windows_1252_is_read_and_unicode_is_never_taken_for_it(text, encoding):
     assert read(text.encode(encoding), "a.txt").pages == [text]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Привет, как дела?", "cp1251"), ("これは日本語のテキストです。", "cp932")]
+)
+def test_other_scripts_code_pages_are_not_taken_for_text(text, encoding):
+    assert sniffing.as_document(text.encode(encoding), "a.txt") is None
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,6 @@ from typing import Any
 
 from triptych.errors import InvalidRequestError
 
-# Windows' own, for Western and Central European languages, Cyrillic, Greek, Japanese, Chinese and Korean.
-CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
-
 
 def contents_of(source: Any, what: str) -> Any:
     """The bytes of a path or an open file. Anything else comes back as it is."""
@@ -44,20 +41,11 @@ def save_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 def as_text(data: bytes) -> str:
-    """With lines that end in a line feed. Raises UnicodeDecodeError for what is not text."""
-    return _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
+    """Unicode or Windows-1252, with line feeds. Given more encodings to try, it misreads short and Spanish texts."""
+    from charset_normalizer import from_bytes
 
-
-def _decoded(data: bytes) -> str:
-    """Valid Unicode is never left to a guess: charset-normalizer takes some short UTF-8 for Korean."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        from charset_normalizer import from_bytes
-
-        # A code page seldom opens with several well-formed UTF-8 sequences.
-        is_damaged_utf8 = error.start - len(data[: error.start].decode(errors="replace")) >= 4
-        if b"\0" in data or is_damaged_utf8 or not (matches := from_bytes(data, cp_isolation=CODE_PAGES)):
-            raise
-    # Its own first choice reads most Spanish and Portuguese as Central European.
-    return str(next((each for each in matches if "cp1252" in each.could_be_from_charset), matches.best()))
+    encodings = ["utf-8", json.detect_encoding(data), "cp1252"]
+    if not (matches := from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False)):
+        raise UnicodeDecodeError("utf-8", b"", 0, 0, "it is neither Unicode nor Windows-1252")
+    text = min(matches, key=lambda match: match.encoding == "cp1252")  # its own ranking misreads many UTF-8 files
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
