@@ -20,6 +20,7 @@ def open_disk_cache(
 ) -> DiskCache | None:
     if not settings.disk_cache_bytes:
         return None
+    level = logging.WARNING if settings.disk_cache_gb else logging.DEBUG
     if not model.files:
         reason = "it was handed over in memory"
     elif not isinstance(runner.cache, PagedCache):
@@ -31,8 +32,6 @@ def open_disk_cache(
             runner.cache.identity = identity_of(runner, model.files, quantization)
             return DiskCache(runner.cache, DiskStore(settings.home / KV_CACHE, settings.disk_cache_bytes))
         except Exception as error:  # such as a folder that a trainer has just deleted; the model runs as well without
-            reason = str(error)
-    logger.log(
-        logging.WARNING if settings.disk_cache_gb else logging.DEBUG, "%s has no cache on disk: %s.", name, reason
-    )
+            reason, level = str(error), logging.WARNING
+    logger.log(level, "%s has no cache on disk: %s.", name, reason)
     return None

@@ -1,4 +1,4 @@
-"""The thread that writes kept sequences to disk, and only while no model is at work, since a step takes every core.
+"""The thread that writes kept sequences to disk, and only while no engine is busy, since a step takes every core.
 
 It holds no pages and the engine never waits for it. So on a server that is never idle, nothing piles up: what is
 still in memory is written when the model is unloaded, and the rest is not.
@@ -42,7 +42,7 @@ class DiskWriter:
         self._has_failed = False
 
     def start(self, is_busy: Callable[[], bool]) -> None:
-        """`is_busy` tells whether any model of this process is at work."""
+        """`is_busy` tells whether any engine of this process has work."""
         self._is_busy = is_busy
         self._thread = threading.Thread(target=self._serve, name="triptych-disk-cache", daemon=True)
         self._thread.start()
@@ -92,7 +92,7 @@ class DiskWriter:
             return last
 
     def _wait_until_idle(self, was_busy: bool = False) -> bool:
-        """Then one pause more, if a model was at work. False if the time for closing has run out."""
+        """Then one pause more, if an engine was busy. False if the time for closing has run out."""
         while not self._deadline and ((is_busy := self._is_busy()) or was_busy):
             was_busy = is_busy
             time.sleep(PAUSE_SECONDS)
