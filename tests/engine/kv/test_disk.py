@@ -135,13 +135,14 @@ def test_sixty_four_chats_on_one_opening_store_it_once_and_find_it_again(folder,
 
 
 def test_files_are_private_and_hold_only_pages(folder):
+    page_shape = cpu_runner(model_of("llama")).cache.stores[0].memory[:, 0].shape
     once(folder)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder.parent, folder, folder / "blocks")} == {0o700}
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*") if path.is_file()} == {0o600}
     for path in files_in(folder):
         with safe_open(path, "pt") as file:
             assert (file.keys(), set(file.metadata())) == (["0"], {"label", "crc32"})
-            assert file.get_tensor("0").is_floating_point()
+            assert file.get_tensor("0").shape == page_shape
 
 
 def test_clients_share_nothing_and_one_that_may_not_write_does_not(folder):
@@ -204,6 +205,17 @@ def test_the_least_recently_used_goes_first_and_a_tail_before_its_head(folder):
         once(folder, prompt, capacity=capacity)
     assert sum(path.stat().st_size for path in files_in(folder)) <= capacity
     assert [once(folder, prompt)[0] // BLOCK for prompt in (LONG, THIRD, OTHER)] == [4, 4, 2]
+
+
+def test_a_server_that_was_never_idle_writes_its_newest_conversation_first(folder, tmp_path, monkeypatch):
+    once(tmp_path / "another")
+    engine = start(folder, capacity=int(6.9 * files_in(tmp_path / "another")[0].stat().st_size))
+    monkeypatch.setattr(engine._disk.writer, "_is_busy", lambda: True)
+    for prompt in (OTHER, THIRD, LONG):
+        submit(engine, prompt)
+        finish(engine)
+    engine.close()
+    assert [once(folder, prompt)[0] // BLOCK for prompt in (LONG, THIRD, OTHER)] == [4, 2, 0]
 
 
 def test_a_smaller_capacity_keeps_the_start(folder):

@@ -55,8 +55,8 @@ class DiskStore:
             with suppress(OSError):
                 os.utime(path, ns=(used_ns, used_ns))
 
-    def add(self, file: TensorFile, chain: Collection[Path]) -> bool:
-        """False if the day's bytes are spent, or only files of its own `chain` could make room for it."""
+    def add(self, file: TensorFile, spared: Collection[Path]) -> bool:
+        """False if the day's bytes are spent, or only `spared` files, such as its chain's, could make room."""
         nbytes = file.nbytes + HEADER_BYTES
         self._create()
         with self._lock():
@@ -66,7 +66,7 @@ class DiskStore:
             if nbytes > self.capacity or ledger.written + nbytes > max(DAILY_BYTES, self.capacity):
                 return False
             if ledger.size is None or ledger.size + nbytes > self.capacity:
-                ledger.size = self._evict_to(self.capacity - nbytes, chain)
+                ledger.size = self._evict_to(self.capacity - nbytes, spared)
             if fits := ledger.size + nbytes <= self.capacity:
                 require_room(self.folder, nbytes)
                 ledger.size += nbytes

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -73,9 +74,14 @@ class DiskWriter:
     def _serve(self) -> None:
         with suppress(Exception):  # a write will say why
             self._store.trim()
+        used_ns, spared = 0, set[Path]()
+        was_closing = False
         while last := self._next_noted():
+            if not was_closing:  # those written while closing count as one, so that an older displaces no newer
+                used_ns, spared = time.time_ns(), set()
+            was_closing = self._deadline is not None
             try:
-                self._write(last)
+                self._write(last, used_ns, spared)
             except Exception as error:
                 level, self._has_failed = logging.DEBUG if self._has_failed else logging.WARNING, True
                 logger.log(level, "The KV cache is not kept in %s (%s).", self._store.folder, error)
@@ -88,7 +94,13 @@ class DiskWriter:
         if not (self._noted and self._wait_until_idle(has_slept)):
             return None
         with self._changed:
-            del self._noted[last := next(iter(self._noted))]
+            if self._deadline:
+                # Time is short, so the newest goes first, but after the earlier snapshots of its own chain.
+                chain = set(next(reversed(self._noted)).path())
+                last = next(block for block in self._noted if block.parent in chain or block in chain)
+            else:
+                last = next(iter(self._noted))
+            del self._noted[last]
             return last
 
     def _wait_until_idle(self, was_busy: bool = False) -> bool:
@@ -98,7 +110,7 @@ class DiskWriter:
             time.sleep(PAUSE_SECONDS)
         return not self._deadline or time.monotonic() < self._deadline
 
-    def _write(self, last: Block) -> None:
+    def _write(self, last: Block, used_ns: int, spared: set[Path]) -> None:
         """Mark the files that lead to `last` as used, and write those that are missing, the head first."""
         cache, blocks = self._cache, last.path()
         assert blocks[0].parent
@@ -110,7 +122,7 @@ class DiskWriter:
         if cache.needs_snapshots:
             nearby = chain.last_snapshot(int(last.end * (1 - SNAPSHOT_SPACING)), last.end)
             files[chain.snapshot(nearby or last.end)] = last
-        used_ns = time.time_ns()
+        spared.update(files)
         self._store.touch(files, used_ns)
         if not self._was_costly(blocks) or (cache.needs_snapshots and last.evicted):
             return
@@ -122,7 +134,7 @@ class DiskWriter:
             if not self._wait_until_idle():
                 return
             copies = self._copy(block)
-            if not (copies and self._store.add(tensor_file(path, copies), files)):
+            if not (copies and self._store.add(tensor_file(path, copies), spared)):
                 return
             self._store.touch([path], used_ns)
 
