@@ -280,3 +280,11 @@ def test_where_two_prompts_part_a_third_goes_on(name):
     answers = [run(engine, prompt, 3) for prompt in prompts]
     assert [answer.cached for answer in answers] == [0, 0, 300]
     assert [answers[2].tokens] == generate(model, prompts[2], 3)
+
+
+def test_the_stock_runner_keeps_a_bounded_number_of_states(model):
+    engine = new_engine(stock_runner(model))
+    engine.runner.cache.most_snapshots = 3
+    for seed in range(6):
+        run(engine, tiny.words(9, seed), 1)
+    assert len(engine.runner.cache.states) == 3

@@ -86,7 +86,7 @@ def _flags() -> Iterator[inspect.Parameter]:
             kind = field.annotation
         elif get_origin(field.annotation) is tuple or name == "examples":
             kind, options = list[str], {"consume_multiple": 0 if name == "enable_cors" else 1, "json_list": False}
-        elif name in ("description", "system_prompt"):  # Markdown, which may open with a list
+        elif name in ("title", "description", "system_prompt"):  # prose, which may open with a dash
             options = {"allow_leading_hyphen": True, "validator": _is_no_flag}
         shows_default = kind is not bool and field.default != "" and isinstance(field.default, str | int | float)
         counts = name.startswith("max_") and field.annotation is int

@@ -84,6 +84,9 @@ class Scheduler:
         for sequence in prefilling:
             if budget <= 0:
                 break
+            if _waits_for_its_prompt(sequence):
+                self._free(sequence)
+                continue
             with _planning(sequence.job):
                 if sequence not in adopted:
                     self._adopt_prefix(sequence, sequences)
@@ -259,7 +262,7 @@ class Scheduler:
         end = min(len(sequence.tokens), start + (min(budget, MOST_SCORED) if is_scored else budget))
         if start < job.prompt_length:
             spans = [span for span in job.prompt.spans if span.start >= start]
-            stops = [*self.prefixes.snapshot_points(job), *(span.start for span in spans[1:2])]
+            stops = [*self.prefixes.snapshot_points(job), job.prompt_length, *(span.start for span in spans[1:2])]
             end = min([end, *(stop for stop in stops if stop > start)])
             if spans and spans[0].start < end:
                 end = max(end, spans[0].end)
@@ -268,6 +271,12 @@ class Scheduler:
         tokens = sequence.tokens[start:end]
         feed: Feed = Feed(sequence.state, tokens, logit_rows, job.prompt, adapter=job.adapter, taps=job.taps)
         return Work(sequence, feed, completes)
+
+
+def _waits_for_its_prompt(sequence: Sequence) -> bool:
+    """After a preemption, one sequence reads the prompt again and the others fork from it: the cache holds it once."""
+    job, first = sequence.job, sequence.job.sequences[0]
+    return sequence is not first and max(first.computed, sequence.computed) < job.prompt_length
 
 
 @contextmanager

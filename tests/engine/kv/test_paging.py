@@ -3,6 +3,7 @@
 import copy
 import errno
 import functools
+import itertools
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from tests.support import tiny
 from tests.support.driving import cpu_runner, finish, generate, gpu_runner, new_engine, run, submit
 from triptych.engine.cpu import cache as cpu_cache
+from triptych.engine.kv.cache import CacheBudget
 from triptych.engine.loop import Engine
 
 KINDS = ["llama", "sliding-and-full", "delta-net-and-full"]
@@ -149,6 +151,31 @@ def test_any_traffic_in_a_small_cache_changes_no_answer_and_leaks_no_page(device
     for job, request in jobs:
         alone = run(new_engine(roomy, 128, kept_bytes=0, speculation=False), **request, **options)
         assert (job.listener.error, job.listener.choices) == (None, alone.choices)
+
+
+@pytest.mark.parametrize("name", ["llama", "delta-net-and-full"])
+@pytest.mark.parametrize("options", [{"n": 4, "temperature": 1, "seed": 1}, {"num_beams": 4}], ids=["samples", "beams"])
+def test_choices_that_just_fit_survive_a_preemption(name, options):
+    cache, prompt = (runner := cpu_runner(tiny.language_model(name))).cache, tiny.words(330, 2)
+    for nbytes in itertools.count(8192, 8192):
+        cache.budget = CacheBudget(nbytes)
+        if cache.holds(len(prompt) + 100, 4, len(prompt)):
+            break
+    alone = run(new_engine(runner, 96, cache_bytes=nbytes, speculation=False), prompt, 100, **options)
+    for length in (200, 380):
+        submit(engine := new_engine(runner, 96, cache_bytes=nbytes, speculation=False), tiny.words(length, 1), 70)
+        crowded = run(engine, prompt, 100, **options)
+        assert (crowded.error, crowded.choices) == (None, alone.choices)
+    runner.close()
+
+
+def test_a_window_has_the_room_that_was_promised_for_drafts_too():
+    cache = (runner := cpu_runner(tiny.language_model("sliding", sliding_window=64))).cache
+    for pages in (6, 8):
+        engine = new_engine(runner, 96, cache_bytes=pages * cache.stores[0].page_bytes)
+        options = {"n": 2, "temperature": 1, "seed": 0, "logit_bias": {5: 9, 6: 9}}
+        assert run(engine, (5, 6, 7) * 3 + (5,), cache.longest(500, 2, 10) - 10, **options).error is None
+    runner.close()
 
 
 def test_a_full_cache_is_not_planned_for_again_by_every_waiting_job():

@@ -46,8 +46,10 @@ class HostStore(PageStore):
         return copy
 
     def rest(self) -> None:
+        if not hasattr(mmap, "MADV_DONTNEED"):
+            return
         cold = max(self._cold, len(self._released) - WARM_BYTES // self.page_bytes)
-        for page in self._released[self._cold : cold] if hasattr(mmap, "MADV_DONTNEED") else ():
+        for page in self._released[self._cold : cold]:
             start, end = page * self.page_bytes, (page + 1) * self.page_bytes
             start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
             if start < end:
@@ -58,8 +60,9 @@ class HostStore(PageStore):
 def new_cache(layout: Layout, budget: CacheBudget, longest_chunk: int) -> PagedCache:
     """Any store may take all of the budget, so none is full while another has room."""
     nbytes = int(budget.total) if math.isfinite(budget.total) else UNLIMITED_BYTES
-    stores: list[PageStore] = [HostStore(layout, kind, nbytes // layout.page_bytes(kind)) for kind in layout.kinds]
-    return PagedCache(layout, stores, budget, longest_chunk)
+    state_bytes = sum(layout.page_bytes(kind) for kind in layout.kinds if kind.recurrent)  # these go together
+    counts = {kind: nbytes // (state_bytes if kind.recurrent else layout.page_bytes(kind)) for kind in layout.kinds}
+    return PagedCache(layout, [HostStore(layout, kind, count) for kind, count in counts.items()], budget, longest_chunk)
 
 
 def _address_space(page_bytes: int, count: int) -> mmap.mmap:

@@ -71,6 +71,10 @@ class BlockTree:
         self._roots: dict[bytes, Block] = {}
         self._leaves: OrderedDict[Block, None] = OrderedDict()  # the least recently used first
 
+    @property
+    def leaf_count(self) -> int:
+        return len(self._leaves)
+
     def split(self, keys: np.ndarray) -> list[bytes]:
         """The keys of each full block, then those of the tail."""
         size = self.block_tokens

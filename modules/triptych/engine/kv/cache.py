@@ -44,6 +44,7 @@ class Cache(ABC, Generic[StateT]):
 
     rewinds: bool  # whether a state can be cut back to any length
     needs_snapshots = True  # False where the blocks' pages are all of a state
+    most_snapshots: float = 512  # each step sums their sizes
     identity = b""  # of the model, for blocks that outlive the process
 
     def __init__(self, budget: CacheBudget, block_tokens: int = 64) -> None:
@@ -134,7 +135,7 @@ class Cache(ABC, Generic[StateT]):
         self._store(state, tail)
         if self.rewinds:
             self._drop_covered_tails(tail)
-        while self.kept_bytes > self.budget.kept:
+        while self.kept_bytes > self.budget.kept or self.blocks.leaf_count > self.most_snapshots:
             self.evict()
         return tail
 

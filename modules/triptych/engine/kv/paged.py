@@ -3,6 +3,8 @@
 A kept block holds its pages of full attention. Windows' pages and recurrent states are a snapshot on its tail.
 """
 
+import math
+
 from triptych.engine.kv.blocks import Block
 from triptych.engine.kv.cache import Cache, CacheBudget, CacheFullError, State
 from triptych.engine.kv.layout import Layout
@@ -26,6 +28,8 @@ class PagedState(State):
 
 
 class PagedCache(Cache[PagedState]):
+    most_snapshots = math.inf
+
     def __init__(self, layout: Layout, stores: list[PageStore], budget: CacheBudget, longest_chunk: int) -> None:
         """Until a step is over, a window's store holds all of that step's chunk."""
         super().__init__(budget, layout.page_tokens)
@@ -70,7 +74,7 @@ class PagedCache(Cache[PagedState]):
             if not kind.window:
                 return whole
             in_prefill = min(each, (kind.window + self.longest_chunk) // kind.tokens + 3)
-            return min(whole, max(in_prefill, copies * (kind.pages_for(kind.window) + 2)))
+            return min(whole, max(in_prefill, copies * (kind.pages_for(kind.window) + 3)))
 
         return self._fit(list(map(pages, self.stores)), [store.count for store in self.stores], self.budget.total)
 
