@@ -9,7 +9,7 @@ from triptych.engine.gpu.kernels.gumbel import GUMBEL_MAX
 from triptych.engine.sampling.draw import Draw, Rules
 from triptych.engine.sampling.on_device import DeviceDrawn
 from triptych.engine.sampling.penalties import adjust
-from triptych.engine.sampling.sampler import draw_on_host, sample
+from triptych.engine.sampling.sampler import GROUP, draw_on_host, sample
 from triptych.types import Sampling
 
 LOGITS = torch.tensor([2.0, 1.5, 0.1, 1.0, -1.0, 0.5, -3.0, 1.8])
@@ -62,6 +62,18 @@ def test_draws_follow_the_warped_distribution(draw_all, options, monkeypatch):
 def test_the_narrowest_settings_are_greedy(draw_all, options):
     draws = [Draw(rules(seed=seed, **options), np.zeros(1)) for seed in range(20)]
     assert set(draw_all(LOGITS.repeat(20, 1), draws)) == {0}
+
+
+@pytest.mark.parametrize("top_k", [0, 5, 100])
+def test_ruling_out_groups_changes_no_draw(top_k):
+    row = np.random.default_rng(0).normal(0, 4, 20 * GROUP + 7).astype(np.float32)
+    weights = np.exp(row - row.max()) * (row >= np.sort(row)[-top_k])
+    groups = np.split(weights, range(GROUP, len(row), GROUP))
+    for seed in range(200):
+        draw = Draw(rules(seed=seed, top_k=top_k), np.zeros(1))
+        noise = np.random.default_rng(draw.seed).standard_exponential
+        winner = np.argmax([group.sum() for group in groups] / noise(len(groups)))
+        assert draw_on_host(row.copy(), draw) == GROUP * winner + np.argmax(groups[winner] / noise(len(groups[winner])))
 
 
 def test_penalties_and_bias():

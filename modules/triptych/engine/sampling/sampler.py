@@ -81,22 +81,44 @@ def draw_on_host(row: np.ndarray, draw: Draw) -> int:
     if sampling.temperature < GREEDY_BELOW:
         return best
 
-    row -= row[best]
-    row /= np.float32(sampling.temperature)
-    weights = np.exp(np.maximum(row, LEAST_EXPONENT, out=row), out=row)
+    def weights_of(logits: np.ndarray) -> np.ndarray:
+        exponents = logits - row[best]
+        exponents /= np.float32(sampling.temperature)
+        return np.exp(np.maximum(exponents, LEAST_EXPONENT, out=exponents), out=exponents)
+
+    starts = np.arange(0, len(row), GROUP)
+    peaks, top_k = np.maximum.reduceat(row, starts), sampling.top_k if sampling.top_k < len(row) else 0
     floor = max(sampling.min_p, 2 * np.exp(np.float32(LEAST_EXPONENT)))
-    if 0 < sampling.top_k < len(weights):
-        weights *= weights >= np.partition(weights, -sampling.top_k)[-sampling.top_k]
-    if sampling.top_p < 1:
-        total = weights.sum()
-        # Tokens under this bound weigh less together than what top_p leaves out, so they need no sorting.
-        ranked = np.sort(weights[weights >= min(1, (1 - sampling.top_p) * total / len(weights))])[::-1]
-        floor = max(floor, ranked[min(len(ranked) - 1, np.searchsorted(ranked.cumsum(), sampling.top_p * total))])
-    weights *= weights >= floor
+    if top_k > 0 or sampling.top_p < 1:
+        # No token of the top k is under the k-th highest peak.
+        candidates = row[row >= np.partition(peaks, -top_k)[-top_k]] if 0 < top_k < len(peaks) else row
+        floor = max(floor, _least_kept(weights_of(candidates), top_k, sampling.top_p))
+
+    def kept_weights(logits: np.ndarray) -> np.ndarray:
+        weights = weights_of(logits)
+        return weights * (weights >= floor)
 
     # A draw between groups of tokens, then one inside the winner: the same odds for a hundredth of the noise.
     noise = np.random.default_rng(draw.seed).standard_exponential
-    groups = np.add.reduceat(weights, np.arange(0, len(weights), GROUP))
-    start = GROUP * int((groups / noise(len(groups))).argmax())
-    members = weights[start : start + GROUP]
-    return start + int((members / noise(len(members))).argmax())
+    group_noise = noise(len(starts))
+    # A group weighs from one to GROUP times its heaviest token, which rules out most without weighing them.
+    least_scores = kept_weights(peaks) / group_noise
+    contenders = np.flatnonzero(GROUP * least_scores >= least_scores.max())
+    weights = kept_weights(np.concatenate([row[start : start + GROUP] for start in starts[contenders].tolist()]))
+    winner = int((np.add.reduceat(weights, starts[: len(contenders)]) / group_noise[contenders]).argmax())
+    members = weights[GROUP * winner :][:GROUP]
+    return int(starts[contenders[winner]] + (members / noise(len(members))).argmax())
+
+
+def _least_kept(weights: np.ndarray, top_k: int, top_p: float) -> float:
+    """The weight of the last token that top-k and then top-p keep."""
+    floor = 0.0
+    if top_k > 0:
+        floor = np.partition(weights, -top_k)[-top_k]
+        weights = weights[weights >= floor]
+    if top_p < 1:
+        total = weights.sum()
+        # Tokens under this bound weigh less together than what top_p leaves out, so they need no sorting.
+        ranked = np.sort(weights[weights >= min(1, (1 - top_p) * total / len(weights))])[::-1]
+        floor = max(floor, ranked[min(len(ranked) - 1, np.searchsorted(ranked.cumsum(), top_p * total))])
+    return floor
