@@ -35,7 +35,7 @@ def logits_of(runner, tokens, greedy):
 
 
 def test_the_highest_logit_is_the_heads_own_and_the_others_are_bounded(runner, prose, monkeypatch):
-    monkeypatch.setattr(runner._screen, "_credit", 1.0)
+    monkeypatch.setattr(runner._screen, "pays", lambda _: True)
     true, screened = (logits_of(runner, prose, greedy) for greedy in (False, True))
     assert all(map(torch.equal, true.max(1), screened.max(1)))
     assert (screened < true).sum() <= 3  # of six million
@@ -43,8 +43,8 @@ def test_the_highest_logit_is_the_heads_own_and_the_others_are_bounded(runner, p
 
 
 def test_it_steps_aside_where_too_many_tokens_come_close(runner, monkeypatch):
-    monkeypatch.setattr(runner._screen, "_credit", 1.0)
-    noise = np.random.default_rng(0).integers(0, runner.vocabulary, 8)
+    monkeypatch.setattr(runner._screen, "_credit", 0.0)
+    noise = np.random.default_rng(0).integers(0, runner.vocabulary, 2)
     true, first, second = (logits_of(runner, noise, greedy) for greedy in (False, True, True))
     assert not torch.equal(first, true)
     assert torch.equal(second, true)
@@ -64,7 +64,7 @@ def test_it_steps_aside_where_too_many_tokens_come_close(runner, monkeypatch):
 )
 def test_no_request_is_answered_otherwise(runner, prose, options, monkeypatch):
     screened_steps = []
-    monkeypatch.setattr(runner._screen, "pays", lambda: not screened_steps.append(1))
+    monkeypatch.setattr(runner._screen, "pays", lambda _: not screened_steps.append(1))
     screened = run(new_engine(runner), prose[:8].tolist(), 5, **options)
     assert bool(screened_steps) == (not options)
     monkeypatch.setattr(runner, "_screen", None)

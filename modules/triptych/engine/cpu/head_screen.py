@@ -2,7 +2,7 @@
 
 A 2-bit copy of the head estimates every logit. Rounding errors are independent and bounded, so an estimate's error is
 at most as wide as a normal one of known deviation. Only tokens that come within `DEVIATIONS` of the best get their true
-logit, which is one or two panels in a hundred.
+logit, which is a few panels in a hundred.
 """
 
 import numpy as np
@@ -19,6 +19,7 @@ from triptych.engine.cpu.plan import Plan
 DEVIATIONS = 3.8  # as if every block of a row had its widest step: 5.4 true ones, or one error in 30 million
 LEAST_SHARE = 1 / 8  # of all weights; a smaller head is not worth the copy's memory
 LEAST_BYTES = 8 << 20
+MOST_ROWS = 2  # with more, a matmul no longer waits for memory
 SAMPLED_PANELS = 64  # for the mean row
 # Costs, as shares of the time that one thread takes to read the head.
 SAVED = 0.4
@@ -62,13 +63,13 @@ class HeadScreen:
         is_plain = not (last["bias"] or last["accumulate"]) and last["scale"] > 0
         return weights.is_quantized and is_plain and nbytes >= max(LEAST_BYTES, LEAST_SHARE * weights.memory.nbytes)
 
-    def pays(self) -> bool:
+    def pays(self, rows: int) -> bool:
         """Asked before each greedy step. Where too many tokens come close, it is tried only now and then."""
         self._credit += self._saved / 50
-        return self._credit > 0
+        return 0 < rows <= MOST_ROWS and self._credit > 0
 
     def refine(self, logits: np.ndarray) -> None:
         """After `ops` have run. Every row's highest logit is then true, and the others are upper bounds."""
         panels = self._refine(self._plan.ops, self._hidden, self._mean, self._margins, logits)
         cost = panels / len(self._panels) + SCAN * len(logits)
-        self._credit = min(1.0, self._credit + self._saved * len(logits) ** 0.5 - cost)
+        self._credit = min(1.0, self._credit + self._saved - cost)

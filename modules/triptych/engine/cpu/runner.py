@@ -182,7 +182,8 @@ class CpuRunner(Runner[PagedState]):
             ops, for_adapters = adapted.ops, adapted.fields
         if taps:
             ops = taps.table(ops, [each.feed.taps for each in pieces for _ in range(each.start, each.stop)], logit_rows)
-        if screen := self._screen_for(pieces) if ops is plan.ops and logit_rows else None:
+        screen = self._screen_for(pieces, len(logit_rows)) if ops is plan.ops else None
+        if screen:
             ops = screen.ops
         step = (
             *for_attention, logits.ctypes.data,
@@ -195,9 +196,9 @@ class CpuRunner(Runner[PagedState]):
             screen.refine(logits[: len(selected)])
         return len(selected)
 
-    def _screen_for(self, pieces: list[Piece]) -> HeadScreen | None:
+    def _screen_for(self, pieces: list[Piece], logit_rows: int) -> HeadScreen | None:
         are_greedy = all(piece.feed.greedy or not piece.feed.logit_rows for piece in pieces)
-        return self._screen if self._screen and are_greedy and self._screen.pays() else None
+        return self._screen if self._screen and are_greedy and self._screen.pays(logit_rows) else None
 
     def _embed(self, piece: Piece, rows: slice) -> None:
         tokens, places = piece.feed.tokens[piece.start : piece.stop], np.empty(0, np.int64)

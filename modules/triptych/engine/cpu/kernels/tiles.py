@@ -1,10 +1,11 @@
 """The inner loops of every matmul, written as LLVM IR.
 
-A tile is a few rows of activations times one panel, or times several that are read in turns. Every
-output is summed in the same order whatever the tile's shape, so a row's result does not depend on its batch.
+A tile is a few rows of activations times one panel, or times several that are read in turns. Every output is summed in
+the same order whatever the tile's shape, so a row's result does not depend on its batch.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ from triptych.models.tensors.blocks import Format
 
 TILE_ROWS = 6  # their sums take 12 of AVX2's 16 vector registers
 MOST_STREAMS = 4  # panels in a tile. One core reads four streams from memory about 40% faster than one
-BYTES_A_TURN = 512  # of one panel, before the next one's turn
+BYTES_A_TURN = 512  # of one panel for each row, before the next panel's turn
 TILES_TO_WIDEN = 3  # from so many on, unpacking a panel once for all is faster
 CACHE_LINE = 64
 UNROLLED_PAIRS = 4
@@ -89,7 +90,7 @@ class Tile:
         rows = [code.offset(self.inputs, row, self.input_stride) for row in range(height)]
         totals = [cgutils.alloca_once(builder, FLOATS) for _ in rows]
         alone = builder.icmp_signed("==", self.count, LONG(1))
-        turn = builder.select(alone, self._strides, LONG(max(1, BYTES_A_TURN // stride_bytes(stored))))
+        turn = builder.select(alone, self._strides, LONG(math.ceil(height * BYTES_A_TURN / stride_bytes(stored))))
         with (
             cgutils.for_range_slice(builder, LONG(0), self._strides, turn) as (start, _),
             cgutils.for_range(builder, self.count) as each,
