@@ -30,7 +30,7 @@ def on_host(logits, draws):
 
 
 def on_device(logits, draws):
-    return [pick.token for pick in DeviceDrawn(logits, draws, GUMBEL_MAX.twin).picks()]
+    return [pick.token for pick in DeviceDrawn(logits, draws, GUMBEL_MAX.fallback).picks()]
 
 
 @pytest.mark.parametrize("draw_all", [on_host, on_device])
@@ -104,7 +104,7 @@ def test_a_batch_on_a_device_is_adjusted_and_scored_as_each_row_on_the_host(all_
     ][4 * all_constrained :]
     draws = [Draw(rules(2, temperature=0, **options), tokens, **more) for options, more in cases]
     expected = sample(LOGITS.repeat(len(draws), 1), draws)
-    picks = DeviceDrawn(LOGITS.repeat(len(draws), 1), draws, GUMBEL_MAX.twin).picks()
+    picks = DeviceDrawn(LOGITS.repeat(len(draws), 1), draws, GUMBEL_MAX.fallback).picks()
     assert (
         [pick.token for pick in picks] == [pick.token for pick in expected] == [0, 3, 3, 3, 2, 4, 3, -1][-len(draws) :]
     )
