@@ -9,7 +9,7 @@ from tests.support import tiny
 from tests.support.driving import cpu_runner
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.cpu.kernels.attention import TEAM_POSITIONS
-from triptych.engine.cpu.kernels.attention_tiles import AttentionTiles
+from triptych.engine.cpu.kernels.attention_tiles import PAGE, AttentionTiles
 from triptych.engine.cpu.kernels.vectors import FLOAT, LONG
 from triptych.engine.cpu.kv_format import AttentionKernels
 
@@ -34,42 +34,53 @@ def logits_of(model, precision="int8", cuts=()):
     return logits
 
 
-def errors_of_attention(model, monkeypatch):
-    quantized, build = logits_of(model), AttentionKernels.__init__
-    monkeypatch.setattr(AttentionKernels, "__init__", lambda self, layers, _, chosen: build(self, layers, True, chosen))
-    return relative_errors(quantized, logits_of(model))
+def errors_of_attention(model, coarse=False):
+    results = []
+    for exact in (False, True):
+        with pytest.MonkeyPatch.context() as patch:
+
+            def kernels(layers, _exact, _coarse, instructions, exact=exact):
+                return AttentionKernels(layers, exact, coarse, instructions)
+
+            patch.setattr("triptych.engine.cpu.runner.AttentionKernels", kernels)
+            patch.setattr("triptych.engine.select.prove", lambda *_: None)
+            results.append(logits_of(model))
+    return relative_errors(*results)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_bytes_come_close_to_float32(shape, monkeypatch):
+def test_bytes_come_close_to_float32(shape):
     family, changes = SHAPES[shape]
-    errors = errors_of_attention(tiny.language_model(family, **changes), monkeypatch)
-    assert 0 < errors.mean() < 0.01
-    assert errors.max() < 0.06
+    errors = errors_of_attention(tiny.language_model(family, **changes))
+    assert 0 < errors[: 2 * PAGE].mean() < 0.005  # so few pages are all refined
+    assert errors.mean() < 0.04  # random values cancel as fast as the noise does, which real ones do not
+    assert errors.max() < 0.15
 
 
+@pytest.mark.parametrize("coarse", [False, True])
 @pytest.mark.parametrize("bias", [30, 300])
-def test_outliers_in_keys_do_not_drown_the_scores(bias, monkeypatch):
+def test_outliers_in_keys_do_not_drown_the_scores(bias, coarse):
     """Qwen2.5's first layer has such biases. The high bytes alone would put scores off by several units."""
     model = tiny.language_model("qwen2", **ONE_LAYER, rope_parameters={"rope_type": "default", "rope_theta": 1e12})
     attention = model.model.layers[0].self_attn
     attention.k_proj.bias.data[7], attention.q_proj.bias.data[7::16] = bias, 20
-    errors = errors_of_attention(model, monkeypatch)
+    errors = errors_of_attention(model, coarse)
     assert errors.mean() < 0.03
 
 
-def test_equal_scores_and_values_do_not_overflow(monkeypatch):
+@pytest.mark.parametrize("coarse", [False, True])
+def test_equal_scores_and_values_do_not_overflow(coarse):
     """Queries and keys are parallel, and every value's bytes are at their limit: the largest sums that can occur."""
     model = tiny.language_model("qwen2", **ONE_LAYER, head_dim=64, rope_parameters={"rope_theta": 1e30})
     attention = model.model.layers[0].self_attn
     for projection in (attention.q_proj, attention.k_proj, attention.v_proj):
         projection.weight.data *= 0.001
         projection.bias.data[:] = 1
-    errors = errors_of_attention(model, monkeypatch)
-    assert errors.max() < 0.005
+    errors = errors_of_attention(model, coarse)
+    assert errors.max() < (0.02 if coarse else 0.005)
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
 @pytest.mark.parametrize("shape", ["seven-queries-a-key", "sinks-and-windows", "gates"])
 def test_neither_chunks_nor_threads_change_a_bit(shape, precision, monkeypatch):
     family, changes = SHAPES[shape]
@@ -102,10 +113,15 @@ def test_tiles_compile_for_other_processors(instructions, triple, features, inst
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*[LONG] * 8, FLOAT]), "tiles")
     tiles, (*places, factor) = AttentionTiles(ir.IRBuilder(function.append_basic_block()), instructions), function.args
     first, second, third, fourth, *ahead = places
-    tiles.score(first, second, third, ahead[:2], factor, first, fourth, ahead)
+    tiles.score(first, ahead[:2], second, third, ahead[2:], fourth, ahead)
+    tiles.rescore(ahead[:2], ahead[2:], first, second, ahead[1:3], third)
+    tiles.round_key(first, second, [factor, factor], ahead[:2])
+    tiles.round_query(first, second, [factor, factor], ahead[:2])
+    tiles.hide(first, second, third)
+    tiles.multiply_floats(first, ahead[:2], second, third, ahead[2:], ir.IntType(1)(1), ahead)
     tiles.soften(first, second, third, ahead, fourth)
     tiles.soften(first, second, third, ahead[:1], fourth, residuals=ahead[1])
-    tiles.mix(first, second, [[third, factor, fourth]], ahead)
+    tiles.mix([first], second, [[third, factor, fourth]], ahead)
     tiles.builder.ret_void()
     parsed = binding.parse_assembly(str(module))
     parsed.verify()

@@ -1,25 +1,25 @@
 """What one layer's page of the KV cache holds on a CPU, and the attention kernels that go with that."""
 
+from types import ModuleType
+
 import torch
 
 from triptych.engine.cpu.kernels import attention_exact, attention_quantized
 from triptych.engine.cpu.kernels.attention_tiles import PAGE
-from triptych.engine.cpu.kernels.matmul import matmul_kernel
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import HISTORY
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 from triptych.engine.families.description import Attention
 from triptych.engine.kv.layout import Kind
-from triptych.models.tensors.blocks import FLOAT32
 
 
 class AttentionKernels:
-    """In float32 if `exact`, and else in 8-bit integers."""
+    """In float32 if `exact`, and else in 8-bit integers: with fewer corrections if `coarse`."""
 
-    def __init__(self, layers: list[Attention], exact: bool, instructions: str) -> None:
-        self._module = attention_exact if exact else attention_quantized
+    def __init__(self, layers: list[Attention], exact: bool, coarse: bool, instructions: str) -> None:
+        self._module: ModuleType = attention_exact if exact else attention_quantized
         store, attend = attention_exact.compiled() if exact else attention_quantized.compiled(instructions)
-        self._addresses = store.address, attend.address, matmul_kernel(FLOAT32, instructions).address if exact else 0
+        self._fields = store.address, attend.address, coarse
         group = max((each.heads // each.kv_heads for each in layers), default=1)
         self.tokens_together = max(1, self._module.ROWS_TOGETHER // group)
         self._rows = self.tokens_together * group
@@ -33,7 +33,7 @@ class AttentionKernels:
         """Where no sequence is longer: attention's fields of the step's record, and the scratch that a thread needs."""
         outputs = 4 * self._dim * (self._rows + attention_quantized.TILE)
         shared, own = (size + -size % CACHE_LINE for size in self._module.scratch_bytes(self._rows, self._dim, length))
-        return (*self._addresses, own, outputs + shared, outputs), own + 2 * (outputs + shared)
+        return (*self._fields, own, outputs + shared, outputs), own + 2 * (outputs + shared)
 
 
 def recurrent_page(mixer: Record) -> Kind:

@@ -1,5 +1,6 @@
 """Describes each step to the compiled program."""
 
+import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -66,7 +67,9 @@ class CpuRunner(Runner[PagedState]):
         self.workspace_bytes = self._plan.buffer_bytes + 4 * self.max_sequences * self._plan.logits_width
         self._settles = bool(graph.all(DeltaScan) or graph.all(MambaScan))
         attentions = [op.part for op in graph.all(Attend)]
-        self._attention = AttentionKernels(attentions, not weights.is_quantized, weights.instructions)
+        # Beside what weights of 4 or 5 bits lose, attention's high bytes alone lose little.
+        coarse = statistics.median(each.format.bits for each in weights.matrices.values()) <= 5 and not exacting
+        self._attention = AttentionKernels(attentions, not weights.is_quantized, coarse, weights.instructions)
         self.cache = self._new_cache(budget)
         self._rotations = [
             (angles, np.array([rope.frequencies, rope.stretched or rope.frequencies], np.float32), rope)

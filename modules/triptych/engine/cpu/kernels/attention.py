@@ -109,7 +109,7 @@ def attend(
     tokens, token_bytes = rows[first : first + count], 4 * mixer.head_dim * group
     start, end = visible(mixer, tokens[0])[0], visible(mixer, tokens[-1])[1]
     queries, shared = op.source + head * op.source_stride + first * token_bytes, outputs + step.output_bytes
-    task = Task(mixer, tokens, head, count * group, start, end, queries, outputs, shared, own, step.multiply)
+    task = Task(mixer, tokens, head, count * group, start, end, queries, outputs, step.coarse, shared, own)
 
     # A ticket is one part of one stage. A thread waits only for tickets that others hold, never for one to arrive.
     ticket = fetch_add(tickets, 1) if tickets else 0

@@ -16,21 +16,21 @@ from triptych.engine.cpu.kernels.attention_task import (
     STAGE_SIGNATURE,
     STORE_SIGNATURE,
     Task,
+    four,
     head_page,
     share,
     sink_of,
+    streams,
     token_of,
     visible,
 )
-from triptych.engine.cpu.kernels.attention_tiles import PAGE, VECTOR
+from triptych.engine.cpu.kernels.attention_tiles import ANY_INSTRUCTIONS, FLOAT_ROWS, PAGE, STREAMS, VECTOR, float_tile
 from triptych.engine.cpu.kernels.compiling import for_kernels, kernel
-from triptych.engine.cpu.kernels.primitives import call_at, floats_at, larger, use_widest_vectors
+from triptych.engine.cpu.kernels.primitives import floats_at, larger, use_widest_vectors
 from triptych.engine.cpu.kernels.rows import copy, exp, rescale, single
-from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
 
-ROWS_TOGETHER = 4 * TILE_ROWS  # that share one pass over a head's cache
-DEPTH_GRAIN = 4
+ROWS_TOGETHER = 4 * FLOAT_ROWS  # that share one pass over a head's cache
 
 
 def head_bytes(dim: int) -> int:
@@ -39,7 +39,7 @@ def head_bytes(dim: int) -> int:
 
 def scratch_bytes(rows: int, dim: int, length: int) -> tuple[int, int]:
     """Shared, and a thread's own."""
-    return rows * (4 * length + 3 * VECTOR), 0
+    return rows * (4 * (length + PAGE) + VECTOR), 0
 
 
 _head_bytes = kernel(head_bytes)
@@ -73,23 +73,29 @@ def _softmax(address: int, start: int, end: int, padded: int, sink: Any) -> Any:
 
 
 @kernel
-def _multiply(task: Task, inputs: Any, panel: int, depth: int, outputs: Any, accumulate: int) -> None:
-    """`inputs` and `outputs` are each an address and a stride."""
-    places = task.rows, *inputs, panel, VECTOR * depth, depth, *outputs, accumulate
-    call_at(task.multiply, (*places, single(1), np.int64(1), np.int64(0)))
+def _multiply(
+    rows: int, inputs: Any, panel: int, depth: int, outputs: Any, accumulate: bool, ahead: Any, skip: int
+) -> None:
+    """All rows by one panel. `inputs` and `outputs` are each an address and a stride; `skip` moves each of `ahead`."""
+    use_widest_vectors()
+    ahead = ahead[0] + skip, ahead[1] + skip, ahead[2] + skip, ahead[3] + skip
+    for row in range(0, rows, FLOAT_ROWS):
+        source, target = (inputs[0] + row * inputs[1], inputs[1]), (outputs[0] + row * outputs[1], outputs[1])
+        float_tile(ANY_INSTRUCTIONS, (min(FLOAT_ROWS, rows - row), source, panel, depth, target, accumulate, ahead))
 
 
 def _run_stage(task: Task, stage: int, part: int, parts: int) -> None:
     """Once a row's query has been used, its place holds the softmax's scale."""
-    dim, size, zero = task.mixer.head_dim, _head_bytes(task.mixer.head_dim), np.int64(0)
-    low, high = task.start // LANES * LANES, (task.end + DEPTH_GRAIN - 1) // DEPTH_GRAIN * DEPTH_GRAIN
-    panels = (high - low + LANES - 1) // LANES
-    scores, stride = task.shared, VECTOR * (panels | 1)
+    dim, size, zero, one = task.mixer.head_dim, _head_bytes(task.mixer.head_dim), np.int64(0), np.int64(1)
+    first_page, end_page = task.start // PAGE, (task.end - 1) // PAGE + 1
+    low, high = PAGE * first_page, (task.end + STREAMS - 1) // STREAMS * STREAMS
+    scores, stride = task.shared, 4 * PAGE * (end_page - first_page) + VECTOR
     if stage == SCORE:
-        for panel in range(*share(zero, panels, part, parts)):
-            position = low + LANES * panel
-            keys = head_page(task, position // PAGE, size) + 4 * dim * (position % PAGE)
-            _multiply(task, (task.queries, 4 * dim), keys, dim, (scores + VECTOR * panel, stride), zero)
+        for page in range(*share(first_page, end_page, part, parts)):
+            keys, ahead = head_page(task, page, size), streams(task, four(page + 1, one), size, zero, size // 2)
+            for at in range(0, min(PAGE, high - PAGE * page), LANES):
+                queries, outputs = (task.queries, 4 * dim), (scores + 4 * (PAGE * page + at - low), stride)
+                _multiply(task.rows, queries, keys + 4 * dim * at, dim, outputs, np.bool_(False), ahead, dim * at)
     elif stage == SOFTMAX:
         for row in range(*share(zero, task.rows, part, parts)):
             start, end = visible(task.mixer, token_of(task, row))
@@ -97,14 +103,14 @@ def _run_stage(task: Task, stage: int, part: int, parts: int) -> None:
             floats_at(task.queries)[row * dim] = scale
     elif stage == MIX:
         first, last = share(zero, dim // LANES, part, parts)
-        position = low
-        while position < high:
-            depth, weights = min(PAGE - position % PAGE, high - position), scores + 4 * (position - low)
-            values = head_page(task, position // PAGE, size) + 4 * PAGE * dim + VECTOR * (position % PAGE)
-            for panel in range(first, last):
-                outputs = task.outputs + VECTOR * panel, 4 * dim
-                _multiply(task, (weights, stride), values + VECTOR * PAGE * panel, depth, outputs, position - low)
-            position += depth
+        offset, panel_bytes = size // 2 + VECTOR * PAGE * first, VECTOR * PAGE
+        for page in range(first_page, end_page):
+            values = head_page(task, page, size) + offset
+            ahead = streams(task, four(page + 1, one), size, offset, panel_bytes * (last - first))
+            weights, depth = (scores + 4 * (PAGE * page - low), stride), min(PAGE, high - PAGE * page)
+            for at in range(last - first):
+                outputs, skip = (task.outputs + VECTOR * (first + at), 4 * dim), at * panel_bytes
+                _multiply(task.rows, weights, values + skip, depth, outputs, page > first_page, ahead, skip // STREAMS)
         for row in range(task.rows):
             scale = floats_at(task.queries)[row * dim]
             rescale(task.outputs + 4 * dim * row + VECTOR * first, LANES * (last - first), np.float64(scale))

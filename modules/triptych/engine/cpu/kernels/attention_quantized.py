@@ -31,27 +31,32 @@ from triptych.engine.cpu.kernels.attention_task import (
     STAGE_SIGNATURE,
     STORE_SIGNATURE,
     Task,
+    four,
     head_page,
     share,
     sink_of,
+    streams,
     token_of,
     visible,
 )
 from triptych.engine.cpu.kernels.attention_tiles import (
+    ANY_INSTRUCTIONS,
     FACTORS,
     FACTS,
     PAGE,
     PEAKS,
     QUERY_BYTES,
     QUERY_SCALE,
-    QUERY_START,
-    QUERY_STARTS,
     RESIDUAL_STEPS,
     STEPS,
     STREAMS,
     TOTALS,
     VECTOR,
+    hide_scores,
     mix_tile,
+    rescore_tile,
+    round_key,
+    round_query,
     score_tile,
     soften_tile,
 )
@@ -62,7 +67,7 @@ from triptych.engine.cpu.kernels.primitives import (
     ints_at,
     larger,
     longs_at,
-    shorts_at,
+    prefetch,
     use_widest_vectors,
 )
 from triptych.engine.cpu.kernels.rows import exp, single
@@ -72,9 +77,10 @@ TILE = 4  # rows
 ROWS_TOGETHER = 12 * TILE  # that share one pass over a head's cache
 LONGEST = 181  # the length of half a query or key, so that the product of two fits 16 bits
 NOISE = 100  # of a score from high bytes alone, in units of the query's scale times the key's
-REFINED_SHARE = 0.06  # of a row's attention, above which a page is scored again; less where the noise is high
-DROPPED_SHARE = 1 / 64  # of an even share, below which a page's values are not read
-HIDDEN = single(-1e30)
+WEIGHT_NOISE = 0.025  # relative, from the linear exp and from rounding weights and values
+# These two are as usual, and for a task that is `coarse`.
+TOLERANCES = 0.01, 0.2  # a page is refined if its share of a row's attention, times its noise, may be more
+DROPPED_SHARES = 1 / 64, 1 / 16  # of an even share, below which a page's values are not read
 KEY_SCALES, VALUE_LOGS, VALUE_INVERSES, SCALES_BYTES = (4 * PAGE * index for index in range(4))
 VALUE_FRACTIONS = 254  # in a unit of a value's residual
 
@@ -84,7 +90,7 @@ Scratch = namedtuple(
     "first pages rows"
     " queries query_stride"  # [rows][high bytes, residuals], each as `score_tile` takes it
     " facts fact_stride"  # float32 [rows][FACTS][pages]
-    " weights",  # uint8 [pages][rows][PAGE]
+    " weights to_residuals",  # uint8 [pages][rows][PAGE], and how far it is to as many residuals
 )
 
 
@@ -95,8 +101,8 @@ def head_bytes(dim: int) -> int:
 def scratch_bytes(rows: int, dim: int, length: int) -> tuple[int, int]:
     """Shared, and a thread's own."""
     pages = length // PAGE + 1
-    row = 2 * (dim + QUERY_BYTES) + FACTS * (4 * pages + 2 * VECTOR) + PAGE * pages
-    return (rows + TILE) * row, 4 * PAGE * TILE + 4 * rows + (PAGE + 4) * pages
+    row = 2 * (dim + QUERY_BYTES) + FACTS * (4 * pages + 2 * VECTOR) + 2 * PAGE * pages
+    return (rows + TILE) * row, 4 * PAGE * TILE + 4 * rows + 8 * pages
 
 
 _head_bytes = kernel(head_bytes)
@@ -108,9 +114,8 @@ def _scratch(task: Task) -> Scratch:
     pages = (task.end - 1) // PAGE + 1 - first
     query_stride, fact_stride = 2 * (task.mixer.head_dim + QUERY_BYTES), VECTOR * (pages // LANES + 1 | 1)
     facts = task.shared + rows * query_stride
-    return Scratch(
-        first, pages, rows, task.shared, query_stride, facts, fact_stride, facts + rows * FACTS * fact_stride
-    )
+    weights = facts + rows * FACTS * fact_stride
+    return Scratch(first, pages, rows, task.shared, query_stride, facts, fact_stride, weights, pages * rows * PAGE)
 
 
 @kernel
@@ -130,8 +135,8 @@ def _fractions(dim: int) -> Any:
 
 
 @kernel
-def _quantize(source: int, dim: int, highs: int, residuals: int, stride: int, offset: int) -> Any:
-    """Writes a query's or key's words `stride` words apart, and returns their scale."""
+def _scale_of(source: int, dim: int) -> Any:
+    """Of a query's or key's high bytes."""
     numbers, words = floats_at(source), dim // 4
     first = second = pair = single(0)
     for at in range(words):
@@ -140,25 +145,16 @@ def _quantize(source: int, dim: int, highs: int, residuals: int, stride: int, of
         second += c * c + d * d
         pair = larger(pair, larger(abs(a) + abs(b), abs(c) + abs(d)))  # x86 saturates the sum of two products
     length = single(LONGEST) - np.sqrt(single(dim / 8))  # which leaves room for rounding
-    scale = larger(larger(np.sqrt(larger(first, second)) / length, pair / single(126)), single(1e-15))
-    gain, fractions = single(1) / scale, _fractions(dim)
-    for at in range(words):
-        high = residual = 0
-        for byte in range(4):
-            scaled = numbers[at + byte * words] * gain
-            whole = np.rint(scaled)
-            high |= (np.int32(whole) + offset & 255) << 8 * byte
-            residual |= (np.int32(np.rint((scaled - whole) * fractions)) + offset & 255) << 8 * byte
-        ints_at(highs)[at * stride], ints_at(residuals)[at * stride] = high, residual
-    return scale
+    return larger(larger(np.sqrt(larger(first, second)) / length, pair / single(126)), single(1e-15))
 
 
 def _store(key: int, value: int, dim: int, page: int, head: int, slot: int) -> None:
     keys = page + head * _head_bytes(dim)
     scales, values = keys + PAGE * dim + 4 * slot, keys + PAGE * dim + SCALES_BYTES
     place = slot // LANES * LANES * dim + 4 * (slot % LANES)
-    scale = _quantize(key, dim, keys + place, values + PAGE * dim + place, np.int64(LANES), np.int64(128))
-    floats_at(scales + KEY_SCALES)[0] = scale
+    floats_at(scales + KEY_SCALES)[0] = scale = _scale_of(key, dim)
+    targets = keys + place, values + PAGE * dim + place
+    round_key(ANY_INSTRUCTIONS, (key, dim, (single(1) / scale, _fractions(dim)), targets))
 
     numbers, peak = floats_at(value), single(1e-7)
     for at in range(dim):
@@ -177,62 +173,38 @@ def _store(key: int, value: int, dim: int, page: int, head: int, slot: int) -> N
 def _prepare(task: Task, scratch: Scratch, row: int) -> None:
     dim, highs = task.mixer.head_dim, scratch.queries + row * scratch.query_stride
     residuals, source = highs + scratch.query_stride // 2, task.queries + 4 * dim * min(row, task.rows - 1)
-    scale = _quantize(source, dim, highs + QUERY_BYTES, residuals + QUERY_BYTES, np.int64(1), np.int64(0))
-    for query, own_scale in ((highs, scale), (residuals, scale / _fractions(dim))):
-        numbers, first, second = bytes_at(query + QUERY_BYTES), 0, 0
-        for at in range(dim // 4):
-            first += numbers[4 * at] + numbers[4 * at + 1]
-            second += numbers[4 * at + 2] + numbers[4 * at + 3]
-        floats_at(query + QUERY_SCALE)[0] = own_scale
-        ints_at(query + QUERY_START)[0] = -128 * (first + second)
-        shorts_at(query + QUERY_STARTS)[0], shorts_at(query + QUERY_STARTS)[1] = -128 * first, -128 * second
+    scale, fractions = _scale_of(source, dim), _fractions(dim)
+    floats_at(highs + QUERY_SCALE)[0], floats_at(residuals + QUERY_SCALE)[0] = scale, scale / fractions
+    round_query(ANY_INSTRUCTIONS, (source, dim, (single(1) / scale, fractions), (highs, residuals)))
 
 
 @kernel
-def _mask(task: Task, row: int, page: int, scores: int) -> None:
-    start, end = visible(task.mixer, token_of(task, min(row, task.rows - 1)))
-    for at in range(min(PAGE, start - PAGE * page)):
-        floats_at(scores)[at] = HIDDEN
-    for at in range(max(0, end - PAGE * page), PAGE):
-        floats_at(scores)[at] = HIDDEN
-
-
-@kernel
-def _four(first: int, stride: int) -> tuple[int, int, int, int]:
-    return first, first + stride, first + 2 * stride, first + 3 * stride
-
-
-@kernel
-def _streams(task: Task, pages: Any, offset: int, nbytes: int) -> tuple[int, int, int, int]:
-    """A quarter of each of four coming pages. As they move up, each page's quarters follow on as one stream."""
-    size, (first, second, third, fourth) = _head_bytes(task.mixer.head_dim), _four(offset, nbytes // 4)
-    return (
-        head_page(task, pages[3], size) + first,
-        head_page(task, pages[2], size) + second,
-        head_page(task, pages[1], size) + third,
-        head_page(task, pages[0], size) + fourth,
-    )
+def _panels(end: int, page: int) -> int:
+    """Of a page's keys, that hold positions before `end`."""
+    return (min(PAGE, end - PAGE * page) + LANES - 1) // LANES
 
 
 @kernel
 def _score(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) -> None:
     use_widest_vectors()
-    dim, scores, one = task.mixer.head_dim, task.own, np.int64(1)
+    dim, size, scores, one = task.mixer.head_dim, _head_bytes(task.mixer.head_dim), task.own, np.int64(1)
     seen_by_all = visible(task.mixer, task.tokens[-1])[0], visible(task.mixer, task.tokens[0])[1]
     for page in range(start, end):
-        keys = head_page(task, page, _head_bytes(dim))
-        scales, ahead = keys + PAGE * dim, _streams(task, _four(page + 1, one), np.int64(0), PAGE * dim + SCALES_BYTES)
+        keys = head_page(task, page, size)
+        scales, panels = keys + PAGE * dim, _panels(task.end, page)
+        ahead = streams(task, four(page + 1, one), size, np.int64(0), PAGE * dim + SCALES_BYTES)
         for row in range(0, scratch.rows, TILE):
-            queries = _four(scratch.queries + row * scratch.query_stride, scratch.query_stride)
-            places = keys, scales + KEY_SCALES, dim, queries, single(1), scales + VALUE_LOGS, scores
+            queries = four(scratch.queries + row * scratch.query_stride, scratch.query_stride)
+            places = keys, (scales + KEY_SCALES, scales + VALUE_LOGS), dim, panels, queries, scores
             if row:
                 score_tile(instructions, (*places, ()))
             else:
                 score_tile(instructions, (*places, ahead))
             if PAGE * page < seen_by_all[0] or PAGE * (page + 1) > seen_by_all[1]:
                 for each in range(TILE):
-                    _mask(task, row + each, page, scores + 4 * PAGE * each)
-            facts = _four(_fact(scratch, row, PEAKS, page), FACTS * scratch.fact_stride)
+                    low, high = visible(task.mixer, token_of(task, min(row + each, task.rows - 1)))
+                    hide_scores(instructions, (scores + 4 * PAGE * each, low - PAGE * page, high - PAGE * page))
+            facts = four(_fact(scratch, row, PEAKS, page), FACTS * scratch.fact_stride)
             weights = _weights(scratch, row, page)
             soften_tile(instructions, (scores, scales + VALUE_INVERSES, weights, facts, scratch.fact_stride))
 
@@ -251,69 +223,77 @@ def _weigh(scratch: Scratch, row: int, first: int, count: int, sink: Any) -> Any
 
 
 @kernel
-def _refine(instructions: Any, task: Task, scratch: Scratch, row: int, page: int, residuals: int) -> None:
-    """Scores a page again, with three products: all but that of the two residuals."""
+def _pages_of(task: Task, row: int) -> tuple[int, int]:
+    """The first that the row sees, and how many."""
+    start, end = visible(task.mixer, token_of(task, row))
+    return start // PAGE, (end - 1) // PAGE + 1 - start // PAGE
+
+
+@kernel
+def _choose(task: Task, scratch: Scratch, row: int) -> Any:
+    """Marks the pages to refine with a residual step. Returns the softmax's denominator, or 0 if that will change."""
+    dim, position, (first, count) = task.mixer.head_dim, token_of(task, row).position, _pages_of(task, row)
+    total = _weigh(scratch, row, first, count, sink_of(task, row))
+    # The token's own key stands for the others. A share may be understated by three times the noise.
+    key_scales = floats_at(head_page(task, position // PAGE, _head_bytes(dim)) + PAGE * dim + KEY_SCALES)
+    query_scale = floats_at(scratch.queries + row * scratch.query_stride + QUERY_SCALE)[0]
+    noise = single(NOISE) * key_scales[position % PAGE] * query_scale
+    certainty = exp(single(-3) * noise) - single(1e-9)  # below 0 where no page can be ruled out
+    least = total * single(TOLERANCES[task.coarse]) * certainty / (noise + single(WEIGHT_NOISE))
+    factors, totals = floats_at(_fact(scratch, row, FACTORS, first)), floats_at(_fact(scratch, row, TOTALS, first))
+    marks, chosen = floats_at(_fact(scratch, row, RESIDUAL_STEPS, first)), single(0)
+    for at in range(count):
+        mark = single(1) if factors[at] * totals[at] > least else single(0)
+        marks[at] = mark
+        chosen += mark
+    return single(0) if chosen else total
+
+
+@kernel
+def _refine(instructions: Any, task: Task, scratch: Scratch, row: int, page: int, fetch: bool) -> None:
     use_widest_vectors()
     dim, scores, query = task.mixer.head_dim, task.own, scratch.queries + row * scratch.query_stride
     keys = head_page(task, page, _head_bytes(dim))
-    scales, values = keys + PAGE * dim, keys + PAGE * dim + SCALES_BYTES
-    for bytes_of_keys, bytes_of_query, factor, addends, ahead in (
-        (keys, query, single(1), scales + VALUE_LOGS, values + PAGE * dim),
-        (keys, query + scratch.query_stride // 2, single(1), scores, values),
-        (values + PAGE * dim, query, single(1) / _fractions(dim), scores, values + 2 * PAGE * dim),
-    ):
-        places = bytes_of_keys, scales + KEY_SCALES, dim, (bytes_of_query,), factor, addends, scores
-        score_tile(instructions, (*places, _four(ahead, PAGE * dim // 4)))
-    _mask(task, row, page, scores)
+    scales, residuals = keys + PAGE * dim, keys + 2 * PAGE * dim + SCALES_BYTES
+    for line in range(0, PAGE * dim // 2 if fetch else 0, VECTOR):  # the values' residuals follow the keys'
+        for stream in four(residuals + line, PAGE * dim // 2):
+            prefetch(stream)
+    start, end = visible(task.mixer, token_of(task, row))
+    factors, queries = (scales + KEY_SCALES, scales + VALUE_LOGS), (query, query + scratch.query_stride // 2)
+    rescore_tile(instructions, ((keys, residuals), factors, dim, _panels(end, page), queries, scores))
+    hide_scores(instructions, (scores, start - PAGE * page, end - PAGE * page))
     weights, facts = _weights(scratch, row, page), (_fact(scratch, row, PEAKS, page),)
-    soften_tile(instructions, (scores, scales + VALUE_INVERSES, weights, facts, scratch.fact_stride, residuals))
+    places = scores, scales + VALUE_INVERSES, weights, facts, scratch.fact_stride, weights + scratch.to_residuals
+    soften_tile(instructions, places)
 
 
 @kernel
-def _softmax(instructions: Any, task: Task, scratch: Scratch, row: int) -> None:
-    """Refines the pages that need it, and leaves what each page's weights are to be multiplied by."""
-    use_widest_vectors()
-    dim, token, size = task.mixer.head_dim, token_of(task, row), _head_bytes(task.mixer.head_dim)
-    start, end = visible(task.mixer, token)
-    first, sink = start // PAGE, sink_of(task, row)
-    count = (end - 1) // PAGE + 1 - first
+def _settle(task: Task, scratch: Scratch, row: int, total: Any) -> None:
+    """Leaves as each page's factor what its weights are to be multiplied by."""
+    first, count = _pages_of(task, row)
+    total = total or _weigh(scratch, row, first, count, sink_of(task, row))
+    least, scale = total * single(DROPPED_SHARES[task.coarse]) / single(count), single(1) / total
     totals, steps = floats_at(_fact(scratch, row, TOTALS, first)), floats_at(_fact(scratch, row, STEPS, first))
     factors = floats_at(_fact(scratch, row, FACTORS, first))
-
-    # The token's own key stands for the others. Where the noise is great, no page can be ruled out.
-    key_scale = floats_at(head_page(task, token.position // PAGE, size) + PAGE * dim + KEY_SCALES)[
-        token.position % PAGE
-    ]
-    noise = single(NOISE) * key_scale * floats_at(scratch.queries + row * scratch.query_stride + QUERY_SCALE)[0]
-    least = _weigh(scratch, row, first, count, sink) * single(REFINED_SHARE) * (exp(single(-5) * noise) - single(1e-9))
-    residuals = task.own + 4 * PAGE * TILE
-    chosen, refined = ints_at(residuals + PAGE * count), 0
-    for at in range(count):
-        if factors[at] * totals[at] > least:
-            _refine(instructions, task, scratch, row, first + at, residuals + PAGE * refined)
-            chosen[refined] = first + at
-            refined += 1
-
-    total = _weigh(scratch, row, first, count, sink)
-    least, scale = total * single(DROPPED_SHARE) / single(count), single(1) / total
     for at in range(count):
         factors[at] = single(0) if factors[at] * totals[at] < least else factors[at] * steps[at] * scale
-    for at in range(refined):
-        _mix_residuals(instructions, task, scratch, row, np.int64(chosen[at]), residuals + PAGE * at)
 
 
 @kernel
-def _mix_residuals(instructions: Any, task: Task, scratch: Scratch, row: int, page: int, residuals: int) -> None:
-    """Adds to a row's output the weights' residuals times the values, and the weights times the values' residuals."""
-    use_widest_vectors()
-    dim, factor = task.mixer.head_dim, floats_at(_fact(scratch, row, FACTORS, page))[0]
-    values = head_page(task, page, _head_bytes(dim)) + PAGE * dim + SCALES_BYTES
-    value_residuals, output = values + 2 * PAGE * dim, task.outputs + 4 * dim * row
-    for bytes_of_values, weights, step in (
-        (values, residuals, floats_at(_fact(scratch, row, RESIDUAL_STEPS, page))[0]),
-        (value_residuals, _weights(scratch, row, page), single(1 / VALUE_FRACTIONS)),
-    ):
-        mix_tile(instructions, (bytes_of_values, dim // LANES, ((weights, factor * step, output),), ()))
+def _softmax(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) -> None:
+    """For the rows from `start` to `end`. They are refined a page at a time, which then stays in the cache."""
+    totals, refines = floats_at(task.own + 4 * PAGE), False
+    for row in range(start, end):
+        totals[row] = _choose(task, scratch, row)
+        refines |= totals[row] == 0
+    for page in range(scratch.first, scratch.first + scratch.pages * refines):
+        fetch = True
+        for row in range(start, end):
+            if ints_at(_fact(scratch, row, RESIDUAL_STEPS, page))[0]:
+                _refine(instructions, task, scratch, row, page, fetch)
+                fetch = False
+    for row in range(start, end):
+        _settle(task, scratch, row, totals[row])
 
 
 @kernel
@@ -336,7 +316,8 @@ def _mixing(task: Task, scratch: Scratch, row: int, page: int, panel: int) -> tu
 def _mix(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) -> None:
     """The outputs' panels from `start` to `end`. For each page, tiles are made of the rows that need it."""
     use_widest_vectors()
-    dim, pages, count = task.mixer.head_dim, longs_at(task.own + 4 * scratch.rows), 0
+    dim, size = task.mixer.head_dim, _head_bytes(task.mixer.head_dim)
+    pages, count = longs_at(task.own + 4 * scratch.rows), 0
     for page in range(scratch.first, scratch.first + scratch.pages):
         pages[count] = page
         count += scratch.rows > TILE or _sort_rows(scratch, page, task.own) > 0
@@ -345,9 +326,10 @@ def _mix(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) 
     order, offset = ints_at(task.own), PAGE * dim + SCALES_BYTES + PAGE * LANES * start
     for at in range(count):
         page, coming = pages[at], (pages[at + 1], pages[at + 2], pages[at + 3], pages[at + 4])
-        values = head_page(task, page, _head_bytes(dim)) + offset
-        ahead = _streams(task, coming, offset, PAGE * LANES * (end - start))
-        for first in range(0, _sort_rows(scratch, page, task.own), TILE):
+        values = head_page(task, page, size) + offset
+        ahead = streams(task, coming, size, offset, PAGE * LANES * (end - start))
+        needing = _sort_rows(scratch, page, task.own)
+        for first in range(0, needing, TILE):
             rows = (
                 _mixing(task, scratch, np.int64(order[first]), page, start),
                 _mixing(task, scratch, np.int64(order[first + 1]), page, start),
@@ -355,9 +337,17 @@ def _mix(instructions: Any, task: Task, scratch: Scratch, start: int, end: int) 
                 _mixing(task, scratch, np.int64(order[first + 3]), page, start),
             )
             if first:
-                mix_tile(instructions, (values, end - start, rows, ()))
+                mix_tile(instructions, ((values,), end - start, rows, ()))
             else:
-                mix_tile(instructions, (values, end - start, rows, ahead))
+                mix_tile(instructions, ((values,), end - start, rows, ahead))
+        for each in range(needing):
+            row = np.int64(order[each])
+            step = floats_at(_fact(scratch, row, RESIDUAL_STEPS, page))[0]
+            if step:  # it was refined: add its weights' residuals by the values, and its weights by theirs
+                weights, factor, output = _mixing(task, scratch, row, page, start)
+                of_weights = weights + scratch.to_residuals, factor * step, output
+                of_values = weights, factor / single(VALUE_FRACTIONS), output
+                mix_tile(instructions, ((values, values + 2 * PAGE * dim), end - start, (of_weights, of_values), ()))
 
 
 @kernel
@@ -378,12 +368,13 @@ def compiled(instruction_set: str) -> tuple[CFunc, CFunc]:
                 _prepare(task, scratch, row)
                 _clear(task.outputs + 4 * dim * row, dim)
                 _clear(_fact(scratch, row, FACTORS, scratch.first), scratch.pages)
+                _clear(_fact(scratch, row, RESIDUAL_STEPS, scratch.first), scratch.pages)
         elif stage == SCORE:
             start, end = share(scratch.first, scratch.first + scratch.pages, part, parts)
             _score(instructions, task, scratch, start, end)
         elif stage == SOFTMAX:
-            for row in range(*share(zero, task.rows, part, parts)):
-                _softmax(instructions, task, scratch, row)
+            start, end = share(zero, task.rows, part, parts)
+            _softmax(instructions, task, scratch, start, end)
         elif stage == MIX:
             start, end = share(zero, dim // LANES, part, parts)
             _mix(instructions, task, scratch, start, end)

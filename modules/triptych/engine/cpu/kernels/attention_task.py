@@ -23,8 +23,8 @@ Task = namedtuple(
     " head rows"
     " start end"  # the positions that any of the rows sees
     " queries outputs"  # float32 [rows, head size]
-    " shared own"  # scratch: of the threads that work on the task, and of this one
-    " multiply",  # the float32 matmul's address
+    " coarse"  # whether the model's weights are so rough that attention may be too
+    " shared own",  # scratch: of the threads that work on the task, and of this one
 )
 _TASK = types.NamedTuple([from_dtype(records.MIXER), from_dtype(records.ROW)[::1], *[types.int64] * 9], Task)
 STAGE_SIGNATURE = types.void(_TASK, types.int64, types.int64, types.int64)  # the stage, which part, and of how many
@@ -54,6 +54,26 @@ def sink_of(task: Task, row: int) -> Any:
 def head_page(task: Task, page: int, head_bytes: int) -> int:
     """Past the task's last page, which prefetching asks for, it is that one."""
     return page_at(task.mixer, task.tokens[0].tables, min(page, (task.end - 1) // PAGE)) + task.head * head_bytes
+
+
+@kernel
+def four(first: int, stride: int) -> tuple[int, int, int, int]:
+    return first, first + stride, first + 2 * stride, first + 3 * stride
+
+
+@kernel
+def streams(task: Task, pages: Any, head_bytes: int, offset: int, nbytes: int) -> tuple[int, int, int, int]:
+    """What to prefetch: a quarter of `nbytes` in each of four coming pages.
+
+    As the pages move up, each one's quarters follow on, so the processor sees four streams.
+    """
+    first, second, third, fourth = four(offset, nbytes // 4)
+    return (
+        head_page(task, pages[3], head_bytes) + first,
+        head_page(task, pages[2], head_bytes) + second,
+        head_page(task, pages[1], head_bytes) + third,
+        head_page(task, pages[0], head_bytes) + fourth,
+    )
 
 
 @kernel

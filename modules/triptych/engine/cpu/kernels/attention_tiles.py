@@ -1,10 +1,11 @@
-"""The inner loops of quantized attention, as LLVM IR. Each works on one page, for one row or a tile of rows.
+"""The inner loops of attention, as LLVM IR. Each works within one page, for one row or a tile of rows.
 
-Both matmuls multiply bytes. Their operands are scaled so that half of a dot product always fits 16 bits, which saves
-AVX2 from widening each product, and doubles its speed. Every instruction set computes the same integers.
+Where bytes are multiplied, they are scaled so that half of a dot product always fits 16 bits. That saves AVX2 from
+widening each product, and doubles its speed. Every instruction set computes the same integers.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ from triptych.engine.cpu.kernels.vectors import (
     LANES,
     LONG,
     QUADS,
+    SHORT,
     SHORTS,
     Value,
     Vectors,
@@ -33,12 +35,15 @@ from triptych.engine.cpu.kernels.vectors import (
 Operation = Callable[[Value, Value], Value]
 PAGE = 4 * LANES  # tokens
 VECTOR = 4 * LANES  # bytes, and a cache line
+FLOAT_ROWS = 6  # in a tile: their sums take 12 of AVX2's 16 registers
 STREAMS = 4  # that are prefetched side by side: one core reads memory a third faster so than as one
 # A quantized query starts with its scale, and with what cancels the keys' offset of 128 in sums of 32 and of 16 bits.
 QUERY_SCALE, QUERY_START, QUERY_STARTS, QUERY_BYTES = 0, 4, 8, 16
 LARGEST_WEIGHT = 127  # Arm's dot product takes it as signed
 WEIGHTS_SUM = 32767 // 127 - PAGE // 4  # of half a page, each of whose weights may round up
 PEAKS, TOTALS, STEPS, RESIDUAL_STEPS, FACTORS, FACTS = range(6)  # what is known of each page, for each row
+ANY_INSTRUCTIONS = -1  # for the tiles that have no integer dot product
+HIDDEN = -1e30
 MANTISSA = 1 << 23
 ROUNDER = float(MANTISSA)  # adding it leaves a small number, rounded, in the float's low bits
 LINEAR_BIAS = 0.0573  # the mean of log2(1 + x) - x
@@ -49,25 +54,66 @@ EXP2_CUBIC = (0.07802391, -0.0080032, 0.47776742, 0.4521372)  # 2 ** (x - 1) fro
 class AttentionTiles(Vectors):
     """`ahead` is nothing, or `STREAMS` addresses from each of which a quarter as much is prefetched as is read."""
 
+    def round_key(self, source: Value, dim: Value, gains: list[Value], targets: list[Value]) -> None:
+        """Its high bytes and its residuals, as words that lie a vector apart."""
+        builder = self.builder
+        with cgutils.for_range(builder, builder.udiv(dim, LONG(LANES))) as turn:
+            for numbers, target in zip(self._in_bytes(source, dim, turn.index, gains), targets, strict=True):
+                words = builder.bitcast(builder.xor(numbers, numbers.type(-128)), ir.VectorType(INT, 4))
+                first = self.offset(target, turn.index, 4 * VECTOR)
+                for index in range(4):
+                    self._store(builder.extract_element(words, INT(index)), first, VECTOR * index)
+
+    def round_query(self, source: Value, dim: Value, gains: list[Value], targets: list[Value]) -> None:
+        """Its high bytes and its residuals, each after the sums that `_dots` starts from."""
+        builder = self.builder
+        sums = [cgutils.alloca_once_value(builder, INTS(None)) for _ in targets]
+        with cgutils.for_range(builder, builder.udiv(dim, LONG(LANES))) as turn:
+            for numbers, target, total in zip(
+                self._in_bytes(source, dim, turn.index, gains), targets, sums, strict=True
+            ):
+                self._store(numbers, self.offset(target, turn.index, LANES), QUERY_BYTES)
+                builder.store(builder.add(builder.load(total), builder.sext(numbers, INTS)), total)
+        for target, total in zip(targets, sums, strict=True):
+            by_byte = self._halved(builder.add, self._halved(builder.add, builder.mul(builder.load(total), INTS(-128))))
+            halves = builder.add(self.shuffle(by_byte, (0, 2)), self.shuffle(by_byte, (1, 3)))
+            self._store(builder.trunc(halves, ir.VectorType(SHORT, 2)), target, QUERY_STARTS)
+            self._store(self._halved(builder.add, halves), target, QUERY_START)
+
     def score(
-        self, keys: Value, key_scales: Value, dim: Value, queries: list[Value], factor: Value, addends: Value,
-        scores: Value, ahead: list[Value],
+        self, keys: Value, scales: list[Value], dim: Value, panels: Value, queries: list[Value], scores: Value,
+        ahead: list[Value],
     ) -> None:  # fmt: skip
-        """scores[queries, PAGE] = factor * queries @ keys + addends[PAGE]."""
+        """scores[queries, PAGE], in the first `panels` x LANES. `scales` are the keys', and the values' logarithms."""
         builder = self.builder
         self.align_stack()
-        scales = [builder.fmul(self.load(FLOAT, query, QUERY_SCALE), factor) for query in queries]
+        query_scales = [self.splat(self.load(FLOAT, query, QUERY_SCALE)) for query in queries]
         turns = builder.udiv(dim, LONG(4 * STREAMS))
-        with cgutils.for_range(builder, LONG(PAGE // LANES)) as panel:
+        with cgutils.for_range(builder, panels) as panel:
             lanes = builder.mul(panel.index, LONG(VECTOR))
             later = [self.offset(each, lanes, builder.add(turns, LONG(1))) for each in ahead]
-            dots = self._dots(self.offset(keys, builder.mul(panel.index, dim), LANES), queries, turns, later, True)
-            key_scale, addend = (self.load(FLOATS, each, lanes) for each in (key_scales, addends))
-            for row, (dot, scale) in enumerate(zip(dots, scales, strict=True)):
-                score = self.multiply_add(builder.fmul(dot, key_scale), self.splat(scale), addend)
+            stored = self.offset(keys, builder.mul(panel.index, dim), LANES)
+            dots = self._dots([(stored, query) for query in queries], turns, later, of_keys=True)
+            key_scale, addend = (self.load(FLOATS, each, lanes) for each in scales)
+            for row, (dot, scale) in enumerate(zip(dots, query_scales, strict=True)):
+                score = self.multiply_add(builder.fmul(dot, key_scale), scale, addend)
                 self._store(score, builder.add(scores, lanes), 4 * PAGE * row)
             for each in later:  # one line more, for the scales
-                self._fetch(self.offset(each, turns, VECTOR))
+                self.prefetch(self.offset(each, turns, VECTOR))
+
+    def rescore(
+        self, keys: list[Value], scales: list[Value], dim: Value, panels: Value, query: list[Value], scores: Value
+    ) -> None:
+        """`score` for one query, with three products: it and the keys are each high bytes and residuals."""
+        builder = self.builder
+        scale, residual_scale = (self.splat(self.load(FLOAT, each, QUERY_SCALE)) for each in query)
+        with cgutils.for_range(builder, panels) as panel:
+            lanes = builder.mul(panel.index, LONG(VECTOR))
+            highs, residuals = (self.offset(each, builder.mul(panel.index, dim), LANES) for each in keys)
+            products = [(highs, query[0]), (highs, query[1]), (residuals, query[0])]
+            dot, *corrections = self._dots(products, builder.udiv(dim, LONG(4 * STREAMS)), [], of_keys=True)
+            dot = self.multiply_add(builder.fadd(*corrections), residual_scale, builder.fmul(dot, scale))
+            self._store(self.multiply_add(dot, *(self.load(FLOATS, each, lanes) for each in scales)), scores, lanes)
 
     def soften(
         self, scores: Value, inverses: Value, weights: Value, facts: list[Value], fact_stride: Value,
@@ -117,45 +163,113 @@ class AttentionTiles(Vectors):
                 powers, gain = wholes, FLOATS(1)
             self._round(powers, gain, weights, PAGE * row)
 
-    def mix(self, values: Value, panels: Value, rows: list[list[Value]], ahead: list[Value]) -> None:
-        """For each row of (weights, factor, output): output[panels x LANES] += factor * weights[PAGE] @ values."""
+    def mix(self, values: list[Value], panels: Value, rows: list[list[Value]], ahead: list[Value]) -> None:
+        """For each row of (weights, factor, output): output[panels x LANES] += factor * weights[PAGE] @ values.
+
+        There are values for each row, or one page for all.
+        """
         with cgutils.for_range(self.builder, panels) as panel:
             later = [self.offset(each, panel.index, PAGE * LANES // STREAMS) for each in ahead]
-            stored, turns = self.offset(values, panel.index, PAGE * LANES), LONG(PAGE // (4 * STREAMS))
-            dots = self._dots(stored, [row[0] for row in rows], turns, later, False)
+            stored = [self.offset(each, panel.index, PAGE * LANES) for each in values]
+            products = list(zip(itertools.cycle(stored), (row[0] for row in rows)))
+            dots = self._dots(products, LONG(PAGE // (4 * STREAMS)), later, of_keys=False)
             for dot, (_, factor, output) in zip(dots, rows, strict=True):
                 target = self.offset(output, panel.index, VECTOR)
                 self._store(self.multiply_add(dot, self.splat(factor), self.load(FLOATS, target)), target)
 
-    def _dots(self, panel: Value, rows: list[Value], turns: Value, ahead: list[Value], of_keys: bool) -> list[Value]:
-        """Each row's bytes times [turns x STREAMS][LANES][4], as floats. On x86, keys and weights are unsigned."""
-        builder, bits = self.builder, INSTRUCTION_SETS[self.instructions][1]
-        widens = self.instructions in ("avx512vnni", "avxvnni", "dotprod")
-        signed, kind = bits == 128, INTS if widens else SHORTS
-        sums = []
-        for row in rows:
-            start = self.load(INT, row, QUERY_START if widens else QUERY_STARTS) if of_keys and not signed else INT(0)
-            sums.append(cgutils.alloca_once(builder, kind))
-            builder.store(builder.bitcast(self.splat(start), kind), sums[-1])
+    def multiply_floats(
+        self, height: Value, inputs: list[Value], panel: Value, depth: Value, outputs: list[Value], accumulate: Value,
+        ahead: list[Value],
+    ) -> None:  # fmt: skip
+        """outputs[height, LANES] (+)= inputs[height, depth] @ panel. Those two are each an address and a stride."""
+        builder = self.builder
+        switch = builder.switch(height, done := builder.append_basic_block())
+        for count in range(1, FLOAT_ROWS + 1):
+            switch.add_case(LONG(count), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            rows = [self.offset(inputs[0], row, inputs[1]) for row in range(count)]
+            for row, dot in enumerate(self._float_dots(panel, rows, builder.udiv(depth, LONG(STREAMS)), ahead)):
+                target = self.offset(outputs[0], row, outputs[1])
+                self._store(builder.select(accumulate, builder.fadd(dot, self.load(FLOATS, target)), dot), target)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    def _in_bytes(self, source: Value, dim: Value, turn: Value, gains: list[Value]) -> list[Value]:
+        """Four words for each gain: of the numbers times the first, and of what each rounding leaves times the next."""
+        builder, start = self.builder, self.offset(source, turn, 16)
+        a, b, c, d = (self.load(ir.VectorType(FLOAT, 4), self.offset(start, byte, dim)) for byte in range(4))
+        order = [4 * byte + word for word in range(4) for byte in range(4)]
+        rest, results = self.shuffle(self.shuffle(a, range(8), b), order, self.shuffle(c, range(8), d)), []
+        for gain in gains:
+            scaled = builder.fmul(rest, self.splat(gain))
+            whole = self.call(f"llvm.rint.v{LANES}f32", FLOATS, scaled)
+            results.append(builder.trunc(builder.fptosi(whole, INTS), ir.VectorType(BYTE, LANES)))
+            rest = builder.fsub(scaled, whole)
+        return results
+
+    def _float_dots(self, panel: Value, rows: list[Value], turns: Value, ahead: list[Value]) -> list[Value]:
+        builder = self.builder
+        sums = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in rows]
+        with cgutils.for_range(builder, turns) as turn:
+            for step, stream in enumerate(ahead):
+                self.prefetch(self.offset(stream, turn.index, VECTOR))
+                stored = self.load(FLOATS, self.offset(panel, turn.index, VECTOR * STREAMS), VECTOR * step)
+                for row, total in zip(rows, sums, strict=True):
+                    own = self.splat(self.load(FLOAT, self.offset(row, turn.index, 4 * STREAMS), 4 * step))
+                    builder.store(self.multiply_add(stored, own, builder.load(total)), total)
+        return [builder.load(total) for total in sums]
+
+    def hide(self, scores: Value, start: Value, end: Value) -> None:
+        """The scores[PAGE] that are not from `start` to `end`."""
+        builder = self.builder
+        start, end = (self.splat(builder.trunc(each, INT)) for each in (start, end))
+        for panel in range(PAGE // LANES):
+            places = INTS(list(range(LANES * panel, LANES * (panel + 1))))
+            seen = builder.and_(builder.icmp_signed(">=", places, start), builder.icmp_signed("<", places, end))
+            kept = builder.select(seen, self.load(FLOATS, scores, VECTOR * panel), FLOATS(HIDDEN))
+            self._store(kept, scores, VECTOR * panel)
+
+    def _dots(
+        self, products: list[tuple[Value, Value]], turns: Value, ahead: list[Value], of_keys: bool
+    ) -> list[Value]:
+        """For each pair, a panel [turns x STREAMS][LANES][4] times a row of bytes, as floats.
+
+        x86 takes one side as unsigned, which keys and weights are. Arm takes both as signed.
+        """
+        builder, signed = self.builder, INSTRUCTION_SETS[self.instructions][1] == 128
+        kind = INTS if self.instructions in ("avx512vnni", "avxvnni", "dotprod") else SHORTS
+        sums = [cgutils.alloca_once(builder, kind) for _ in products]
+        for (_, row), total in zip(products, sums, strict=True):
+            start = INT(0)
+            if of_keys and not signed:
+                start = self.load(INT, row, QUERY_START if kind == INTS else QUERY_STARTS)
+            builder.store(builder.bitcast(self.splat(start), kind), total)
         with cgutils.for_range(builder, turns) as turn:
             for step in range(STREAMS):
-                place = self.offset(LONG(VECTOR * step), turn.index, VECTOR * STREAMS)
-                stored = self.load(QUADS, panel, place)
-                stored = builder.xor(stored, QUADS(-128)) if of_keys and signed else stored
                 if ahead:
-                    self._fetch(self.offset(ahead[step], turn.index, VECTOR))
-                for row, total in zip(rows, sums, strict=True):
-                    word = self.load(INT, self.offset(row, turn.index, 4 * STREAMS), QUERY_BYTES * of_keys + 4 * step)
-                    own = builder.bitcast(self.splat(word), QUADS)
-                    pair = (stored, own) if of_keys else (own, stored)
-                    if widens:
-                        name = "llvm.aarch64.neon.sdot.v4i32.v16i8" if signed else f"llvm.x86.avx512.vpdpbusd.{bits}"
-                        added = self._by_registers(name, INTS, builder.load(total), *pair)
-                    else:
-                        added = builder.add(builder.load(total), self._pair_bytes(*pair))
-                    builder.store(self.pinned(added), total)
+                    self.prefetch(self.offset(ahead[step], turn.index, VECTOR))
+                loaded = {}
+                for (panel, row), total in zip(products, sums, strict=True):
+                    if panel not in loaded:
+                        stored = self.load(QUADS, self.offset(panel, turn.index, VECTOR * STREAMS), VECTOR * step)
+                        loaded[panel] = builder.xor(stored, QUADS(-128)) if of_keys and signed else stored
+                    if row not in loaded:
+                        word = self.load(
+                            INT, self.offset(row, turn.index, 4 * STREAMS), QUERY_BYTES * of_keys + 4 * step
+                        )
+                        loaded[row] = builder.bitcast(self.splat(word), QUADS)
+                    first, second = (loaded[panel], loaded[row]) if of_keys else (loaded[row], loaded[panel])
+                    builder.store(self.pinned(self._add_products(builder.load(total), first, second)), total)
         totals = [builder.load(total) for total in sums]
-        return [builder.sitofp(total if widens else self._sum_of_pairs(total), FLOATS) for total in totals]
+        return [builder.sitofp(total if kind == INTS else self._sum_of_pairs(total), FLOATS) for total in totals]
+
+    def _add_products(self, total: Value, first: Value, second: Value) -> Value:
+        """Sums of 16 bits may wrap on the way, since each ends within range."""
+        if total.type == SHORTS:
+            return self.builder.add(total, self._pair_bytes(first, second))
+        bits = INSTRUCTION_SETS[self.instructions][1]
+        name = "llvm.aarch64.neon.sdot.v4i32.v16i8" if bits == 128 else f"llvm.x86.avx512.vpdpbusd.{bits}"
+        return self._by_registers(name, INTS, total, first, second)
 
     def _exp(self, scores: Value, peaks: Value, row: int, precise: bool) -> Value:
         """exp(scores - peak), by writing a float's bits: linear between powers of two, to 3%, or precise to 0.01%."""
@@ -216,9 +330,6 @@ class AttentionTiles(Vectors):
     def _store(self, value: Value, base: Value, offset: Value | int = 0) -> None:
         self.builder.store(value, self.pointer(value.type, base, offset), 1)
 
-    def _fetch(self, address: Value) -> None:
-        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(BYTE, address), INT(0), INT(3), INT(1))
-
 
 def _unpacked(builder: ir.IRBuilder, kind: types.Type, value: Value) -> Any:
     if not isinstance(kind, types.BaseTuple):
@@ -240,6 +351,11 @@ def _for_numba(method: Callable[..., None]) -> Any:
     return emit
 
 
+round_key = _for_numba(AttentionTiles.round_key)
+round_query = _for_numba(AttentionTiles.round_query)
 score_tile = _for_numba(AttentionTiles.score)
+rescore_tile = _for_numba(AttentionTiles.rescore)
 soften_tile = _for_numba(AttentionTiles.soften)
+float_tile = _for_numba(AttentionTiles.multiply_floats)
+hide_scores = _for_numba(AttentionTiles.hide)
 mix_tile = _for_numba(AttentionTiles.mix)

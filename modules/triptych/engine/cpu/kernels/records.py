@@ -49,7 +49,7 @@ MIXER = _record(
     "scale",
 )
 STEP = _record(
-    "store_kv attend multiply"  # the addresses of attention's functions, ...
+    "store_kv attend coarse"  # the addresses of attention's functions, whether they may round more, ...
     " own_bytes shared_bytes output_bytes"  # ... and the sizes of its parts of a thread's scratch
     " logits logit_rows scratch scratch_stride"
     " runs row_runs selected_runs shrunk shrunk_stride",  # for adapters
