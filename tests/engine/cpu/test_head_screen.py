@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.driving import cpu_runner, new_engine, run
+from triptych.engine.graph.taps import Taps
 from triptych.engine.runner import Feed
 from triptych.types import Prompt
 
@@ -58,9 +59,11 @@ def test_it_steps_aside_where_too_many_tokens_come_close(runner, monkeypatch):
         {"temperature": 1.0, "seed": 1},
         {"num_beams": 2},
         {"repetition_penalty": 9.0},
+        {"logit_bias": {5: 1.0}},
         {"score_prompt": True},
+        {"taps": Taps(read=(0,))},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options), "greedy"),
 )
 def test_no_request_is_answered_otherwise(runner, prose, options, monkeypatch):
     screened_steps = []
@@ -68,4 +71,6 @@ def test_no_request_is_answered_otherwise(runner, prose, options, monkeypatch):
     screened = run(new_engine(runner), prose[:8].tolist(), 5, **options)
     assert bool(screened_steps) == (not options)
     monkeypatch.setattr(runner, "_screen", None)
-    assert screened.picks == run(new_engine(runner), prose[:8].tolist(), 5, **options).picks
+    plain = run(new_engine(runner), prose[:8].tolist(), 5, **options)
+    assert screened.tokens == plain.tokens
+    assert [pick.top for pick in screened.picks[0]] == [pick.top for pick in plain.picks[0]]

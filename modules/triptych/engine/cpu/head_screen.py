@@ -1,8 +1,9 @@
 """Finds a greedy step's tokens without reading the whole output head, which can be a third of a small model.
 
-A 2-bit copy of the head estimates every logit. Rounding errors are independent and bounded, so an estimate's error is
-at most as wide as a normal one of known deviation. Only tokens that come within `DEVIATIONS` of the best get their true
-logit, which is a few panels in a hundred.
+A 2-bit copy of the head estimates every logit. A weight's rounding error is uniform within its step, which gives each
+estimate's standard deviation. Only tokens that come within `DEVIATIONS` of the best get their true logit: a few panels
+in a hundred. So the result is likely, not proven: a token is missed if its estimate is lower than that, and by more
+than its lead over the next token.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ from triptych.engine.cpu.kernels.vectors import LANES
 from triptych.engine.cpu.matrices import PackedWeights
 from triptych.engine.cpu.plan import Plan
 
-DEVIATIONS = 3.8  # as if every block of a row had its widest step: 5.4 true ones, or one error in 30 million
+DEVIATIONS = 3.8  # as if every block of a row had its widest step; as measured, that is 5.3 true ones
 LEAST_SHARE = 1 / 8  # of all weights; a smaller head is not worth the copy's memory
 LEAST_BYTES = 8 << 20
 MOST_ROWS = 2  # with more, a matmul no longer waits for memory
@@ -69,7 +70,7 @@ class HeadScreen:
         return 0 < rows <= MOST_ROWS and self._credit > 0
 
     def refine(self, logits: np.ndarray) -> None:
-        """After `ops` have run. Every row's highest logit is then true, and the others are upper bounds."""
+        """After `ops` have run. Every row's highest logit is then true, and the others are estimates plus their margins."""
         panels = self._refine(self._plan.ops, self._hidden, self._mean, self._margins, logits)
         cost = panels / len(self._panels) + SCAN * len(logits)
         self._credit = min(1.0, self._credit + self._saved - cost)

@@ -1,4 +1,4 @@
-"""What numba lacks: pointers and calls by address, float16 stores, atomics, and a way to give up the processor."""
+"""What numba lacks: pointers and calls by address, prefetching, atomics, and a way to give up the processor."""
 
 import ctypes
 import sys
@@ -31,14 +31,6 @@ shorts_at = _pointer_to(types.int16)
 bytes_at = _pointer_to(types.int8)
 ints_at = _pointer_to(types.int32)
 longs_at = _pointer_to(types.int64)
-
-
-@intrinsic
-def half_bits(_: Any, value: Any) -> Definition:
-    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
-
-    return types.int16(types.float32), generate
 
 
 @intrinsic
