@@ -9,7 +9,8 @@ from tests.support import tiny
 from tests.support.driving import cpu_runner
 from triptych.engine.agreement import read, relative_errors
 from triptych.engine.cpu.kernels import matrix_unit, records, tiles, vectors
-from triptych.engine.cpu.kernels.panels import BlockReader
+from triptych.engine.cpu.kernels.panels import BlockReader, WidenedReader
+from triptych.engine.cpu.kernels.screening import INT2
 from triptych.engine.cpu.operations import OpWriter
 from triptych.engine.graph.inventory import MatrixUse
 from triptych.engine.quantizing import SEARCHED, Recipe
@@ -53,13 +54,15 @@ def test_kernels_compile_for_other_processors(instructions, triple, features, in
     monkeypatch.setattr(vectors, "on_arm", lambda: triple.startswith("aarch64"))
     monkeypatch.setattr(tiles, "TILE_ROWS", 2)
     module = ir.Module()
-    for stored in (*SEARCHED.values(), MXFP4, INT8):
-        function = ir.Function(
-            module, ir.FunctionType(ir.VoidType(), [vectors.LONG] * 13 + [vectors.FLOAT]), stored.name
-        )
-        builder = ir.IRBuilder(function.append_basic_block())
-        tiles.Tile(vectors.Vectors(builder, instructions), stored, BlockReader, *function.args).emit()
-        builder.ret_void()
+    for stored in (*SEARCHED.values(), MXFP4, INT8, INT2):
+        kind = ir.FunctionType(ir.VoidType(), [vectors.LONG] * 13 + [vectors.FLOAT])
+        function = ir.Function(module, kind, stored.name)
+        code = vectors.Vectors(ir.IRBuilder(function.append_basic_block()), instructions)
+        tiles.Tile(code, stored, BlockReader, *function.args).emit()
+        if stored == SEARCHED[5]:
+            tiles.emit_widening(code, stored, *function.args[:2])
+            tiles.Tile(code, stored, WidenedReader, *function.args).emit()
+        code.builder.ret_void()
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
     assert instruction in machine.emit_assembly(parsed)
@@ -93,6 +96,11 @@ def test_the_search_beats_plain_rounding(bits):
     ours = Recipe("int4", None, None).quantize(weights, MatrixUse("any", "down"), SEARCHED[bits]).to_float()
     assert (ours - weights).square().sum() < 0.93 * (plain - blocks).square().sum()
     assert ours[0].abs().max() < 1e-12
+
+
+@pytest.mark.skipif(vectors.on_arm(), reason="only x86 has AMX")
+def test_the_matrix_units_kernel_compiles():
+    assert matrix_unit.amx_matmul().address
 
 
 @pytest.mark.skipif(not matrix_unit.is_usable(), reason="this processor has no AMX")

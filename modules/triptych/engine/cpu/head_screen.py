@@ -70,7 +70,7 @@ class HeadScreen:
         return 0 < rows <= MOST_ROWS and self._credit > 0
 
     def refine(self, logits: np.ndarray) -> None:
-        """After `ops` have run. Every row's highest logit is then true, and the others are estimates plus their margins."""
+        """After `ops` have run. Each row's highest logit is then true, and most others are too high."""
         panels = self._refine(self._plan.ops, self._hidden, self._mean, self._margins, logits)
         cost = panels / len(self._panels) + SCAN * len(logits)
         self._credit = min(1.0, self._credit + self._saved - cost)

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from triptych.engine.cpu.kernels.compiling import for_kernels, kernel
+from triptych.engine.cpu.kernels.compiling import exact_kernel, for_kernels
 from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE
 from triptych.engine.cpu.kernels.primitives import Definition, floats_at, use_widest_vectors
 from triptych.engine.cpu.kernels.vectors import BYTE, INT, LANES, LONG, Vectors
@@ -40,13 +40,12 @@ def is_usable() -> bool:
     return ctypes.CDLL(None).syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA) == 0
 
 
-@kernel
+@exact_kernel
 def _one_panel(
     rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
     outputs: int, output_stride: int, accumulate: int, scale: float,
 ) -> None:  # fmt: skip
     """All rows by one panel, fetching what follows the panel meanwhile."""
-    use_widest_vectors()
     sums, bands = _take_tiles(min(rows, BAND) - 1), (rows + BAND - 1) // BAND
     sweeps = (bands + BANDS_AT_ONCE - 1) // BANDS_AT_ONCE
     ahead, lines = panel + (STREAM_AHEAD if sweeps == 1 else panel_bytes), (TILE_BYTES // LINE + sweeps - 1) // sweeps
@@ -70,6 +69,7 @@ def _matmul(
     rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
     outputs: int, output_stride: int, accumulate: int, scale: float, count: int, spacing: int,
 ) -> None:  # fmt: skip
+    use_widest_vectors()
     for index in range(count):
         weights, columns = panel + index * spacing * panel_bytes, outputs + index * spacing * 4 * LANES
         _one_panel(rows, inputs, input_stride, weights, panel_bytes, depth, columns, output_stride, accumulate, scale)

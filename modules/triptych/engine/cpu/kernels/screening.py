@@ -132,7 +132,7 @@ def refine(ops: np.ndarray, hidden: np.ndarray, mean: np.ndarray, margins: np.nd
             margin = np.int64(margins.ctypes.data) + 4 * start
             peaks[index] = _to_bounds(own + 4 * start, margin, min(run, tokens - start), shift, length)
 
-        best, likeliest = single(-np.inf), peaks.argmax()
+        best, likeliest = single(-np.inf), int(peaks.argmax())
         for turn in range(len(peaks)):
             index = (likeliest + turn) % len(peaks)
             if peaks[index] < best:

@@ -196,7 +196,8 @@ def emit_widening(code: Vectors, stored: Format, panel: Value, depth: Value) -> 
     with cgutils.for_range(builder, strides) as loop:
         reader = BlockReader(code, stored, code.offset(panel, loop.index, stride_bytes(stored)))
         scales = (each for block in range(32 // stored.block) for each in reader.scale_and_minimum(block))
-        for index, vector in enumerate(itertools.chain(map(reader.quad, range(8)), scales)):
+        vectors: Iterator[Value] = itertools.chain(map(reader.quad, range(8)), scales)
+        for index, vector in enumerate(vectors):
             builder.store(vector, code.pointer(vector.type, code.offset(widened, loop.index, size), 4 * LANES * index))
     if stored.scales == "bytes":
         row_scales = code.load(FLOATS, code.offset(panel, strides, stride_bytes(stored)))
