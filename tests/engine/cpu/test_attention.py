@@ -12,6 +12,8 @@ from triptych.engine.cpu.kernels.attention import TEAM_POSITIONS
 from triptych.engine.cpu.kernels.attention_tiles import PAGE, AttentionTiles
 from triptych.engine.cpu.kernels.vectors import FLOAT, LONG
 from triptych.engine.cpu.kv_format import AttentionKernels
+from triptych.engine.runner import Feed
+from triptych.types import MediaSpan, Prompt
 
 TEXT = np.array(tiny.words(TEAM_POSITIONS + 90, 0))
 ONE_LAYER = {"num_hidden_layers": 1}
@@ -78,6 +80,23 @@ def test_equal_scores_and_values_do_not_overflow(coarse):
         projection.bias.data[:] = 1
     errors = errors_of_attention(model, coarse)
     assert errors.max() < (0.02 if coarse else 0.005)
+
+
+@torch.inference_mode()
+def test_a_picture_is_seen_whole_across_pages():
+    """Its first token's logits change with its last, which lies on the next page."""
+    runner, results = cpu_runner(tiny.gemma_vl(), "int8"), []
+    tokens = np.array([*tiny.words(PAGE - 2, 0), *[tiny.IMAGE_TOKEN] * 4])
+    features = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
+    runner.spans.features = lambda _: (np.arange(PAGE - 2, PAGE + 2), [features])
+    for _ in range(2):
+        runner.cache.reserve(state := runner.cache.new_state(), len(tokens))
+        prompt = Prompt(tuple(tokens), (MediaSpan(PAGE - 2, PAGE + 2, b"", {}),))
+        results.append(runner.forward([Feed(state, tokens, len(tokens), prompt)]).clone())
+        features[3] *= -1
+    runner.close()
+    assert torch.equal(results[0][: PAGE - 2], results[1][: PAGE - 2])
+    assert relative_errors(*results)[PAGE - 2] > 0.01
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8", "int4"])

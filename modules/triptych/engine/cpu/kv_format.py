@@ -19,7 +19,7 @@ class AttentionKernels:
     def __init__(self, layers: list[Attention], exact: bool, coarse: bool, instructions: str) -> None:
         self._module: ModuleType = attention_exact if exact else attention_quantized
         store, attend = attention_exact.compiled() if exact else attention_quantized.compiled(instructions)
-        self._fields = store.address, attend.address, coarse
+        self._fields = store.address or 0, attend.address or 0, coarse
         group = max((each.heads // each.kv_heads for each in layers), default=1)
         self.tokens_together = max(1, self._module.ROWS_TOGETHER // group)
         self._rows = self.tokens_together * group

@@ -11,13 +11,19 @@ from triptych.engine.cpu.kernels.attention_task import FINISH, Task, share, visi
 from triptych.engine.cpu.kernels.attention_tiles import PAGE
 from triptych.engine.cpu.kernels.compiling import kernel
 from triptych.engine.cpu.kernels.paging import page_at
-from triptych.engine.cpu.kernels.primitives import call_at, fetch_add, floats_at, load_acquire, yield_processor
+from triptych.engine.cpu.kernels.primitives import (
+    SPINS_BEFORE_YIELDING,
+    call_at,
+    fetch_add,
+    floats_at,
+    load_acquire,
+    yield_processor,
+)
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import copy, normalize, rescale, sigmoid, sum_of_squares
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
 
 TEAM_POSITIONS = 1024  # a task that sees fewer is over before threads could share it
-SPINS_BEFORE_YIELDING = 20_000
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Attention for quantized models, in 8-bit integers, with more bits wherever a row's attention falls.
 
 Every page is scored with the high bytes of queries and keys. That leaves noise of about 0.1 in a score, which averages
-out over pages that each get little attention. A page that gets much of a row's is scored again with the residual bytes,
+out over pages that each get little attention. A page that gets much of a row's is refined with the residual bytes,
 and one that gets next to none is left out of the row's sum. Each row decides that alone, for whole pages, so its
 result does not depend on what it is computed with.
 

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from triptych.engine.cpu.kernels.vectors import BYTE, FLOAT, INT, Vectors
 
 Definition = tuple[Any, Callable]
+SPINS_BEFORE_YIELDING = 20_000
 
 
 def _pointer_to(element: Any) -> Any:

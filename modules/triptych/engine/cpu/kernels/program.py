@@ -24,7 +24,13 @@ from triptych.engine.cpu.kernels.linear import (
     split_matmul,
 )
 from triptych.engine.cpu.kernels.low_rank import update, update_tasks
-from triptych.engine.cpu.kernels.primitives import fetch_add, load_acquire, longs_at, yield_processor
+from triptych.engine.cpu.kernels.primitives import (
+    SPINS_BEFORE_YIELDING,
+    fetch_add,
+    load_acquire,
+    longs_at,
+    yield_processor,
+)
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.recurrent import (
     CHANNELS_A_TASK,
@@ -35,8 +41,6 @@ from triptych.engine.cpu.kernels.recurrent import (
 )
 from triptych.engine.cpu.kernels.rows import activate, add, copy, normalize, quantize, remainder, rescale
 from triptych.engine.cpu.kernels.tiles import CACHE_LINE
-
-SPINS_BEFORE_YIELDING = 20_000
 
 
 def new_counters(ops: int, threads: int) -> np.ndarray:
