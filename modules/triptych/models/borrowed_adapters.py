@@ -13,6 +13,6 @@ def settle_adapters(model: Any) -> None:
         message = "The model's adapter adds to the prompt or waits for tokens in it, which only peft itself can do."
         raise InvalidRequestError(message, param="model")
     for module in model.modules():
-        # A twin would take the update out of the weights that it shares, and the original would not know.
+        # A copy would take the update out of the weights that it shares, and the original would not know.
         if vars(module).get("merged_adapters") and module.disable_adapters:
             module.unmerge()

@@ -9,7 +9,7 @@ from triptych.serving.card import ModelCard
 from triptych.serving.catalog import Catalog
 from triptych.serving.identity import Identity
 from triptych.serving.model_files import fetch_configs, usable_cached_models
-from triptych.serving.pool import pool
+from triptych.serving.pool import Residence, pool
 from triptych.settings import Settings
 from triptych.speech.voices.voice_names import published_voices
 from triptych.types import ModelStatus
@@ -53,6 +53,9 @@ class Directory:
     def status(self, entry: ModelEntry) -> ModelStatus:
         """No file is read, so only a loaded model has capabilities."""
         return pool.status(self.card(entry))
+
+    def residence(self, card: ModelCard) -> Residence | None:
+        return pool.residence(card)
 
     def described(self, entry: ModelEntry) -> ModelStatus:
         card = self.card(entry)

@@ -76,11 +76,11 @@ class Vocabulary:
         """llguidance knows SentencePiece's mark for a space only from a decoder like Llama's, and not from T5's."""
         if not isinstance(self.backend.decoder, decoders.Metaspace):
             return self.tokenizer
-        twin, mark = copy.deepcopy(self.tokenizer), self.backend.decoder.replacement
-        twin.backend_tokenizer.decoder = decoders.Sequence(
+        clone, mark = copy.deepcopy(self.tokenizer), self.backend.decoder.replacement
+        clone.backend_tokenizer.decoder = decoders.Sequence(
             [decoders.Replace(mark, " "), decoders.ByteFallback(), decoders.Fuse()]
         )
-        return twin
+        return clone
 
 
 class Detokenizer:

@@ -19,7 +19,6 @@ from triptych.requests.constraints import Unsupported
 from triptych.requests.inputs import Name
 from triptych.serving.card import ModelCard
 from triptych.serving.catalog import LATEST
-from triptych.serving.pool import pool
 from triptych.types import Downloaded, Event, Options, Summary
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
@@ -83,7 +82,7 @@ async def ollama_ps(exchange: OpenExchange) -> Response:
             "context_length": card.context_length,
         }
         for card in await exchange.run(lambda: _usable(exchange.generation, with_cached=False))
-        if (residence := pool.residence(card))
+        if (residence := exchange.generation.directory.residence(card))
     ]
     return wire.json_response({"models": models})
 

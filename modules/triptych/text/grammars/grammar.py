@@ -69,9 +69,9 @@ class GrammarConstraint:
         return self._matcher.try_consume_tokens(tokens) == len(tokens)
 
     def copy(self) -> GrammarConstraint:
-        twin = copy.copy(self)
-        twin._matcher = self._matcher.deep_copy()
-        return twin
+        clone = copy.copy(self)
+        clone._matcher = self._matcher.deep_copy()
+        return clone
 
 
 class GrammarWriter:
