@@ -15,10 +15,11 @@ from triptych.engine.cpu.kernels.experts import group_at
 from triptych.engine.cpu.kernels.primitives import call_at, prefetch
 from triptych.engine.cpu.kernels.records import Record
 from triptych.engine.cpu.kernels.rows import add
-from triptych.engine.cpu.kernels.tiles import CACHE_LINE, MOST_STREAMS, TILE_ROWS
+from triptych.engine.cpu.kernels.tiles import CACHE_LINE, MOST_STREAMS
 from triptych.engine.cpu.kernels.vectors import LANES
 
 ONE_PANEL = np.int64(1), np.int64(0)  # the last arguments of a matmul
+STREAMED_ROWS = 2  # with more, arithmetic takes as long as reading, and taking turns among panels only costs
 LEAST_TASKS = 4  # for each thread, so that they finish together
 BYTES_A_CLAIM = 40_000  # when rows are few: each claim is an atomic, which stalls the streams
 MOST_PREFETCHED = 64 << 10  # bytes of each stream, so that all stay in the second-level cache
@@ -31,7 +32,7 @@ Split = namedtuple("Split", "tasks spacing grain")
 @kernel
 def split_matmul(op: Record, rows: int, matrices: int, threads: int) -> Split:
     """`rows` are those of all the matrices together."""
-    if rows > TILE_ROWS * matrices:
+    if rows > STREAMED_ROWS * matrices:
         return Split(op.panels * matrices, op.panels, np.int64(1))
     streams = max(1, min(MOST_STREAMS, op.panels * matrices // (LEAST_TASKS * threads)))
     spacing = (op.panels + streams - 1) // streams

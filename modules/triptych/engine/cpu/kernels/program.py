@@ -17,6 +17,7 @@ from triptych.engine.cpu.kernels.compiling import for_python, kernel
 from triptych.engine.cpu.kernels.experts import combine, route, source_row
 from triptych.engine.cpu.kernels.linear import (
     MOST_PREFETCHED,
+    STREAMED_ROWS,
     Split,
     first_weights,
     matmul_task,
@@ -147,7 +148,8 @@ def run(
         # Memory would sit idle while this thread waits, so it fetches the weights that it will start on.
         while coming < len(ops) and (coming <= index or ops[coming].kind > records.EXPERT_MATMUL):
             coming, prefetched = coming + 1, np.int64(0)
-        if coming < len(ops) and ops[coming].route < index and load_acquire(finished) < tasks:
+        is_known = coming < len(ops) and ops[coming].route < index
+        if is_known and len(rows) <= STREAMED_ROWS and load_acquire(finished) < tasks:
             ahead = _split(ops, coming, selected if ops[coming].selected else len(rows), counters)
             if ahead.tasks:
                 weights = first_weights(ops[coming], ahead.spacing, ahead.tasks * thread // threads)

@@ -40,7 +40,7 @@ MOST_STREAMS = 4  # panels in a tile. One core reads four streams from memory ab
 BYTES_A_TURN = 512  # of one panel for each row, before the next panel's turn
 TILES_TO_WIDEN = 3  # from so many on, unpacking a panel once for all is faster
 CACHE_LINE = 64
-UNROLLED_PAIRS = 4
+UNROLLED_PAIRS = 8
 
 
 @dataclass
@@ -70,8 +70,6 @@ class Tile:
         self._sums = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, MOST_STREAMS * TILE_ROWS))  # [count, height]
         self._sums.align = CACHE_LINE
         self._strides = builder.udiv(self.depth, LONG(stride_of(self.stored)))
-        with cgutils.for_range(builder, builder.mul(self.count, self.height)) as each:
-            builder.store(FLOATS(None), builder.gep(self._sums, [LONG(0), each.index]))
 
         switch = builder.switch(self.height, done := builder.append_basic_block())
         lowest = 1 if self.reader is BlockReader else TILE_ROWS * (TILES_TO_WIDEN - 1) // TILES_TO_WIDEN
@@ -81,8 +79,6 @@ class Tile:
             self._sweep(height)
             builder.branch(done)
         builder.position_at_end(done)
-        with cgutils.for_range(builder, self.count) as each:
-            self._write_outputs(each.index)
 
     def _sweep(self, height: int) -> None:
         code, builder, stored = self.code, self.code.builder, self.stored
@@ -96,13 +92,20 @@ class Tile:
             cgutils.for_range(builder, self.count) as each,
         ):
             sums = [self._sum(each.index, LONG(row)) for row in range(height)]
-            for total, kept in zip(totals, sums, strict=True):
-                builder.store(builder.load(kept), total)
+            for total in totals:
+                builder.store(FLOATS(None), total)
+            with builder.if_then(builder.icmp_signed("!=", start, LONG(0))):
+                for total, kept in zip(totals, sums, strict=True):
+                    builder.store(builder.load(kept), total)
             end = code.call("llvm.umin.i64", LONG, builder.add(start, turn), self._strides)
             with cgutils.for_range(builder, end, start) as stride:
                 add(each.index, stride.index, list(zip(rows, totals, strict=True)))
-            for total, kept in zip(totals, sums, strict=True):
-                builder.store(builder.load(total), kept)
+            with builder.if_else(builder.icmp_signed("==", end, self._strides)) as (last_turn, earlier_turn):
+                with last_turn:
+                    self._write_outputs(each.index, totals)
+                with earlier_turn:
+                    for total, kept in zip(totals, sums, strict=True):
+                        builder.store(builder.load(total), kept)
 
     def _add_floats(self, panel: Value, stride: Value, rows: list[tuple[Value, Value]]) -> None:
         code, (reader, first) = self.code, self._reader(panel, stride)
@@ -150,17 +153,17 @@ class Tile:
                 self._add(total, builder.sitofp(dots, FLOATS), builder.fmul(scales, input_scale))
                 self._add(total, lowered, input_sum)
 
-    def _write_outputs(self, panel: Value) -> None:
+    def _write_outputs(self, panel: Value, totals: list[Value]) -> None:
         code, builder, scale = self.code, self.code.builder, self.code.splat(self.scale)
         if self.stored.scales == "bytes":
             scale = builder.fmul(scale, code.load(FLOATS, self._reader(panel, self._strides)[0].address))
         columns = code.offset(self.outputs, panel, self.column_stride)
-        with cgutils.for_range(builder, self.height) as each:
-            result = builder.fmul(builder.load(self._sum(panel, each.index)), scale)
+        for index, total in enumerate(totals):
+            result = builder.fmul(builder.load(total), scale)
             if input_form(self.stored) == AS_SHORTS:
-                row = code.offset(self.inputs, each.index, self.input_stride)
+                row = code.offset(self.inputs, index, self.input_stride)
                 result = builder.fmul(result, code.splat(code.load(FLOAT, code.offset(row, self.depth, 2))))
-            target = code.pointer(FLOATS, code.offset(columns, each.index, self.output_stride))
+            target = code.pointer(FLOATS, code.offset(columns, index, self.output_stride))
             added = builder.fadd(result, builder.load(target, align=1))
             builder.store(builder.select(builder.icmp_signed("!=", self.accumulate, LONG(0)), added, result), target, 1)
 
