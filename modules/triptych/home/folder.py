@@ -1,11 +1,13 @@
 """Where the home folder is, and what lies where in it. Nothing is created until something is written."""
 
+import os
 from pathlib import Path
 
 import platformdirs
 
 OWNER_TOKEN = "owner-token"
 KV_CACHE = "kv-cache"
+STORE = "store"  # the database and its files
 
 
 def default_home() -> Path:
@@ -17,3 +19,13 @@ def make_private(folder: Path) -> None:
     if not folder.parent.exists():
         make_private(folder.parent)
     folder.mkdir(0o700, exist_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """So that the names in it outlast a power cut. Windows cannot open a folder, and needs no such step."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -24,10 +24,17 @@ class Caller:
     salt: str = ""  # callers share caches and kept state only if theirs is the same. It leaves only `concealed`
     alone: bool = False  # it is on this machine, and only this machine can reach the app
     on_disk: bool = False  # the KV cache of its prompts may be kept on disk
+    conversation: str = ""  # whose deletion removes what is kept there
 
     def salted(self, cache_salt: str | None) -> Caller:
         """A request's own salt only narrows: with another's, it still finds nothing of theirs."""
         return replace(self, salt=salt_of(self.salt, cache_salt)) if cache_salt else self
+
+    def within(self, conversation: str) -> Caller:
+        """For a request of the conversation with this id, or of a `TEMPORARY` one, which leaves nothing on disk."""
+        if conversation == TEMPORARY:
+            return replace(self, on_disk=False)
+        return replace(self, conversation=conversation if self.owner else f"{self.salt} {conversation}")
 
 
 def salt_of(*parts: str) -> str:
@@ -40,6 +47,7 @@ def concealed(salt: str) -> str:
     return hmac.digest(_CONCEALING_KEY, salt.encode(), "sha256").hex()
 
 
+TEMPORARY = "temporary"
 _CONCEALING_KEY = secrets.token_bytes(32)
 OWNERS_SALT = salt_of("owner")
 PYTHON = Caller("python", trusted=True, owner=True, salt=OWNERS_SALT, on_disk=True)

@@ -15,10 +15,16 @@ OTHER_ADDRESS = re.compile(r"forwarded|x-real-ip|.*-(client|connecting)-ip")
 PORT = re.compile(r"(\.\d+|\]):\d+")
 SHORTEST_SECRET = 32
 RELAYED = "relayed-"
+CONVERSATION = "x-triptych-conversation"  # its id, or "temporary"
 
 
 def caller_of(scope: Scope) -> Caller:
     """For a request that has passed the guard, which marks the owner's."""
+    caller, conversation = _sender(scope), Headers(scope=scope).get(CONVERSATION)
+    return caller.within(conversation) if conversation else caller
+
+
+def _sender(scope: Scope) -> Caller:
     address, headers = client_address(scope), Headers(scope=scope)
     secret = browser_secret(headers)
     # A relayed request seems to be from this machine, whoever made it, and its secret ends with the process.
@@ -35,7 +41,7 @@ def caller_of(scope: Scope) -> Caller:
 
 def relayed_secret(scope: Scope) -> str:
     """Stands for this caller, as a browser's secret does, in a request that Gradio makes on its behalf."""
-    return RELAYED + concealed(caller_of(scope).salt)
+    return RELAYED + concealed(_sender(scope).salt)
 
 
 def _hops(headers: Headers, address: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Who may decide which models stay in memory: the owner, whoever has the key, or with no key, a local caller."""
+"""Who may do what. Models are loaded and unloaded by the owner, whoever has the key, or with no key, a local caller."""
 
 import os
 import re
@@ -39,3 +39,9 @@ def is_on_this_machine(request: HTTPConnection, settings: Settings) -> bool:
 def require_operator(request: HTTPConnection, settings: Settings) -> None:
     if not is_operator(request, settings):
         raise ForbiddenError(REFUSAL)
+
+
+def require_owner(request: HTTPConnection) -> None:
+    """By the token in a header. Never by a cookie or an address, which another site's page could borrow."""
+    if not request.scope.get("is_owner"):
+        raise ForbiddenError("This is the owner's alone. Open the link that the app printed when it started.")

@@ -1,0 +1,97 @@
+"""The page's records (ui/static/scripts/types.d.ts): what each must have, and how two writers' changes combine."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from triptych.errors import InvalidRequestError
+from triptych.home.database import Json
+
+ID = re.compile(r"[!-~]{1,200}")
+NUMBER = (int, float)
+LARGEST_NUMBER = 2**53  # that a browser holds exactly
+# Only the fields that the server reads. Any others are kept as they come.
+REQUIRED: dict[str, dict[str, Any]] = {
+    "conversations": {"panel": str, "updated": NUMBER},
+    "turns": {"conversation": str, "parent": str, "created": NUMBER, "message": dict},
+    "tokens": {"conversation": str},
+    "transcripts": {},
+    "files": {},
+}
+OPTIONAL: dict[str, Any] = {
+    **dict.fromkeys(("name", "title", "opening", "system", "model"), str),
+    **dict.fromkeys(("chosen", "undone", "settings", "details"), dict),
+    "deleted": NUMBER,
+    "files": list,
+}
+MERGED_BY_KEY = ("chosen", "undone", "settings")
+
+
+@dataclass(frozen=True)
+class Change:
+    table: str
+    id: str
+    record: Json | None  # None removes it, for good
+    base: Json | None = None  # the record that the writer started from. Only what differs from it is written
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.table, str) and self.table in REQUIRED):
+            raise InvalidRequestError(f"A change's table must be one of {', '.join(REQUIRED)}.")
+        require_id(self.id)
+        if not (isinstance(self.record, dict | None) and isinstance(self.base, dict | None)):
+            raise InvalidRequestError("A change's record and base must be objects.")
+        if self.record is not None:
+            self._check(self.record)
+
+    def applied_to(self, stored: Json | None) -> Json:
+        assert self.record is not None
+        if stored is None:
+            return self.record
+        if self.base is None:
+            return stored if self.table == "conversations" else self.record
+        merged = _merged(stored, self.base, self.record, MERGED_BY_KEY)
+        if self.table == "conversations":
+            merged["updated"] = max(stored["updated"], self.record["updated"])
+        return merged
+
+    def _check(self, record: Json) -> None:
+        if self.table == "files":
+            raise InvalidRequestError("A file is sent by itself; a change can only remove one.")
+        if record.get("id") != self.id:
+            raise InvalidRequestError("A record's id must be that of its change.")
+        for field, kind in ({name: OPTIONAL[name] for name in OPTIONAL.keys() & record} | REQUIRED[self.table]).items():
+            value = record.get(field)
+            if not isinstance(value, kind) or (kind is NUMBER and not abs(record[field]) <= LARGEST_NUMBER):
+                raise InvalidRequestError(f"A record of {self.table} has no valid '{field}'.")
+        names = [record[field] for field in ("conversation", "panel") if field in REQUIRED[self.table]]
+        for name in (*names, *record.get("files", ())):
+            require_id(name)
+
+
+def require_id(given: object) -> None:
+    if not (isinstance(given, str) and ID.fullmatch(given)):
+        raise InvalidRequestError("An id must be 1 to 200 ASCII characters, with no spaces.")
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def now() -> int:
+    """In milliseconds, as the page counts."""
+    return time.time_ns() // 10**6
+
+
+def _merged(stored: Json, base: Json, record: Json, by_key: tuple[str, ...] = ()) -> Json:
+    merged = dict(stored)
+    for key in (*record, *base):
+        if key in by_key and (key in record or key in stored):
+            old = base[key] if isinstance(base.get(key), dict) else {}
+            merged[key] = _merged(stored.get(key, {}), old, record.get(key, {}))
+        elif key not in record:
+            merged.pop(key, None)
+        elif key not in base or record[key] != base[key]:
+            merged[key] = record[key]
+    return merged
