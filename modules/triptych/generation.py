@@ -196,11 +196,11 @@ class Generation:
             if lease := self._lease(self._entry(request.model, "rerank_model", stream), stream):
                 lease.backend.rerank(request, stream)
 
-    def pull(self, name: str, stream: Stream) -> None:
+    def pull(self, name: str, stream: Stream, update: bool = False) -> None:
         """Download a model without loading it."""
         with self._serving(stream):
             card = self.directory.card(self.catalog.identify(name, stream.caller.trusted, fetch=True))
-            start_pull(card.entry, card.settings, stream)
+            start_pull(card.entry, card.settings, stream, update)
 
     def _read_scan(self, request: ChatRequest, stream: Stream) -> None:
         """With none of the defaults that are meant for the model's answers."""

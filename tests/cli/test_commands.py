@@ -240,6 +240,8 @@ def test_pull_models_and_rm(shell, app, hub, tmp_path, monkeypatch):
     tiny.language_model("llama").save_pretrained(tmp_path / "model")
     hub.publish("ours/tiny", tmp_path / "model")
     assert "100%" in shell("pull", "ours/tiny", "--device", "cpu").err
+    hub.commit("ours/tiny", {"generation_config.json": b'{"top_k": 3}'})
+    assert "Changed: generation_config.json." in shell("pull", "--update", "ours/tiny", "--url", app.url).err
     [snapshot] = hub.cache.glob("*/snapshots/*")
     files = hub.cache / "models--ours--files" / "snapshots" / snapshot.name
     files.mkdir(parents=True)

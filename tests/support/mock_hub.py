@@ -24,11 +24,23 @@ class MockHub:
 
     def __init__(self):
         self.repos, self.faults, self.calls = {}, {}, []
+        self.heads, self.earlier = {}, {}  # each repository's newest commit, and the files of its older ones
         self.xet_files = None  # as a dict, weights go through Xet, and it holds them by their hashes
         self.stalled, self.released = threading.Event(), threading.Event()
 
     def publish(self, repo, folder):
         self.repos[repo] = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
+
+    def commit(self, repo, changes):
+        """A new revision. A file that is None is deleted."""
+        self.earlier[repo, self.heads.get(repo, COMMIT)] = self.repos[repo]
+        self.repos[repo] = {name: data for name, data in (self.repos[repo] | changes).items() if data is not None}
+        self.heads[repo] = f"d{len(self.earlier)}" * 20
+
+    def _at(self, repo, revision):
+        if (repo, revision) in self.earlier:
+            return revision, self.earlier[repo, revision]
+        return self.heads.get(repo, COMMIT), self.repos.get(repo, {})
 
     def downloads(self):
         return sorted(call.rpartition("/")[2] for call in self.calls if re.match("GET .*/resolve/", call))
@@ -52,16 +64,17 @@ class MockHub:
         asked = re.fullmatch(r"/api/models/([^/]+/[^/]+)(/tree/.*|/revision/.*)?", request.path)
         if not asked or asked[1] not in self.repos:
             return request.reply({}, 404, X_Error_Code="RepoNotFound")
+        commit, files = self._at(asked[1], request.path.rpartition("/")[2])
         if "/tree/" not in request.path:
-            return request.reply({"id": asked[1], "sha": COMMIT})
-        files = self.repos[asked[1]].items()
-        request.reply([{"type": "file", "path": n, "size": len(data), "oid": etag_of("", data)} for n, data in files])
+            return request.reply({"id": asked[1], "sha": commit})
+        request.reply([{"type": "file", "path": n, "size": len(d), "oid": etag_of("", d)} for n, d in files.items()])
 
     def _send_file(self, request, midway=None):
-        repo, name = re.fullmatch(r"/(.+)/resolve/[^/]+/(.+)", request.path).groups()
-        if (data := self.repos.get(repo, {}).get(name)) is None:
+        repo, revision, name = re.fullmatch(r"/(.+)/resolve/([^/]+)/(.+)", request.path).groups()
+        commit, files = self._at(repo, revision)
+        if (data := files.get(name)) is None:
             return request.reply(b"", 404, X_Error_Code="EntryNotFound")
-        headers = {"X_Repo_Commit": COMMIT, "ETag": f'"{etag_of(name, data)}"', "Content_Length": len(data)}
+        headers = {"X_Repo_Commit": commit, "ETag": f'"{etag_of(name, data)}"', "Content_Length": len(data)}
         if self.xet_files is not None and name.endswith((".safetensors", ".gguf")):
             self.xet_files[etag_of(name, data)] = data
             headers |= {"X_Xet_Hash": etag_of(name, data), "X_Xet_Refresh_Route": f"{self.url}/xet/token"}

@@ -45,8 +45,8 @@ class InProcess:
     def speak(self, body: Json, stream: Stream) -> None:
         self._generation.speak(SpeechBody.read(body, self._settings).request(), stream)
 
-    def pull(self, name: str, stream: Stream) -> None:
-        self._generation.pull(name, stream)
+    def pull(self, name: str, stream: Stream, update: bool) -> None:
+        self._generation.pull(name, stream, update)
 
     @functools.cached_property
     def routes(self) -> Routes:

@@ -6,7 +6,7 @@ from typing import Any
 from triptych.cli.options import Reach
 from triptych.cli.screen import note
 from triptych.errors import TriptychError
-from triptych.models.downloaded import downloads
+from triptych.models.downloaded import downloads, in_units
 from triptych.rendering.terminal import printable
 from triptych.running import running_servers
 
@@ -45,7 +45,3 @@ def loaded_by_servers(key: str | None = None) -> Iterator[tuple[str, dict[str, A
             yield url, Served(url, key).models(loaded_only=True)
         except TriptychError as error:
             note(f"{url} was not asked what it has loaded. {error}")
-
-
-def in_units(nbytes: int) -> str:
-    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{max(1, nbytes / 1e6):.0f} MB" if nbytes else "-"

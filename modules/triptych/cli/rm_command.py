@@ -7,10 +7,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from triptych.cli.models_command import in_units, loaded_by_servers
+from triptych.cli.models_command import loaded_by_servers
 from triptych.cli.screen import note
 from triptych.errors import InvalidRequestError
-from triptych.models.downloaded import Download, downloads
+from triptych.models.downloaded import Download, downloads, in_units
 from triptych.models.names import plain_name
 from triptych.rendering.terminal import printable
 

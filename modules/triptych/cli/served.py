@@ -13,7 +13,7 @@ from triptych.backends.remote.transport import TERMINAL_HEADER, Transport
 from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError, UpstreamError
 from triptych.running import owner_token_for
 from triptych.streams.stream import Stream
-from triptych.types import AudioDelta, Downloaded, Fingerprint, Segment, Usage
+from triptych.types import AudioDelta, Downloaded, Fingerprint, Segment, TextDelta, Usage
 
 Json = dict[str, Any]
 
@@ -95,17 +95,19 @@ class Served:
 
         self._transport.start("v1/audio/speech", stream, read, json=body | {"response_format": "pcm"})
 
-    def pull(self, name: str, stream: Stream) -> None:
+    def pull(self, name: str, stream: Stream, update: bool) -> None:
         async def read(response: httpx2.Response) -> None:
             async for line in response.aiter_lines():
                 if "error" in (news := json.loads(line.strip() or "{}")):
                     raise UpstreamError(news["error"])
                 if "total" in news:
                     stream.put(Downloaded(name, news["completed"], news["total"]))
+                elif "note" in news:
+                    stream.put(TextDelta(0, news["note"]))
                 elif news.get("status") == "success":
                     stream.finish(Usage())
 
-        self._transport.start("api/pull", stream, read, json={"model": name})
+        self._transport.start("api/pull", stream, read, json={"model": name} | ({"update": True} if update else {}))
 
     def post(self, route: str, body: Json, stream: Stream) -> Json:
         return self._transport.fetch_json(route.lstrip("/"), stream, json=body, timeout=None)

@@ -32,7 +32,8 @@ class Service(Protocol):
 
     def speak(self, body: dict[str, Any], stream: Stream) -> None: ...
 
-    def pull(self, name: str, stream: Stream) -> None: ...
+    def pull(self, name: str, stream: Stream, update: bool) -> None:
+        """Of an update, each `TextDelta` is a sentence on what was done."""
 
     @property
     def routes(self) -> Routes: ...

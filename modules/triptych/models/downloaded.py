@@ -94,3 +94,7 @@ def quantized_place(first_file: Path) -> Path:
     is_one_of_several = first_file.suffix != ".safetensors"  # a folder may hold many GGUF models
     place = hashlib.sha256(bytes(first_file.parent.resolve() / (first_file.name * is_one_of_several))).hexdigest()[:32]
     return Path(constants.HF_ASSETS_CACHE).expanduser() / "triptych" / place
+
+
+def in_units(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{max(1, nbytes / 1e6):.0f} MB" if nbytes else "-"

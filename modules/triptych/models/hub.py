@@ -168,7 +168,7 @@ def cached_models() -> Iterator[tuple[str, Path]]:
     for repo in sorted(Path(hf.constants.HF_HUB_CACHE).glob("models--*")):
         with suppress(OSError, ValueError):
             folder = repo / "snapshots" / (repo / "refs" / "main").read_text().strip()
-            if _has_weights(folder):
+            if has_weights(folder):
                 yield repo.name.removeprefix("models--").replace("--", "/"), folder
 
 
@@ -204,7 +204,7 @@ def list_hub_files(source: Source) -> tuple[Path, dict[str, int]]:
             return listed()
         folder = source.location()
         # Cached by a program that keeps no listing.
-        if folder and (naming.matching(tag, sizes_in(folder)) if tag else _has_weights(folder)):
+        if folder and (naming.matching(tag, sizes_in(folder)) if tag else has_weights(folder)):
             with suppress(Exception):
                 return asked(folder.name)
             return folder, sizes_in(folder)
@@ -215,7 +215,7 @@ def _is_inside(name: object) -> bool:
     return isinstance(name, str) and not Path(name).anchor and ".." not in Path(name).parts
 
 
-def _has_weights(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     return any(folder.glob("*.safetensors")) or any(folder.glob("*_model*.bin"))
 
 

@@ -5,9 +5,11 @@ import functools
 import hashlib
 import os
 import re
+import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import huggingface_hub as hf
 import psutil
@@ -37,6 +39,23 @@ def snapshot_folder(repo: str, revision: str | None) -> Path | None:
     with suppress(OSError, ValueError):
         commit = read_if_changed(storage / "refs" / commit).strip() or commit
     return storage / "snapshots" / commit if COMMIT.fullmatch(commit) else None
+
+
+def note_update(name: str) -> None:
+    """For every process that has the model loaded. A branch that another program moved may have no weights yet."""
+    (mark := _update_mark(name)).parent.mkdir(parents=True, exist_ok=True)
+    mark.write_text(secrets.token_hex(8))
+
+
+def last_update(name: str) -> str:
+    """Changes with each `note_update`."""
+    with suppress(OSError, ValueError):
+        return read_if_changed(_update_mark(name))
+    return ""
+
+
+def _update_mark(name: str) -> Path:
+    return cache_folder() / ".locks" / f"updated{MARK}" / quote(name.partition("@")[0], safe="")
 
 
 def is_as_published(path: Path) -> bool:

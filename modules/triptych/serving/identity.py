@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from triptych.backends.entry import ModelEntry
 from triptych.models.file_stamps import read_if_changed
+from triptych.models.hub_cache import last_update
 from triptych.models.model_state import version_of
 from triptych.settings import Settings, on_zerogpu
 
@@ -44,7 +45,8 @@ class Identity(NamedTuple):
         location = source.location()
         if source.is_path and location:
             return cls(manner, frozenset([location]), _version_on_disk(location), entry.draft)
-        return cls(manner, frozenset([source.name.removesuffix("@main"), location]) - {None}, None, entry.draft)
+        spellings = frozenset([source.name.removesuffix("@main"), location]) - {None}
+        return cls(manner, spellings, last_update(source.repository), entry.draft)
 
     @property
     def location(self) -> Path | None:

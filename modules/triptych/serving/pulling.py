@@ -1,46 +1,106 @@
-"""Downloads a model without loading it."""
+"""Downloads a model, or its newest revision, without loading it."""
 
 import functools
 import time
 
 from triptych.backends.entry import ModelEntry
 from triptych.concurrency.threads import start_daemon
-from triptych.errors import InvalidRequestError
+from triptych.errors import ForbiddenError, InvalidRequestError
+from triptych.models import hub_cache
+from triptych.models.download import Progress
 from triptych.models.gguf.checkpoint import GgufCheckpoint
 from triptych.models.hub import Checkpoint, ModelFiles
+from triptych.models.hub_update import Update
+from triptych.models.names import Source
 from triptych.settings import Settings
 from triptych.speech.voices.voice_files import VoiceFiles
-from triptych.speech.voices.voice_names import is_phoneme_voice
+from triptych.speech.voices.voice_names import KOKORO_REPO, PIPER_REPO, is_phoneme_voice
 from triptych.streams.stream import Stream
-from triptych.types import Downloaded, Usage
+from triptych.types import Downloaded, TextDelta, Usage
 
 SECONDS_BETWEEN_REPORTS = 0.1
 
 
-def start_pull(entry: ModelEntry, settings: Settings, stream: Stream) -> None:
+class _Updates:
+    """The repositories that one pull brings up to date. None, unless that is `wanted`."""
+
+    def __init__(self, name: str, wanted: bool) -> None:
+        self._name, self._wanted = name, wanted
+        self._updates: dict[str, Update] = {}
+
+    def of(self, repository: str) -> Update | None:
+        """None for one that was never listed, so that a plain pull gets its newest, and for one commit."""
+        repo, _, revision = repository.partition("@")
+        if self._wanted and (old := hub_cache.snapshot_folder(repo, revision)) and old.name != revision:
+            return self._updates.setdefault(repository, Update(repository, old))
+        return None
+
+    def newest(self, source: Source) -> Source:
+        update = None if source.is_path else self.of(source.repository)
+        return update.source(source.tag) if update and update.is_needed else source
+
+    def others(self, parts: list[ModelFiles]) -> list[ModelFiles]:
+        """The models that share a repository with these."""
+        known = [(each.folder, each.weight_files) for each in parts]
+        every = (files for update in self._updates.values() if update.is_needed for files in update.models())
+        return [each for each in every if (each.folder, each.weight_files) not in known]
+
+    def require_readable(self) -> None:
+        for update in self._updates.values():
+            update.require_readable()
+
+    def finish(self, stream: Stream) -> None:
+        stream.require_open()
+        for repository, update in reversed(self._updates.items()):  # a base before its adapter
+            told = update.finish()
+            for name in (repository, self._name) if update.is_needed else ():
+                hub_cache.note_update(name)
+            for sentence in told:
+                stream.put(TextDelta(0, sentence))
+        stream.finish(Usage())
+
+
+def start_pull(entry: ModelEntry, settings: Settings, stream: Stream, update: bool = False) -> None:
     """Raises for a model that could not be served. The weights then come in the background, until `stream` ends."""
     stream.heading.model = entry.name
+    if update:
+        _require_updatable(entry, stream)
     if entry.url or entry.in_memory or entry.source.is_path:
         return stream.finish(Usage())
+    updates = _Updates(entry.source.repository, update)
     if entry.kind == "speech" and is_phoneme_voice(entry.source):
-        return _pull_voice(entry, stream)
-    parts = _parts_that_fit(entry, settings)
-    start_daemon(functools.partial(_pull, parts, stream), "triptych-pull")
+        return _pull_voice(entry, updates, stream)
+    parts = _parts_that_fit(entry, settings, updates)
+    parts += updates.others(parts)
+    updates.require_readable()
+    start_daemon(functools.partial(_pull, parts, updates, stream), "triptych-pull")
 
 
-def _pull_voice(entry: ModelEntry, stream: Stream) -> None:
+def _require_updatable(entry: ModelEntry, stream: Stream) -> None:
+    if not stream.caller.owner:
+        raise ForbiddenError("Only the server's owner may update a model. Give the owner's token as the key.")
+    if entry.url or entry.in_memory or entry.source.is_path:
+        raise InvalidRequestError(f"{entry.name} is not from the Hub, so it has no newer revision.", param="model")
+    if hub_cache.COMMIT.fullmatch(entry.source.repository.partition("@")[2]):
+        raise InvalidRequestError(f"{entry.name} names one commit, so it has no newer revision.", param="model")
+
+
+def _pull_voice(entry: ModelEntry, updates: _Updates, stream: Stream) -> None:
     """It is small, so its progress is only in words."""
 
     def report(_state: str, detail: str) -> None:
         stream.require_open()
         stream.progress = lambda: f"Downloading {entry.name}: {detail}"
 
-    size = VoiceFiles(entry.source, report).model.stat().st_size
+    voice = VoiceFiles(entry.source, report)
+    size = voice.model.stat().st_size
+    if (update := updates.of(KOKORO_REPO if voice.styles else PIPER_REPO)) and update.is_needed:
+        update.fetch_each([voice.model, voice.config, *filter(None, [voice.styles])], Progress(report))
     stream.put(Downloaded(entry.name, size, size))
-    stream.finish(Usage())
+    updates.finish(stream)
 
 
-def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
+def _parts_that_fit(entry: ModelEntry, settings: Settings, updates: _Updates) -> list[ModelFiles]:
     """The model, and the base of an adapter. As at a load, nobody can fill the disk with what could never run."""
     from triptych.models import hardware
 
@@ -52,10 +112,10 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
         from triptych.models.weights import served_bytes
 
         budget = Budget.of(settings)
-    adapter = AdapterFiles.find(entry.source, entry.remote_code)
+    adapter = AdapterFiles.find(own := updates.newest(entry.source), entry.remote_code)
     parts: list[ModelFiles] = [
         GgufCheckpoint(source) if source.is_gguf else Checkpoint(source, entry.remote_code)
-        for source in (entry.source, *([adapter.base] if adapter else []))
+        for source in (own, *([updates.newest(adapter.base)] if adapter else []))
     ]
     dtype = hardware.choose_dtype(settings.dtype, hardware.choose_device(settings.device))
     nbytes = 0
@@ -69,11 +129,11 @@ def _parts_that_fit(entry: ModelEntry, settings: Settings) -> list[ModelFiles]:
     return parts
 
 
-def _pull(parts: list[ModelFiles], stream: Stream) -> None:
+def _pull(parts: list[ModelFiles], updates: _Updates, stream: Stream) -> None:
     try:
         for files in parts:
             _download(files, stream)
-        stream.finish(Usage())
+        updates.finish(stream)
     except Exception as error:
         stream.fail(error)
 

@@ -19,7 +19,7 @@ from triptych.requests.constraints import Unsupported
 from triptych.requests.inputs import Name
 from triptych.serving.card import ModelCard
 from triptych.serving.catalog import LATEST
-from triptych.types import Downloaded, Event, Options, Summary
+from triptych.types import Downloaded, Event, Options, Summary, TextDelta
 from triptych.web import wire
 from triptych.web.exchange import OpenExchange
 from triptych.web.openapi import Takes
@@ -53,6 +53,7 @@ class OllamaShow(NamedModel):
 
 class OllamaPull(NamedModel):
     stream: bool = True
+    update: bool = Field(False, description="Fetch a newer revision, and delete the old. Only the owner may.")
     insecure: Annotated[None, Unsupported(unless=(False,), hint="models come from the Hugging Face Hub")] = None
     username: _Unset = None
     password: _Unset = None
@@ -121,10 +122,12 @@ async def ollama_pull(exchange: OpenExchange) -> Response:
             digest = _digest(event.source, event.total)
             progress = {"digest": f"sha256:{digest}", "total": event.total, "completed": event.done}
             return [*first, {"status": f"pulling {digest[:12]}", **progress}]
+        if isinstance(event, TextDelta):
+            return [*first, {"status": "updating", "note": event.text}]
         return [*first, {"status": "success"}] if isinstance(event, Summary) else first
 
     exchange.stream.footprint.relayed = True
-    await exchange.start(lambda: exchange.generation.pull(body.model, exchange.stream), body.stream)
+    await exchange.start(lambda: exchange.generation.pull(body.model, exchange.stream, body.update), body.stream)
     if body.stream:
         return as_lines(exchange, lines)
     await exchange.whole()
