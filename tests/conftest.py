@@ -60,6 +60,25 @@ def client(app):
 
 
 @pytest.fixture
+def home(app):
+    """The history of the session's app, empty at the start of the test and after it."""
+    from triptych.home.history import History
+
+    history = History(app.generation.settings.home)
+    tests_own = history.database.path.parent
+
+    def empty():
+        with history.database._lock():
+            for folder in (tests_own, *history.database.set_aside()):
+                if folder.exists():  # at one stroke, since a page may still be asking
+                    shutil.rmtree(folder.rename(tempfile.mkdtemp(dir=_own_folder.name)))
+
+    empty()
+    yield history
+    empty()
+
+
+@pytest.fixture
 def library(app, monkeypatch):
     """`triptych.chat` and its kin use the app's small models."""
     monkeypatch.setattr("triptych.library.shared._shared", app.generation)

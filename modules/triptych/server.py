@@ -22,6 +22,8 @@ from triptych.concurrency.threads import wait_awake
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.generation import Generation, Pair
+from triptych.home.database import Database
+from triptych.home.erasing import keep_tidy
 from triptych.home.owner import owner_token
 from triptych.library.shared import share_generation, unshare_generation
 from triptych.protocols.fastchat import heartbeat
@@ -77,6 +79,10 @@ class Server:
         self._closing.callback(atexit.unregister, files.close)
         self._closing.callback(files.close)
         files.open()
+        closed = threading.Event()
+        self._closing.callback(closed.set)
+        tidying = (Database(settings.home), closed)
+        threading.Thread(target=keep_tidy, args=tidying, name="triptych-home", daemon=True).start()
         self._page = build_page(generation, files)
         visits = Visits(self._page, files)
         self._closing.callback(gradio_private.close, self._page)
@@ -100,8 +106,7 @@ class Server:
             logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
         threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
         if settings.fastchat_controller:
-            closed = threading.Event()
-            self._closing.callback(closed.set)
+            self._closing.callback(closed.set)  # before the models close
             arguments = (generation, settings.fastchat_worker_address or self.url, closed)
             threading.Thread(
                 target=heartbeat.keep_registered, args=arguments, name="triptych-heartbeat", daemon=True

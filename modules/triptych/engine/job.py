@@ -62,6 +62,7 @@ class Job:
         salt: str = "",
         on_disk: bool = False,
         taps: Taps | None = None,
+        conversation: str = "",
     ) -> None:
         if taps and taps.read and sampling.num_beams > 1:
             raise InvalidRequestError("Hidden states cannot be read in a beam search.")
@@ -73,6 +74,7 @@ class Job:
         self.client = client
         self.salt = salt
         self.on_disk = on_disk  # its blocks may be written to the cache on disk, and looked for there
+        self.conversation = conversation  # whose deletion removes them
         self.adapter = adapter
         self.taps = taps  # what they read comes with each `Pick`
         self.rules = Rules(sampling, self.prompt_length)

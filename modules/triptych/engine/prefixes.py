@@ -27,8 +27,11 @@ class Prefixes:
                 if shared > length and self._cache.resumable(state, shared):
                     source, length = state, shared
         is_new = not (sequence.state or job.prompt_read)
-        kept = self._disk if self._disk and job.on_disk and is_new else self._cache
-        found = kept.resume(job.cache_seed, keys, stretched, length) if length < len(keys) else None
+        found: State | None = None
+        if length < len(keys) and self._disk and job.on_disk and is_new:
+            found = self._disk.resume(job.cache_seed, keys, stretched, length, job.conversation)
+        elif length < len(keys):
+            found = self._cache.resume(job.cache_seed, keys, stretched, length)
         return found or (source and self._cache.fork(source, length))
 
     def follows(self, sequence: Sequence, leader: Sequence) -> bool:
@@ -43,7 +46,7 @@ class Prefixes:
         """The caller gives `state` up."""
         tail = self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
         if tail and self._disk and sequence.job.on_disk:
-            self._disk.writer.note(tail)
+            self._disk.writer.note(tail, sequence.job.conversation)
 
     # A window or a recurrent state cannot be cut back later, so it is kept at the points where others may branch.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from triptych.home.folder import make_private
+from triptych.home.folder import KV_CACHE, make_private, open_privately
 
 LOCK_SECONDS = 5
 MOST_MARKS = 10_000
@@ -27,42 +27,46 @@ class CacheClaims:
         """Of the whole cache, across processes."""
         return FileLock(self._cache / "lock", LOCK_SECONDS, mode=0o600)
 
-    def is_forgotten(self, conversation: str) -> bool:
-        return self._list_of(conversation).with_suffix(".deleted").exists()
+    def claim(self, conversations: Iterable[str], files: Iterable[Path]) -> bool:
+        """Under the lock, before they are written. False if all have been deleted. "" stands for no conversation."""
+        live = [each for each in conversations if not (each and self._mark_of(each).exists())]
+        names = {file.stem for file in files}
+        for path in map(self._list_of, filter(None, live)):
+            if new := names - _names_in(path):
+                make_private(self._folder)
+                with open(path, "a", opener=open_privately) as listed:
+                    listed.write("\n" + "\n".join(new))  # apart from a line that a kill cut short
+                    listed.flush()
+                    os.fsync(listed.fileno())
+        return bool(live)
 
-    def claim(self, conversation: str, files: Iterable[Path]) -> None:
-        """Under the lock, and before they are written."""
-        path = self._list_of(conversation)
-        known = set(_names_in(path))
-        if new := [name for file in files if (name := file.stem) not in known]:
-            make_private(self._folder)
-            with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as listed:
-                listed.write("\n" + "\n".join(new))  # apart from a line that a kill cut short
-                listed.flush()
-                os.fsync(listed.fileno())
+    def is_claimed(self, conversation: str) -> bool:
+        return self._list_of(conversation).exists()
 
-    def forget(self, conversations: Iterable[str]) -> None:
-        """A start that it shares with another conversation goes too, and is written again when that one goes on."""
+    def forget(self, conversations: list[str]) -> None:
+        """A start that another conversation has too stays until that one goes."""
         make_private(self._folder)
         with self.lock():
-            lists = [self._list_of(each) for each in conversations]
-            names = {name for path in lists for name in _names_in(path)}
-            for file in self._cached() if names else ():
-                if file.name.partition(".")[0] in names or file.suffix != ".safetensors":  # one that a kill left
-                    file.unlink(missing_ok=True)
-            for path in lists:
-                path.with_suffix(".deleted").touch(0o600)
-                path.unlink(missing_ok=True)
+            lists = set(map(self._list_of, conversations))
+            if names := set[str]().union(*map(_names_in, lists)):
+                names.difference_update(*map(_names_in, set(self._folder.glob("*.txt")) - lists))
+                for file in self._cached():
+                    if file.stem in names or file.suffix != ".safetensors":  # or half written, when its writer died
+                        file.unlink(missing_ok=True)
+            for each in conversations:
+                self._mark_of(each).touch(0o600)
+                self._list_of(each).unlink(missing_ok=True)
             if len(marks := list(self._folder.glob("*.deleted"))) > MOST_MARKS:
                 for mark in sorted(marks, key=os.path.getmtime)[: -MOST_MARKS // 2]:
                     mark.unlink()
 
     def prune(self) -> None:
         """Under the lock: drop the lists whose files have all been evicted."""
-        names = {file.stem for file in self._cached()}
-        for path in self._folder.glob("*.txt"):
-            if names.isdisjoint(_names_in(path)):
-                path.unlink()
+        if lists := list(self._folder.glob("*.txt")):
+            names = {file.stem for file in self._cached()}
+            for path in lists:
+                if names.isdisjoint(_names_in(path)):
+                    path.unlink()
 
     def _cached(self) -> list[Path]:
         return [file for part in ("blocks", "snapshots") for file in (self._cache / part).glob("*")]
@@ -70,6 +74,16 @@ class CacheClaims:
     def _list_of(self, conversation: str) -> Path:
         return self._folder / f"{hashlib.sha256(conversation.encode()).hexdigest()}.txt"
 
+    def _mark_of(self, conversation: str) -> Path:
+        return self._list_of(conversation).with_suffix(".deleted")
 
-def _names_in(path: Path) -> list[str]:
-    return path.read_text("ascii", "replace").split() if path.exists() else []
+
+def forget_cached(home: Path, conversations: Iterable[str], may_be_queued: bool = True) -> None:
+    """Unless a write `may_be_queued`, one that has no files leaves no mark, so a stranger can write nothing here."""
+    claims = CacheClaims(home / KV_CACHE)
+    if due := [each for each in conversations if may_be_queued or claims.is_claimed(each)]:
+        claims.forget(due)
+
+
+def _names_in(path: Path) -> set[str]:
+    return set(path.read_text("ascii", "replace").split()) if path.exists() else set()

@@ -25,6 +25,12 @@ logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 WAIT_SECONDS = 60
+PRAGMAS = """
+    PRAGMA secure_delete = ON;  -- zeroes what is deleted
+    PRAGMA temp_store = MEMORY;  -- so no text reaches the temporary folder
+    PRAGMA synchronous = EXTRA;  -- a commit is the journal's removal, which this syncs too
+    PRAGMA cell_size_check = ON;
+"""
 
 
 class HomeError(TriptychError):
@@ -70,9 +76,16 @@ class Database:
             if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise _DamageError(verdict)
 
+    def require_writable(self) -> None:
+        """As far as can be told without writing."""
+        nearest = next(filter(os.path.exists, (self.path.parent, self.home, *self.home.parents)))
+        needed = [nearest, *filter(os.path.exists, (self.path, self.home))]
+        if not (nearest.is_dir() and all(os.access(each, os.W_OK) for each in needed)):
+            raise HomeError(f"The home folder {self.home} cannot be written. Name another with --home.")
+
     def set_aside(self) -> list[Path]:
         """The folders of damaged databases, the oldest first."""
-        return sorted(self.home.glob(f"{STORE}-damaged-*"))
+        return sorted(self.home.glob(f"{STORE}-damaged-*")) if os.path.isdir(self.home) else []
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[sqlite3.Connection]:
@@ -114,7 +127,7 @@ class Database:
             for folder in (self.path.parent, self.home):
                 sync_folder(folder)
         connection = stack.enter_context(self._connect("mode=rw"))
-        connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA temp_store = MEMORY")
+        connection.executescript(PRAGMAS)
         connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         version = self._known_version(connection)
         if version == len(MIGRATIONS):

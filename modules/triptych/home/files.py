@@ -11,7 +11,7 @@ from typing import Any
 
 from triptych.errors import NotFoundError
 from triptych.home.database import Database, HomeError
-from triptych.home.folder import make_private, sync_folder
+from triptych.home.folder import make_private, open_privately, sync_folder
 from triptych.home.records import ID, new_id, now, require_id
 
 STORED = "stored:"
@@ -131,7 +131,7 @@ def _write_whole(path: Path, data: bytes) -> None:
     if not (path.exists() and path.read_bytes() == data):
         part = path.with_suffix(".part")
         try:
-            with open(part, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open(part, "wb", opener=open_privately) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -21,6 +21,11 @@ def make_private(folder: Path) -> None:
     folder.mkdir(0o700, exist_ok=True)
 
 
+def open_privately(path: str, flags: int) -> int:
+    """An `opener` for `open`."""
+    return os.open(path, flags, 0o600)
+
+
 def sync_folder(folder: Path) -> None:
     """So that the names in it outlast a power cut. Windows cannot open a folder, and needs no such step."""
     if os.name == "posix":

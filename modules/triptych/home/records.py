@@ -1,5 +1,6 @@
 """The page's records (ui/static/scripts/types.d.ts): what each must have, and how two writers' changes combine."""
 
+import math
 import re
 import secrets
 import time
@@ -12,6 +13,7 @@ from triptych.home.database import Json
 ID = re.compile(r"[!-~]{1,200}")
 NUMBER = (int, float)
 LARGEST_NUMBER = 2**53  # that a browser holds exactly
+DEEPEST = 256
 # Only the fields that the server reads. Any others are kept as they come.
 REQUIRED: dict[str, dict[str, Any]] = {
     "conversations": {"panel": str, "updated": NUMBER},
@@ -65,9 +67,22 @@ class Change:
             value = record.get(field)
             if not isinstance(value, kind) or (kind is NUMBER and not abs(record[field]) <= LARGEST_NUMBER):
                 raise InvalidRequestError(f"A record of {self.table} has no valid '{field}'.")
+        _require_plain(record)
         names = [record[field] for field in ("conversation", "panel") if field in REQUIRED[self.table]]
         for name in (*names, *record.get("files", ())):
             require_id(name)
+
+
+def _require_plain(record: Json) -> None:
+    """Or it could be stored, and then spoil every reply that holds it."""
+    level: list[Any] = [record]
+    for _ in range(DEEPEST):
+        if any(isinstance(each, float) and not math.isfinite(each) for each in level):
+            raise InvalidRequestError("A record holds a number that JSON does not have.")
+        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := [child for children in nested for child in children]):
+            return
+    raise InvalidRequestError(f"A record is nested more than {DEEPEST} levels deep.")
 
 
 def require_id(given: object) -> None:

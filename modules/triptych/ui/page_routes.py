@@ -7,14 +7,15 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Request, Response, WebSocket
 from starlette.staticfiles import StaticFiles
 
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
+from triptych.home.cache_claims import forget_cached
 from triptych.media import subtitles
 from triptych.requests.body import Body
 from triptych.requests.constraints import Array, Range
 from triptych.requests.json_limits import load_json
 from triptych.speech.sentences import markdown_sentences
 from triptych.types import Segment
-from triptych.ui import attaching, audio_requests
+from triptych.ui import attaching, audio_requests, home_routes
 from triptych.ui.answer_html import rendered
 from triptych.ui.answering import Answerer
 from triptych.ui.asking import Closing, Json, Knobs, Question
@@ -35,10 +36,11 @@ from triptych.web.streaming import Streamed
 
 RENDERED_AT_ONCE = 200_000  # characters
 ANSWERS_AT_ONCE = 200
+FORGOTTEN_AT_ONCE = 1000
 Seconds = Annotated[float, Range(0, 10**7)]
 
 
-class FileIds(Body):
+class Ids(Body):
     ids: Annotated[tuple[str, ...], Array()]
 
 
@@ -70,6 +72,7 @@ class Cues(Body):
 def page_router(files: Files) -> APIRouter:
     router = APIRouter(prefix=OWN_ROUTES.rstrip("/"), include_in_schema=False)
     assets, kept = StaticFiles(directory=STATIC), KeptCalls()
+    router.include_router(home_routes.router)
 
     @router.get("/static/{path:path}")
     async def static(path: str, request: Request) -> Response:
@@ -119,13 +122,22 @@ def page_router(files: Files) -> APIRouter:
 
     @router.post("/missing")
     async def missing_files(exchange: OpenExchange) -> Response:
-        ids, client = (await _read(exchange, FileIds)).ids, exchange.stream.caller.client
+        ids, client = (await _read(exchange, Ids)).ids, exchange.stream.caller.client
         return await _whole(exchange, lambda: [each for each in ids if not files.find(client, each)])
 
     @router.post("/files/{file_id}")
     async def keep_file(exchange: OpenExchange, file_id: str) -> Response:
         data = await exchange.file()
         return await _whole(exchange, lambda: files.keep(exchange.stream.caller.client, file_id, data))
+
+    @router.post("/forget")
+    async def forget(exchange: OpenExchange) -> Response:
+        """What the cache on disk holds of conversations that the browser kept, and has deleted for good."""
+        ids, caller = (await _read(exchange, Ids)).ids, exchange.stream.caller
+        if len(ids) > FORGOTTEN_AT_ONCE:
+            raise InvalidRequestError(f"At most {FORGOTTEN_AT_ONCE} conversations can be forgotten at once.")
+        own, may_be_queued = [caller.within(each).conversation for each in ids], exchange.request.scope["on_disk"]
+        return await _whole(exchange, lambda: forget_cached(exchange.settings.home, filter(None, own), may_be_queued))
 
     @router.get("/models")
     async def models(exchange: OpenExchange, panel: str = "") -> Response:

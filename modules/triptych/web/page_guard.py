@@ -96,6 +96,7 @@ class PageGuard:
             # Even where --enable-cors lets all sites in, since a socket would lend them the visitor's login.
             origin = connection.headers.get("origin")
             is_own = not origin or is_own_page(origin, connection.headers, self._settings)
+            scope["is_from_page"] = True
             app = self._own if is_own else _refusal(403, "These routes are for the page itself.")
         elif is_socket or (guarded and not (ROUTES_IN_USE.fullmatch(route) or self._is_mcp(route))):
             app = _refusal(404, "There is no such route.")

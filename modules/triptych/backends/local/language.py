@@ -222,7 +222,7 @@ class LanguageBackend(Backend):
         client, salt = stream.caller.client, stream.caller.salt
         spans = (replace(span, digest=hashlib.sha256(salt.encode() + span.digest).digest()) for span in prompt.spans)
         prompt = replace(prompt, spans=tuple(spans))
-        options["on_disk"] = stream.caller.on_disk
+        options |= {"on_disk": stream.caller.on_disk, "conversation": stream.caller.conversation}
         return Job(prompt, sampling, listener, client=client, salt=salt, adapter=self._adapter, **options)
 
     def _speak_along(self, job: Job, writer: ChoiceWriter, voicing: TalkerVoicing, stream: Stream) -> None:

@@ -25,7 +25,7 @@ class DiskCache:
         self._cache, self._store, self._block_tokens = cache, store, cache.blocks.block_tokens
         self.writer = DiskWriter(cache, store)
 
-    def resume(self, seed: bytes, keys: np.ndarray, stretched: bool, more_than: int) -> PagedState | None:
+    def resume(self, seed: bytes, keys: np.ndarray, stretched: bool, more_than: int, conversation: str) -> PagedState | None:
         """As the cache's own, after loading into it any longer start of `keys` that is on disk."""
         cache = self._cache
         found = cache.resume(seed, keys, stretched, more_than)
@@ -39,7 +39,7 @@ class DiskCache:
             logger.warning("The KV cache in %s could not be read.", self._store.folder, exc_info=True)
         if not (tail := cache.keep(loaded, seed, keys)):
             return found
-        self.writer.note(tail)  # which marks its files as used
+        self.writer.note(tail, conversation)  # which marks its files as used
         longer = cache.resume(seed, keys, stretched, known)
         if longer and found:
             cache.free(found)

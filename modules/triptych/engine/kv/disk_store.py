@@ -12,9 +12,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock
-
 from triptych.engine.tensor_files import TensorFile, remove_unfinished, require_room
+from triptych.home.cache_claims import CacheClaims
 from triptych.home.folder import make_private
 
 Part = Literal["blocks", "snapshots"]
@@ -22,7 +21,6 @@ PARTS: tuple[Part, ...] = ("blocks", "snapshots")
 DAILY_BYTES = 20 * 10**9  # spares the SSD. Where the capacity is more, that much may be written in a day
 HEADER_BYTES = 4096  # more than a file has beside its tensors
 LOW_WATER = 0.95  # of the capacity. Eviction lists every file, so it makes room for many blocks at once
-LOCK_SECONDS = 5
 BACKUP_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # by which backup programs know a cache
 
 
@@ -39,6 +37,7 @@ class DiskStore:
     def __init__(self, folder: Path, capacity: int) -> None:
         self.folder, self.capacity = folder, capacity
         self._ledger_path = folder / "ledger.json"
+        self._claims = CacheClaims(folder)
 
     def path(self, part: Part, end: int, block_hash: bytes) -> Path:
         return self.folder / part / f"{end}-{block_hash.hex()}.safetensors"
@@ -55,11 +54,19 @@ class DiskStore:
             with suppress(OSError):
                 os.utime(path, ns=(used_ns, used_ns))
 
-    def add(self, file: TensorFile, spared: Collection[Path]) -> bool:
-        """False if the day's bytes are spent, or only `spared` files, such as its chain's, could make room."""
+    def claim(self, conversations: Collection[str], paths: Iterable[Path]) -> bool:
+        """Note whose these files are, or will be. False if all of those conversations have been deleted."""
+        self._create()
+        with self._claims.lock():
+            return self._claims.claim(conversations, paths)
+
+    def add(self, file: TensorFile, spared: Collection[Path], conversations: Collection[str] = ("",)) -> bool:
+        """False if it is no longer wanted, the day's bytes are spent, or only `spared` files could make room."""
         nbytes = file.nbytes + HEADER_BYTES
         self._create()
-        with self._lock():
+        with self._claims.lock():
+            if not self._claims.claim(conversations, [file.path]):
+                return False
             if file.path.exists():  # another process has just written it
                 return True
             ledger = self._read_ledger()
@@ -80,9 +87,10 @@ class DiskStore:
         """To a capacity that may be less than last time's, and of what a killed process left."""
         if not self.folder.is_dir():
             return
-        with self._lock():
+        with self._claims.lock():
             for part in PARTS:
                 remove_unfinished(self.folder / part)  # whoever writes holds the lock
+            self._claims.prune()
             ledger = self._read_ledger()
             if ledger.size is None or ledger.size > self.capacity:
                 ledger.size = self._evict_to(self.capacity, ())
@@ -95,9 +103,6 @@ class DiskStore:
         if not (tag := self.folder / "CACHEDIR.TAG").exists():
             tag.touch(0o600)
             tag.write_text(BACKUP_TAG)
-
-    def _lock(self) -> FileLock:
-        return FileLock(self.folder / "lock", LOCK_SECONDS, mode=0o600)
 
     def _read_ledger(self) -> _Ledger:
         today = int(time.time() // 86400)

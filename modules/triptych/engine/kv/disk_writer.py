@@ -38,7 +38,8 @@ class DiskWriter:
         self._is_busy: Callable[[], bool] = lambda: False
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()  # guards the next two
-        self._noted: dict[Block, None] = {}  # the last block of each sequence, the oldest first
+        # The last block of each sequence, the oldest first, and the conversations that led to it.
+        self._noted: dict[Block, set[str]] = {}
         self._deadline: float | None = None  # set by `close`
         self._has_failed = False
 
@@ -60,13 +61,12 @@ class DiskWriter:
         self._prefill_tokens += tokens
         self._prefill_seconds += seconds
 
-    def note(self, tail: Block) -> None:
+    def note(self, tail: Block, conversation: str) -> None:
         """This sequence has just been kept in memory."""
         last = tail if self._cache.needs_snapshots else tail.parent  # a part of a block is soon computed
         if last and last.end >= FEWEST_TOKENS:
             with self._changed:
-                self._noted.pop(last, None)
-                self._noted[last] = None
+                self._noted[last] = self._noted.pop(last, set()) | {conversation}
                 if len(self._noted) > MOST_NOTED:
                     del self._noted[next(iter(self._noted))]
                 self._changed.notify()
@@ -76,17 +76,17 @@ class DiskWriter:
             self._store.trim()
         used_ns, spared = 0, set[Path]()
         was_closing = False
-        while last := self._next_noted():
+        while noted := self._next_noted():
             if not was_closing:  # those written while closing count as one, so that an older displaces no newer
                 used_ns, spared = time.time_ns(), set()
             was_closing = self._deadline is not None
             try:
-                self._write(last, used_ns, spared)
+                self._write(*noted, used_ns, spared)
             except Exception as error:
                 level, self._has_failed = logging.DEBUG if self._has_failed else logging.WARNING, True
                 logger.log(level, "The KV cache is not kept in %s (%s).", self._store.folder, error)
 
-    def _next_noted(self) -> Block | None:
+    def _next_noted(self) -> tuple[Block, set[str]] | None:
         """None once it is closed, and there is nothing left or no more time."""
         with self._changed:
             has_slept = not self._noted
@@ -100,8 +100,7 @@ class DiskWriter:
                 last = next(block for block in self._noted if block.parent in chain or block in chain)
             else:
                 last = next(iter(self._noted))
-            del self._noted[last]
-            return last
+            return last, self._noted.pop(last)
 
     def _wait_until_idle(self, was_busy: bool = False) -> bool:
         """Then one pause more, if an engine was busy. False if the time for closing has run out."""
@@ -110,7 +109,7 @@ class DiskWriter:
             time.sleep(PAUSE_SECONDS)
         return not self._deadline or time.monotonic() < self._deadline
 
-    def _write(self, last: Block, used_ns: int, spared: set[Path]) -> None:
+    def _write(self, last: Block, conversations: set[str], used_ns: int, spared: set[Path]) -> None:
         """Mark the files that lead to `last` as used, and write those that are missing, the head first."""
         cache, blocks = self._cache, last.path()
         assert blocks[0].parent
@@ -124,7 +123,11 @@ class DiskWriter:
             files[chain.snapshot(nearby or last.end)] = last
         spared.update(files)
         self._store.touch(files, used_ns)
-        if not self._was_costly(blocks) or (cache.needs_snapshots and last.evicted):
+        is_due = self._was_costly(blocks) and not (cache.needs_snapshots and last.evicted)
+        if any(conversations):  # files that another conversation wrote are now this one's too
+            claimed = [path for path in files if is_due or os.path.exists(path)]
+            is_due = bool(claimed) and self._store.claim(conversations, claimed) and is_due
+        if not is_due:
             return
         for path, block in files.items():
             if os.path.exists(path):
@@ -134,7 +137,7 @@ class DiskWriter:
             if not self._wait_until_idle():
                 return
             copies = self._copy(block)
-            if not (copies and self._store.add(tensor_file(path, copies), spared)):
+            if not (copies and self._store.add(tensor_file(path, copies), spared, conversations)):
                 return
             self._store.touch([path], used_ns)
 
