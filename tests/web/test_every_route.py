@@ -11,8 +11,10 @@ from websockets.sync.client import connect
 
 from tests.support.apps import launched, user
 from tests.support.files import encoded, silence
+from tests.support.histories import save
 from triptych import server
 from triptych.errors import ModelNotFoundError
+from triptych.home.history import History
 from triptych.serving.catalog import Catalog
 
 KEY = {"Authorization": "Bearer a-test-key"}
@@ -78,12 +80,43 @@ def test_other_sites(app_and_routes):
     assert [route for route in routes if ask(app, *route, KEY | {"Origin": "https://stranger.test"}) != 403] == []
 
 
-def test_which_models_may_be_named(app_and_routes, monkeypatch, tmp_path):
+def test_only_the_owner_reaches_the_home_folder(app_and_routes):
+    """A visitor on this machine, with the key and the login, names the owner's things at every route."""
     app, routes = app_and_routes
+    history, own, secret = History(app.generation.settings.home), "0f" * 16, "the owner's own words"
+    history.files.add(secret.encode(), "text/plain", own)
+    save(history, own, secret, name=secret, files=[own])
+    login = logged_in(app)
+    visitor, owner = (login | {"x-triptych-browser": each} for each in ("v" * 48, app.owner_token))
+    home = [route for route in routes if "/page/home/" in route[1]]
+    assert len(home) >= 8
+    assert {ask(app, *route, visitor, own) for route in home} == {403}
+    assert {ask(app, *route, owner | {"Origin": "https://stranger.test"}, own) for route in home} == {403}
+    assert 403 not in {ask(app, *route, owner, "a") for route in home}
+
+    body = {"table": "turns", "ids": [own], "changes": [{"table": "conversations", "id": own, "record": None}]}
+    for method, path in routes:
+        if method != SOCKET and not re.search("heartbeat|stream|queue/data|progress|/mcp|logout|reload", path):
+            for name in (own, history.database.path, history.files.find(own)[0])[: 3 if "{" in path else 1]:
+                url, asked = re.sub(r"\{.*?\}", str(name), path), {"words": "owner", "since": 0}
+                reply = app.http.request(method, url, params=asked, json=body, headers=visitor)
+                assert secret not in reply.text, (method, url)
+    assert app.http.post("/gradio_api/page/missing", json=body, headers=visitor).json() == [own]
+    assert secret in app.http.get(f"/gradio_api/page/home/files/{own}", headers=owner).text
+    assert history.path(own)
+    history.destroy(own)
+
+
+def logged_in(app):
     app.http.post("/login", data={"username": "a", "password": "a-test-key"})
     headers = KEY | {"Cookie": "; ".join(f"{name}={value}" for name, value in app.http.cookies.items())}
     app.http.cookies.clear()
-    named = []
+    return headers
+
+
+def test_which_models_may_be_named(app_and_routes, monkeypatch, tmp_path):
+    app, routes = app_and_routes
+    headers, named = logged_in(app), []
 
     def note_and_stop(_, name, kind, trusted):
         """The one way from a name that is not configured to a model."""

@@ -78,7 +78,7 @@ class Database:
 
     def require_writable(self) -> None:
         """As far as can be told without writing."""
-        nearest = next(filter(os.path.exists, (self.path.parent, self.home, *self.home.parents)))
+        nearest = next(filter(os.path.lexists, (self.path.parent, self.home, *self.home.parents)))
         needed = [nearest, *filter(os.path.exists, (self.path, self.home))]
         if not (nearest.is_dir() and all(os.access(each, os.W_OK) for each in needed)):
             raise HomeError(f"The home folder {self.home} cannot be written. Name another with --home.")

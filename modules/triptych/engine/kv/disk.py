@@ -25,7 +25,9 @@ class DiskCache:
         self._cache, self._store, self._block_tokens = cache, store, cache.blocks.block_tokens
         self.writer = DiskWriter(cache, store)
 
-    def resume(self, seed: bytes, keys: np.ndarray, stretched: bool, more_than: int, conversation: str) -> PagedState | None:
+    def resume(
+        self, seed: bytes, keys: np.ndarray, stretched: bool, more_than: int, conversation: str
+    ) -> PagedState | None:
         """As the cache's own, after loading into it any longer start of `keys` that is on disk."""
         cache = self._cache
         found = cache.resume(seed, keys, stretched, more_than)
