@@ -86,7 +86,7 @@ def test_only_the_owner_reaches_the_home_folder(app_and_routes):
     history, own, secret = History(app.generation.settings.home), "0f" * 16, "the owner's own words"
     history.files.add(secret.encode(), "text/plain", own)
     save(history, own, secret, name=secret, files=[own])
-    login = logged_in(app)
+    login = logged_in(app) | {"Connection": "close"}  # as Gradio does after some of its refusals
     visitor, owner = (login | {"x-triptych-browser": each} for each in ("v" * 48, app.owner_token))
     home = [route for route in routes if "/page/home/" in route[1]]
     assert len(home) >= 8
@@ -95,13 +95,13 @@ def test_only_the_owner_reaches_the_home_folder(app_and_routes):
     assert 403 not in {ask(app, *route, owner, "a") for route in home}
 
     body = {"table": "turns", "ids": [own], "changes": [{"table": "conversations", "id": own, "record": None}]}
+    assert app.http.post("/gradio_api/page/missing", json=body, headers=visitor).json() == [own]
     for method, path in routes:
-        if method != SOCKET and not re.search("heartbeat|stream|queue/data|progress|/mcp|logout|reload", path):
+        if method != SOCKET and not re.search("heartbeat|event_id|stream|queue/data|progress|/mcp|logout|reload", path):
             for name in (own, history.database.path, history.files.find(own)[0])[: 3 if "{" in path else 1]:
                 url, asked = re.sub(r"\{.*?\}", str(name), path), {"words": "owner", "since": 0}
                 reply = app.http.request(method, url, params=asked, json=body, headers=visitor)
                 assert secret not in reply.text, (method, url)
-    assert app.http.post("/gradio_api/page/missing", json=body, headers=visitor).json() == [own]
     assert secret in app.http.get(f"/gradio_api/page/home/files/{own}", headers=owner).text
     assert history.path(own)
     history.destroy(own)

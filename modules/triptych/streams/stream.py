@@ -25,6 +25,7 @@ class Caller:
     alone: bool = False  # it is on this machine, and only this machine can reach the app
     on_disk: bool = False  # the KV cache of its prompts may be kept on disk
     conversation: str = ""  # whose deletion removes what is kept there
+    temporary: bool = False  # nothing of it may be written anywhere
 
     def salted(self, cache_salt: str | None) -> Caller:
         """A request's own salt only narrows: with another's, it still finds nothing of theirs."""
@@ -33,7 +34,7 @@ class Caller:
     def within(self, conversation: str) -> Caller:
         """For a request of the conversation with this id, or of a `TEMPORARY` one, which leaves nothing on disk."""
         if conversation == TEMPORARY:
-            return replace(self, on_disk=False)
+            return replace(self, on_disk=False, temporary=True)
         return replace(self, conversation=conversation if self.owner else f"{self.salt} {conversation}")
 
 
@@ -64,6 +65,7 @@ class Heading:
     prompt_tokens: int = 0  # of a local chat
     endings: tuple[str, ...] = ()  # the end tokens of a local chat, as text
     passages: tuple[Passage, ...] = ()  # of the documents that did not fit
+    unread: tuple[str, ...] = ()  # of the documents, such as "a.xlsx: the hidden sheet Costs"
     voice_error: TriptychError | None = None  # why an answer that was to be spoken is not, or not all of it
 
 

@@ -3,12 +3,13 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from triptych.media.fetch import is_public
-from triptych.streams.stream import OWNERS_SALT, TEMPORARY, Caller, concealed, salt_of
+from triptych.streams.stream import OWNERS_SALT, Caller, concealed, salt_of
 from triptych.web.auth import browser_secret
 
 OTHER_ADDRESS = re.compile(r"forwarded|x-real-ip|.*-(client|connecting)-ip")
@@ -20,10 +21,11 @@ CONVERSATION = "x-triptych-conversation"  # its id, or "temporary"
 
 def caller_of(scope: Scope) -> Caller:
     """For a request that has passed the guard, which marks the owner's."""
+    caller = _sender(scope)
+    if conversation := Headers(scope=scope).get(CONVERSATION):
+        return caller.within(conversation)
     # What the page sends without saying whose it is could never be deleted from the disk, so it does not go there.
-    unnamed = TEMPORARY if scope.get("is_from_page") else ""
-    caller, conversation = _sender(scope), Headers(scope=scope).get(CONVERSATION) or unnamed
-    return caller.within(conversation) if conversation else caller
+    return replace(caller, on_disk=False) if scope.get("is_from_page") else caller
 
 
 def _sender(scope: Scope) -> Caller:

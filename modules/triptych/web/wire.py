@@ -42,5 +42,6 @@ def error_headers(error: TriptychError) -> dict[str, str] | None:
 
 
 def passages(heading: Heading) -> dict[str, Any]:
-    """The field by which every protocol's reply says what the model was shown of a long document."""
-    return {"passages": [vars(passage) for passage in heading.passages]} if heading.passages else {}
+    """The fields by which every protocol's reply says what the model was shown of its documents, and what not."""
+    fields = {"passages": [vars(passage) for passage in heading.passages], "unread": list(heading.unread)}
+    return {name: value for name, value in fields.items() if value}

@@ -23,6 +23,8 @@ from triptych.engine.kv.disk import DiskCache
 from triptych.engine.kv.disk_identity import identity_of
 from triptych.engine.kv.disk_store import DiskStore
 from triptych.engine.loop import Engine
+from triptych.home import cache_claims
+from triptych.home.history import History
 from triptych.types import Prompt, Sampling
 
 BLOCK = 64
@@ -151,6 +153,63 @@ def test_clients_share_nothing_and_one_that_may_not_write_does_not(folder):
     assert [once(folder, salt=salt)[0] for salt in "aba"] == [0, 0, 4 * BLOCK]
 
 
+def talk(folder, name, *conversations):
+    """One process that is asked each (conversation, prompt). It writes only as it closes."""
+    engine = start(folder, name)
+    for conversation, prompt in conversations:
+        submit(engine, prompt, conversation=conversation)
+        finish(engine)
+    return engine
+
+
+@pytest.mark.parametrize("name", ["llama", "granite-mamba"])
+def test_a_deleted_conversation_takes_its_files_and_no_others(folder, name):
+    talk(folder, name, ("kept", LONG), ("", THIRD)).close()
+    others = set(files_in(folder))
+    talk(folder, name, ("deleted", [*LONG, *OTHER])).close()
+    assert set(files_in(folder)) > others
+    History(folder.parent).destroy("deleted")
+    assert set(files_in(folder)) == others
+    History(folder.parent).destroy("kept")
+    assert (once(folder, name=name)[0], once(folder, THIRD, name=name)[0] >= 4 * BLOCK) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["llama", "granite-mamba"])
+def test_a_start_that_was_only_read_stays_for_its_reader(folder, name):
+    talk(folder, name, ("writer", LONG)).close()
+    talk(folder, name, ("reader", LONG)).close()
+    History(folder.parent).destroy("writer")
+    assert files_in(folder)
+    History(folder.parent).destroy("reader")
+    assert not files_in(folder)
+
+
+def test_a_deleted_conversation_is_not_written_from_the_queue_or_from_memory(folder):
+    engine = talk(folder, "llama", ("deleted", LONG))
+    assert not files_in(folder)
+    History(folder.parent).destroy("deleted")
+    for conversation, prompt in (("deleted", [*LONG, *THIRD]), ("another", OTHER)):  # a window that has not heard
+        submit(engine, prompt, conversation=conversation)
+        finish(engine)
+    engine.close()
+    assert len(files_in(folder)) == 4
+    assert once(folder, OTHER)[0] == 4 * BLOCK
+
+
+def test_a_deletion_between_two_blocks_stops_the_rest(folder, monkeypatch):
+    copy = disk_writer.DiskWriter._copy
+
+    def delete_and_copy(writer, block):
+        if block.end == 3 * BLOCK:
+            assert len(files_in(folder)) == 2
+            History(folder.parent).destroy("deleted")
+        return copy(writer, block)
+
+    monkeypatch.setattr(disk_writer.DiskWriter, "_copy", delete_and_copy)
+    talk(folder, "llama", ("deleted", LONG)).close()
+    assert not files_in(folder)
+
+
 def test_what_was_short_or_cheap_is_not_written(folder, monkeypatch):
     once(folder, LONG[: 2 * BLOCK - 10])
     monkeypatch.setattr(disk_writer, "FEWEST_SECONDS_SAVED", 1000)
@@ -248,7 +307,7 @@ def test_a_disk_that_takes_no_more_is_still_read(folder, monkeypatch, caplog, fa
     else:
         monkeypatch.setattr(tensor_files, "save_file", refuse)
     if fault == "read-only":
-        monkeypatch.setattr(disk_store, "FileLock", refuse)
+        monkeypatch.setattr(cache_claims, "FileLock", refuse)
         monkeypatch.setattr(os, "utime", refuse)
     assert (once(folder, OTHER)[0], once(folder)) == (0, (4 * BLOCK, answer))
     assert (len(files_in(folder)), caplog.text.count("The KV cache is not kept")) == (4, 1)
