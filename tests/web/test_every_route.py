@@ -94,7 +94,8 @@ def test_only_the_owner_reaches_the_home_folder(app_and_routes):
     assert {ask(app, *route, owner | {"Origin": "https://stranger.test"}, own) for route in home} == {403}
     assert 403 not in {ask(app, *route, owner, "a") for route in home}
 
-    body = {"table": "turns", "ids": [own], "changes": [{"table": "conversations", "id": own, "record": None}]}
+    body = {"table": "turns", "ids": [own], "model": "none/to-load"}
+    body["changes"] = [{"table": "conversations", "id": own, "record": None}]
     assert app.http.post("/gradio_api/page/missing", json=body, headers=visitor).json() == [own]
     for method, path in routes:
         if method != SOCKET and not re.search("heartbeat|event_id|stream|queue/data|progress|/mcp|logout|reload", path):

@@ -9,9 +9,9 @@ import json
 import logging
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -102,15 +102,15 @@ class Database:
             inode = self._inode()
             try:
                 with ExitStack() as stack:
-                    self._refuse_newer_unopened()
+                    self._peek()
                     if writes:
                         stack.enter_context(self._lock())
                         inode = self._inode()
                     connection = self._begin(stack, writes)
                     yield connection
                     connection.commit()
-            except (sqlite3.Error, _DamageError) as error:
-                if not _is_damage(error):
+            except (OSError, sqlite3.Error, _DamageError) as error:
+                if not _is_damage(error) and inode in (None, self._inode()):
                     raise
                 raise self._put_aside(inode, error) from None
         except (OSError, sqlite3.OperationalError) as error:
@@ -144,12 +144,17 @@ class Database:
             return _empty(stack)
         return self._begin(stack, writes)
 
-    def _refuse_newer_unopened(self) -> None:
-        """To open it in earnest could roll its journal back, or move its log into it."""
-        how = "mode=ro" if Path(f"{self.path}-wal").exists() else "mode=ro&immutable=1"
-        with suppress(sqlite3.Error), self._connect(how) as connection:
-            connection.execute("PRAGMA writable_schema = ON")  # so that one which is cut short still tells
-            self._known_version(connection)
+    def _peek(self) -> None:
+        """Refuse a newer one, or what is no database, unopened: opening may apply a journal or a log, and delete it."""
+        has_journal, has_log = (Path(f"{self.path}-{suffix}").exists() for suffix in ("journal", "wal"))
+        for how in ("mode=ro&immutable=1", "mode=ro")[: 1 + has_log]:
+            try:
+                with self._connect(how) as connection:
+                    connection.execute("PRAGMA writable_schema = ON")  # so that one which is cut short still tells
+                    self._known_version(connection)
+            except sqlite3.Error as error:  # any other may come of a write that is under way
+                if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_NOTADB and not has_journal:
+                    raise
 
     def _known_version(self, connection: sqlite3.Connection) -> int:
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -165,12 +170,13 @@ class Database:
     def _put_aside(self, inode: int | None, error: Exception) -> DamagedHomeError:
         """One rename takes the database, its journal and its files together."""
         with self._lock():
-            if self._inode() == inode and self.path.exists():  # else another process has done it
-                stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09}"
+            if is_first := inode is not None and self._inode() == inode:  # else another process has done it
+                stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
                 self.path.parent.rename(self.home / f"{STORE}-damaged-{stamp}")
         place = [self.home, *self.set_aside()][-1]
-        message = f"The database was damaged ({error}). It is kept with its files in {place}, and a new one is begun."
-        logger.warning(message)
+        message = f"The database was damaged. It is kept with its files in {place}, and a new one is begun."
+        if is_first:
+            logger.warning("%s (%s)", message, error)
         return DamagedHomeError(message)
 
     def _connect(self, how: str) -> closing[sqlite3.Connection]:
@@ -184,7 +190,9 @@ class Database:
             yield
 
     def _inode(self) -> int | None:
-        return self.path.stat().st_ino if self.path.exists() else None
+        with suppress(FileNotFoundError):
+            return self.path.stat().st_ino
+        return None
 
 
 def to_json(value: object) -> str:

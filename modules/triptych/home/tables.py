@@ -41,8 +41,9 @@ def apply(connection: sqlite3.Connection, changes: list[Change]) -> list[str]:
             released += _remove(connection, table, change.id)
             continue
         whole = (table, change.id) if table in WHOLES else ("conversations", record["conversation"])
-        is_undo = table == "transcripts" and change.base is None
-        if is_gone(connection, *whole) and not is_undo:
+        if table == "transcripts" and change.base is None:  # the page's Undo
+            connection.execute("DELETE FROM tombstones WHERE kind = ? AND id = ?", whole)
+        if is_gone(connection, *whole):
             gone[whole[1]] = None
             released += record.get("files", [])
         elif (stored := get(connection, table, change.id)) != (merged := change.applied_to(stored)):
