@@ -5,10 +5,12 @@ The work then goes on in the background, and `stream` carries its events. Cancel
 """
 
 import copy
+import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from triptych.backends.base import Backend
@@ -16,21 +18,29 @@ from triptych.backends.entry import ModelEntry
 from triptych.backends.remote.peers import BASIC
 from triptych.errors import (
     ContextLengthError,
+    ForbiddenError,
     InvalidRequestError,
     ModelNotFoundError,
     QuantizationError,
     TriptychError,
 )
+from triptych.flows import presets
 from triptych.flows.documents.document_cache import DocumentCache
 from triptych.flows.documents.placing import Placement
+from triptych.flows.preset_files import NewFile, open_files, read_files, take_in
 from triptych.flows.spoken_reply import speak_along
+from triptych.flows.tools.mcp_file import read_mcp_file
+from triptych.flows.tools.runnable import Runnable
+from triptych.flows.tools.unattended import UnattendedLoop
 from triptych.flows.unpacking import Unpacker
+from triptych.home.presets import Preset
 from triptych.serving.admission import Admission
 from triptych.serving.card import ModelCard
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory, not_here
 from triptych.serving.directory import Directory
 from triptych.serving.fingerprint import fingerprint_of
 from triptych.serving.pool import Lease, pool
+from triptych.serving.presets import layered, standing_in
 from triptych.serving.pulling import start_pull
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
@@ -73,26 +83,31 @@ class Generation:
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
-            for backend, version, is_last in self._prepare(request, stream, model):
+            for backend, version, tools, is_last in self._prepare(request, stream, model):
                 try:
-                    return self._answer(backend, version, stream)
+                    return self._answer(backend, version, tools, stream)
                 except ContextLengthError:
                     if is_last:
                         raise
 
     def _prepare(
         self, request: ChatRequest, stream: Stream, model: Pair | None = None
-    ) -> Iterator[tuple[Backend, ChatRequest, bool]]:
+    ) -> Iterator[tuple[Backend, ChatRequest, Sequence[Runnable], bool]]:
         """The request as its back end takes it, then versions with less of its documents. None if the stream ends."""
         stream.caller = stream.caller.salted(request.cache_salt)
         entry = self.language_entry(request.model, stream, model)
+        tools: Sequence[Runnable] = ()
+        if preset := None if request.bare else entry.preset:
+            tools = presets.tools_of(preset, request, stream)
+            request = presets.with_preset(request, preset, tools, self.settings, stream)
         request = self._unpacker.unpack(request, stream, self._hears(entry, request, stream))
         documents = Placement(self._documents, request, stream)
-        if documents.request.parts_of(Picture) and self._is_blind(entry, stream):
-            entry = self.catalog.roles["vision_model"]  # whose name the reply then carries
+        request = presets.settled(documents.request) if preset else documents.request
+        if request.parts_of(Picture) and self._is_blind(entry, stream):
+            entry = standing_in(self.catalog.roles["vision_model"], entry)  # whose name the reply then carries
         if lease := self._lease(entry, stream):
-            for version, is_last in documents.versions(lease.card.fill(documents.request), lease.backend):
-                yield lease.backend, version, is_last
+            for version, is_last in documents.versions(lease.card.fill(request), lease.backend):
+                yield lease.backend, version, tools, is_last
 
     def _hears(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> bool:
         """A document is searched by the question's words, and pictures may go to another model."""
@@ -119,32 +134,33 @@ class Generation:
         stream.heading.model = entry.name
         if stream.ended:
             return None
-        began = time.perf_counter()
+        began, loaded = time.perf_counter(), entry.base or entry
         try:
-            lease = pool.lease(self.directory.card(entry), timeout, stream)
+            lease = pool.lease(self.directory.card(loaded), timeout, stream)
         except QuantizationError:
-            if not self.directory.drop_quantization(entry):
+            if not self.directory.drop_quantization(loaded):
                 raise
-            lease = pool.lease(self.directory.card(entry), timeout, stream)
+            lease = pool.lease(self.directory.card(loaded), timeout, stream)
         stream.heading.load_seconds += time.perf_counter() - began
-        return lease
+        return lease._replace(card=self.directory.as_preset(lease.card, entry)) if lease and entry.base else lease
 
-    def _answer(self, backend: Backend, request: ChatRequest, stream: Stream) -> None:
+    def _answer(self, backend: Backend, request: ChatRequest, tools: Sequence[Runnable], stream: Stream) -> None:
         """In writing, in the model's own voice, or in another."""
+        write = UnattendedLoop(backend.chat, tools).start if tools and request.tool_use.tools else backend.chat
         own = None if request.labels else self._own_voice(backend, request.voice)
         if own and request.speed != 1:
             raise InvalidRequestError("This model's own voices have one speed.", param="speed")
         if own or request.voice is None:
-            return backend.chat(replace(request, voice=own), stream)
+            return write(replace(request, voice=own), stream)
         try:
             speaker = self._lease_voice(request.voice, stream)
         except TriptychError as error:
             if not request.voice_if_able:
                 raise
             stream.heading.voice_error = copy.copy(error)
-            return backend.chat(replace(request, voice=None, speed=1.0), stream)
+            return write(replace(request, voice=None, speed=1.0), stream)
         if speaker:
-            speak_along(request, backend, speaker.backend, stream)
+            speak_along(request, write, speaker.backend, stream)
 
     def _own_voice(self, backend: Backend, name: str | None) -> str | None:
         """A model that speaks does so itself, unless another voice is named, by the request or by --voice."""
@@ -166,7 +182,9 @@ class Generation:
     def complete(self, request: CompletionRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
             stream.caller = stream.caller.salted(request.cache_salt)
-            if lease := self._lease(self.language_entry(request.model, stream, model), stream):
+            if (entry := self.language_entry(request.model, stream, model)).preset:
+                presets.require_no_chat(entry.preset)
+            if lease := self._lease(entry, stream):
                 lease.backend.complete(lease.card.defaults.fill(request), stream)
 
     def transcribe(self, request: TranscriptionRequest, stream: Stream) -> None:
@@ -199,7 +217,7 @@ class Generation:
     def pull(self, name: str, stream: Stream, update: bool = False) -> None:
         """Download a model without loading it."""
         with self._serving(stream):
-            card = self.directory.card(self.catalog.identify(name, stream.caller.trusted, fetch=True))
+            card = self.directory.card((entry := self._identify(name, stream, fetch=True)).base or entry)
             start_pull(card.entry, card.settings, stream, update)
 
     def _read_scan(self, request: ChatRequest, stream: Stream) -> None:
@@ -243,8 +261,8 @@ class Generation:
     def load(self, name: str, stream: Stream, role: str | None = None) -> ModelStatus:
         """Without a `role`, a model of any kind."""
         with self._answering_at_once(stream):
-            trusted = stream.caller.trusted
-            entry = self.catalog.resolve(name, role, trusted) if role else self.catalog.identify(name, trusted, True)
+            trusted, owner = stream.caller.trusted, stream.caller.owner
+            entry = self.catalog.resolve(name, role, trusted, owner) if role else self._identify(name, stream, True)
             self._lease(entry, stream)
             return self.directory.described(entry)
 
@@ -270,16 +288,55 @@ class Generation:
         with self._answering_at_once(stream):
             if not (lease := self._lease(in_memory(model) if model else self._entry(name, role, stream), stream)):
                 raise copy.copy(stream.error) or InvalidRequestError("The request was cancelled while it waited.")
-            return fingerprint_of(lease.card, self.catalog.roles, stream)
+            files = read_files(preset, self.settings, stream) if (preset := lease.card.entry.preset) else ()
+            return fingerprint_of(lease.card, self.catalog.roles, files, stream)
 
     def _view(self, request: ChatRequest, stream: Stream) -> tuple[Backend | None, PromptView]:
-        for backend, version, is_last in self._prepare(request, stream):
+        for backend, version, _, is_last in self._prepare(request, stream):
             try:
                 return backend, backend.view_prompt(version, stream)
             except ContextLengthError:
                 if is_last:
                     raise
         return None, PromptView("", 0, 0)
+
+    # Presets.
+
+    def save_preset(
+        self,
+        name: str,
+        stream: Stream,
+        model: str = "default",
+        system: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        files: Iterable[NewFile] = (),
+        mcp_config: str | Path | None = None,
+    ) -> Preset:
+        """If `model` is a saved preset, this one starts as its copy."""
+        tools = os.path.abspath(os.path.expanduser(mcp_config)) if mcp_config else ""
+        own = Preset(name, model, system or "", dict(options or {}), mcp_config=tools)
+        return self.keep_preset(layered(self.catalog.as_preset(model, stream.caller.trusted), own), files, stream)
+
+    def keep_preset(self, preset: Preset, more: Iterable[NewFile], stream: Stream, in_place_of: str = "") -> Preset:
+        """With `more` files. Nothing is saved unless all of it is good."""
+        with self._answering_at_once(stream):
+            if not stream.caller.owner:
+                raise ForbiddenError("Only the owner may save a preset.")
+            self.directory.check_preset(preset, stream.caller.trusted)
+            if preset.mcp_config:
+                read_mcp_file(preset.mcp_config)
+            files = take_in(more, self.settings, self._documents.read, stream)
+            preset = layered(preset, Preset(preset.name, preset.model, files=files))
+            open_files(preset, self.settings, stream)  # those that it had, and the limits on all together
+            self.catalog.saved.put(preset, in_place_of)
+            return preset
+
+    def mcp_config_for(self, name: str, stream: Stream) -> Path | None:
+        """For a door that runs tools itself. A preset's tools, of either kind, stand in place of --mcp-config's."""
+        preset = self.language_entry(name, stream).preset
+        if preset and (preset.mcp_config or preset.options.get("tools")):
+            return Path(preset.mcp_config) if preset.mcp_config else None
+        return self.settings.mcp_config
 
     # Names.
 
@@ -288,14 +345,17 @@ class Generation:
 
     def _entry(self, name: str, role: str, stream: Stream) -> ModelEntry:
         is_forced = self.settings.force_model and role == "chat_model"
-        return self.catalog.resolve("default" if is_forced else name, role, stream.caller.trusted)
+        return self.catalog.resolve("default" if is_forced else name, role, stream.caller.trusted, stream.caller.owner)
+
+    def _identify(self, name: str, stream: Stream, fetch: bool = False) -> ModelEntry:
+        return self.catalog.identify(name, stream.caller.trusted, fetch, stream.caller.owner)
 
     def _present(self, name: str, stream: Stream) -> ModelEntry:
         """A model that is configured, loaded or downloaded. The Hub is not asked."""
-        entry = self.catalog.identify(name, stream.caller.trusted)
+        entry = self._identify(name, stream)
         stream.heading.model = entry.name
         card = self.directory.card(entry)
-        if not (entry.url or entry in self.catalog.configured or card.loaded or card.files.nbytes):
+        if not (entry.url or entry.preset or entry in self.catalog.configured or card.loaded or card.files.nbytes):
             raise not_here(name)
         return entry
 

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from triptych.errors import InvalidRequestError
+from triptych.home.presets import Preset
 from triptych.models.names import Source
 from triptych.types import ModelKind
 
@@ -25,6 +26,8 @@ class ModelEntry:
     defaults: dict[str, Any] = field(default_factory=dict)  # in a request's own terms
     load_settings: dict[str, Any] = field(default_factory=dict)  # those of `Settings` that it has of its own
     in_memory: tuple[Any, Any] | None = None
+    preset: Preset | None = None  # its system prompt, files and tools; its options are among `defaults`
+    base: "ModelEntry | None" = None  # what is loaded for a saved preset, so that the pool never learns its name
 
 
 def replaces_dtype(quantization: str) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from queue import SimpleQueue
 
@@ -16,11 +17,13 @@ SECONDS_TO_VOICE = 0.5  # before the sound runs out, the next piece must go to t
 FIRST_PATIENCE = 0.1  # seconds. A fast model has written a whole clause by then
 
 
-def speak_along(request: ChatRequest, writer: Backend, speaker: Backend, stream: Stream) -> None:
+def speak_along(
+    request: ChatRequest, writer: Callable[[ChatRequest, Stream], None], speaker: Backend, stream: Stream
+) -> None:
     """Pass the events of `writer` on to `stream`, with the sound of each sentence as it becomes ready."""
     text = stream.child()
     text.heading, text.footprint.relayed = stream.heading, True
-    writer.chat(replace(request, voice=None), text)
+    writer(replace(request, voice=None), text)
     sentences: SimpleQueue[Sentence | None] = SimpleQueue()
     endings: list[Finished | Summary] = []
 

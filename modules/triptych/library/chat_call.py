@@ -4,10 +4,11 @@ import asyncio
 import enum
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from triptych.errors import InvalidRequestError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import MAX_STEPS, ToolLoop
 from triptych.generation import Generation, Pair
@@ -104,7 +105,7 @@ class ChatCall:
 
             runnables = [as_runnable(each, loop) for each in given if callable(each)]
             options["tools"] = [each for each in given if not callable(each)]
-        by_default = None if self.labels or options.get("n", 1) != 1 else self._generation.settings.mcp_config
+        by_default = None if self.labels or options.get("n", 1) != 1 else self._usual_mcp_config()
         if path := options.pop("mcp_config", by_default):
             from triptych.flows.tools.mcp_tools import mcp_servers
 
@@ -113,6 +114,13 @@ class ChatCall:
             servers = mcp_servers(Path(path))
             return lambda: [*runnables, *servers.tools()]
         return lambda: runnables
+
+    def _usual_mcp_config(self) -> Path | None:
+        name = keywords.name_of(self._model) or "default"
+        with suppress(TriptychError):  # a bad name is the request's to report, or each row's
+            if not self.pair and isinstance(name, str):
+                return self._generation.mcp_config_for(name, Stream(PYTHON))
+        return self._generation.settings.mcp_config
 
     def _with_attached(self, messages: list[Any]) -> list[Any]:
         if not self.attached:

@@ -1,7 +1,7 @@
 """Every default that can stand in for a request's option, merged in one place.
 
 From weakest to strongest: the door's fallbacks, the model's generation config, `--default-seed` and the
-model's table in `--config`, and the request itself.
+model's table in `--config`, a preset's options, and the request itself.
 """
 
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ TextRequest = TypeVar("TextRequest", ChatRequest, CompletionRequest)
 FALLBACK_TEMPERATURE = 0.7  # of the page and the terminal, where a person reads the answer
 LENGTHS_WITH_PROMPT = {"max_length": "max_tokens", "min_length": "min_tokens"}
 THINKING_SWITCHES = ("enable_thinking", "reasoning_effort")  # template arguments that an effort sets
+# Each is several ways to say one thing.
+ONE_CHOICE = (tuple(ShapeOptions.model_fields), BUDGET_NAMES, ("max_tokens", "max_completion_tokens", "n_predict"))
 _OnlyAsked = Annotated[None, Unsupported(hint="it changes the form of a reply, so only a request can ask for it")]
 
 
@@ -64,16 +66,30 @@ class Defaults:
         return _giving_way({**fallbacks, **self.of_model}, chosen) | chosen
 
 
+def read_defaults(table: Mapping[str, Any], limits: Limits) -> Defaults:
+    """Checked as a request's options are."""
+    checked = DefaultsTable.read(table, limits)
+    DefaultsTable.refuse_unknown(table)
+    return Defaults(configured=checked.options(), table=checked)
+
+
 def read_configured(name: str, kind: ModelKind, table: Mapping[str, Any], limits: Limits) -> Defaults:
-    """The `defaults` of a model in `--config`, checked as a request's options are."""
+    """The `defaults` of a model in `--config`."""
     try:
-        checked = DefaultsTable.read(table, limits)
-        DefaultsTable.refuse_unknown(table)
+        defaults = read_defaults(table, limits)
     except InvalidRequestError as error:
         raise InvalidRequestError(f"The defaults of {name} in --config: {error}") from None
     if table and kind != "language":
         raise InvalidRequestError(f"{name} in --config: only a language model takes defaults.")
-    return Defaults(configured=checked.options(), table=checked)
+    return defaults
+
+
+def overlaid(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    """Two tables of defaults as one."""
+    overruled = {name for names in ONE_CHOICE if not stronger.keys().isdisjoint(names) for name in names}
+    if "tools" in stronger:
+        overruled.add("tool_choice")
+    return {name: value for name, value in weaker.items() if name not in overruled} | dict(stronger)
 
 
 def _for_chat(request: ChatRequest, table: DefaultsTable) -> dict[str, Any]:

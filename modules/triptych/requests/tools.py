@@ -94,7 +94,7 @@ def tool_use_of(tools: tuple[Tool, ...], choice: str | FunctionName | AllowedToo
             allowed = tuple(tool for tool in tools if tool.name in named)
             use = ToolUse(allowed, required=choice.mode == "required", parallel=parallel)
         case "none":
-            return ToolUse()
+            return ToolUse(forbidden=True)
         case _:
             named, use = set(), ToolUse(tools, required=choice == "required", parallel=parallel)
     if unknown := named - names:

@@ -1,6 +1,8 @@
 """What a model's name means, and who may ask for it."""
 
+import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,10 +10,22 @@ from typing import Any
 from triptych.backends.entry import ModelEntry, check_url
 from triptych.concurrency.threads import outcome, start_daemon
 from triptych.errors import InvalidRequestError, ModelNotFoundError
-from triptych.models.names import LATEST, OFFERING_A_FOLDER, Source, looks_like_path, plain_name, without_url
+from triptych.home.database import HomeError
+from triptych.home.presets import LONGEST_NAME, NAME, Preset, SavedPresets
+from triptych.models.hub import cached_models
+from triptych.models.names import (
+    LATEST,
+    OFFERING_A_FOLDER,
+    Source,
+    is_model_folder,
+    looks_like_path,
+    plain_name,
+    without_url,
+)
 from triptych.serving.config_file import read_config
 from triptych.serving.model_files import kind_of
-from triptych.settings import Settings, on_zerogpu
+from triptych.serving.presets import derived
+from triptych.settings import Settings, as_flag, on_zerogpu
 from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_source
 from triptych.types import ModelKind
 
@@ -39,11 +53,14 @@ class Catalog:
     def __init__(self, settings: Settings, chat_model: tuple[Any, Any] | None = None) -> None:
         self._settings = settings
         self._listed = read_config(settings.config, settings.trust_remote_code) if settings.config else {}
+        self.saved = SavedPresets(settings.home)
+        self._owners_default = ""  # the saved preset that the flags name. Visitors get its bare model
+        self.configured: list[ModelEntry] = []
         if settings.remote_url:
             check_url(settings.remote_url, "--remote-url")
         self.roles = {role: self._for_role(role, kind) for role, kind in ROLES.items()}
         if chat_model:
-            self.roles["chat_model"] = in_memory(chat_model)
+            self.roles["chat_model"], self._owners_default = in_memory(chat_model), ""
         if settings.chat_template:
             if self.roles["chat_model"].url:
                 raise InvalidRequestError("--chat-template cannot apply to a remote model, whose server has its own.")
@@ -61,8 +78,13 @@ class Catalog:
             self._by_plain_name.setdefault(plain_name(entry.name), []).append(entry)
         self._by_plain_name.pop("default", None)
 
-    def resolve(self, name: str, role: str, trusted: bool) -> ModelEntry:
+    def resolve(self, name: str, role: str, trusted: bool, owner: bool = False) -> ModelEntry:
+        """Saved presets exist only for the `owner`."""
         kind, settings, default = ROLES[role], self._settings, self.roles[role]
+        if owner and (preset := self._saved_as(name, stands_in=role == "chat_model")):
+            if kind != "language":
+                raise InvalidRequestError(f"{name} is a preset, and not among the {kind} models.", param="model")
+            return self.entry_of(preset, trusted)
         if name == "default":
             return default
         same_name = self._configured_as(name)
@@ -83,9 +105,11 @@ class Catalog:
             raise ModelNotFoundError(f"{message} {OFFERING_A_FOLDER}" if is_path else message, param="model")
         return self._entry(name, kind, trusted)
 
-    def identify(self, name: str, trusted: bool, fetch: bool = False) -> ModelEntry:
+    def identify(self, name: str, trusted: bool, fetch: bool = False, owner: bool = False) -> ModelEntry:
         """For a request that is about a model of any kind. With `fetch`, the Hub may be asked which kind it is."""
         settings, plain = self._settings, without_url(name).removesuffix(LATEST)
+        if owner and self._saved_as(name, stands_in=self.meaning_of(plain) == self.roles["chat_model"].name):
+            return self.resolve("default" if settings.force_model else name, "chat_model", trusted, owner)
         for entry in self._configured_as(name) or self._configured_as(self.meaning_of(plain) or ""):
             return self.roles["chat_model"] if settings.force_model and entry.kind == "language" else entry
         if settings.force_model and not (trusted or self.allows(plain)):
@@ -97,6 +121,48 @@ class Catalog:
         if kind and kind != "language":
             return replace(entry, kind=kind)
         return self.roles["chat_model"] if settings.force_model else entry
+
+    def entry_of(self, preset: Preset, trusted: bool = False) -> ModelEntry:
+        """Of a saved one."""
+        base = self._model_of(preset, trusted)
+        return replace(derived(base, preset), base=base)
+
+    def saved_entries(self) -> list[ModelEntry]:
+        """The saved presets that can answer here."""
+        entries = []
+        with suppress(HomeError):  # the models are still there, and whoever names a preset is told
+            for preset in self.saved.all():
+                is_reached = preset.name == self._owners_default or not self._settings.force_model
+                with suppress(ModelNotFoundError):
+                    entries += [self.entry_of(preset)] if is_reached and not self._configured_as(preset.name) else []
+        return entries
+
+    def as_preset(self, name: str, trusted: bool) -> Preset:
+        """What `name` means now, in a form that means the same in another process and another folder."""
+        if preset := self._saved_as(name, stands_in=True):
+            return preset
+        if (entry := self.resolve(name, "chat_model", trusted)).in_memory:
+            raise InvalidRequestError("A model that exists only in memory cannot be a preset's.", param="model")
+        if entry.name in self._listed and self._settings.config:
+            return Preset("", entry.name, config=str(self._settings.config.expanduser().absolute()))
+        return Preset("", _lasting_name(entry), remote_url=entry.url or "")
+
+    def require_free(self, name: str) -> None:
+        """A preset must not take a name that means something else."""
+        if not NAME.fullmatch(name) or name.lower().endswith((".gguf", *VOICE_FILES)):
+            rule = f"up to {LONGEST_NAME} letters, digits, spaces, dots, hyphens and underscores"
+            raise InvalidRequestError(f"{name[:200]!r} cannot be a preset's name. Use {rule}.", param="name")
+        if self._settings.force_model:
+            raise InvalidRequestError("No preset could answer here, since --force-model is set.", param="name")
+        meanings = {
+            "stands for one of the default models": OPENAI_NAMES.fullmatch(name),
+            "is a configured model": self._configured_as(name),
+            "is a voice": is_voice(name),
+            "is a model's folder here": is_model_folder(name),
+            "is a downloaded model": any(name == own for own, _ in cached_models()),
+        }
+        for meaning in filter(meanings.get, meanings):
+            raise InvalidRequestError(f"{name!r} {meaning}. Give the preset another name.", param="name")
 
     def meaning_of(self, alias: str) -> str | None:
         """The configured model that one of OpenAI's names stands for."""
@@ -116,6 +182,33 @@ class Catalog:
         """The very name comes before its other spellings."""
         return sorted(self._by_plain_name.get(plain_name(name), ()), key=lambda entry: entry.name != name)
 
+    def _saved_as(self, name: str, stands_in: bool) -> Preset | None:
+        """A configured model comes first. With `stands_in`, a name for the default may mean a preset."""
+        if self._configured_as(name):
+            return None
+        if OPENAI_NAMES.fullmatch(name := name.removesuffix(LATEST)):
+            name = self._owners_default if stands_in else ""
+        return self.saved.find(name)
+
+    def _model_of(self, preset: Preset, trusted: bool) -> ModelEntry:
+        name, needs = preset.model, ""
+        if preset.config and not (name in self._listed and self._listed[name].kind == "language"):
+            needs = f"--config {preset.config}"
+        if preset.remote_url and preset.remote_url != self._settings.remote_url:
+            needs = f"--remote-url {preset.remote_url}"
+        if needs:
+            message = f"The preset {preset.name} uses the model {name} of {needs}. Start with that, or save it anew."
+            raise ModelNotFoundError(message, param="model")
+        for entry in (*self.configured, *self._listed.values()):
+            if entry.kind == "language" and name == (
+                entry.name if entry.name in self._listed else _lasting_name(entry)
+            ):
+                return entry
+        if (is_path := os.path.isabs(name)) and not os.path.exists(name):
+            raise ModelNotFoundError(f"The model of the preset {preset.name} is gone: {name}.", param="model")
+        entry = self._entry(name, "language", trusted=is_path)
+        return replace(entry, remote_code=(trusted or is_path) and self._settings.trust_remote_code)
+
     def _for_role(self, role: str, kind: ModelKind) -> ModelEntry:
         settings = self._settings
         name = (settings.force_model if kind == "language" else None) or getattr(settings, role)
@@ -126,6 +219,11 @@ class Catalog:
             if settings.remote_url:
                 name = (settings.chat_model if kind == "language" else None) or "default"
         name = name or ("default" if settings.remote_url else _by_device(settings)[kind])
+        if kind == "language" and name not in self._listed and (preset := self.saved.find(name)):
+            if role != "chat_model" and not (settings.force_model or name == settings.chat_model):
+                raise InvalidRequestError(f"{as_flag(role)} must be a model, and {name} is a preset.")
+            self._owners_default = name
+            return self._model_of(preset, trusted=True)
         return self._listed.get(name) or self._entry(name, kind, trusted=True)
 
     def _entry(self, name: str, kind: ModelKind, trusted: bool) -> ModelEntry:
@@ -147,6 +245,10 @@ def in_memory(pair: Any) -> ModelEntry:
     layout = hash((id(pair[1]), *((id(each), each.device, each.dtype) for each in pair[0].parameters())))
     name = f"{getattr(pair[0], 'name_or_path', '') or 'model'} (in memory)"
     return ModelEntry(name, "language", Source(f"memory:{layout}"), in_memory=pair)
+
+
+def _lasting_name(entry: ModelEntry) -> str:
+    return os.path.abspath(os.path.expanduser(entry.source.name)) if entry.source.is_path else entry.name
 
 
 def _by_device(settings: Settings) -> dict[str, str]:

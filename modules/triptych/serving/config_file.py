@@ -5,16 +5,19 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from triptych.backends.entry import ModelEntry, check_url, replaces_dtype
 from triptych.errors import InvalidRequestError
+from triptych.home.presets import Preset, PresetFile
 from triptych.media.local_files import as_text
-from triptych.models.names import Source
+from triptych.models.names import Source, is_model_folder
+from triptych.serving.presets import ONE_KIND_OF_TOOLS, derived
 from triptych.settings import Settings
 from triptych.types import ModelKind
 
@@ -27,6 +30,7 @@ OWN_SETTINGS = {
     "dtype": ("language", "transcription", "embedding", "reranking"),
     "context_length": ("language",),
 }
+PRESET_KEYS = ("system", "files", "mcp_config")
 
 
 def _like_flag(name: str) -> Any:
@@ -44,6 +48,9 @@ class ModelTable(BaseModel):
     chat_template: str | None = None
     stop: list[Text] = []
     defaults: dict[str, Any] = {}
+    system: str = ""
+    files: Annotated[list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = []
+    mcp_config: Text | None = None
     quantization: _like_flag("quantization")  # type: ignore[valid-type]
     dtype: _like_flag("dtype")  # type: ignore[valid-type]
     context_length: _like_flag("context_length")  # type: ignore[valid-type]
@@ -54,14 +61,26 @@ def read_config(path: Path, remote_code: bool) -> dict[str, ModelEntry]:
     if set(document) != {"models"} or not isinstance(document["models"], dict):
         stray = next((f" It has '{key}'." for key in document if key != "models"), "")
         raise InvalidRequestError(f"--config {path} must hold [models.NAME] tables, and nothing else.{stray}")
-    entries = {}
+    tables: dict[str, ModelTable] = {}
     for first_part, nested in document["models"].items():
         for name, table in _named_tables(first_part, nested):
             where = f"[models.{name}] in {path}"
-            if name in entries:
+            if name in tables:
                 raise InvalidRequestError(f"{where} is there twice, with quotes and without.")
-            entries[name] = _entry(name, _checked(table, where), where, remote_code)
-    return entries
+            tables[name] = _checked(table, where)
+
+    def entry(name: str, built_on_it: tuple[str, ...] = ()) -> ModelEntry:
+        table, where = tables[name], f"[models.{name}] in {path}"
+        if name in built_on_it:
+            raise InvalidRequestError(f"{where} is its own 'source', by way of [models.{table.source}].")
+        preset = _preset(name, table, path.expanduser().absolute().parent, where)
+        if not (preset and not table.url and preset.model != name and preset.model in tables):
+            return replace(_entry(name, table, where, remote_code), preset=preset)
+        if own := sorted(table.model_fields_set - {"source", "kind", "defaults", *PRESET_KEYS}):
+            raise InvalidRequestError(f"{where}: '{own[0]}' belongs in [models.{preset.model}], which is its 'source'.")
+        return derived(entry(preset.model, (*built_on_it, name)), preset)
+
+    return {name: entry(name) for name in tables}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -119,6 +138,27 @@ def _checked(table: Any, where: str) -> ModelTable:
     meant = _meant_key(key)
     advice = f"Did you mean '{meant}'?" if meant else f"Keys: {', '.join(ModelTable.model_fields)}."
     raise InvalidRequestError(f"{where}: '{key}' is unknown. {advice}")
+
+
+def _preset(name: str, table: ModelTable, folder: Path, where: str) -> Preset | None:
+    if not (keys := [key for key in PRESET_KEYS if key in table.model_fields_set]):
+        return None
+    if table.kind != "language":
+        raise InvalidRequestError(f"{where}: '{keys[0]}' cannot apply to a model of the kind '{table.kind}'.")
+    if not (table.source or table.url or "/" in name or is_model_folder(name)):
+        raise InvalidRequestError(f"{where} needs a 'source': the model that answers, or the name of another table.")
+    if table.mcp_config and table.defaults.get("tools"):
+        raise InvalidRequestError(f"{where}: {ONE_KIND_OF_TOOLS}")
+
+    def existing(key: str, given: str) -> str:
+        if not os.path.isfile(file := os.path.abspath(folder / os.path.expanduser(given))):
+            problem = "is a folder: name the files in it" if os.path.isdir(file) else "does not exist"
+            raise InvalidRequestError(f"{where}: '{key}' names {file}, which {problem}.")
+        return file
+
+    files = tuple(PresetFile(Path(each).name, existing("files", each)) for each in table.files)
+    tools = existing("mcp_config", table.mcp_config) if table.mcp_config else ""
+    return Preset(name, table.source or name, table.system.strip(), table.defaults, files, tools)
 
 
 def _entry(name: str, table: ModelTable, where: str, remote_code: bool) -> ModelEntry:

@@ -4,12 +4,16 @@ import logging
 from dataclasses import replace
 
 from triptych.backends.entry import ModelEntry, replaces_dtype
-from triptych.requests.defaults import Defaults, read_configured
+from triptych.errors import InvalidRequestError
+from triptych.home.presets import Preset
+from triptych.requests.defaults import Defaults, read_configured, read_defaults
+from triptych.requests.refusals import refuse
 from triptych.serving.card import ModelCard
 from triptych.serving.catalog import Catalog
 from triptych.serving.identity import Identity
-from triptych.serving.model_files import fetch_configs, usable_cached_models
+from triptych.serving.model_files import fetch_configs, kind_of, usable_cached_models
 from triptych.serving.pool import Residence, pool
+from triptych.serving.presets import ONE_KIND_OF_TOOLS
 from triptych.settings import Settings
 from triptych.speech.voices.voice_names import published_voices
 from triptych.types import ModelStatus
@@ -28,6 +32,8 @@ class Directory:
 
     def card(self, entry: ModelEntry, fetch: bool = False) -> ModelCard:
         """With `fetch`, the configs of a model that is neither loaded nor here are downloaded, for it to go by."""
+        if entry.base:
+            return self.as_preset(self.card(entry.base, fetch), entry)
         settings, roles = self._settings_of(entry), self._catalog.roles
         configured = self._configured.get(entry.name, Defaults())
         card = ModelCard(
@@ -41,6 +47,25 @@ class Directory:
         if fetch and not (entry.url or entry.in_memory or card.loaded):
             fetch_configs(entry.source)
         return card
+
+    def as_preset(self, card: ModelCard, entry: ModelEntry) -> ModelCard:
+        """`card` is that of `entry.base`."""
+        own = read_defaults(entry.defaults, self._settings)
+        return replace(card, entry=entry, configured=replace(own, stop=entry.stop, seed=self._settings.default_seed))
+
+    def check_preset(self, preset: Preset, trusted: bool) -> None:
+        """As far as can be told without loading its model."""
+        self._catalog.require_free(preset.name)
+        if preset.mcp_config and preset.options.get("tools"):
+            raise InvalidRequestError(f"{preset.name}: {ONE_KIND_OF_TOOLS}", param="tools")
+        card = self.card(entry := self._catalog.entry_of(preset, trusted), fetch=True)
+        if not entry.url and (kind := kind_of(entry.source, fetch=False)) not in (None, "language"):
+            raise InvalidRequestError(
+                f"{preset.model} is among the {kind} models, not the language ones.", param="model"
+            )
+        table, able = card.configured.table, card.capabilities
+        if table and able and not able.reasoning and table.reasoning_effort not in (None, "none"):
+            refuse("reasoning_effort", f"cannot apply to {preset.model}, which does not reason")
 
     def drop_quantization(self, entry: ModelEntry) -> bool:
         """For a model that cannot be quantized: whether it may go without, which it then does from now on."""
@@ -61,14 +86,21 @@ class Directory:
         card = self.card(entry)
         return replace(pool.status(card), capabilities=card.capabilities)
 
-    def models(self, with_cached: bool = True) -> list[ModelStatus]:
-        """Without `with_cached`, no model's files are read."""
-        return [(self.described if with_cached else self.status)(entry) for entry in self.entries(with_cached)]
+    def loaded_sources(self) -> list[str]:
+        """Of the models whose weights are in this process, or on their way."""
+        return [entry.source.name for entry in pool.entries() if not entry.url]
 
-    def entries(self, with_cached: bool = True) -> list[ModelEntry]:
-        """The configured models, then the others that are loaded or cached and that a visitor may ask for."""
+    def models(self, with_cached: bool = True, owner: bool = False) -> list[ModelStatus]:
+        """Without `with_cached`, no model's files are read."""
+        return [(self.described if with_cached else self.status)(entry) for entry in self.entries(with_cached, owner)]
+
+    def entries(self, with_cached: bool = True, owner: bool = False) -> list[ModelEntry]:
+        """The configured models, the `owner`'s saved presets, then the loaded or cached that a visitor may ask for."""
         entries: dict[str, ModelEntry] = {}
-        for entry in self._catalog.configured:
+        for entry in (
+            *self._catalog.configured,
+            *(filter(self._is_usable, self._catalog.saved_entries()) if owner else ()),
+        ):
             entries.setdefault(entry.name, entry)
         others = [each for each in pool.entries() if not (each.in_memory or each.source.is_path or each.url)]
         if with_cached:
@@ -79,14 +111,16 @@ class Directory:
                 entries.setdefault(entry.name, entry)
         return list(entries.values())
 
-    def chat_models(self, seeing: bool = False) -> list[str]:
+    def chat_models(self, seeing: bool = False, owner: bool = False) -> list[str]:
         """Names for a picker, the default first."""
         chat, vision = self._catalog.roles["chat_model"].name, self._catalog.roles["vision_model"].name
 
         def may_see(model: ModelStatus) -> bool:
             return "pictures" in model.capabilities.accepts if model.capabilities else model.id != chat
 
-        names = [each.id for each in self.models() if each.kind == "language" and (not seeing or may_see(each))]
+        names = [
+            each.id for each in self.models(owner=owner) if each.kind == "language" and (not seeing or may_see(each))
+        ]
         return list(dict.fromkeys([vision if seeing else chat, *names]))
 
     def voices(self) -> list[str]:
@@ -94,6 +128,13 @@ class Directory:
         served = [entry.name for entry in self.entries() if entry.kind == "speech"]
         others = [] if self._settings.remote_url else filter(self._catalog.allows, published_voices())
         return list(dict.fromkeys([self._catalog.roles["voice"].name, *served, *others]))
+
+    def _is_usable(self, entry: ModelEntry) -> bool:
+        """A preset may have been saved under wider limits than this server's."""
+        try:
+            return bool(read_defaults(entry.defaults, self._settings))
+        except InvalidRequestError:
+            return False
 
     def _settings_of(self, entry: ModelEntry) -> Settings:
         """The flags, and over them its own table in --config."""

@@ -5,7 +5,7 @@ import json
 import re
 import secrets
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,9 @@ _last_seen: LRUCache[Path, dict[str, str]] = LRUCache(64)
 _hashing = threading.Lock()  # any client may ask, and all together get one core
 
 
-def fingerprint_of(card: ModelCard, roles: Mapping[str, ModelEntry], stream: Stream) -> Fingerprint:
+def fingerprint_of(
+    card: ModelCard, roles: Mapping[str, ModelEntry], files: Sequence[bytes], stream: Stream
+) -> Fingerprint:
     """Of a loaded model: only loading tells its commit, and what `--quantization auto` chose."""
     entry, settings, loaded = card.entry, card.settings, card.loaded
     assert loaded
@@ -54,7 +56,11 @@ def fingerprint_of(card: ModelCard, roles: Mapping[str, ModelEntry], stream: Str
         weights = [_stored(entry.source, loaded.location, stream), *precision]
     manner = first_template(entry.chat_template), entry.defaults, entry.stop, settings.default_seed
     helpers = [(roles[role].url, roles[role].source.name, _stamps(roles[role].source)) for role in HELPERS]
-    return Fingerprint(_digest([weights, *manner]), _digest(helpers), sets_sampling(entry.defaults))
+    added = []
+    if (preset := entry.preset) and (preset.system or files or preset.mcp_config):
+        contents = [(own.name, hashlib.sha256(data).hexdigest()) for own, data in zip(preset.files, files, strict=True)]
+        added = [preset.system, contents, helpers if files else None, preset.mcp_config]
+    return Fingerprint(_digest([weights, *manner, *added]), _digest(helpers), sets_sampling(entry.defaults))
 
 
 def _stored(source: Source, location: Path | None, stream: Stream, with_base: bool = True) -> Any:

@@ -46,6 +46,7 @@ class Document:
     name: str
     format: Literal["pdf", "word", "html", "table", "text"]
     note: str = ""  # what the sender says of it
+    shared: bool = False  # a preset's, so what is cached of it tells no caller of another
 
 
 MessagePart = str | Picture | Recording | Video | Document  # a back end gets the first three, as far as it takes them
@@ -126,3 +127,4 @@ class ToolUse:
     required: bool = False
     only: str | None = None
     parallel: bool = True
+    forbidden: bool = field(default=False, compare=False)  # by the request, so a preset adds none

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -39,6 +40,9 @@ class ChatRequest:
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
     takes_samples: bool = False  # its reply can hold several, so a default `n` applies
     cache_salt: str | None = None
+    bare: bool = False  # without a preset's system prompt, files and tools
+    # For an answer that is begun before it is known to be wanted. No tool runs until this is set.
+    wanted: threading.Event | None = field(default=None, compare=False)
     tuned: bool | None = False  # whether the model knows its task, and so is told no labels or schema. None: maybe
 
     def parts_of(self, kind: type[OnePart]) -> list[OnePart]:

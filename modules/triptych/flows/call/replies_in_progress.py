@@ -1,6 +1,7 @@
 """Runs a call's answers: begins one before it is asked for, and ends one when it is spoken over."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -39,13 +40,14 @@ class RepliesInProgress:
         messages = request.messages if request.messages[-1].role == "user" else (*request.messages, NO_QUESTION)
         if self._priming:
             self._priming.cancel()
-        request = replace(request, messages=messages, options={"max_tokens": 1}, voice=None)
+        request = replace(request, messages=messages, options={"max_tokens": 1}, voice=None, wanted=threading.Event())
         self._priming = self._errands.chat(request) if self._works_ahead else None
 
     def get_ahead(self, request: ChatRequest | None) -> None:
         """Its events wait in their stream, for a reply that makes the very same request. None drops them."""
         if self._ahead:
             self._ahead[1].cancel()
+        request = request and replace(request, wanted=threading.Event())
         self._ahead = (request, self._errands.chat(request)) if request and self._works_ahead else None
 
     def begin(self, reply: CallReply, forgets: bool, words_known: Callable[[list[Item]], Awaitable[None]]) -> None:
@@ -112,7 +114,9 @@ class RepliesInProgress:
 
     def _stream_for(self, request: ChatRequest) -> Stream:
         if self._ahead and self._ahead[0] == request:
-            (_, stream), self._ahead = self._ahead, None
+            (begun, stream), self._ahead = self._ahead, None
+            if begun.wanted:
+                begun.wanted.set()
             return stream
         self.get_ahead(None)
         return self._errands.chat(request)

@@ -55,7 +55,11 @@ class DocumentCache:
         self._lock = threading.Lock()
 
     def read(self, document: Document, stream: Stream) -> Copy:
-        key = stream.caller.salt, hashlib.sha256(document.data).digest(), document.format
+        key = (
+            "preset" if document.shared else stream.caller.salt,
+            hashlib.sha256(document.data).digest(),
+            document.format,
+        )
         with self._lock:
             copy = self._copies.setdefault(key, Copy())
         with _holding(copy, stream), _as_fault_of_messages():

@@ -66,7 +66,7 @@ class ToolLoop:
                 summaries.append(current.part.summary)
                 if not (steps := self._settle(choice, current, len(summaries), stream)):
                     stream.put(Finished(0, choice.finish_reason))
-                    return stream.finish_as(_in_all(summaries, stream))
+                    return stream.finish_as(in_all(summaries, stream))
                 stream.put(stepped := _stepped(choice, steps))
                 # A choice that forces a call would force one for ever.
                 body = current.body | {"messages": _joined(current.body["messages"], stepped), "tool_choice": None}
@@ -128,7 +128,7 @@ def _joined(earlier: Sequence[Any], stepped: Stepped) -> list[Any]:
     return [*earlier, asking, *results]
 
 
-def _in_all(summaries: list[Summary], stream: Stream) -> Summary:
+def in_all(summaries: list[Summary], stream: Stream) -> Summary:
     usage = Usage(*map(sum, zip(*(astuple(each.usage) for each in summaries), strict=True)))
     first, total = summaries[0].stats.time_to_first_token_ms, stream.stopwatch.stats(usage, 1).total_time_ms
     return Summary(usage, replace(summaries[-1].stats, time_to_first_token_ms=first, total_time_ms=total))

@@ -68,7 +68,7 @@ async def ollama_version() -> Response:
 @router.get("/api/tags")
 @router.head("/api/tags", include_in_schema=False)
 async def ollama_tags(exchange: OpenExchange) -> Response:
-    models = await exchange.run(lambda: _usable(exchange.generation, with_cached=True))
+    models = await exchange.run(lambda: _usable(exchange.generation, True, exchange.stream.caller.owner))
     return wire.json_response({"models": [_entry(card) | _summary(card) for card in models]})
 
 
@@ -102,7 +102,8 @@ async def ollama_show(exchange: OpenExchange) -> Response:
     }
     return wire.json_response(
         {
-            "modelfile": f"FROM {card.entry.name}\n",
+            "modelfile": f"FROM {(card.entry.base or card.entry).name}\n",
+            **({"system": preset.system} if (preset := card.entry.preset) and preset.system else {}),
             "parameters": _parameters(card.defaults.merge({}, {})),
             "template": card.files.template,
             "details": _details(card),
@@ -143,9 +144,9 @@ async def refuse_changes() -> NoReturn:
     raise ForbiddenError(UNCHANGEABLE)
 
 
-def _usable(generation: Generation, with_cached: bool) -> list[ModelCard]:
+def _usable(generation: Generation, with_cached: bool, owner: bool = False) -> list[ModelCard]:
     """Ollama has no routes for the other kinds."""
-    entries = generation.directory.entries(with_cached)
+    entries = generation.directory.entries(with_cached, owner)
     return [generation.directory.card(entry) for entry in entries if entry.kind in ("language", "embedding")]
 
 
@@ -169,7 +170,7 @@ def _details(card: ModelCard) -> Json:
     files = card.files
     size = f"{files.parameters / 1e9:.1f}B" if files.parameters >= 1e9 else f"{files.parameters / 1e6:.2f}M"
     return {
-        "parent_model": "",
+        "parent_model": card.entry.base.name if card.entry.base else "",
         "format": files.format,
         "family": files.family,
         "families": [files.family] if files.family else [],

@@ -149,7 +149,9 @@ class OllamaChat(ForText, ToolOptions):
     def request(self, limits: Limits, stream: Stream) -> ChatRequest:
         attachments = AttachmentReader(limits, stream)
         messages = (each.message(attachments, f"messages[{at}]") for at, each in enumerate(self.messages))
-        stated = frozenset(self.model_fields_set)
+        stated = frozenset(
+            self.model_fields_set - (set() if self.tools else {"tools"})
+        )  # its client always sends a list
         return replace(self._chat(_with_call_ids(messages)), tool_use=self.tool_use(), stated=stated)
 
 

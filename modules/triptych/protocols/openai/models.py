@@ -13,7 +13,6 @@ from triptych.requests.body import Body
 from triptych.requests.inputs import Name
 from triptych.requests.refusals import refuse
 from triptych.serving.catalog import LATEST, not_here
-from triptych.serving.pool import pool
 from triptych.streams.stream import Stream
 from triptych.types import Capabilities, ModelStatus
 from triptych.web import wire
@@ -43,11 +42,13 @@ async def list_models(exchange: OpenExchange, state: str = "") -> Response:
             return [
                 _describe(model) for model in generation.directory.models(with_cached=False) if model.state == state
             ]
-        return [_with_size(generation, each) for each in generation.directory.entries()]
+        return [
+            _with_size(generation, each) for each in generation.directory.entries(owner=exchange.stream.caller.owner)
+        ]
 
     reply: dict[str, Any] = {"object": "list", "data": await exchange.run(listed)}
     if state and exchange.stream.caller.owner:  # for `triptych rm`, which knows a model by its files
-        reply["sources"] = [each.source.name for each in pool.entries() if not each.url]
+        reply["sources"] = exchange.generation.directory.loaded_sources()
     return wire.json_response(reply)
 
 
@@ -63,7 +64,7 @@ async def unload_model(exchange: OpenExchange) -> Response:
 
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(name: str, exchange: OpenExchange) -> Response:
-    entries = await exchange.run(exchange.generation.directory.entries)
+    entries = await exchange.run(lambda: exchange.generation.directory.entries(owner=exchange.stream.caller.owner))
     spellings = (name, name.removesuffix(LATEST), plain_name(name), exchange.generation.catalog.meaning_of(name))
     if not (found := next((entry for wanted in spellings for entry in entries if entry.name == wanted), None)):
         raise not_here(name)
@@ -78,7 +79,8 @@ async def _operate(exchange: Exchange, operation: Callable[[str, Stream], ModelS
 
 def _with_size(generation: Generation, entry: ModelEntry) -> dict[str, Any]:
     directory = generation.directory
-    return _describe(directory.described(entry)) | {"size": directory.card(entry).files.nbytes}
+    preset = {"preset": {"model": entry.base.name}} if entry.base else {}
+    return _describe(directory.described(entry)) | {"size": directory.card(entry).files.nbytes} | preset
 
 
 def _describe(model: ModelStatus) -> dict[str, Any]:

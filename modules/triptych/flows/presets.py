@@ -1,0 +1,75 @@
+"""What a preset adds to a chat: its files, its system prompt and its tools."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triptych.errors import InvalidRequestError
+from triptych.flows.call.call_options import SPOKEN_MANNER
+from triptych.flows.preset_files import open_files
+from triptych.flows.tools.mcp_tools import mcp_servers
+from triptych.flows.tools.runnable import Runnable
+from triptych.home.presets import Preset
+from triptych.requests.refusals import UNSUPPORTED, refuse
+from triptych.requests.tools import ToolOptions
+from triptych.settings import Settings
+from triptych.streams.stream import Stream
+from triptych.types import ChatRequest, Message, Picture
+
+logger = logging.getLogger(__name__)
+
+
+def with_preset(
+    request: ChatRequest, preset: Preset, tools: Sequence[Runnable], settings: Settings, stream: Stream
+) -> ChatRequest:
+    """Its files and its prompt open the chat as two messages, for `settled` to join once the files are read.
+
+    So they are one prefix for every caller, and are never dropped with old turns. A request's own system prompt
+    follows: editors and agents always send one, which must neither replace the preset's nor be lost.
+    """
+    messages = request.messages
+    unasked = (settings.system_prompt, SPOKEN_MANNER)  # what a door begins with, where nobody has chosen a prompt
+    if preset.system and messages[0].role == "system" and messages[0].text in (*unasked, preset.system):
+        messages = messages[1:] or messages
+    opening = Message("system", open_files(preset, settings, stream)), Message("system", (preset.system,))
+    return _with_tools(replace(request, messages=(*opening, *messages)), tools, settings)
+
+
+def settled(request: ChatRequest) -> ChatRequest:
+    """With one system message. Few templates and servers take pictures there, so with any, the files are the user's."""
+    files, prompt, *rest = request.messages
+    own = rest.pop(0).parts if len(rest) > 1 and rest[0].role == "system" else ()
+    parts = files.parts
+    if any(isinstance(part, Picture) for part in parts):
+        question = rest.pop(0) if rest[0].role == "user" else Message("user")
+        rest, parts = [replace(question, parts=(*parts, *question.parts)), *rest], ()
+    parts = (*parts, *filter(None, prompt.parts), *([""] if prompt.text and own else []), *own)
+    return replace(request, messages=(*([Message("system", parts)] if parts else []), *rest))
+
+
+def tools_of(preset: Preset, request: ChatRequest, stream: Stream) -> Sequence[Runnable]:
+    """Those to run for a request that has none of its own. A visitor gets only those of public servers."""
+    if not preset.mcp_config or request.tool_use.tools or request.tool_use.forbidden or request.labels:
+        return ()
+    try:
+        return mcp_servers(preset.mcp_config).tools(stream.caller.owner)
+    except InvalidRequestError as error:
+        if stream.caller.owner:
+            raise
+        logger.warning("%s", error)
+        return ()
+
+
+def require_no_chat(preset: Preset) -> None:
+    """For a completion, which has no place for any of these."""
+    held = {"a system prompt": preset.system, "files": preset.files, "tools": preset.mcp_config}
+    if names := " and ".join(filter(held.get, held)):
+        problem = f"is a preset with {names}, which only a chat can take. To continue a text, name a bare model"
+        refuse("model", problem, UNSUPPORTED)
+
+
+def _with_tools(request: ChatRequest, tools: Sequence[Runnable], settings: Settings) -> ChatRequest:
+    if not tools:
+        return request
+    offered = ToolOptions.read({"tools": [tool.definition for tool in tools]}, settings).tools
+    return replace(request, tool_use=replace(request.tool_use, tools=offered), stated=request.stated | {"tools"})
