@@ -1,6 +1,6 @@
 """The home folder at 10,000 conversations, over HTTP: listing, searching, saving beside a stream, and deleting.
 
-    python benchmarks/history.py [HOME]    # a HOME keeps the conversations for the next run
+python benchmarks/history.py [HOME]    # a HOME keeps the conversations for the next run
 """
 
 import random
@@ -125,7 +125,9 @@ def main(home: Path) -> None:
         doomed = iter(history.summaries(limit=3))
         removal = {"table": "conversations", "record": None}
         milliseconds(
-            "Deleting for good", lambda: owner.post("write", json={"changes": [removal | {"id": next(doomed)["id"]}]}), 3
+            "Deleting for good",
+            lambda: owner.post("write", json={"changes": [removal | {"id": next(doomed)["id"]}]}),
+            3,
         )
     began = time.perf_counter()
     history.database.check()

@@ -43,7 +43,7 @@ def test_any_script_any_part_any_order_and_no_syntax(texts, expected, queries):
 
 def test_every_piece_of_a_text_finds_it(texts):
     for name, text in TEXTS.items():
-        for piece in {text[start : start + 4] for start in range(len(text))}:
+        for piece in {text[start : start + 1 + start % 4] for start in range(len(text))} | {text[-1]}:
             assert name in ids(texts.summaries(f"{piece}\0")), piece
 
 

@@ -71,10 +71,12 @@ class Database:
             yield connection
 
     def check(self) -> None:
-        """Read every page, so that damage is found before more is written."""
+        """Find damage before more is written. Writers wait meanwhile, so it skips the tokens: most of the bytes."""
         with self.reading() as connection:
-            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise _DamageError(verdict)
+            sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage AND name != 'tokens'"
+            for (table,) in connection.execute(sql).fetchall():
+                if (verdict := connection.execute(f"PRAGMA quick_check('{table}')").fetchone()[0]) != "ok":
+                    raise _DamageError(verdict)
 
     def require_writable(self) -> None:
         """As far as can be told without writing."""

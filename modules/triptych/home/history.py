@@ -44,12 +44,12 @@ class History:
             tests.append(("panel = ?", [panel]))
         if after:
             tests.append(("(updated, id) < (?, ?)", after))
-        if wanted:
-            tests.append(search.condition(wanted))
-        where = " AND ".join(test for test, _ in tests)
-        sql = f"SELECT json FROM conversations WHERE {where} ORDER BY updated DESC, id DESC"
         found: list[Json] = []
         with self.database.reading() as connection:
+            if wanted:
+                tests.append(search.condition(connection, wanted))
+            where = " AND ".join(test for test, _ in tests)
+            sql = f"SELECT json FROM conversations WHERE {where} ORDER BY updated DESC, id DESC"
             for (text,) in connection.execute(sql, [value for _, values in tests for value in values]):
                 summary = from_json(text)
                 if not wanted:
@@ -64,11 +64,10 @@ class History:
         """Of all that have every word somewhere, in any version. It reads no turns, and so takes no limit."""
         if not (wanted := search.words_of(words)):
             return []
-        test, values = search.condition(wanted)
         with self.database.reading() as connection:
-            rows = connection.execute(
-                f"SELECT id, is_indexed FROM conversations WHERE {test} ORDER BY updated DESC", values
-            )
+            test, values = search.condition(connection, wanted)
+            sql = f"SELECT json_array(id, is_indexed) AS json FROM conversations WHERE {test} ORDER BY updated DESC"
+            rows = tables.all_at_once(connection, sql, values)
             return [own for own, is_indexed in rows if is_indexed or _has_all(connection, own, wanted)]
 
     def ids_from(self, start: str) -> list[str]:
@@ -98,9 +97,9 @@ class History:
         sql = f"SELECT json FROM {table}"
         with self.database.reading() as connection:
             if ids is None:
-                return [from_json(text) for (text,) in connection.execute(sql)]
-            rows = connection.execute(f"{sql} WHERE {column} IN (SELECT value FROM json_each(?))", [to_json([*ids])])
-            return [from_json(text) for (text,) in rows]
+                return tables.all_at_once(connection, sql, [])
+            sql += f" WHERE {column} IN (SELECT value FROM json_each(?))"
+            return tables.all_at_once(connection, sql, [to_json([*ids])])
 
     def changes(self, since: int | None) -> Json:
         """The records that any process wrote after that revision, as they now are. None gives only the revision."""

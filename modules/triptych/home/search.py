@@ -1,7 +1,7 @@
 """Search for words, or parts of words, in any script and any order.
 
 Each conversation has one row of its distinct words, folded. FTS5 indexes that row's trigrams, which narrows a search to
-a few rows; `instr` then tells whether the words are really there, and finds those too short to have a trigram.
+a few rows; `instr` then tells whether the words are really there.
 """
 
 import sqlite3
@@ -14,6 +14,7 @@ from triptych.home.messages import children_by_parent, chosen_path, file_names, 
 
 MOST_WORDS = 64
 MOST_TRIGRAMS = 48  # more would narrow nothing
+MOST_SHORT_WORDS = 3  # that narrow a search, since each is a look through the index
 BEFORE_A_MATCH, EXCERPT = 16, 128  # characters
 
 
@@ -29,7 +30,7 @@ def distinct_words(summary: Json, turns: list[Json]) -> str:
 
 
 def index(connection: sqlite3.Connection, number: int, summary: Json, turns: list[Json]) -> None:
-    words = distinct_words(summary, turns)
+    words = distinct_words(summary, turns) + "  "  # so that the last letters begin trigrams too
     if not connection.execute("SELECT 1 FROM words WHERE number = ? AND words = ?", (number, words)).fetchone():
         unindex(connection, number)
         connection.execute("INSERT INTO words VALUES (?, ?)", (number, words))
@@ -50,15 +51,29 @@ def compact(connection: sqlite3.Connection) -> None:
     connection.execute("INSERT INTO word_index (word_index) VALUES ('optimize')")
 
 
-def condition(words: list[str]) -> tuple[str, list[str]]:
+def condition(connection: sqlite3.Connection, words: list[str]) -> tuple[str, list[str]]:
     """SQL that is true of the conversations that may match, and its values."""
     tests = " AND ".join(["instr(words, ?)"] * len(words))
     sql = f"EXISTS (SELECT 1 FROM words WHERE words.number = conversations.number AND {tests})"
-    trigrams = list(dict.fromkeys(word[at : at + 3] for word in words for at in range(len(word) - 2)))
-    if not trigrams:
+    trigrams = dict.fromkeys(word[at : at + 3] for word in words for at in range(len(word) - 2))
+    needs = [[each] for each in trigrams][:MOST_TRIGRAMS]  # one of each list
+    needs += filter(None, (_trigrams_from(connection, word) for word in words[-MOST_SHORT_WORDS:] if len(word) < 3))
+    if not needs:
         return f"(NOT is_indexed OR {sql})", words
-    quoted = " ".join('"' + each.replace('"', '""') + '"' for each in trigrams[:MOST_TRIGRAMS])
-    return f"(NOT is_indexed OR (+number IN (SELECT rowid FROM word_index(?)) AND {sql}))", [quoted, *words]
+    query = " AND ".join(f"({' OR '.join(map(_quoted, any_of))})" for any_of in needs)
+    return f"(NOT is_indexed OR (+number IN (SELECT rowid FROM word_index(?)) AND {sql}))", [query, *words]
+
+
+def _trigrams_from(connection: sqlite3.Connection, start: str) -> list[str]:
+    """Empty if there are many: the word is then common, and reading the rows soon finds it."""
+    connection.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.trigrams USING fts5vocab (main, word_index, row)")
+    sql = "SELECT term FROM trigrams WHERE term >= ?1 AND term <= ?1 || char(0x10FFFF, 0x10FFFF) LIMIT ?2"
+    found = [term for (term,) in connection.execute(sql, (start, MOST_TRIGRAMS))]
+    return [] if len(found) == MOST_TRIGRAMS else found or [start.ljust(3)]
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
 
 
 def match(summary: Json, turns: list[Json], words: list[str]) -> Json | None:

@@ -1,6 +1,7 @@
 """The rows behind the records. All of it runs inside the caller's transaction."""
 
 import sqlite3
+from typing import Any
 
 from triptych.errors import InvalidRequestError
 from triptych.home import files, search
@@ -16,8 +17,15 @@ def get(connection: sqlite3.Connection, table: str, record_id: str) -> Json | No
 
 
 def of_conversation(connection: sqlite3.Connection, table: str, conversation: str) -> list[Json]:
-    rows = connection.execute(f"SELECT json FROM {table} WHERE conversation = ?", [conversation])
-    return [from_json(text) for (text,) in rows]
+    return all_at_once(connection, f"SELECT json FROM {table} WHERE conversation = ?", [conversation])
+
+
+def all_at_once(connection: sqlite3.Connection, sql: str, values: list[str]) -> list[Any]:
+    """Row by row, each would give up the GIL, and wait for it behind a model that is answering."""
+    (joined,) = connection.execute(
+        f"SELECT '[' || ifnull(group_concat(json), '') || ']' FROM ({sql})", values
+    ).fetchone()
+    return list(from_json(joined))
 
 
 def is_gone(connection: sqlite3.Connection, table: str, record_id: str) -> bool:
