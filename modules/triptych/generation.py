@@ -33,7 +33,7 @@ from triptych.flows.tools.mcp_file import read_mcp_file
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.unattended import UnattendedLoop
 from triptych.flows.unpacking import Unpacker
-from triptych.home.presets import Preset
+from triptych.home.presets import Preset, PresetFile
 from triptych.serving.admission import Admission
 from triptych.serving.card import ModelCard
 from triptych.serving.catalog import OPENAI_NAMES, Catalog, in_memory, not_here
@@ -330,6 +330,11 @@ class Generation:
             open_files(preset, self.settings, stream)  # those that it had, and the limits on all together
             self.catalog.saved.put(preset, in_place_of)
             return preset
+
+    def keep_preset_file(self, file: NewFile, stream: Stream) -> PresetFile:
+        """For a preset that is yet to be saved."""
+        with self._answering_at_once(stream):
+            return take_in([file], self.settings, self._documents.read, stream)[0]
 
     def mcp_config_for(self, name: str, stream: Stream) -> Path | None:
         """For a door that runs tools itself. A preset's tools, of either kind, stand in place of --mcp-config's."""

@@ -63,5 +63,9 @@ def _contents(file: NewFile, settings: Settings) -> tuple[str, bytes]:
 
 
 def _as_part(name: str, data: bytes, reader: AttachmentReader) -> MessagePart:
-    part = reader.open_one(AttachedFile("", data, name), "files")
+    try:
+        part = reader.open_one(AttachedFile("", data, name), "files")
+    except InvalidRequestError as error:  # no field of the request is at fault
+        problem = str(error).removeprefix("'files': ")
+        raise type(error)(problem if name in problem else f"{name}: {problem}", param="model") from None
     return replace(part, shared=True) if isinstance(part, Document) else part

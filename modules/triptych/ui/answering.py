@@ -60,7 +60,7 @@ class Answerer:
         self, generation: Generation, files: Files, kept: KeptCalls, question: Question, stream: Stream
     ) -> None:
         self._generation, self._files, self._question = generation, files, question
-        self._tools = PageTools(generation, question.with_tools, stream.caller)
+        self._tools = PageTools(generation, question.with_tools, stream.caller, question.settings.model)
         self._loop = PageLoop(self._ask, self._tools, kept, always_ask=question.is_compared)
         self._turn, self._is_writing = _Turn(), not question.resume
         self._files_left_out: list[str] = []

@@ -7,9 +7,11 @@ from typing import Literal, get_args
 
 from triptych.backends.entry import ModelEntry
 from triptych.generation import Generation
+from triptych.home.folder import default_home
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.requests.messages import newest_turns
 from triptych.serving.card import ModelCard
+from triptych.serving.presets import standing_in
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
 from triptych.ui.asking import Json, Knobs, Question, page_request
@@ -24,6 +26,7 @@ OF_THE_WEIGHTS = ("quantization", "dtype", "bnb_4bit_quant_type", "bnb_4bit_use_
 OF_THE_MODEL = (*OF_THE_WEIGHTS, "attn_implementation", "context_length", "cache_gb")
 OF_ATTACHMENTS = ("vision_model", "asr_model", "embedding_model")
 PRIVATE = ("config", "chat_template", "remote_url", "trust_remote_code")  # of the owner's files and hosts
+NEEDS_THE_TOKEN = "A saved preset is the owner's: set TRIPTYCH_API_KEY to the token at the end of the owner's link."
 
 
 class Inspection(Question):
@@ -37,17 +40,23 @@ def inspect(generation: Generation, files: Files, asked: Inspection, stream: Str
     newest = newest_turns(asked.messages, settings.max_messages)
     messages, _ = open_files(newest, files, settings, stream, as_text=asked.style != "prompt")
     body: Json = {"messages": messages} | asked.settings.body(settings)
-    body = PageTools(generation, asked.with_tools, stream.caller).offered_in(body)
     entry = generation.language_entry(asked.settings.model, stream)
+    is_saved, preset = bool(entry.base), entry.preset
+    if asked.style == "prompt" or not (preset and preset.mcp_config):  # a preset's tools run by every door
+        body = PageTools(generation, asked.with_tools, stream.caller, asked.settings.model).offered_in(body)
     if asked.answered_by == (seeing := generation.catalog.roles["vision_model"]).name:
-        entry, body["model"] = seeing, seeing.name
+        entry, body["model"] = standing_in(seeing, entry), (entry if preset else seeing).name
     _spell_out(body, generation.directory.card(entry, fetch=True), asked.settings)
     if asked.style == "prompt":
         view = generation.view_prompt(replace(page_request(generation, body, stream), effort_if_able=True), stream)
         return {"text": view.text, "note": f"{view.tokens:,} of {view.context_length:,} tokens"}
     if asked.style != "triptych":
-        return {"text": snippet(asked.style, body, asked.url, bool(settings.api_key)), "note": ""}
-    needed = _settings_for(generation, entry, any(isinstance(each.get("content"), list) for each in messages))
+        code = snippet(asked.style, body, asked.url, bool(settings.api_key), is_saved)
+        return {"text": code, "note": NEEDS_THE_TOKEN * is_saved}
+    has_attachments = bool(preset and preset.files) or any(isinstance(each.get("content"), list) for each in messages)
+    needed = _settings_for(generation, entry, has_attachments)
+    if is_saved and settings.home != default_home():
+        needed["home"] = str(settings.home)
     shown = {name: value for name, value in needed.items() if stream.caller.owner or name not in PRIVATE}
     return {"text": python_snippet(body, shown, withheld=[name for name in needed if name not in shown]), "note": ""}
 
@@ -75,8 +84,8 @@ def _settings_for(generation: Generation, entry: ModelEntry, has_attachments: bo
     chosen = generation.directory.status(entry).quantization
     if chosen in QUANTIZATIONS and not entry.load_settings:  # `auto` goes by the memory that is free
         values["quantization"] = chosen
-    if values.pop("chat_template", None) and entry == generation.catalog.roles["chat_model"]:
-        values |= {"chat_model": entry.name, "chat_template": settings.chat_template}
+    if values.pop("chat_template", None) and (model := entry.base or entry) == generation.catalog.roles["chat_model"]:
+        values |= {"chat_model": model.name, "chat_template": settings.chat_template}
     for name in values.keys() & {"config", "chat_template"}:
         values[name] = Path(values[name]).resolve() if os.path.isfile(values[name]) else values[name]
     return {name: str(value) for name, value in values.items()}

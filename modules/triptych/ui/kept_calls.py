@@ -22,8 +22,9 @@ MOST_RUNNING = 64
 class KeptCall:
     """It waits, is then run or forgone, once, and keeps its outcome. Any thread may use it."""
 
-    def __init__(self, call: ToolCall, is_runnable: bool, must_ask: bool) -> None:
+    def __init__(self, call: ToolCall, is_runnable: bool, must_ask: bool, mcp_config: Path | None = None) -> None:
         self.call, self.is_runnable, self.must_ask = call, is_runnable, must_ask
+        self.mcp_config = mcp_config  # another preset's file may have a tool of the same name
         self.is_waiting = True
         self._outcome: Future[Step] = Future()
         self._running: Stream | None = None

@@ -15,7 +15,7 @@ from triptych.requests.constraints import Array, Range
 from triptych.requests.json_limits import load_json
 from triptych.speech.sentences import markdown_sentences
 from triptych.types import Segment
-from triptych.ui import attaching, audio_requests, home_routes
+from triptych.ui import attaching, audio_requests, home_routes, preset_routes
 from triptych.ui.answer_html import rendered
 from triptych.ui.answering import Answerer
 from triptych.ui.asking import Closing, Json, Knobs, Question
@@ -73,6 +73,7 @@ def page_router(files: Files) -> APIRouter:
     router = APIRouter(prefix=OWN_ROUTES.rstrip("/"), include_in_schema=False)
     assets, kept = StaticFiles(directory=STATIC), KeptCalls()
     router.include_router(home_routes.router)
+    router.include_router(preset_routes.router)
 
     @router.get("/static/{path:path}")
     async def static(path: str, request: Request) -> Response:
@@ -159,8 +160,8 @@ def page_router(files: Files) -> APIRouter:
         return await _whole(exchange, exchange.generation.directory.voices)
 
     @router.get("/tools")
-    async def tools(exchange: OpenExchange) -> Response:
-        return await _whole(exchange, PageTools(exchange.generation, True, exchange.stream.caller).overview)
+    async def tools(exchange: OpenExchange, model: str = "default") -> Response:
+        return await _whole(exchange, PageTools(exchange.generation, True, exchange.stream.caller, model).overview)
 
     @router.post("/speak")
     async def speak(exchange: OpenExchange) -> Response:

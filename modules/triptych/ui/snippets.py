@@ -14,15 +14,18 @@ KEY = 'os.environ["TRIPTYCH_API_KEY"]'
 CLIENT_ARGUMENTS = ("model", "temperature", "max_tokens", "seed")
 
 
-def snippet(style: Style, body: Json, url: str, needs_key: bool) -> str:
+def snippet(style: Style, body: Json, url: str, needs_key: bool, as_owner: bool = False) -> str:
     """For a client of this server. The key is never shown: the code reads it from the environment."""
+    needs_key |= as_owner
     if style == "curl":
         authorization = '  -H "Authorization: Bearer $TRIPTYCH_API_KEY" \\\n' if needs_key else ""
         return (
             f"curl {shlex.quote(url + '/v1/chat/completions')} \\\n{authorization}"
             f"  -H 'Content-Type: application/json' \\\n  --data-binary @- <<'JSON'\n{json.dumps(body, indent=2)}\nJSON"
         )
-    return "import os\n\n" * needs_key + (_openai if style == "openai" else _gradio_client)(body, url, needs_key)
+    login = f', headers={{"Authorization": "Bearer " + {KEY}}}' if as_owner else f', auth=("user", {KEY})' * needs_key
+    code = _openai(body, url, needs_key) if style == "openai" else _gradio_client(body, url, login)
+    return "import os\n\n" * needs_key + code
 
 
 def python_snippet(body: Json, settings: Mapping[str, str], withheld: Sequence[str]) -> str:
@@ -48,7 +51,7 @@ def _openai(body: Json, url: str, needs_key: bool) -> str:
     )
 
 
-def _gradio_client(body: Json, url: str, needs_key: bool) -> str:
+def _gradio_client(body: Json, url: str, auth: str) -> str:
     *history, last = body["messages"]
     plain = last.keys() == {"role", "content"} and last["role"] == "user" and isinstance(last["content"], str)
     arguments = {"message": last["content"] if plain else "", "history": history if plain else body["messages"]}
@@ -56,7 +59,6 @@ def _gradio_client(body: Json, url: str, needs_key: bool) -> str:
         arguments["system"] = ""
     arguments |= {name: body[name] for name in CLIENT_ARGUMENTS if name in body}
     options = {name: value for name, value in body.items() if name not in ("messages", *CLIENT_ARGUMENTS)}
-    auth = f', auth=("user", {KEY})' if needs_key else ""
     note = "# This endpoint gives an answer's text, and not its tool calls.\n" * ("tools" in body)
     return (
         f"from gradio_client import Client\n\nclient = Client({url!r}{auth})\n{note}"

@@ -1,13 +1,16 @@
 """Which of the owner's MCP tools a conversation on the page gets."""
 
+import functools
 import logging
+from contextlib import suppress
+from pathlib import Path
 
-from triptych.errors import InvalidRequestError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.tools.mcp_tools import mcp_servers
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import offering
 from triptych.generation import Generation
-from triptych.streams.stream import Caller
+from triptych.streams.stream import Caller, Stream
 from triptych.ui.asking import Json
 
 logger = logging.getLogger(__name__)
@@ -16,17 +19,25 @@ logger = logging.getLogger(__name__)
 class PageTools:
     """All for the owner. A visitor gets those of public servers, and no sign of the rest."""
 
-    def __init__(self, generation: Generation, wanted: bool, caller: Caller) -> None:
-        self._path, self._is_owner = generation.settings.mcp_config if wanted else None, caller.owner
+    def __init__(self, generation: Generation, wanted: bool, caller: Caller, model: str) -> None:
+        self._generation, self._wanted, self._caller, self._model = generation, wanted, caller, model
+        self._is_owner = caller.owner
         self.names: set[str] = set()  # as last listed
         self._absent: list[str] = []
 
+    @functools.cached_property
+    def path(self) -> Path | None:
+        """Of the MCP file: the preset's, or else the server's."""
+        with suppress(TriptychError):  # a bad name is the request's to report
+            return self._generation.mcp_config_for(self._model, Stream(self._caller)) if self._wanted else None
+        return None
+
     def listed(self) -> list[Runnable]:
         """May wait for the servers to start."""
-        if not self._path:
+        if not self.path:
             return []
         try:
-            servers = mcp_servers(self._path)
+            servers = mcp_servers(self.path)
         except InvalidRequestError as error:  # the file was changed since the start
             if self._is_owner:
                 raise

@@ -23,8 +23,8 @@ export class Chat {
   /** @param {Setup} setup */
   constructor(setup) {
     this.setup = setup;
-    this.settings = new Settings(setup);
     this.models = new Models(setup.panel);
+    this.settings = new Settings(setup, this.models);
     const open = recall(`open.${setup.panel}`) ?? listed(setup.panel)[0]?.id;
     const blank = Conversation.blank(setup.panel, recall(`system.${setup.panel}`) ?? setup.system);
     this.conversation = conversations.get(open) ?? blank;

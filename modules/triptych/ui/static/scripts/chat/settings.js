@@ -3,6 +3,8 @@ import { changed } from "../redraw.js";
 import { recall, remember } from "../saving/memory.js";
 
 const TEMPERATURE = 0.7;
+/** A preset has its own of these, which a slider that was moved for another model must not override. */
+const OPTIONS = ["temperature", "top_p", "max_tokens", "seed", "json_schema", "tools", "thinking"];
 export const COMPARISONS = {
   off: "Off",
   samples: "Three samples",
@@ -35,36 +37,90 @@ export const voice = {
 };
 
 export class Settings {
-  /** @param {Setup} setup */
-  constructor(setup) {
+  #models;
+
+  /** @param {Setup} setup @param {import("./models.js").Models} models */
+  constructor(setup, models) {
     this.setup = setup;
     this.key = `settings.${setup.panel}`;
+    this.#models = models;
   }
 
   /** @returns {Values} */
   get values() {
-    return { ...defaultsOf(this.setup), ...recall(this.key) };
+    const { options = {} } = this.preset ?? {};
+    const { temperature, top_p } = options;
+    const ofPreset = given({ temperature, top_p, thinking: thinksBy(options) });
+    return { ...defaultsOf(this.setup), ...this.#kept.others, ...ofPreset, ...this.changesFor(this.#model) };
+  }
+
+  /** The one that is picked, if any is. */
+  get preset() {
+    return this.#models.find(this.#model)?.preset;
+  }
+
+  /** The options that were set by hand. @param {string} model @returns {Partial<Values>} */
+  changesFor(model) {
+    const { options, presets } = this.#kept;
+    return given(this.#isPreset(model) ? presets[model] : options);
   }
 
   /** @param {Partial<Values>} change */
   set(change) {
-    remember(this.key, { ...recall(this.key), ...change });
+    const { options, others, presets } = this.#kept;
+    const [own, model] = [split(change), change.model ?? this.#model];
+    if (this.#isPreset(model)) presets[model] = { ...presets[model], ...own.options };
+    else Object.assign(options, own.options);
+    remember(this.key, { ...others, ...own.others, ...options, presets });
     changed();
   }
 
   reset() {
-    remember(this.key, { model: this.values.model });
+    const [model, { options, presets }] = [this.#model, this.#kept];
+    const rest = this.#isPreset(model) ? { ...options, presets: { ...presets, [model]: {} } } : { presets };
+    remember(this.key, { ...rest, model });
     changed();
   }
 
-  /** `Knobs` in ui/asking.py. A slider that was never moved leaves the choice to the model's own config. */
+  /** What was set by hand for this preset. @param {string} name */
+  forget(name) {
+    const { options, others, presets } = this.#kept;
+    delete presets[name];
+    remember(this.key, { ...others, ...options, presets });
+  }
+
   get knobs() {
-    const { model, max_tokens, seed, json_schema, tools, thinking, aloud } = this.values;
-    const { temperature, top_p } = recall(this.key) ?? {};
+    return this.#knobsFor(this.#model);
+  }
+
+  /** `Knobs` in ui/asking.py. A slider that was never moved leaves the choice to the model's own config. @param {string} model */
+  #knobsFor(model) {
+    const { temperature, top_p, max_tokens = "", seed = "", json_schema = "", tools = "", thinking } = this.changesFor(model);
+    const isDecided = thinksBy(this.#models.find(model)?.preset?.options ?? {}) !== undefined;
     return {
-      ...{ model, temperature, top_p, max_tokens, seed, json_schema, tools, ...(aloud && voice.values) },
-      thinking: this.setup.panel === "audio" ? undefined : thinking,
+      ...{ model, temperature, top_p, max_tokens, seed, json_schema, tools, ...(this.values.aloud && voice.values) },
+      thinking: this.setup.panel === "audio" ? undefined : (thinking ?? (isDecided ? undefined : true)),
     };
+  }
+
+  /** @returns {string} */
+  get #model() {
+    return recall(this.key)?.model ?? this.setup.model;
+  }
+
+  /** Options that came with a conversation have no `presets` beside them, and are for its model. */
+  get #kept() {
+    const { presets, ...flat } = recall(this.key) ?? {};
+    const { options, others } = split(flat);
+    const areAPresets = !presets && this.#models.find(flat.model)?.preset;
+    const byName = Object.assign(Object.create(null), areAPresets ? { [flat.model]: options } : presets);
+    return { options: areAPresets ? {} : options, others, presets: byName };
+  }
+
+  /** Until the list has come, one is known by having been picked before. @param {string} model */
+  #isPreset(model) {
+    const found = this.#models.find(model);
+    return Boolean(found ? found.preset : this.#kept.presets[model]);
   }
 
   /** One for each answer that is wanted. @returns {{label?: string, knobs: object}[]} */
@@ -83,7 +139,7 @@ export class Settings {
       case "models":
         return [model, otherModel || model].map((name) => ({
           label: shortName(name),
-          knobs: { ...knobs, model: name },
+          knobs: { ...this.#knobsFor(name), voice: undefined },
         }));
       default:
         return [{ knobs: this.knobs }];
@@ -95,4 +151,21 @@ export class Settings {
 export function shortName(model) {
   const [, withRevision] = /^[\w.-]+\/([\w.-]+[@:].+)$/.exec(model) ?? []; // which may hold slashes too
   return withRevision ?? model.replace(/\/+$/, "").split("/").at(-1) ?? "";
+}
+
+/** @param {Json} options of a preset @returns {boolean | undefined} */
+function thinksBy({ reasoning_effort: effort, chat_template_kwargs: switches }) {
+  const level = effort ?? switches?.reasoning_effort;
+  return level ? level !== "none" : switches?.enable_thinking;
+}
+
+/** @param {object} values @returns {{options: Json, others: Json}} */
+function split(values) {
+  const { own = [], rest = [] } = Object.groupBy(Object.entries(values), ([name]) => (OPTIONS.includes(name) ? "own" : "rest"));
+  return { options: Object.fromEntries(own), others: Object.fromEntries(rest) };
+}
+
+/** @param {object} values @returns {Json} */
+function given(values = {}) {
+  return Object.fromEntries(Object.entries(values).filter(([, value]) => value != null));
 }

@@ -7,13 +7,15 @@ import { ask } from "../server.js";
 
 /** @type {{tools: string[], absent: string[]}} */
 const offered = { tools: [], absent: [] };
-let askedAfter = -1;
+let askedFor = "";
 
-export function ownTools() {
-  if (askedAfter !== results) {
-    askedAfter = results;
-    ask("tools").then(
-      (overview) => Object.assign(offered, overview) && changed(),
+/** @param {string} model which may be a preset with tools of its own */
+export function ownTools(model) {
+  const occasion = `${results} ${model}`;
+  if (askedFor !== occasion) {
+    askedFor = occasion;
+    ask(`tools?model=${encodeURIComponent(model)}`).then(
+      (overview) => askedFor === occasion && Object.assign(offered, overview) && changed(),
       (error) => notify(wordsOf(error)),
     );
   }

@@ -3,6 +3,7 @@ import { html, nothing, X } from "../../vendor/libraries.js";
 import { COMPARISONS, shortName } from "../chat/settings.js";
 import { box, button, iconButton, list, onEscape, slider, toggle } from "./controls.js";
 import { ownTools } from "./own_tools.js";
+import { pickedPreset, savedPresets } from "./presets.js";
 import { voiceControls } from "./voices.js";
 
 const SCHEMA_HINT = '{"type": "object", "properties": {"city": {"type": "string"}}}';
@@ -14,7 +15,9 @@ const TOOLS_HINT = '[{"type": "function", "function": {"name": "clock"}}]';
 export function settingsPanel(tab) {
   const { chat, setup } = tab;
   const { settings } = chat;
-  const { values } = settings;
+  const { values, preset } = settings;
+  const { system } = chat.conversation.summary;
+  const { max_tokens = "No limit", seed = "Random" } = preset?.options ?? {};
   const set = (/** @type {keyof Values} */ name) => (/** @type {unknown} */ value) => settings.set({ [name]: value });
   const close = () => tab.toggle("settings");
   const neverThinks = chat.models.find(values.model)?.abilities?.includes("thinks") === false;
@@ -22,17 +25,20 @@ export function settingsPanel(tab) {
     ${neverThinks ? html`<p class="hint">This model answers without thinking, either way.</p>` : nothing}`;
   return html`<aside class="settings" aria-label="Settings" @keydown=${onEscape(close)}>
     <div class="row"><h2>Settings</h2>${iconButton(X, "Close the settings", close)}</div>
-    ${box("System prompt", chat.conversation.summary.system, (system) => chat.setSystem(system), { rows: 3, hint: "For this conversation" })}
+    ${pickedPreset(chat)}
+    ${box("System prompt", system, (own) => chat.setSystem(own), { rows: 3, hint: preset?.system ? "For this conversation, after the preset's" : "For this conversation" })}
+    ${preset?.system && setup.system && system === setup.system ? html`<p class="hint">The preset's prompt is used in place of this one, until you change it.</p>` : nothing}
     ${setup.panel === "audio" ? nothing : forText}
     ${setup.panel === "image" ? toggle("Always look closer", values.closer, set("closer")) : nothing}
     ${slider("Temperature", values.temperature, [0, 2], set("temperature"))}
     ${slider("Top p", values.top_p, [0.05, 1], set("top_p"))}
-    <div class="row">${box("Max tokens", values.max_tokens, set("max_tokens"), { hint: "No limit" })}${box("Seed", values.seed, set("seed"), { hint: "Random" })}</div>
+    <div class="row">${box("Max tokens", values.max_tokens, set("max_tokens"), { hint: max_tokens })}${box("Seed", values.seed, set("seed"), { hint: seed })}</div>
     ${setup.panel === "audio" ? nothing : html`${comparing(tab)}${box("JSON Schema", values.json_schema, set("json_schema"), { rows: 2, hint: SCHEMA_HINT, kind: "mono" })}`}
     ${setup.panel === "chat" ? box("Tools", values.tools, set("tools"), { rows: 2, hint: TOOLS_HINT, kind: "mono" }) : nothing}
-    ${setup.panel === "chat" ? ownTools() : nothing}
+    ${setup.panel === "chat" ? ownTools(values.model) : nothing}
     ${setup.canSpeak ? html`${toggle("Speak every answer", values.aloud, set("aloud"))}${voiceControls(setup)}` : nothing}
     ${button("Reset", () => settings.reset())}
+    ${savedPresets(chat)}
   </aside>`;
 }
 

@@ -1,0 +1,115 @@
+// The owner's saved presets, and the form in which one is made or changed: ui/preset_form.py.
+import { wordsOf } from "../notices.js";
+import { changed } from "../redraw.js";
+import { ask } from "../server.js";
+
+const ROUTE = "home/presets";
+const BLANK = {
+  ...{ name: "", was: "", model: "", system: "", mcp_config: "", problem: "", files: /** @type {PresetFile[]} */ ([]) },
+  ...{ temperature: "", top_p: "", max_tokens: "", seed: "", json_schema: "", tools: "", more: "" },
+};
+
+/** @typedef {typeof BLANK} Form */
+/** @typedef {{name: string, path: string, stored: string}} PresetFile */
+/** @typedef {{model: string, system: string, files: string[], options: Json, hasTools: boolean, isSaved: boolean}} PresetSummary */
+
+export const presets = {
+  /** @type {Form[]} */
+  saved: [],
+  /** The server's own MCP file, which a preset may take. */
+  mcpConfig: "",
+  error: "",
+
+  async refresh() {
+    try {
+      const { saved, mcpConfig } = await ask(ROUTE);
+      Object.assign(this, { mcpConfig, error: "", saved: saved.map((/** @type {Json} */ own) => ({ ...BLANK, ...own })) });
+    } catch (error) {
+      this.error = wordsOf(error);
+    }
+    changed();
+  },
+
+  /** @param {string} name */
+  async remove(name) {
+    await ask(`${ROUTE}/remove`, { name });
+    await this.refresh();
+  },
+};
+
+export class Editing {
+  error = "";
+  isSaving = false;
+  /** The names of the files that are on their way. @type {string[]} */
+  pending = [];
+  #uploading = Promise.resolve();
+
+  /** @param {Form} form */
+  constructor(form) {
+    this.form = form;
+  }
+
+  /** @param {Partial<Form>} change */
+  set(change) {
+    this.form = { ...this.form, ...change };
+    changed();
+  }
+
+  /** One that has the name of an earlier file replaces it. @param {File[]} files @param {number} largest */
+  add(files, largest) {
+    this.error = "";
+    for (const file of files) {
+      this.pending.push(file.name);
+      this.#uploading = this.#uploading.then(async () => {
+        try {
+          if (file.size > largest) throw new Error(`${file.name} is over the limit of ${largest / 1e6} MB.`);
+          const kept = await ask(`${ROUTE}/file?name=${encodeURIComponent(file.name)}`, file);
+          this.form.files = [...this.form.files.filter(({ name }) => name !== kept.name), kept];
+        } catch (error) {
+          this.error = `${this.error} ${wordsOf(error)}`.trim();
+        }
+        this.pending.shift();
+        changed();
+      });
+    }
+    changed();
+  }
+
+  /** Its name, if it was saved. @returns {Promise<string | undefined>} */
+  async save() {
+    if (this.isSaving) return;
+    [this.error, this.isSaving] = ["", true];
+    changed();
+    try {
+      await this.#uploading;
+      if (this.error) return; // a file was refused meanwhile
+      const { name } = await ask(`${ROUTE}/save`, this.form);
+      await presets.refresh();
+      return name;
+    } catch (error) {
+      this.error = wordsOf(error);
+    } finally {
+      this.isSaving = false;
+      changed();
+    }
+  }
+}
+
+/** A new preset of what the tab would ask with now. @param {Chat} chat @returns {Form} */
+export function formOfTab({ settings, conversation, setup }) {
+  const { model } = settings.values;
+  const start = presets.saved.find(({ name }) => name === model) ?? { ...BLANK, model };
+  const { temperature, top_p, max_tokens, seed, json_schema, tools, thinking } = settings.changesFor(model);
+  const boxes = Object.entries({ temperature, top_p, max_tokens, seed, json_schema, tools });
+  const inherited = settings.preset?.system ?? "";
+  const own = inherited && conversation.summary.system === setup.system ? "" : conversation.summary.system;
+  const more = JSON.parse(start.more || "{}");
+  if (thinking !== undefined) more.reasoning_effort = thinking ? undefined : "none";
+  return {
+    ...start,
+    ...Object.fromEntries(boxes.filter(([, value]) => (value ?? "") !== "").map(([name, value]) => [name, `${value}`])),
+    name: "",
+    system: [inherited, own].filter(Boolean).join("\n\n"),
+    more: JSON.stringify(more).replace(/^{}$/, ""),
+  };
+}
