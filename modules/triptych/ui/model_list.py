@@ -7,18 +7,19 @@ from triptych.serving.card import ModelCard
 from triptych.serving.pool import pool
 from triptych.streams.stream import Stream
 from triptych.ui.asking import Json
+from triptych.ui.preset_summary import preset_summary
 
 
-def model_list(generation: Generation, seeing: bool) -> list[Json]:
-    entries = {entry.name: entry for entry in generation.directory.entries()}
-    names = generation.directory.chat_models(seeing)
+def model_list(generation: Generation, seeing: bool, owner: bool = False) -> list[Json]:
+    entries = {entry.name: entry for entry in generation.directory.entries(owner=owner)}
+    names = generation.directory.chat_models(seeing, owner)
     return [_described(generation.directory.card(entries[name])) for name in names if name in entries]
 
 
 def true_name(generation: Generation, name: str, stream: Stream) -> str:
     """Of the model that answers to `name`, which may be an alias such as gpt-4o, or a URL."""
     entry = generation.language_entry(name, stream)
-    return entry.name if entry in generation.catalog.configured else entry.source.name
+    return entry.name if entry.preset or entry in generation.catalog.configured else entry.source.name
 
 
 def _described(card: ModelCard) -> Json:
@@ -39,5 +40,6 @@ def _described(card: ModelCard) -> Json:
         "bytes": card.files.nbytes,
         "parameters": card.files.parameters,
         "quantization": status.quantization,
+        "preset": preset_summary(card.entry),
         "abilities": [name for name, has in abilities.items() if has] if abilities else None,
     }

@@ -39,7 +39,7 @@ class PageLoop(ToolLoop):
         self, ask: Callable[[Json, Stream], None], tools: PageTools, kept: KeptCalls, always_ask: bool
     ) -> None:
         super().__init__(ask, tools.listed)
-        self._kept, self._always_ask = kept, always_ask
+        self._offered, self._kept, self._always_ask = tools, kept, always_ask
 
     def resume(self, asked: Resumption, stream: Stream) -> list[Json]:
         """The messages with the remaining results, if this request is to answer them."""
@@ -62,7 +62,7 @@ class PageLoop(ToolLoop):
             _tell(stream, ticket="")
             return []
         must_ask = self._always_ask or _rounds_since_the_question(current.body["messages"]) >= MAX_STEPS
-        calls = [KeptCall(call, call.name in current.tools, must_ask) for call in choice.tool_calls]
+        calls = [KeptCall(call, call.name in current.tools, must_ask, self._offered.path) for call in choice.tool_calls]
         calls[0].follow(stream)  # before any other window can
         _tell(stream, ticket=self._kept.keep(calls, stream.caller))
         return self._follow(calls, 0, False, stream)
@@ -95,7 +95,7 @@ class PageLoop(ToolLoop):
         """By what the file says now, which may have changed while the call waited."""
         tool = next((each for each in self._tools() if each.name == kept.call.name), None)
         stream.require_open()
-        if not tool:
+        if not tool or kept.mcp_config != self._offered.path:
             kept.forgo(_gone)
         elif is_approved or not (tool.needs_approval or kept.must_ask):
             kept.start(tool, stream.caller, self._kept.places[stream.caller.owner])

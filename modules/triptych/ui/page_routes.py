@@ -142,7 +142,9 @@ def page_router(files: Files) -> APIRouter:
 
     @router.get("/models")
     async def models(exchange: OpenExchange, panel: str = "") -> Response:
-        return await _whole(exchange, lambda: model_list(exchange.generation, panel == "image"))
+        return await _whole(
+            exchange, lambda: model_list(exchange.generation, panel == "image", exchange.stream.caller.owner)
+        )
 
     @router.post("/resolve")
     async def resolve(exchange: OpenExchange) -> Response:

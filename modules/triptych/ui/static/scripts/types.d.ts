@@ -156,6 +156,7 @@ interface ModelChoice {
   /** Once it is loaded. */
   quantization: string | null;
   abilities: string[] | null;
+  preset: import("./chat/presets.js").PresetSummary | null;
 }
 
 // biome-ignore lint/suspicious/noExplicitAny: JSON from a file or from the server

@@ -9,6 +9,7 @@ const BLANK = {
   ...{ temperature: "", top_p: "", max_tokens: "", seed: "", json_schema: "", tools: "", more: "" },
 };
 
+/** @typedef {import("./chat.js").Chat} Chat */
 /** @typedef {typeof BLANK} Form */
 /** @typedef {{name: string, path: string, stored: string}} PresetFile */
 /** @typedef {{model: string, system: string, files: string[], options: Json, hasTools: boolean, isSaved: boolean}} PresetSummary */
@@ -23,7 +24,11 @@ export const presets = {
   async refresh() {
     try {
       const { saved, mcpConfig } = await ask(ROUTE);
-      Object.assign(this, { mcpConfig, error: "", saved: saved.map((/** @type {Json} */ own) => ({ ...BLANK, ...own })) });
+      Object.assign(this, {
+        mcpConfig,
+        error: "",
+        saved: saved.map((/** @type {Json} */ own) => ({ ...BLANK, ...own })),
+      });
     } catch (error) {
       this.error = wordsOf(error);
     }

@@ -95,7 +95,15 @@ export class Settings {
 
   /** `Knobs` in ui/asking.py. A slider that was never moved leaves the choice to the model's own config. @param {string} model */
   #knobsFor(model) {
-    const { temperature, top_p, max_tokens = "", seed = "", json_schema = "", tools = "", thinking } = this.changesFor(model);
+    const {
+      temperature,
+      top_p,
+      max_tokens = "",
+      seed = "",
+      json_schema = "",
+      tools = "",
+      thinking,
+    } = this.changesFor(model);
     const isDecided = thinksBy(this.#models.find(model)?.preset?.options ?? {}) !== undefined;
     return {
       ...{ model, temperature, top_p, max_tokens, seed, json_schema, tools, ...(this.values.aloud && voice.values) },
@@ -161,7 +169,9 @@ function thinksBy({ reasoning_effort: effort, chat_template_kwargs: switches }) 
 
 /** @param {object} values @returns {{options: Json, others: Json}} */
 function split(values) {
-  const { own = [], rest = [] } = Object.groupBy(Object.entries(values), ([name]) => (OPTIONS.includes(name) ? "own" : "rest"));
+  const { own = [], rest = [] } = Object.groupBy(Object.entries(values), ([name]) =>
+    OPTIONS.includes(name) ? "own" : "rest",
+  );
   return { options: Object.fromEntries(own), others: Object.fromEntries(rest) };
 }
 

@@ -8,6 +8,7 @@ import { standing } from "../owner.js";
 import { box, button, filePicker, icon, iconButton, list, toggle } from "./controls.js";
 import { closeDialog, confirm, openDialog } from "./dialog.js";
 
+/** @typedef {import("../chat/chat.js").Chat} Chat */
 /** @typedef {import("../chat/presets.js").Form} Form */
 
 /** The list of models when the presets were last read. A terminal may have saved one since. @type {unknown} */
