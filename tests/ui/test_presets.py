@@ -39,6 +39,8 @@ def test_one_is_saved_used_changed_and_deleted(visit, saved, script):
     tab.button("Save", tab.dialog).click()
     expect(tab.dialog.get_by_role("alert")).to_contain_text("Temperature must be")
     fill(tab, Temperature="0.2")
+    tab.page.keyboard.press("Escape")  # which loses nothing
+    tab.click("Save as a preset")
     tab.button("Save", tab.dialog).click()
     in_use = tab.root.get_by_role("region", name="The preset in use")
     expect(in_use).to_contain_text("gate.txt")

@@ -51,7 +51,12 @@ export class Editing {
 
   /** @param {Form} form */
   constructor(form) {
+    this.first = form;
     this.form = form;
+  }
+
+  get isChanged() {
+    return this.form !== this.first;
   }
 
   /** @param {Partial<Form>} change */
@@ -69,7 +74,7 @@ export class Editing {
         try {
           if (file.size > largest) throw new Error(`${file.name} is over the limit of ${largest / 1e6} MB.`);
           const kept = await ask(`${ROUTE}/file?name=${encodeURIComponent(file.name)}`, file);
-          this.form.files = [...this.form.files.filter(({ name }) => name !== kept.name), kept];
+          this.set({ files: [...this.form.files.filter(({ name }) => name !== kept.name), kept] });
         } catch (error) {
           this.error = `${this.error} ${wordsOf(error)}`.trim();
         }

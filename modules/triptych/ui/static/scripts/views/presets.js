@@ -13,10 +13,12 @@ import { closeDialog, confirm, openDialog } from "./dialog.js";
 
 /** The list of models when the presets were last read. A terminal may have saved one since. @type {unknown} */
 let readWith;
+/** A form that was closed with neither Save nor Cancel, as by a click beside it. @type {Editing | undefined} */
+let unfinished;
 
 /** What is sent with every message, besides what the panel shows. @param {Chat} chat */
-export function pickedPreset({ settings }) {
-  const { preset, values } = settings;
+export function pickedPreset(chat) {
+  const { preset, values } = chat.settings;
   if (!preset) return nothing;
   const options = Object.entries(preset.options).map(([name, value]) =>
     typeof value === "object" ? name : `${name} ${value}`,
@@ -24,7 +26,7 @@ export function pickedPreset({ settings }) {
   const line = (/** @type {string} */ term, /** @type {string} */ text) =>
     text ? html`<dt>${term}</dt><dd dir="auto">${text}</dd>` : nothing;
   return html`<section class="preset" aria-label="The preset in use">
-    <h3>${values.model}</h3>
+    <div class="row"><h3>${values.model}</h3>${preset.isSaved ? iconButton(Pencil, "Change this preset", () => change(chat, values.model)) : nothing}</div>
     <dl>${line("Model", shortName(preset.model))}${line("Prompt", preset.system)}${line("Files", preset.files.join(", "))}
       ${line("Options", options.join(", "))}${line("Tools", preset.hasTools ? "Its own" : "")}</dl>
     <p class="hint">What you change below wins over it.</p>
@@ -63,7 +65,8 @@ async function change(chat, name) {
 }
 
 /** @param {Chat} chat @param {string} name */
-function remove({ models, settings, setup }, name) {
+function remove(chat, name) {
+  const { models, settings } = chat;
   confirm("Delete", `Delete the preset “${name}”, and the files that were uploaded for it?`, async () => {
     const model = settings.preset?.model ?? "";
     try {
@@ -72,20 +75,21 @@ function remove({ models, settings, setup }, name) {
       return notify(wordsOf(error));
     }
     settings.forget(name);
-    if (settings.values.model === name) settings.set({ model: models.find(model) ? model : setup.model });
+    if (settings.values.model === name) await pick(chat, models.find(model) ? model : (models.listed.find(({ id }) => id !== name)?.id ?? "default"));
     await models.refresh();
   });
 }
 
 /** @param {Chat} chat @param {Form} form */
 function edit(chat, form) {
-  const editing = new Editing(form);
+  const editing = unfinished?.form.was === form.was && unfinished.isChanged ? unfinished : new Editing(form);
+  unfinished = editing;
   const save = async () => {
     const name = await editing.save();
     if (!name) return;
     const { settings, models, conversation, setup } = chat;
     const isToBePicked = !form.was || settings.values.model === form.was;
-    closeDialog();
+    finish();
     // What was changed for it, and this conversation's prompt, are in the preset now.
     settings.forget(name);
     const { system } = conversation.summary;
@@ -94,12 +98,17 @@ function edit(chat, form) {
     if (isToBePicked) await pick(chat, name);
   };
   const hasMore = Boolean(form.json_schema || form.tools || form.more);
-  openDialog(form.was ? `Change ${form.was}` : "New preset", () => formView(chat, editing, form, hasMore, save));
+  openDialog(form.was ? `Change ${form.was}` : "New preset", () => formView(chat, editing, hasMore, save));
 }
 
-/** @param {Chat} chat @param {Editing} editing @param {Form} first @param {boolean} hasMore @param {() => void} save */
-function formView({ models, setup }, editing, first, hasMore, save) {
-  const { form, error, isSaving } = editing;
+function finish() {
+  unfinished = undefined;
+  closeDialog();
+}
+
+/** @param {Chat} chat @param {Editing} editing @param {boolean} hasMore @param {() => void} save */
+function formView({ models, setup }, editing, hasMore, save) {
+  const { first, form, error, isSaving } = editing;
   const field = (/** @type {string} */ label, /** @type {Exclude<keyof Form, "files">} */ name, look = {}) =>
     box(label, form[name], (text) => editing.set({ [name]: text }), look);
   const names = [first.model, ...models.listed.filter(({ preset }) => !preset?.isSaved).map(({ id }) => id)];
@@ -118,7 +127,7 @@ function formView({ models, setup }, editing, first, hasMore, save) {
         ${field("Other options", "more", { ...code, hint: '{"reasoning_effort": "none", "min_p": 0.05}' })}</div>
     </details>
     <div class="ending">${error ? html`<div class="error" role="alert"><p>${error}</p></div>` : nothing}
-      <div class="choices">${button("Cancel", closeDialog)}${button(isSaving ? "Saving…" : "Save", save, { kind: "primary" })}</div></div>
+      <div class="choices">${button("Cancel", finish)}${button(isSaving ? "Saving…" : "Save", save, { kind: "primary" })}</div></div>
   </div>`;
 }
 
