@@ -75,7 +75,8 @@ function remove(chat, name) {
       return notify(wordsOf(error));
     }
     settings.forget(name);
-    if (settings.values.model === name) await pick(chat, models.find(model) ? model : (models.listed.find(({ id }) => id !== name)?.id ?? "default"));
+    if (settings.values.model === name)
+      await pick(chat, models.find(model) ? model : (models.listed.find(({ id }) => id !== name)?.id ?? "default"));
     await models.refresh();
   });
 }
