@@ -77,9 +77,9 @@ def medians(rounds: int, **measures: Callable[[], float]) -> dict[str, float]:
 
 
 @contextmanager
-def started(*flags: str) -> Iterator[tuple[str, subprocess.Popen]]:
+def started(*flags: str, port: int = 0) -> Iterator[tuple[str, subprocess.Popen]]:
     """A new Triptych process and its address, as soon as it answers. Its home folder is new, unless one is named."""
-    with create_server(("127.0.0.1", 0)) as probe:
+    with create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, str(Path(__file__).parents[1] / "app.py"), "--port", str(port), "--log-level", "warning"]
     home = tempfile.TemporaryDirectory()

@@ -40,13 +40,15 @@ def test_an_exported_conversation_opens_whole(visit, release):
     assert_shows_and_keeps(tab, json.loads(exported))
 
 
-def test_the_browsers_store_opens_whole(browser, app, release):
+@pytest.mark.parametrize("is_owner", [False, True], ids=["a visitor's", "the owner's"])
+def test_the_browsers_store_opens_whole(browser, app, home, release, is_owner):
     database = json.loads((release / "browser-store.json").read_text())
     with browser.new_context() as context:
         page = context.new_page()
         page.goto(f"{app.url}/health")  # the same origin, with no script that would make the store first
         page.evaluate(RESTORE, database)
-        page.goto(app.url)
+        page.goto(app.owner_url if is_owner else app.url)
         assert {record["panel"] for record in database["records"]} == TABS.keys()
         for record in database["records"]:
             assert_shows_and_keeps(Tab(page, TABS[record["panel"]]), json.loads(record["conversation"]))
+        assert len(home.summaries()) == len(TABS) * is_owner

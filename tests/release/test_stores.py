@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.release import stores
+from tests.support.apps import eventually
 from tests.support.pages import Tab
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/database.json"))
@@ -39,16 +40,64 @@ def test_the_export_of_all_conversations_opens_whole(visit, release):
     assert_exports_the_same(tab, release)
 
 
-def test_the_browsers_database_opens_whole(browser, app, release):
+@pytest.fixture
+def upgraded(browser, app, home, release):
+    """A page of a browser that has what the release stored, and has not opened this one yet."""
     with browser.new_context() as context:
         page = context.new_page()
         page.goto(f"{app.url}/health")  # the same origin, with no script that would make the store first
         page.evaluate(RESTORE, json.loads((release / "database.json").read_text()))
-        page.goto(app.url)
-        assert_exports_the_same(tab := Tab(page), release)
-        expect(tab.box).to_have_value(stores.DRAFT)
-        (tab := Tab(page, "Audio")).mode("Transcribe")
-        expect(tab.root.get_by_role("region", name="memo")).to_contain_text("morning")
+        yield page
+
+
+def assert_has_it_all(page, release):
+    assert_exports_the_same(tab := Tab(page), release)
+    (tab := Tab(page, "Audio")).mode("Transcribe")
+    memo = tab.root.get_by_role("region", name="memo")
+    expect(memo).to_contain_text("morning")
+    expect(memo.locator("audio")).to_be_visible()
+
+
+def records_in(tab):
+    return json.loads(tab.stored())["records"]
+
+
+def test_the_browsers_database_opens_whole(upgraded, app, release):
+    upgraded.goto(app.url)
+    expect(Tab(upgraded).box).to_have_value(stores.DRAFT)
+    assert_has_it_all(upgraded, release)
+
+
+def test_the_owners_moves_whole_to_the_home_folder_from_two_windows_at_once(upgraded, visit, app, home, release):
+    second = upgraded.context.new_page()
+    for page in (upgraded, second):
+        page.goto(app.owner_url, wait_until="commit")
+    expect((tab := Tab(upgraded)).box).to_have_value(stores.DRAFT)
+    eventually(lambda: not records_in(tab))
+    for table in ("conversations", "turns", "tokens", "transcripts"):
+        then = json.loads((release / "database.json").read_text())["tables"][table]["records"]
+        now = [home.get(table, record["id"]) for record in then]
+        assert [{field: copy[field] for field in record} for record, copy in zip(then, now, strict=True)] == then
+    assert_has_it_all(visit(owner=True).page, release)
+
+
+def test_a_move_that_is_not_read_back_keeps_the_original_and_revives_nothing(upgraded, app, home, release):
+    upgraded.route("**/home/read", lambda route: route.fulfill(json=[]))
+    upgraded.goto(app.owner_url)
+    expect((tab := Tab(upgraded)).errors).to_contain_text("safe in this browser")
+    tables = json.loads((release / "database.json").read_text())["tables"]
+    assert len(records_in(tab)) == sum(len(table["records"]) for table in tables.values())
+
+    upgraded.goto("about:blank")
+    [deleted], [renamed] = (home.summaries(panel=panel) for panel in ("image", "chat"))
+    home.destroy(deleted["id"])
+    home.update(renamed["id"], name="Renamed since")
+    upgraded.unroute("**/home/read")
+    upgraded.goto(app.url)
+    expect(tab.titles).to_have_text(["Renamed since"])
+    eventually(lambda: not records_in(tab))
+    assert [each["id"] for each in home.summaries(deleted=None)] == [renamed["id"]]
+    assert len(list(home.database.files.iterdir())) == len(tables["files"]["records"]) - 1
 
 
 def test_a_checkpoint_is_resumed(release, tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 
 from playwright.sync_api import expect
 
@@ -11,11 +12,31 @@ HAND_OVER = """(target, [event, name, data, type]) => {
     const options = {dataTransfer: files, clipboardData: files, bubbles: true, cancelable: true};
     return !target.dispatchEvent(new (event === "drop" ? DragEvent : ClipboardEvent)(event, options));
 }"""
+STORED = """async () => {
+    const done = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+    const records = [];
+    for (const {name} of await indexedDB.databases()) {
+        const database = await done(indexedDB.open(name));
+        for (const table of database.objectStoreNames)
+            records.push(...await done(database.transaction(table).objectStore(table).getAll()));
+        database.close();
+    }
+    return JSON.stringify({records, local: {...localStorage}, session: {...sessionStorage}});
+}"""
 
 
 def log_in(page, key):
     page.get_by_label("API key").fill(key)
     page.get_by_role("button", name="Log in").click()
+
+
+def files_written(app):
+    """The bytes of each file in its home folder and among its uploads."""
+    found = []
+    for path in [*app.generation.settings.home.rglob("*"), *app.server._files.folder.rglob("*")]:
+        with suppress(OSError):  # a folder, or a file that has just gone
+            found.append(path.read_bytes())
+    return found
 
 
 def exchange(question, answer):
@@ -120,3 +141,7 @@ class Tab:
 
     def clipboard(self):
         return self.page.evaluate("navigator.clipboard.readText()")
+
+    def stored(self):
+        """All that the browser keeps for this address, as one text."""
+        return self.page.evaluate(STORED)

@@ -40,6 +40,12 @@ def browser(tmp_path_factory, say):
             pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
 
 
+@pytest.fixture(params=["browser", pytest.param("home", marks=pytest.mark.heavy)])
+def owner(request):
+    """For `visit(owner=owner)`, in each store. What only the home folder has is in test_home_folder.py."""
+    return request.param == "home"
+
+
 @pytest.fixture
 def seeing(app, monkeypatch):
     """The vision model says this, and spends no time on pictures."""
@@ -49,7 +55,7 @@ def seeing(app, monkeypatch):
 
 
 @pytest.fixture
-def visit(browser, app):
+def visit(browser, app, home):
     """Opens the page as a new visitor, the `owner`, or `beside` another's tab. It may call no other host, nor throw."""
     contexts, problems = [], []
 

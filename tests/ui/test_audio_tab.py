@@ -135,8 +135,8 @@ def test_any_answer_is_played_aloud_and_replayed_and_voices_have_samples(visit, 
     assert asked[1]["speed"] == 1.5
 
 
-def test_several_files_each_under_its_own_name_with_a_player_that_follows(visit, say):
-    tab = visit("Audio")
+def test_several_files_each_under_its_own_name_with_a_player_that_follows(visit, owner, say):
+    tab = visit("Audio", owner=owner)
     tab.mode("Transcribe")
     talk = np.concatenate([say("Good morning to you all."), silence(4), say("The weather is fine today.")])
     video = encoded(say("Thank you very much."), "mp4", "aac", 44100, "stereo", True)
@@ -231,9 +231,9 @@ def test_the_saved_sound_is_all_of_the_text_on_screen_in_the_chosen_voice(visit,
     assert saved()[1] > 1.3 * size
 
 
-def test_a_second_window_shows_a_running_transcription_and_can_remove_it(visit, say, hold_after_first):
+def test_a_second_window_shows_a_running_transcription_and_can_remove_it(visit, owner, say, hold_after_first):
     go_on = hold_after_first(Segment)
-    first = visit("Audio")
+    first = visit("Audio", owner=owner)
     first.mode("Transcribe")
     for name in ("a.wav", "b.wav"):
         first.drop(name, encoded(say("Good morning to you all.")), "audio/wav")

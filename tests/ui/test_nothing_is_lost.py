@@ -25,9 +25,9 @@ def edit(tab, turn, text):
     tab.click("Save")
 
 
-def test_two_windows_on_one_conversation_show_and_keep_each_others_turns(visit, script):
+def test_two_windows_on_one_conversation_show_and_keep_each_others_turns(visit, owner, script):
     script("Fine.")
-    first = visit()
+    first = visit(owner=owner)
     first.send("One")
     second = visit(beside=first)
     second.send("Two")
@@ -40,8 +40,8 @@ def test_two_windows_on_one_conversation_show_and_keep_each_others_turns(visit, 
         expect(tab.questions).to_have_text(["One", "Two", "Three"])
 
 
-def test_an_answer_belongs_to_the_conversation_that_asked(visit, script):
-    tab = visit()
+def test_an_answer_belongs_to_the_conversation_that_asked(visit, owner, script):
+    tab = visit(owner=owner)
     for name in ("Spare", "Other"):
         tab.import_file(exchange(name, "Yes."))
         expect(tab.questions).to_have_text([name])
@@ -65,8 +65,8 @@ def test_an_answer_belongs_to_the_conversation_that_asked(visit, script):
     tab.click("Stop")
 
 
-def test_retry_regrowing_and_an_edit_that_fails_each_add_a_version(visit, script):
-    tab = visit()
+def test_retry_regrowing_and_an_edit_that_fails_each_add_a_version(visit, owner, script):
+    tab = visit(owner=owner)
     script("First answer.")
     tab.send("One")
     tab.send("Two")
@@ -99,10 +99,10 @@ def test_retry_regrowing_and_an_edit_that_fails_each_add_a_version(visit, script
     assert json.loads(other.export()) == json.loads(exported)
 
 
-def test_a_reload_or_a_shutdown_in_mid_answer_keeps_the_answer_and_the_draft(visit, script):
+def test_a_reload_or_a_shutdown_in_mid_answer_keeps_the_answer_and_the_draft(visit, owner, script):
     script("word " * 3000, **SLOW)
     with launched(tabs="chat") as app:
-        tab = visit(at=app)
+        tab = visit(at=app, owner=owner)
         tab.send("Go", wait=False)
         expect(tab.answers).to_contain_text("word word")
         tab.box.fill("A draft")
@@ -116,15 +116,15 @@ def test_a_reload_or_a_shutdown_in_mid_answer_keeps_the_answer_and_the_draft(vis
         so_far = tab.answers.text_content().strip()
         tab.button("Continue").click()
         expect(tab.answers).to_contain_text(f"{so_far}word word")
-    expect(tab.errors).to_contain_text("shutting down")
+    expect(tab.errors.last).to_contain_text("shutting down")
     expect(tab.answers).to_contain_text(f"{so_far}word word")
     tab.click("Send")
     expect(tab.errors.last).to_contain_text("cannot be reached")
     expect(tab.questions.last).to_contain_text("A draft")
 
 
-def test_undo_keeps_the_pictures_and_the_draft_and_can_be_undone(visit):
-    tab = visit("Image + text")
+def test_undo_keeps_the_pictures_and_the_draft_and_can_be_undone(visit, owner):
+    tab = visit("Image + text", owner=owner)
     tab.set(Max_tokens=1)
     tab.attach(upload("a.png", plain("red")))
     tab.send("What is it?")
@@ -147,8 +147,8 @@ def test_a_second_enter_cancels_nothing_and_typing_straight_on_is_kept(visit, sc
     expect(tab.box).to_have_value("and then")
 
 
-def test_the_tab_the_model_the_settings_and_an_open_edit_outlast_a_reload(visit):
-    tab = visit()
+def test_the_tab_the_model_the_settings_and_an_open_edit_outlast_a_reload(visit, owner):
+    tab = visit(owner=owner)
     tab.import_file(exchange("One", "Yes."))
     tab.click("Edit", tab.questions)
     tab.root.get_by_label("Edit the message").fill("Half an edit")
@@ -193,8 +193,8 @@ def test_an_edit_that_another_displaces_can_be_brought_back(visit):
     expect(tab.root.get_by_label("Edit the message")).to_have_value("Half written")
 
 
-def test_an_edit_is_open_in_one_window_and_outlasts_it(visit):
-    first = visit()
+def test_an_edit_is_open_in_one_window_and_outlasts_it(visit, owner):
+    first = visit(owner=owner)
     first.import_file(exchange("One", "Yes."))
     first.click("Edit", first.questions)
     first.root.get_by_label("Edit the message").fill("Half an edit")
@@ -211,9 +211,9 @@ def test_an_edit_is_open_in_one_window_and_outlasts_it(visit):
     expect(visit(beside=second).root.get_by_label("Edit the message")).to_have_value("Half an edit")
 
 
-def test_a_draft_that_was_sent_leaves_every_window_and_another_draft_stays(visit, script):
+def test_a_draft_that_was_sent_leaves_every_window_and_another_draft_stays(visit, owner, script):
     script("Fine.")
-    first = visit()
+    first = visit(owner=owner)
     first.send("One")
     first.box.fill("Tw")
     first.attach(upload("notes.txt", b"Notes"))

@@ -46,7 +46,7 @@ def test_a_bad_body_is_no_fault_of_the_servers(app, body):
 def test_only_a_file_that_was_sent_can_be_named(app, name):
     messages = user([{"type": "file", "file": {"filename": "a.txt", "file_data": f"stored:{name}"}}])
     last = app.http.post(f"{OWN_ROUTES}answer", json={"messages": messages}).text.splitlines()[-1]
-    assert "no longer in this browser" in json.loads(last)["details"]["error"]
+    assert "cannot be found" in json.loads(last)["details"]["error"]
     assert app.http.get(f"{OWN_ROUTES}static/%2e%2e/page.py").status_code == 404
 
 

@@ -39,8 +39,8 @@ def all_of(*conversations):
     return {"format": "triptych-conversations", "version": 1, "conversations": listed}
 
 
-def test_version_1_round_trips_however_it_was_saved(visit):
-    tab = visit()
+def test_version_1_round_trips_however_it_was_saved(visit, owner):
+    tab = visit(owner=owner)
     text = json.dumps(VERSION_1, indent=1, ensure_ascii=False).replace("\n", "\r\n")
     files = [text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")]
     for count, data in enumerate([*files, VERSION_1 | {"version": "1"}], 1):
@@ -91,8 +91,8 @@ def test_a_file_brings_no_html_fetches_nothing_and_approves_no_tool(visit):
     expect(tab.root.locator(".thread img")).to_have_count(0)
 
 
-def test_the_sidebar_groups_searches_renames_and_exports_all(visit):
-    tab = visit()
+def test_the_sidebar_groups_searches_renames_and_exports_all(visit, owner):
+    tab = visit(owner=owner)
     long = [*exchange("Old", "The key is under the Flowerpot (blue)."), *exchange("And?", "a\n\n" * 80)]
     tab.import_file(
         all_of((3, "chat", long), (0, "chat", exchange("New", "Yes.")), (0, "image", exchange("Seen", "Yes.")))
@@ -117,8 +117,8 @@ def test_the_sidebar_groups_searches_renames_and_exports_all(visit):
     expect(Tab(other.page, "Image + text").titles).to_have_text(["Seen"])
 
 
-def test_a_long_conversation_opens_whole_and_at_its_end(visit):
-    tab = visit()
+def test_a_long_conversation_opens_whole_and_at_its_end(visit, owner):
+    tab = visit(owner=owner)
     long = [message for number in range(100) for message in exchange(f"Question {number}", "**Yes**\n\n" * 5)]
     tab.import_file(all_of((1, "chat", long), (0, "chat", exchange("Short", "Yes."))))
     for _ in range(2):
@@ -128,8 +128,8 @@ def test_a_long_conversation_opens_whole_and_at_its_end(visit):
         tab.open("Short")
 
 
-def test_delete_can_be_undone_at_once_or_later(visit):
-    tab = visit()
+def test_delete_can_be_undone_at_once_or_later(visit, owner):
+    tab = visit(owner=owner)
     tab.import_file(exchange("One", "Yes."))
     tab.click("Delete")
     expect(tab.answers).to_have_count(0)
@@ -153,8 +153,8 @@ def test_delete_can_be_undone_at_once_or_later(visit):
     expect(other.root.locator(".sidebar li")).to_have_count(0)
 
 
-def test_a_double_click_erases_one_conversation_and_only_after_asking(visit):
-    tab = visit()
+def test_a_double_click_erases_one_conversation_and_only_after_asking(visit, owner):
+    tab = visit(owner=owner)
     tab.import_file(all_of(*((days / 100, "chat", exchange(f"Chat {days}", "Yes.")) for days in range(4))))
     rows, binned = tab.root.locator(".saved li"), tab.root.locator(".bin li")
     for left in (3, 2, 1):
@@ -176,8 +176,8 @@ def test_a_double_click_erases_one_conversation_and_only_after_asking(visit):
     expect(binned).to_have_text(["Chat 0"])
 
 
-def test_one_gesture_removes_one_attachment(visit):
-    tab = visit()
+def test_one_gesture_removes_one_attachment(visit, owner):
+    tab = visit(owner=owner)
     tab.attach(*(upload(f"{number}.txt", b"Notes") for number in range(7)))
     remove = tab.attached.first.get_by_role("button", name="Remove")
     remove.dblclick(delay=30)
@@ -199,8 +199,8 @@ def with_versions(messages, *versions):
     return {"messages": messages, "details": [{"created": 5}] * len(messages), "versions": listed}
 
 
-def test_search_opens_the_version_that_was_left_at_the_marked_word_and_saves_no_choice(visit):
-    tab = visit()
+def test_search_opens_the_version_that_was_left_at_the_marked_word_and_saves_no_choice(visit, owner):
+    tab = visit(owner=owner)
     search = tab.root.get_by_label("Search conversations")
     long = "\n\n".join(["Filler."] * 60 + ["A **walrus** eats clams."] + ["Filler."] * 60)
     now = [*exchange("Of seals", long), *exchange("And then?", "Filler.\n\n" * 30)]
@@ -234,8 +234,8 @@ def test_search_opens_the_version_that_was_left_at_the_marked_word_and_saves_no_
     expect(tab.questions).to_contain_text(["Of a walrus", "Go on from here"])
 
 
-def test_restore_brings_back_the_version_that_was_undone(visit):
-    tab = visit()
+def test_restore_brings_back_the_version_that_was_undone(visit, owner):
+    tab = visit(owner=owner)
     tab.import_file(with_versions(exchange("Second", "Two."), (None, "user", "First", 1), (2, "assistant", "One.", 2)))
     tab.click("Previous version")
     tab.click("Undo")
@@ -248,8 +248,8 @@ def test_restore_brings_back_the_version_that_was_undone(visit):
         expect(each.answers).to_have_text(["One."])
 
 
-def test_export_all_keeps_titles_and_the_choices_within_hidden_versions(visit):
-    tab = visit()
+def test_export_all_keeps_titles_and_the_choices_within_hidden_versions(visit, owner):
+    tab = visit(owner=owner)
     hidden = [(None, "user", "Newer", 9), (2, "assistant", "Chosen.", 10), (2, "assistant", "Newest.", 11)]
     tab.import_file(with_versions(exchange("Older", "Yes."), *hidden))
     tab.click("Next version")
@@ -263,8 +263,8 @@ def test_export_all_keeps_titles_and_the_choices_within_hidden_versions(visit):
     expect(other.answers).to_have_text(["Chosen."])
 
 
-def test_one_bad_conversation_never_blocks_the_rest(visit):
-    tab = visit()
+def test_one_bad_conversation_never_blocks_the_rest(visit, owner):
+    tab = visit(owner=owner)
     tab.import_file([{"role": "system", "content": "Be brief."}])
     expect(tab.titles).to_have_count(1)
     tab.set(System_prompt="")  # which leaves it no messages

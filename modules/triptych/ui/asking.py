@@ -36,6 +36,7 @@ class Knobs(Body):
     thinking: bool | None = None
     voice: str | None = None  # in which to speak the answer
     speed: Annotated[float, Range(0.25, 4)] = 1.0
+    others: JsonObject | None = None  # fields of the API's for which it has no control, from the terminal
 
     def body(self, limits: Limits) -> Json:
         """In the API's terms."""
@@ -51,7 +52,10 @@ class Knobs(Body):
         if self.json_schema.strip():
             schema = _a_schema(load_json(self.json_schema, limits, "The JSON Schema box"))
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        return {name: value for name, value in body.items() if value is not None}
+        others = self.others or {}
+        if self.thinking:
+            body["reasoning_effort"] = others.get("reasoning_effort", "medium")
+        return {**others, **{name: value for name, value in body.items() if value is not None}}
 
 
 class _OpenCalls(Body):

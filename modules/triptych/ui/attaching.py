@@ -1,4 +1,4 @@
-"""The files of a conversation. The browser keeps them, and its messages name each as `stored:ID`.
+"""The files of a conversation. The browser or the home folder keeps them, and messages name each as `stored:ID`.
 
 The server holds a copy for an hour after its last use, so that old pictures are not sent again.
 """
@@ -34,7 +34,7 @@ def attach_file(data: bytes, name: str, file_id: str, files: Files, limits: Limi
     """One entry for a file, or for each page of a picture. A picture comes back in a form that any browser shows."""
 
     def kept(content: bytes, under: str) -> str:
-        files.keep(stream.caller.client, under, content)
+        files.keep(stream.caller, under, content)
         return under
 
     medium = "document" if sniffing.as_document(data, name) else sniffing.medium_of(data)
@@ -121,10 +121,10 @@ def _with_file(part: Mapping[str, Any], files: Files, stream: Stream, as_text: b
             return {own: opened(own, each, str(value.get("filename", ""))) for own, each in value.items()}
         if not (key in HOLD_A_FILE and isinstance(value, str) and value.startswith(STORED)):
             return value
-        if not (path := files.find(stream.caller.client, value.removeprefix(STORED))):
-            raise InvalidRequestError(f"{_name_of(part)} is no longer in this browser.")
-        stream.footprint.hold(3 * path.stat().st_size)
-        data = path.read_bytes()
+        if (source := files.source(stream.caller, value.removeprefix(STORED))) is None:
+            raise InvalidRequestError(f"{_name_of(part)} cannot be found.")
+        stream.footprint.hold(3 * (len(source) if isinstance(source, bytes) else source.stat().st_size))
+        data = source if isinstance(source, bytes) else source.read_bytes()
         return data if key == "file_data" and not as_text else fetch.data_url(data, _type_of(data, name))
 
     return opened("", part)

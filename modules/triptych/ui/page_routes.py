@@ -123,13 +123,18 @@ def page_router(files: Files) -> APIRouter:
 
     @router.post("/missing")
     async def missing_files(exchange: OpenExchange) -> Response:
-        ids, client = (await _read(exchange, Ids)).ids, exchange.stream.caller.client
-        return await _whole(exchange, lambda: [each for each in ids if not files.find(client, each)])
+        ids, caller = (await _read(exchange, Ids)).ids, exchange.stream.caller
+        return await _whole(exchange, lambda: [each for each in ids if files.source(caller, each) is None])
 
     @router.post("/files/{file_id}")
     async def keep_file(exchange: OpenExchange, file_id: str) -> Response:
         data = await exchange.file()
-        return await _whole(exchange, lambda: files.keep(exchange.stream.caller.client, file_id, data))
+        return await _whole(exchange, lambda: files.keep(exchange.stream.caller, file_id, data))
+
+    @router.post("/drop")
+    async def drop_files(exchange: OpenExchange) -> Response:
+        ids = (await _read(exchange, Ids)).ids
+        return await _whole(exchange, lambda: files.drop(exchange.stream.caller, ids))
 
     @router.post("/forget")
     async def forget(exchange: OpenExchange) -> Response:

@@ -1,4 +1,7 @@
-"""The page's uploads and generated files: in a folder of their own, bounded in age and size, and gone at exit."""
+"""The page's uploads and generated files: in a folder of their own, bounded in age and size, and gone at exit.
+
+Those of a temporary chat stay in memory. The owner's may also lie in the home folder.
+"""
 
 import os
 import re
@@ -16,8 +19,11 @@ import anyio
 from triptych.concurrency.quotas import FairStore
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.generation import Generation
+from triptych.home.database import HomeError
+from triptych.home.history import History
 from triptych.media import fetch
 from triptych.media.local_files import save_whole
+from triptych.streams.stream import Caller
 from triptych.ui import gradio_private
 from triptych.ui.live_request import shown_error
 from triptych.web.disk import storage_error
@@ -42,6 +48,8 @@ class Files:
         self.folder = gradio_private.temporary_folder() / f"{PREFIX}{secrets.token_hex(8)}"
         budget = max(LEAST_BYTES_KEPT, LARGEST_UPLOADS_KEPT * self._largest)
         self._kept: FairStore[Path] = FairStore(budget, LIFETIME_SECONDS)
+        self._temporary: FairStore[bytes] = FairStore(self._largest + FILE_OVERHEAD, LIFETIME_SECONDS)
+        self._home = History(generation.settings.home).files
         self._downloading = anyio.CapacityLimiter(8)
 
     def open(self) -> None:
@@ -76,12 +84,31 @@ class Files:
         except TriptychError as error:
             raise shown_error(error) from None
 
-    def keep(self, client: str, file_id: str, data: bytes) -> None:
+    def keep(self, caller: Caller, file_id: str, data: bytes) -> None:
         """Under an id that the page chose, which nobody else can guess."""
         if not FILE_ID.fullmatch(file_id):
             raise InvalidRequestError("That is no id of a file.")
-        if not self.find(client, file_id):
-            self._write(client, self.folder / file_id / ATTACHMENT, data)
+        if caller.temporary:
+            self._temporary.put(caller.client, file_id, data, len(data) + FILE_OVERHEAD)
+        elif not self.find(caller.client, file_id):
+            self._write(caller.client, self.folder / file_id / ATTACHMENT, data)
+
+    def source(self, caller: Caller, file_id: str) -> Path | bytes | None:
+        """Of an attachment, wherever this caller has it."""
+        if (found := self._temporary.get(caller.client, file_id)) is not None:
+            return found
+        if (path := self.find(caller.client, file_id)) or not caller.owner:
+            return path
+        with suppress(HomeError):  # the page then sends it, if it has it
+            if in_home := self._home.find(file_id):
+                return in_home[0]
+        return None
+
+    def drop(self, caller: Caller, file_ids: Iterable[str]) -> None:
+        for file_id in filter(FILE_ID.fullmatch, file_ids):
+            self._temporary.pop(caller.client, file_id)
+            if path := self._kept.pop(caller.client, str(self.folder / file_id / ATTACHMENT)):
+                shutil.rmtree(path.parent, ignore_errors=True)
 
     def find(self, client: str, file_id: str) -> Path | None:
         """It then stays for another hour."""

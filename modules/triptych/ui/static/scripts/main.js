@@ -1,6 +1,7 @@
 // Where each of Gradio's tabs hands over to the script: ui/page.py.
 import { render } from "../vendor/libraries.js";
 import { answererOf, refreshModels } from "./chat/answerer.js";
+import { keepUpSettings } from "./chat/own_settings.js";
 import { changed, onceDrawn, painters } from "./redraw.js";
 import { loaded } from "./saving/library.js";
 import { recall, remember } from "./saving/memory.js";
@@ -47,6 +48,7 @@ export async function mount(element, setup) {
     if (wasBusy && !isBusy && models.find(answererOf(tab.chat))?.state === "unloaded") models.refresh();
     wasBusy = isBusy;
     tab.chat.leaveIfGone();
+    keepUpSettings(tab.chat);
     tab.chat.call?.keepUp();
     tab.dictation.keepUp(tab === shown && tab.mode === "talk");
     if (tab !== shown) return;

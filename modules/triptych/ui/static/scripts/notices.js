@@ -1,7 +1,7 @@
 // Short messages at the foot of the page.
 import { changed } from "./redraw.js";
 
-const SHOWN_MS = 10_000;
+export const SHOWN_MS = 10_000;
 
 /** @type {Set<{text: string, undo?: () => void}>} */
 export const notices = new Set();

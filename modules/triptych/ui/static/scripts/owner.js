@@ -3,11 +3,23 @@ import { changed } from "./redraw.js";
 
 export const HEADER = "x-triptych-browser";
 const KEPT = "triptych.secret";
+const ASKED_AGAIN_MS = 1000;
 
 /** `isOnItsMachine`: this browser runs where the server does, so its user can probably get the owner's link. */
 export const standing = { isOwner: false, isOnItsMachine: false };
 let secret = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
-const settled = settle().catch(() => {});
+/** By when `standing` is known. */
+export const settled = settle();
+
+// Another window came by the link, or cleared the storage. If that changes whose page this is, it starts again.
+addEventListener("storage", async ({ key }) => {
+  if (key === KEPT && (await standingOf(await browserSecret())).isOwner !== standing.isOwner) location.reload();
+});
+
+/** For what the page cannot start without. @template T @param {() => Promise<T>} task @returns {Promise<T>} */
+export function persistently(task) {
+  return task().catch(() => new Promise((resolve) => setTimeout(() => resolve(persistently(task)), ASKED_AGAIN_MS)));
+}
 
 export async function browserSecret() {
   await settled;
@@ -21,17 +33,18 @@ async function settle() {
   address.searchParams.delete("token");
   if (token) history.replaceState(history.state, "", address);
   keep(kept() ?? secret);
-  if (token && (await learnStanding(token))) keep(token);
-  else if (token) await learnStanding(secret);
-  else learnStanding(secret).catch(() => {});
+  if (token && Object.assign(standing, await standingOf(token)).isOwner) keep(token);
+  else Object.assign(standing, await standingOf(secret));
+  changed();
 }
 
-/** @param {string} given */
-async function learnStanding(given) {
-  const reply = await fetch(new URL("gradio_api/page/standing", location.href), { headers: { [HEADER]: given } });
-  Object.assign(standing, await reply.json());
-  changed();
-  return standing.isOwner;
+/** An error is no answer: the owner would be shown none of their conversations. @param {string} given @returns {Promise<typeof standing>} */
+function standingOf(given) {
+  return persistently(async () => {
+    const reply = await fetch(new URL("gradio_api/page/standing", location.href), { headers: { [HEADER]: given } });
+    if (reply.status >= 500) throw new Error(reply.statusText);
+    return { isOwner: false, isOnItsMachine: false, ...(await reply.json()) };
+  });
 }
 
 function kept() {

@@ -5,35 +5,45 @@ export const APP = new URL(".", location.href).href;
 export const ROUTES = `${APP}gradio_api/page/`;
 export const LOGGED_OUT = "You are no longer logged in.";
 export const UNREACHABLE = "The server cannot be reached.";
+export const TEMPORARY = "temporary";
 const BROKEN_OFF = "The connection to the server was lost.";
+const LEAVING_MS = 200; // a reload breaks a stream too, but is then gone before that is saved as an error
 
-/** @param {string} route @param {object} [body] a file, or JSON @param {AbortSignal} [signal] */
-export async function request(route, body, signal) {
+/** @typedef {{within?: string, keepalive?: boolean}} Options `within` is a conversation's id, or TEMPORARY */
+
+/** @param {string} route @param {object} [body] a file, or JSON @param {AbortSignal} [signal] @param {Options} [options] */
+export async function request(route, body, signal, { within, keepalive } = {}) {
   const sent = body instanceof Blob ? body : JSON.stringify(body);
-  const headers = { ...(await quotaHeaders()), [HEADER]: await browserSecret() };
-  const options = { method: body ? "POST" : "GET", body: sent, signal, headers };
+  const headers = {
+    ...(await quotaHeaders()),
+    [HEADER]: await browserSecret(),
+    ...(within && { "x-triptych-conversation": within }),
+  };
+  const options = { method: body ? "POST" : "GET", body: sent, signal, headers, keepalive };
   const response = await fetch(ROUTES + route, options).catch(() => Promise.reject(new Error(UNREACHABLE)));
   if (response.ok) return response;
   if (response.status === 401) throw new Error(LOGGED_OUT);
   const refusal = await response.json().catch(() => ({}));
   const fallback = response.status >= 502 ? UNREACHABLE : `The server refused that (${response.status}).`;
-  throw new Error(refusal.error?.message ?? refusal.error ?? fallback);
+  const error = new Error(refusal.error?.message ?? refusal.error ?? fallback);
+  throw Object.assign(error, { status: response.status, code: refusal.error?.code });
 }
 
-/** @param {string} route @param {object} [body] @param {AbortSignal} [signal] @returns {Promise<Json>} */
-export async function ask(route, body, signal) {
-  return (await request(route, body, signal)).json();
+/** @param {string} route @param {object} [body] @param {AbortSignal} [signal] @param {Options} [options] @returns {Promise<Json>} */
+export async function ask(route, body, signal, options) {
+  return (await request(route, body, signal, options)).json();
 }
 
 /**
  * Each line of a streamed reply. It ends quietly when stopped, and throws if it fails or breaks off.
- * @param {string} route @param {object} body @param {AbortSignal} signal @returns {AsyncGenerator<Json>}
+ * @param {string} route @param {object} body @param {AbortSignal} signal @param {Options} [options] @returns {AsyncGenerator<Json>}
  */
-export async function* follow(route, body, signal) {
+export async function* follow(route, body, signal, options) {
   try {
-    const reader = (await request(route, body, signal)).body?.pipeThrough(new TextDecoderStream()).getReader();
+    const reader = (await request(route, body, signal, options)).body?.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = ""; ; ) {
       const piece = await reader?.read().catch(() => undefined);
+      if (!piece && !signal.aborted) await new Promise((resolve) => setTimeout(resolve, LEAVING_MS));
       if (!piece || piece.done) throw new Error(BROKEN_OFF);
       const lines = (rest + piece.value).split("\n");
       rest = lines.pop() ?? "";

@@ -1,17 +1,20 @@
 // What one of the three tabs has open.
 import { Chat } from "./chat/chat.js";
+import { Conversation } from "./chat/conversation.js";
 import { changed, onceDrawn } from "./redraw.js";
 import { recall, remember } from "./saving/memory.js";
 import { Search } from "./saving/search.js";
 import { Dictation } from "./sound/dictation.js";
 import { Transcripts } from "./sound/transcripts.js";
 
+export const ROWS_AT_ONCE = 100;
 export const MODES = { talk: "Talk", transcribe: "Transcribe", read: "Read aloud" };
 
 export class Tab {
   /** On a narrow screen, the sidebar shows only when it is asked for. @type {"" | "sidebar" | "settings"} */
   side = "";
-  search = new Search();
+  /** How many conversations the sidebar draws, of the list and of the bin. */
+  rows = ROWS_AT_ONCE;
   /** The result of a search that was opened. @type {{conversation: string, pattern: RegExp} | undefined} */
   found;
   /** The turn whose marked word is kept in view, until the reader does anything. */
@@ -25,6 +28,7 @@ export class Tab {
   constructor(element, setup) {
     this.element = element;
     this.setup = setup;
+    this.search = new Search(setup.panel);
     this.chat = new Chat(setup);
     this.dictation = new Dictation(this.chat);
     this.transcripts = setup.panel === "audio" ? new Transcripts() : undefined;
@@ -60,7 +64,7 @@ export class Tab {
     this.focus(isOpening ? `.${side} button` : `.opens-${side}`);
   }
 
-  /** @param {import("./chat/conversation.js").Conversation} [conversation] none for a new one */
+  /** @param {Conversation} [conversation] none for a new one */
   async open(conversation) {
     if (this.side === "sidebar") this.side = "";
     this.mode = "talk";
@@ -69,7 +73,13 @@ export class Tab {
     await this.chat.open(conversation);
   }
 
-  /** @param {import("./chat/conversation.js").Conversation} conversation @param {import("./saving/search.js").Match} match */
+  /** A new conversation, in which the box has the keyboard. @param {boolean} isTemporary */
+  async startNew(isTemporary) {
+    await this.open(Conversation.blank(this.setup.panel, this.setup.system, isTemporary));
+    this.focusBox();
+  }
+
+  /** @param {Conversation} conversation @param {Match} match */
   async openFound(conversation, { turn, hidden }) {
     const { pattern } = this.search;
     await this.open(conversation);

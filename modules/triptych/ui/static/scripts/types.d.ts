@@ -80,6 +80,8 @@ interface Asked {
   closer: boolean;
   /** What it went on from, if it was continued. */
   begun?: Message;
+  /** The browser that asked. The terminal gives none. */
+  by?: string;
 }
 
 /** A node of a conversation's tree. Never changed in place, so views can compare by identity. */
@@ -112,11 +114,16 @@ interface Summary {
   panel: string;
   /** Empty unless it was renamed. */
   name: string;
+  /** Written by a model. */
+  title?: string;
   opening: string;
   updated: number;
   system: string;
   /** The version that is shown after each turn; empty if that was undone. Otherwise it is the newest. */
   chosen: Record<string, string>;
+  /** In the home folder: the model as it was named for the last answer, and the fields of its request that were set. */
+  model?: string;
+  settings?: Record<string, Json>;
   /** The version that was shown there before it was undone. */
   undone?: Record<string, string>;
   deleted?: number;
@@ -136,6 +143,8 @@ interface Transcript {
   segments: Segment[];
   isWhole: boolean;
   error: string;
+  /** When, for as long as that can be undone. */
+  deleted?: number;
 }
 
 interface Tables {
@@ -145,6 +154,38 @@ interface Tables {
   files: { id: string; blob: Blob; created: number };
   transcripts: Transcript;
 }
+
+/** Where a conversation has the words of a search. */
+interface Match {
+  /** The one that has the most of the words; empty if only the title has them. */
+  turn: string;
+  /** The turn that completes them, if the chosen versions do not have them all. */
+  hidden: string;
+  excerpt: string;
+}
+
+/** The home folder, or the browser's own storage. What was written can be read at once, whether or not it is saved yet. */
+interface Store {
+  /** Every summary, in batches, of which the first has the newest. */
+  list(): AsyncGenerator<Summary[]>;
+  read<T extends keyof Tables>(table: T, which: import("./saving/changes.js").Which): Promise<Tables[T][]>;
+  /** About the first `count` that have the words. `summaries` are the panel's, newest first. */
+  search(
+    query: string,
+    summaries: Summary[],
+    count: number,
+    panel: string,
+  ): Promise<{ found: { summary: Summary; match: Match }[]; hasMore: boolean }>;
+  /** It is tried until it is saved; saving/health.js says why it is not. */
+  write(change: import("./saving/changes.js").Change): void;
+  /** Whether all that was written is now on disk. */
+  saved(): Promise<boolean>;
+  /** Removes a file, unless a turn or a transcript has it. */
+  release(id: string): Promise<void>;
+}
+
+/** Where a conversation writes: the store, or a temporary chat's memory. */
+type Place = typeof import("./saving/store.js").lasting;
 
 interface ModelChoice {
   id: string;

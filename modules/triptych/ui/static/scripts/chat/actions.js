@@ -1,6 +1,6 @@
 // What a turn's buttons do. None removes words: each adds a version, or chooses among them.
 import { changed } from "../redraw.js";
-import * as store from "../saving/store.js";
+import { get } from "../saving/store.js";
 import { setEdit } from "./edits.js";
 import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
 
@@ -47,7 +47,7 @@ export function regrow(chat, turn, tokens, at, picked) {
 
 /** @param {Turn} turn */
 export async function tokensOf(turn) {
-  return turn.hasTokens ? (await store.get("tokens", turn.id))?.tokens.slice() : undefined;
+  return turn.hasTokens ? (await get("tokens", turn.id))?.tokens.slice() : undefined;
 }
 
 /** Ends a comparison, and goes on with this answer's model or temperature. The others stay as versions. @param {Chat} chat @param {Turn} turn */

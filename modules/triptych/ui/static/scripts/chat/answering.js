@@ -2,11 +2,12 @@
 // The server runs the tools between one answer and the next: ui/page_loop.py.
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
+import { newId } from "../saving/changes.js";
 import { supply } from "../saving/files.js";
-import * as store from "../saving/store.js";
 import { ask, follow } from "../server.js";
 import { askedOf } from "./asked.js";
 import { addResult, awaitedCall, noteStanding } from "./calls.js";
+import { noteSettings } from "./own_settings.js";
 import { questionOf, Writing } from "./writing.js";
 
 /** @type {Message} */
@@ -29,7 +30,7 @@ export class Answering {
   after(parent) {
     const { conversation, contenders, manner } = this;
     return this.#working(() => {
-      const comparison = contenders.length > 1 ? store.newId() : undefined;
+      const comparison = contenders.length > 1 ? newId() : undefined;
       const turns = contenders.map(({ label }) =>
         conversation.add(parent, BLANK, { comparison, details: label ? { label } : {} }),
       );
@@ -79,6 +80,7 @@ export class Answering {
   async #follow(turn, manner, { tokens, resume } = {}) {
     const { conversation } = this;
     const { signal } = this.work;
+    noteSettings(conversation, this.manner.knobs);
     const { begun, ...asked } = askedOf(conversation, turn, manner);
     const question = questionOf(conversation, conversation.lineTo(turn.id), manner);
     const body = { ...question, settings: asked.knobs, is_compared: Boolean(turn.comparison), resume };
@@ -86,7 +88,7 @@ export class Answering {
     let last = turn.id;
     try {
       await supply(question.messages, signal);
-      for await (const { loop, ...news } of follow("answer", body, signal)) {
+      for await (const { loop, ...news } of follow("answer", body, signal, { within: conversation.within })) {
         if (!loop) {
           writing?.add(news);
         } else if ("ticket" in loop) {

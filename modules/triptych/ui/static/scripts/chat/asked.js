@@ -1,5 +1,6 @@
 // How an answer was asked for. Its turn keeps this, so that Get code can repeat the request.
 import { isEmpty } from "./messages.js";
+import { othersOf, thisBrowser } from "./own_settings.js";
 
 /**
  * With a seed of its own, for where neither the settings nor the server give one.
@@ -7,11 +8,17 @@ import { isEmpty } from "./messages.js";
  * @param {{knobs: object, withTools: boolean, closer: boolean}} manner @returns {Asked}
  */
 export function askedOf(conversation, { message }, { knobs, withTools, closer }) {
+  const others = othersOf(conversation);
   return {
     system: conversation.summary.system,
-    knobs: { ...knobs, fallback_seed: Math.floor(Math.random() * 2 ** 31) },
+    knobs: {
+      ...knobs,
+      ...(Object.keys(others).length && { others }),
+      fallback_seed: Math.floor(Math.random() * 2 ** 31),
+    },
     withTools,
     closer,
+    by: thisBrowser(),
     ...(message.role === "assistant" && !isEmpty(message) && { begun: message }),
   };
 }

@@ -1,6 +1,7 @@
 // One tab: which conversation it shows, and sending to it.
 import { notify } from "../notices.js";
 import { changed } from "../redraw.js";
+import { dropCopies } from "../saving/files.js";
 import { listed } from "../saving/library.js";
 import { recall, remember } from "../saving/memory.js";
 import { speaker } from "../sound/speaker.js";
@@ -29,6 +30,7 @@ export class Chat {
     const blank = Conversation.blank(setup.panel, recall(`system.${setup.panel}`) ?? setup.system);
     this.conversation = conversations.get(open) ?? blank;
     this.conversation.load();
+    addEventListener("pagehide", () => dropCopies(this.conversation.scratch?.files ?? []));
   }
 
   get draft() {
@@ -37,8 +39,8 @@ export class Chat {
 
   /** @param {Conversation} conversation */
   draftOf(conversation) {
-    const key = conversation.isSaved ? conversation.id : this.setup.panel;
-    const draft = this.#drafts.get(key) ?? new Draft(key);
+    const key = conversation.isSaved || conversation.isTemporary ? conversation.id : this.setup.panel;
+    const draft = this.#drafts.get(key) ?? new Draft(key, conversation.scratch);
     this.#drafts.set(key, draft);
     return draft;
   }
@@ -53,18 +55,34 @@ export class Chat {
     this.call?.hangUp();
     speaker.hush();
     this.models.error = "";
+    this.#endIfTemporary();
     this.conversation = conversation ?? Conversation.blank(this.setup.panel, this.setup.system);
     this.isFollowing = true;
-    remember(`open.${this.setup.panel}`, conversation?.id ?? "");
-    remember(`system.${this.setup.panel}`, null);
+    this.#rememberOpen();
     changed();
     await conversation?.load();
   }
 
   /** It may have been deleted, here or in another window. */
   leaveIfGone() {
-    const { summary, isSaved } = this.conversation;
-    if (summary.deleted || (summary.updated && !isSaved)) this.open();
+    const { summary, isSaved, isTemporary } = this.conversation;
+    if (summary.deleted || (summary.updated && !isSaved && !isTemporary)) this.open();
+  }
+
+  #endIfTemporary() {
+    const { id, scratch, work } = this.conversation;
+    if (!scratch) return;
+    work?.abort();
+    dropCopies(scratch.files);
+    scratch.end();
+    this.#drafts.delete(id);
+  }
+
+  #rememberOpen() {
+    const { id, isSaved, isTemporary } = this.conversation;
+    if (isTemporary) return;
+    remember(`open.${this.setup.panel}`, isSaved ? id : "");
+    remember(`system.${this.setup.panel}`, null);
   }
 
   /** @param {Conversation} conversation */
@@ -80,7 +98,7 @@ export class Chat {
 
   /** @param {string} system */
   setSystem(system) {
-    if (!this.conversation.isSaved) remember(`system.${this.setup.panel}`, system);
+    if (!this.conversation.isSaved && !this.conversation.isTemporary) remember(`system.${this.setup.panel}`, system);
     this.conversation.update({ system });
   }
 
@@ -89,7 +107,7 @@ export class Chat {
     if (draft.isEmpty || this.isBusy) return;
     if (draft.held.unchecked.length || !conversation.isLoaded) {
       await Promise.all([draft.checking, conversation.load()]);
-      if (draft.error || draft.isEmpty || conversation.work) return;
+      if (draft.error || draft.isEmpty || conversation.work || !conversation.isLoaded) return;
     }
     endComparison(conversation);
     if (hasLiveCalls(conversation)) {
@@ -130,8 +148,7 @@ export class Chat {
     const turn = conversation.add(parent, message, { details });
     if (conversation === this.conversation) {
       this.isFollowing = true;
-      remember(`open.${this.setup.panel}`, conversation.id);
-      remember(`system.${this.setup.panel}`, null);
+      this.#rememberOpen();
     }
     return turn;
   }

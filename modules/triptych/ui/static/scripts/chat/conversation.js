@@ -1,18 +1,41 @@
-// A conversation is a tree, saved a turn at a time. Turns with one parent are versions of each other.
+// A conversation that can be changed, and is saved a turn at a time.
+import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
+import { newId } from "../saving/changes.js";
 import { idsIn } from "../saving/files.js";
-import * as store from "../saving/store.js";
-import { attachmentsOf, textOf } from "./messages.js";
+import { Scratch } from "../saving/scratch.js";
+import { lasting, store } from "../saving/store.js";
+import { TEMPORARY } from "../server.js";
+import { openingOf } from "./messages.js";
+import { Tree } from "./tree.js";
 
-const LONGEST_TITLE = 80;
-const SIGN_OF_LIFE_MS = 2500; // a window that writes an answer saves it more often than this
+const SIGN_OF_LIFE_MS = 4000; // whoever writes an answer saves it, and this window hears of that, more often
 
-/** All that are saved, with their turns once they have been opened. @type {Map<string, Conversation>} */
-export const conversations = new Map();
+/** @extends {Map<string, Conversation>} */
+class Conversations extends Map {
+  /** Grows whenever a list of them may have changed. */
+  revision = 0;
 
-export class Conversation {
-  /** @type {Map<string, Turn>} */
-  turns = new Map();
+  /** @param {Conversation} conversation */
+  add(conversation) {
+    this.revision++;
+    this.set(conversation.id, conversation);
+    return conversation;
+  }
+
+  /** @param {string} id */
+  delete(id) {
+    this.revision++;
+    return super.delete(id);
+  }
+}
+
+/** All that are saved, with their turns once they have been opened. */
+export const conversations = new Conversations();
+
+export class Conversation extends Tree {
+  /** Only a temporary chat has one. @type {Scratch | undefined} */
+  scratch;
   /** Stops what this window is doing for it. @type {AbortController | undefined} */
   work;
   /** The answers that this window is writing, and what each waits for. @type {Map<string, string>} */
@@ -20,23 +43,29 @@ export class Conversation {
   /** Those that another window is. @type {Map<string, number>} */
   elsewhere = new Map();
   isLoaded = false;
+  /** Why its turns could not be read. */
+  error = "";
   /** @type {Promise<void> | undefined} */
   #loading;
-  /** @type {Map<string, Turn[]> | undefined} */
-  #children;
   /** Versions that a search shows in place of the chosen ones. Not saved unless the reader acts on them. @type {Summary["chosen"]} */
   #previewed = {};
 
-  /** @param {Summary} summary */
-  constructor(summary) {
-    this.summary = summary;
+  /** It is saved with its first turn, unless it is temporary. @param {string} panel @param {string} system */
+  static blank(panel, system, isTemporary = false) {
+    const blank = new Conversation({ id: newId(), panel, name: "", opening: "", updated: 0, system, chosen: {} });
+    blank.isLoaded = true;
+    blank.scratch = isTemporary ? new Scratch() : undefined;
+    return blank;
   }
 
-  /** It is saved with its first turn. @param {string} panel @param {string} system */
-  static blank(panel, system) {
-    const blank = new Conversation({ id: store.newId(), panel, name: "", opening: "", updated: 0, system, chosen: {} });
-    blank.isLoaded = true;
-    return blank;
+  /** Reads the turns of them all in one request. @param {Conversation[]} all */
+  static async loadAll(all) {
+    const due = new Map(all.filter((each) => !each.isLoaded).map((each) => [each.id, each]));
+    for (const turn of due.size ? await store.read("turns", { conversations: [...due.keys()] }) : []) {
+      const own = due.get(turn.conversation);
+      if (!own?.turns.has(turn.id)) own?.set(turn.id, turn);
+    }
+    for (const each of due.values()) [each.isLoaded, each.error] = [true, ""];
   }
 
   get id() {
@@ -44,68 +73,50 @@ export class Conversation {
   }
 
   get title() {
-    return this.summary.name || this.summary.opening || "Untitled";
+    return this.summary.name || this.summary.title || this.summary.opening || "Untitled";
   }
 
   get isSaved() {
     return conversations.has(this.id);
   }
 
-  /** The turns on screen. */
+  get isTemporary() {
+    return Boolean(this.scratch);
+  }
+
+  /** For its turns, tokens and files. @returns {Place} */
+  get place() {
+    return this.scratch ?? lasting;
+  }
+
+  /** For the server, which files what it caches under this. */
+  get within() {
+    return this.isTemporary ? TEMPORARY : this.id;
+  }
+
+  /** The turns on screen, which may be those that a search shows. */
   get path() {
-    return this.#pathBy({ ...this.summary.chosen, ...this.#previewed });
+    return this.pathBy({ ...this.summary.chosen, ...this.#previewed });
   }
 
-  /** The same, but for what a search shows. */
-  get chosenPath() {
-    return this.#pathBy(this.summary.chosen);
-  }
-
-  /** Of all versions, each after its parent. */
-  get everyTurn() {
-    const turns = [...this.childrenOf("")];
-    for (const turn of turns) turns.push(...this.childrenOf(turn.id));
-    return turns;
-  }
-
+  /** If that fails, it has an `error`, and can be tried again. */
   async load() {
-    this.#loading ??= store.all("turns", this.id).then((stored) => {
-      for (const turn of stored) if (!this.turns.has(turn.id)) this.#set(turn.id, turn);
-      this.isLoaded = true;
-      changed();
+    if (this.isLoaded) return;
+    this.#loading ??= Conversation.loadAll([this]).catch((error) => {
+      [this.error, this.#loading] = [wordsOf(error), undefined];
     });
-    if (!this.isLoaded) await this.#loading;
-  }
-
-  /** Oldest first. @param {string} parent */
-  childrenOf(parent) {
-    this.#children ??= Map.groupBy(
-      [...this.turns.values()].sort((a, b) => a.created - b.created),
-      (turn) => turn.parent,
-    );
-    return this.#children.get(parent) ?? [];
-  }
-
-  /** The answers that stand side by side with this one, itself included. @param {Turn} turn */
-  rivalsOf(turn) {
-    return turn.comparison ? this.childrenOf(turn.parent).filter((each) => each.comparison === turn.comparison) : [];
-  }
-
-  /** From the first turn to this one. @param {string} id */
-  lineTo(id) {
-    const line = [];
-    for (let turn = this.turns.get(id); turn; turn = this.turns.get(turn.parent)) line.push(turn);
-    return line.reverse();
+    await this.#loading;
+    changed();
   }
 
   /** Adds a turn, and shows it. @param {string} parent @param {Message} message @param {Partial<Turn>} [more] */
   add(parent, message, more = {}) {
     const versions = this.childrenOf(parent);
     const created = Math.max(Date.now(), (versions.at(-1)?.created ?? 0) + 1);
-    const id = store.newId();
+    const id = newId();
     const turn = this.save({ id, conversation: this.id, parent, created, message, details: {}, files: [], ...more });
     const { [parent]: _before, ...chosen } = this.#acceptPreview();
-    conversations.set(this.id, this);
+    if (!this.isTemporary) conversations.add(this);
     this.update({ chosen, updated: Date.now(), opening: (!parent && openingOf(message)) || this.summary.opening });
     return turn;
   }
@@ -113,9 +124,18 @@ export class Conversation {
   /** @param {Turn} turn */
   save(turn) {
     const whole = { ...turn, files: idsIn([turn.message.content, turn.details.recording && turn.details]) };
-    this.#set(turn.id, whole);
-    store.put("turns", whole);
+    const isOwn = this.writing.has(turn.id); // so no other writer's change can be lost
+    const how = isOwn ? { isGrowing: turn.isUnfinished !== false } : { base: this.turns.get(turn.id) };
+    this.set(turn.id, whole);
+    this.place.put("turns", whole, how);
+    changed();
     return whole;
+  }
+
+  /** For a store that has lost it. */
+  saveWhole() {
+    this.place.put("conversations", this.summary);
+    for (const turn of this.turns.values()) this.place.put("turns", turn, { base: turn });
   }
 
   /** @param {string} id @param {Partial<Turn>} change */
@@ -127,8 +147,9 @@ export class Conversation {
   /** Only one that nothing follows. @param {string} id */
   discard(id) {
     if (this.childrenOf(id).length) return;
-    this.#set(id, null);
-    store.remove("turns", id);
+    this.set(id, null);
+    this.place.remove("turns", id);
+    changed();
   }
 
   /** @param {string} parent @param {string} id */
@@ -144,15 +165,9 @@ export class Conversation {
     });
   }
 
-  /** The version that is shown after a turn, or that was until it was undone. @param {string} parent */
-  lastChosenAfter(parent) {
-    const { chosen, undone = {} } = this.summary;
-    return this.turns.get(chosen[parent] === "" ? undone[parent] : chosen[parent]) ?? this.childrenOf(parent).at(-1);
-  }
-
   /** Shows the versions that lead to a turn, without choosing them. @param {string} id */
   preview(id) {
-    const forks = this.lineTo(id).filter((turn) => this.#after(turn.parent, this.summary.chosen) !== turn);
+    const forks = this.lineTo(id).filter((turn) => this.after(turn.parent, this.summary.chosen) !== turn);
     this.#previewed = Object.fromEntries(forks.map((turn) => [turn.parent, turn.id]));
     changed();
   }
@@ -167,26 +182,26 @@ export class Conversation {
 
   /** @param {Partial<Summary>} change */
   update(change) {
-    this.summary = { ...this.summary, ...change };
-    if (this.isSaved) store.put("conversations", this.summary);
+    const base = this.summary;
+    this.show({ ...base, ...change });
+    if (this.isSaved) lasting.put("conversations", this.summary, { base });
+  }
+
+  /** Without saving it. @param {Summary} summary */
+  show(summary) {
+    this.summary = summary;
+    conversations.revision++;
     changed();
   }
 
-  /** From another window. @param {string} id @param {Turn | null} turn */
-  receive(id, turn) {
+  /** From another window, browser or terminal. @param {string} id @param {Turn | null} turn @param {boolean} [isOld] */
+  receive(id, turn, isOld) {
     if (this.writing.has(id)) return;
-    this.#set(id, turn);
+    this.set(id, turn);
     clearTimeout(this.elsewhere.get(id));
     this.elsewhere.delete(id);
     const giveUp = () => this.elsewhere.delete(id) && changed();
-    if (turn?.isUnfinished) this.elsewhere.set(id, setTimeout(giveUp, SIGN_OF_LIFE_MS));
-  }
-
-  /** @param {string} id @param {Turn | null} turn */
-  #set(id, turn) {
-    if (turn) this.turns.set(id, turn);
-    else this.turns.delete(id);
-    this.#children = undefined;
+    if (turn?.isUnfinished && !isOld) this.elsewhere.set(id, setTimeout(giveUp, SIGN_OF_LIFE_MS));
   }
 
   #acceptPreview() {
@@ -194,22 +209,4 @@ export class Conversation {
     this.#previewed = {};
     return chosen;
   }
-
-  /** @param {Summary["chosen"]} chosen */
-  #pathBy(chosen) {
-    const path = [];
-    for (let turn = this.#after("", chosen); turn; turn = this.#after(turn.id, chosen)) path.push(turn);
-    return path;
-  }
-
-  /** @param {string} parent @param {Summary["chosen"]} chosen */
-  #after(parent, chosen) {
-    return chosen[parent] === "" ? undefined : (this.turns.get(chosen[parent]) ?? this.childrenOf(parent).at(-1));
-  }
-}
-
-/** @param {Message} message */
-export function openingOf(message) {
-  const text = textOf(message).trim() || String(attachmentsOf(message)[0]?.file?.filename ?? "");
-  return [...text.slice(0, 4 * LONGEST_TITLE).replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
 }

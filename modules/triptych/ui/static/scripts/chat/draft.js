@@ -2,9 +2,9 @@
 import { wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
 import { blobIn, blobOf, keep, STORED } from "../saving/files.js";
-import { disown, isOwn, recall, remember } from "../saving/memory.js";
-import * as store from "../saving/store.js";
-import { ask, LOGGED_OUT, UNREACHABLE } from "../server.js";
+import { disown, isOwn, nameOf, recall, remember } from "../saving/memory.js";
+import { lasting } from "../saving/store.js";
+import { ask, LOGGED_OUT, TEMPORARY, UNREACHABLE } from "../server.js";
 
 /** @typedef {{id: string, name: string}} Unchecked a file that the server has not yet looked at */
 /** @typedef {{text: string, attachments: Part[], unchecked: Unchecked[]}} Held */
@@ -14,7 +14,8 @@ const drafts = new Map();
 const windows = new BroadcastChannel("triptych-drafts");
 
 // A window that only shows another's draft keeps up with it. One that has typed keeps its words, unless they were sent.
-windows.onmessage = ({ data: { key, held, sent } }) => {
+windows.onmessage = ({ data: { key, name, held, sent } }) => {
+  if (name !== nameOf(key)) return; // one of us is the owner's, and the other not
   if (sent && isOwn(key) && isPartOf(recall(key), sent)) disown(key);
   const draft = drafts.get(key);
   if (!draft || draft.isEmpty || isOwn(key)) return;
@@ -27,12 +28,15 @@ export class Draft {
   /** Files are checked in turn, so that they keep their order. */
   checking = Promise.resolve();
 
-  /** @param {string} key */
-  constructor(key) {
+  /** @param {string} key @param {import("../saving/scratch.js").Scratch} [scratch] of a temporary chat */
+  constructor(key, scratch) {
     this.key = `draft.${key}`;
+    this.isTemporary = Boolean(scratch);
+    /** For its files. @type {Place} */
+    this.place = scratch ?? lasting;
     /** @type {Held} */
     this.held = { text: "", attachments: [], unchecked: [], ...recall(this.key) };
-    drafts.set(this.key, this);
+    if (!scratch) drafts.set(this.key, this);
     this.check();
   }
 
@@ -43,9 +47,10 @@ export class Draft {
   /** @param {Partial<Held>} change @param {Held} [sent] */
   set(change, sent) {
     this.held = { ...this.held, ...change };
-    remember(this.key, this.isEmpty ? null : this.held);
-    windows.postMessage({ key: this.key, held: this.held, sent });
     changed();
+    if (this.isTemporary) return;
+    remember(this.key, this.isEmpty ? null : this.held);
+    windows.postMessage({ key: this.key, name: nameOf(this.key), held: this.held, sent });
   }
 
   /** Empties it, to be sent. */
@@ -64,7 +69,9 @@ export class Draft {
   /** @param {File[]} files @param {number} largest */
   attach(files, largest) {
     const { fit = [], large = [] } = Object.groupBy(files, (file) => (file.size > largest ? "large" : "fit"));
-    this.set({ unchecked: [...this.held.unchecked, ...fit.map((file) => ({ id: keep(file), name: file.name }))] });
+    this.set({
+      unchecked: [...this.held.unchecked, ...fit.map((file) => ({ id: keep(file, this.place), name: file.name }))],
+    });
     this.check();
     this.error = large.map((file) => `${file.name} is over the limit of ${largest / 1e6} MB.`).join(" ");
   }
@@ -83,11 +90,12 @@ export class Draft {
     try {
       const blob = await blobOf(file.id);
       if (!blob) throw new Error(`${file.name} was not saved. Attach it again.`);
-      const found = await ask(`attach/${file.id}?name=${encodeURIComponent(file.name)}`, blob);
+      const route = `attach/${file.id}?name=${encodeURIComponent(file.name)}`;
+      const found = await ask(route, blob, undefined, { within: this.isTemporary ? TEMPORARY : "" });
       parts = found.map((/** @type {{id: string, url?: string}} */ { id, url }) => {
         const picture = url && blobIn(url);
         if (!picture) return { type: "file", file: { filename: file.name, file_data: STORED + id } };
-        return { type: "image_url", image_url: { url: STORED + keep(picture, id), detail: "auto" } };
+        return { type: "image_url", image_url: { url: STORED + keep(picture, this.place, id), detail: "auto" } };
       });
     } catch (error) {
       const words = wordsOf(error);
@@ -97,7 +105,7 @@ export class Draft {
     const { attachments, unchecked } = this.held;
     if (!unchecked.includes(file)) return;
     this.set({ attachments: [...attachments, ...parts], unchecked: unchecked.filter((each) => each !== file) });
-    if (!parts[0]?.file) store.remove("files", file.id);
+    if (!parts[0]?.file) this.place.remove("files", file.id);
   }
 }
 

@@ -1,36 +1,42 @@
 // Turns that are being rewritten. Each edit is open in one window. When that closes, the next to start takes it on.
 import { changed } from "../redraw.js";
+import { newId } from "../saving/changes.js";
 import { recallShared, rememberShared, sharedKeys } from "../saving/memory.js";
-import { newId } from "../saving/store.js";
+import { opened } from "../saving/store.js";
 
 const THIS_WINDOW = newId();
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 /** @typedef {{id: string, text: string, attachments: Part[], window?: string}} Edit */
 
-handOver(undefined, THIS_WINDOW);
+opened.then(() => handOver(undefined, THIS_WINDOW));
 addEventListener("pagehide", () => handOver(THIS_WINDOW, undefined));
 addEventListener("pageshow", ({ persisted }) => persisted && handOver(undefined, THIS_WINDOW));
-addEventListener("storage", ({ key }) => key?.includes(".edit.") && changed());
+addEventListener("storage", ({ key }) => key?.includes("edit.") && changed());
 
 /** The one that is open here. @param {Conversation} conversation */
-export function editOf({ id }) {
-  return editsIn(`edit.${id}`).find((edit) => edit.window === THIS_WINDOW);
+export function editOf(conversation) {
+  return editsOf(conversation).find((edit) => edit.window === THIS_WINDOW);
 }
 
 /** Of any window, which may have crashed. @param {Conversation} conversation @param {string} turn */
-export function begunEditOf({ id }, turn) {
-  return editsIn(`edit.${id}`).find((edit) => edit.id === turn);
+export function begunEditOf(conversation, turn) {
+  return editsOf(conversation).find((edit) => edit.id === turn);
 }
 
 /** In place of the one that is open here. @param {Conversation} conversation @param {Edit | null} edit */
 export function setEdit(conversation, edit) {
-  const key = `edit.${conversation.id}`;
   const replaced = [editOf(conversation)?.id, edit?.id];
-  const edits = editsIn(key).filter(({ id }) => !replaced.includes(id));
+  const edits = editsOf(conversation).filter(({ id }) => !replaced.includes(id));
   if (edit) edits.unshift({ ...edit, window: THIS_WINDOW });
-  rememberShared(key, edits.length ? edits : null);
+  if (conversation.scratch) conversation.scratch.edits = edits;
+  else rememberShared(`edit.${conversation.id}`, edits.length ? edits : null);
   changed();
+}
+
+/** @param {Conversation} conversation @returns {Edit[]} */
+function editsOf({ id, scratch }) {
+  return scratch?.edits ?? editsIn(`edit.${id}`);
 }
 
 /** @param {string} key @returns {Edit[]} */

@@ -1,5 +1,7 @@
 // Reading OpenAI's messages.
 
+const LONGEST_TITLE = 80;
+
 /** @param {Message} message @returns {Part[]} */
 export function partsOf({ content }) {
   return typeof content === "string" ? [{ type: "text", text: content }] : (content ?? []);
@@ -26,6 +28,19 @@ export function contentOf(text, attachments) {
 /** @param {Message} message */
 export function isEmpty(message) {
   return message.role === "assistant" && !textOf(message) && !message.reasoning_content && !message.tool_calls?.length;
+}
+
+/** What stands for a title, until there is one. @param {Message} message */
+export function openingOf(message) {
+  const text = textOf(message).trim() || String(attachmentsOf(message)[0]?.file?.filename ?? "");
+  return [...text.slice(0, 4 * LONGEST_TITLE).replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
+}
+
+/** Whether one state of an answer grew out of the other. @param {Turn | undefined} later @param {Turn} earlier */
+export function isAhead(later, earlier) {
+  if (!later) return false;
+  const [more, less] = [later, earlier].map(({ message }) => (message.reasoning_content ?? "") + textOf(message));
+  return more.startsWith(less) && (more !== less || (Boolean(earlier.isUnfinished) && !later.isUnfinished));
 }
 
 /** @param {ToolCall} call */

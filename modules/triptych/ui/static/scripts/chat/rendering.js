@@ -1,4 +1,5 @@
-// Answers that came with no HTML, from a file, an edit or a call, show as plain text until the server has rendered them.
+// Answers that came with no HTML, from the terminal, a file, an edit or a call, are plain text until the server renders them.
+import { changed } from "../redraw.js";
 import { ask } from "../server.js";
 import { isEmpty, textOf } from "./messages.js";
 
@@ -22,7 +23,12 @@ export async function renderMissing(conversation, turns) {
     if (!rendered) return;
     for (const [at, { id, message }] of due.splice(0, rendered.length).entries()) {
       const { html, reasoning_html: reasoningHtml } = rendered[at];
-      if (conversation.turns.get(id)?.message === message) conversation.revise(id, { html, reasoningHtml });
+      const turn = conversation.turns.get(id);
+      if (turn?.message !== message) continue;
+      // A terminal may still be adding to it, and would leave the HTML behind.
+      if (turn.isUnfinished) conversation.set(id, { ...turn, html, reasoningHtml });
+      else conversation.revise(id, { html, reasoningHtml });
+      changed();
     }
   }
 }

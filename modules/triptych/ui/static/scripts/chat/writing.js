@@ -1,6 +1,5 @@
 // One answer, from the request to its last word. It is saved as it grows.
 import { changed } from "../redraw.js";
-import * as store from "../saving/store.js";
 import { speaker } from "../sound/speaker.js";
 import { isEmpty, messagesOf, partsOf } from "./messages.js";
 
@@ -103,10 +102,10 @@ function closely(message) {
 
 /** @param {Conversation} conversation @param {string} id @param {Token[]} tokens */
 function keepTokens(conversation, id, tokens) {
-  store.put("tokens", { id, conversation: conversation.id, tokens });
+  conversation.place.put("tokens", { id, conversation: conversation.id, tokens });
   const others = [...conversation.turns.values()].filter((turn) => turn.hasTokens && turn.id !== id);
   for (const old of others.sort((a, b) => b.created - a.created).slice(ANSWERS_WITH_TOKENS - 1)) {
-    store.remove("tokens", old.id);
+    conversation.place.remove("tokens", old.id);
     conversation.revise(old.id, { hasTokens: false });
   }
 }

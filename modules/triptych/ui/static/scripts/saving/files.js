@@ -1,37 +1,39 @@
 // Pictures, documents and recordings. A message names each as `stored:ID`, where an export has a data URL.
-import { ask } from "../server.js";
+import { ask, TEMPORARY } from "../server.js";
+import { newId } from "./changes.js";
 import { isMentioned } from "./memory.js";
-import * as store from "./store.js";
+import { scratchRecord, scratchWith } from "./scratch.js";
+import { get, lasting, store } from "./store.js";
 
 export const STORED = "stored:";
 const HOLDS_A_FILE = new Set(["url", "image_url", "video_url", "file_data", "recording"]);
 const DATA_URL = /^data:([a-z0-9.+/-]+);base64,([A-Za-z0-9+/]*={0,2})$/;
 // An SVG or HTML file, opened by its address, would run as this page.
 const SAFE_TO_SHOW = /^(image\/(png|jpeg|gif|webp|avif|bmp)|(audio|video)\/[\w.-]+)(;.*)?$/;
-const ORPHANS_KEPT_MS = 3_600_000;
+const NAMES_A_FILE = /^stored:([!-~]{1,200})$/;
 
 /** @type {Map<string, Promise<{url: string, medium: string} | undefined>>} */
 const addresses = new Map();
 
-/** @param {Blob} blob @param {string} [id] */
-export function keep(blob, id = store.newId()) {
-  store.put("files", { id, blob, created: Date.now() });
+/** @param {Blob} blob @param {Place} place */
+export function keep(blob, place = lasting, id = newId()) {
+  place.put("files", { id, blob, created: Date.now() });
   return id;
 }
 
 /** @param {string} id */
 export async function blobOf(id) {
-  return (await store.get("files", id))?.blob;
+  return (await get("files", id))?.blob;
 }
 
 /** Its address for an <img>, <audio> or <video>, if it can be one. @param {string} id */
 export function addressOf(id) {
   if (!addresses.has(id)) {
-    const found = blobOf(id).then((blob) =>
-      blob && SAFE_TO_SHOW.test(blob.type)
-        ? { url: URL.createObjectURL(blob), medium: blob.type.split("/")[0] }
-        : undefined,
-    );
+    const found = blobOf(id).then((blob) => {
+      if (!blob) addresses.delete(id); // it may come yet
+      if (blob && SAFE_TO_SHOW.test(blob.type))
+        return { url: URL.createObjectURL(blob), medium: blob.type.split("/")[0] };
+    });
     addresses.set(id, found);
   }
   return addresses.get(id) ?? Promise.resolve(undefined);
@@ -63,24 +65,27 @@ export function idsIn(value) {
   /** @type {Set<string>} */
   const ids = new Set();
   withUrls(value, (url) => {
-    if (url.startsWith(STORED)) ids.add(url.slice(STORED.length));
+    if (NAMES_A_FILE.test(url)) ids.add(url.slice(STORED.length));
     return url;
   });
   return [...ids];
 }
 
-/** @template T @param {T} value */
-export function storing(value) {
+/** @template T @param {T} value @param {(blob: Blob) => string} idFor */
+export function storing(value, idFor) {
   return withUrls(value, (url) => {
     const blob = blobIn(url);
-    return blob ? STORED + keep(blob) : url;
+    return blob ? STORED + idFor(blob) : url;
   });
 }
 
-/** @template T @param {T} value */
+/** Throws if the store cannot be read now. @template T @param {T} value */
 export async function inlining(value) {
   const urls = new Map();
-  for (const id of idsIn(value)) urls.set(STORED + id, await blobOf(id).then((blob) => blob && dataUrl(blob)));
+  for (const id of idsIn(value)) {
+    const file = scratchRecord("files", id) ?? (await store.read("files", { ids: [id] }))[0];
+    if (file) urls.set(STORED + id, await dataUrl(file.blob));
+  }
   return withUrls(value, (url) => urls.get(url) ?? url);
 }
 
@@ -89,18 +94,24 @@ export async function supply(value, signal) {
   const ids = idsIn(value);
   for (const id of ids.length ? await ask("missing", { ids }, signal) : []) {
     const blob = await blobOf(id);
-    if (blob) await ask(`files/${id}`, blob, signal);
+    if (blob) await ask(`files/${id}`, blob, signal, { within: scratchWith("files", id) && TEMPORARY });
   }
 }
 
-/** Removes those that nothing names. A new one may be on its way into a message. @param {string[]} [ids] */
+/** Removes those that nothing names. A copy by sound/playable.js goes with its file. @param {string[]} ids */
 export async function sweep(ids) {
-  const isOld = (/** @type {Tables["files"]} */ file) => file.created < Date.now() - ORPHANS_KEPT_MS;
-  for (const id of ids ?? (await store.all("files")).filter(isOld).map((file) => file.id)) {
-    const own = id.replace(/\.mp3$/, ""); // a copy by sound/playable.js goes with its file
-    const isUsed = (await store.isInATurn(own)) || (await store.get("transcripts", own)) || isMentioned(own);
-    if (!isUsed) for (const each of [own, `${own}.mp3`]) store.remove("files", each);
+  for (const id of new Set(ids.map((each) => each.replace(/\.mp3$/, "")))) {
+    if (!isMentioned(id) && !scratchWith("files", id)) await store.release(id);
   }
+}
+
+/** Lets go of what was made to show them, and of what the server was sent. @param {string[]} ids */
+export function dropCopies(ids) {
+  for (const id of ids) {
+    addresses.get(id)?.then((found) => found && URL.revokeObjectURL(found.url));
+    addresses.delete(id);
+  }
+  if (ids.length) ask("drop", { ids }, undefined, { keepalive: true }).catch(() => {}); // or they go within the hour
 }
 
 /** @param {BlobPart[]} pieces @param {string} name */

@@ -1,12 +1,16 @@
 // A conversation as a file, which docs/page.md describes, to and from its tree.
-import { Conversation, conversations, openingOf } from "../chat/conversation.js";
-import { textOf } from "../chat/messages.js";
+import { Conversation, conversations } from "../chat/conversation.js";
+import { openingOf, textOf } from "../chat/messages.js";
+import { Tree } from "../chat/tree.js";
+import { changesOf, newId } from "./changes.js";
 import { idsIn, inlining, storing } from "./files.js";
-import * as store from "./store.js";
+import { put, store } from "./store.js";
 
 export const FORMAT = "triptych-conversation";
 export const VERSION = 1;
 const ROLES = ["system", "developer", "user", "assistant", "tool"];
+
+/** @typedef {import("./changes.js").Change} Change */
 
 const isText = (/** @type {unknown} */ value) => typeof value === "string";
 const isNumber = (/** @type {unknown} */ value) => typeof value === "number";
@@ -27,7 +31,7 @@ const DETAILS = {
   ...{ first_token_ms: isNumber, tokens_per_second: isNumber, context_used: isNumber, context_length: isNumber },
   ...{
     messages_left_out: isNumber,
-    created: isNumber,
+    created: (value) => isNumber(value) && Math.abs(value) <= Number.MAX_SAFE_INTEGER,
     runnable: listOf(isText),
     files_left_out: listOf(isText),
     hint: isText,
@@ -36,11 +40,20 @@ const DETAILS = {
   tokens: listOf((token) => isOdds(token) && listOf(isOdds)(token[2])),
 };
 
-/** @param {Conversation} conversation @param {"path" | "chosenPath"} which @returns {Promise<Json>} */
-export async function documentOf(conversation, which) {
-  await conversation.load();
+/** Of these conversations' turns, by id. @param {Conversation[]} all loaded @returns {Promise<Map<string, Token[]>>} */
+export async function tokensIn(all) {
+  const stored = all.filter((each) => each.isSaved && each.everyTurn.some((turn) => turn.hasTokens));
+  // The words are worth exporting without them, when the server is down.
+  const read = stored.length
+    ? await store.read("tokens", { conversations: stored.map(({ id }) => id) }).catch(() => [])
+    : [];
+  const temporary = all.flatMap((each) => [...(each.scratch?.records.values() ?? [])].filter(({ tokens }) => tokens));
+  return new Map([...read, ...temporary].map(({ id, tokens }) => [id, tokens]));
+}
+
+/** @param {Conversation} conversation loaded @param {"path" | "chosenPath"} which @param {Map<string, Token[]>} tokens @returns {Promise<Json>} */
+export function documentOf(conversation, which, tokens) {
   const { [which]: path, summary } = conversation;
-  const tokens = new Map((await store.all("tokens", conversation.id)).map((each) => [each.id, each.tokens]));
   const last = path.at(-1);
   const rivals = last ? conversation.rivalsOf(last).filter((each) => each !== last) : [];
   const shown = new Set([...path, ...rivals]);
@@ -70,7 +83,7 @@ export async function documentOf(conversation, which) {
   return inlining({
     format: FORMAT,
     version: VERSION,
-    title: summary.name || undefined,
+    title: summary.name || summary.title || undefined,
     messages: entries.map((each) => each.message),
     details: entries.map((each) => each.details),
     versions: others.length ? others.map(version) : undefined,
@@ -98,14 +111,29 @@ export function checkVersion({ version = VERSION }) {
   }
 }
 
+/** Saves what `changesFor` gave. @param {Change[]} changes */
+export function adopt(changes) {
+  const turns = changes.filter(({ table }) => table === "turns").map(({ record }) => record);
+  const conversation = conversations.add(new Conversation(changes[0].record, turns));
+  conversation.isLoaded = true;
+  for (const { table, record } of changes.toReversed()) put(table, record); // so that it is listed once it is whole
+  return conversation;
+}
+
 /**
- * Saves a checked document as a conversation. The same id gives the same turns, so a repeat adds nothing.
- * @param {Json} given @param {string} panel @param {number} updated @param {string} [id]
+ * The records of a checked document, its summary first. The same ids give the same records.
+ * @param {Json} given @param {string} panel @param {number} updated @returns {Change[]}
  */
-export function adopt(given, panel, updated, id = store.newId()) {
-  const { messages, details, title, versions } = storing({ ...given, versions: given.versions ?? [] });
+export function changesFor(given, panel, updated, id = newId(), fileId = newId) {
+  /** @type {Change[]} */
+  const beside = [];
+  const { messages, details, title, versions } = storing({ ...given, versions: given.versions ?? [] }, (blob) => {
+    const file = { id: fileId(), blob, created: Date.now() };
+    beside.push(...changesOf("files", [file]));
+    return file.id;
+  });
   const hasSystem = ["system", "developer"].includes(messages[0]?.role);
-  const conversation = new Conversation({
+  const conversation = new Tree({
     ...{ id, panel, updated, name: isText(title) ? title : "", opening: "" },
     ...{ system: hasSystem ? textOf(messages[0]) : "", chosen: {} },
   });
@@ -118,8 +146,8 @@ export function adopt(given, panel, updated, id = store.newId()) {
       ([key, value]) => Object.hasOwn(DETAILS, key) && DETAILS[key](value),
     );
     const { tokens, created = conversation.turns.size, ...details } = Object.fromEntries(sound);
-    const files = idsIn([message, details]);
-    conversation.save({
+    const files = idsIn([message.content, { recording: details.recording }]);
+    conversation.set(own, {
       id: own,
       conversation: id,
       parent,
@@ -130,7 +158,7 @@ export function adopt(given, panel, updated, id = store.newId()) {
       hasTokens: !!tokens,
       ...more,
     });
-    if (tokens) store.put("tokens", { id: own, conversation: id, tokens });
+    if (tokens) beside.push({ table: "tokens", id: own, record: { id: own, conversation: id, tokens } });
   };
   for (let at = +hasSystem; at < messages.length; at++) {
     const own = details?.length === messages.length ? details[at] : {};
@@ -156,11 +184,8 @@ export function adopt(given, panel, updated, id = store.newId()) {
     if (conversation.childrenOf(idAt(at - 1)).length > +!!shown) chosen[idAt(at - 1)] = shown;
   }
   const newest = conversation.childrenOf("").at(-1); // which gave it its title, whichever is shown
-  conversation.summary = { ...conversation.summary, chosen, undone, opening: newest ? openingOf(newest.message) : "" };
-  conversation.isLoaded = true;
-  conversations.set(id, conversation);
-  conversation.update({});
-  return conversation;
+  const summary = { ...conversation.summary, chosen, undone, opening: newest ? openingOf(newest.message) : "" };
+  return [...changesOf("conversations", [summary]), ...changesOf("turns", [...conversation.turns.values()]), ...beside];
 }
 
 /** The field that is wrong, if one is. @param {Json} message */

@@ -1,58 +1,130 @@
-// All the saved conversations: loading and deleting them, and keeping up with other windows.
+// All the saved conversations: listing and deleting them, and keeping up with what others write.
 import { Conversation, conversations } from "../chat/conversation.js";
-import { sweep } from "./files.js";
-import { moveOldConversations } from "./first_store.js";
-import { remember, rememberShared } from "./memory.js";
-import * as store from "./store.js";
+import { wordsOf } from "../notices.js";
+import { changed } from "../redraw.js";
+import { ask } from "../server.js";
+import * as browser from "./browser_database.js";
+import { dropCopies, sweep } from "./files.js";
+import { moveFirstStore } from "./first_store.js";
+import { adopt } from "./format.js";
+import { health, report } from "./health.js";
+import { HomeStore } from "./home_store.js";
+import { forgetAbout, recall } from "./memory.js";
+import { moveToHome } from "./moving.js";
+import { get, opened, remove, store, watchers } from "./store.js";
 
 export const DAYS_IN_THE_BIN = 7;
+export const PANELS = ["chat", "image", "audio"];
+const ORPHANS_KEPT_MS = 3_600_000; // a new file may be on its way into a message
+const LISTED_AGAIN_MS = 3000;
 
-store.watchers.add(({ table, id, record }) => {
+/** @type {Map<string, Conversation[]>} */
+const lists = new Map();
+let listedAt = -1;
+let listing = Promise.resolve();
+
+watchers.add(({ table, id, record, isOld }) => {
   if (table === "turns") {
-    const owner = record ? conversations.get(record.conversation) : find((each) => each.turns.has(id));
-    owner?.receive(id, record);
+    const all = record ? [] : [...conversations.values()];
+    (conversations.get(record?.conversation) ?? all.find((each) => each.turns.has(id)))?.receive(id, record, isOld);
   } else if (table === "conversations") {
-    const known = conversations.get(id);
-    if (!record || record.deleted) known?.work?.abort();
-    if (!record) conversations.delete(id);
-    else if (known) known.summary = record;
-    else conversations.set(id, new Conversation(record));
+    if (!record || record.deleted) conversations.get(id)?.work?.abort();
+    if (record) known(record).show(record);
+    else forget(id);
   }
 });
 
+/** The newest are there, and those that the tabs had open. */
 export const loaded = (async () => {
-  for (const summary of await store.all("conversations")) conversations.set(summary.id, new Conversation(summary));
-  await moveOldConversations().catch(store.report);
+  await opened;
+  await list();
+  const open = PANELS.map((panel) => recall(`open.${panel}`)).filter(Boolean);
+  if (store instanceof HomeStore) {
+    store.onReplaced = listAnew;
+    store.sync();
+    await moveToHome(open);
+  } else {
+    await moveFirstStore((changes) => (conversations.has(changes[0].id) || adopt(changes)) && store.saved()).catch(
+      report,
+    );
+    tidyBrowser().catch(report);
+  }
+  const lacking = open.filter((id) => !conversations.has(id));
+  for (const summary of await Promise.all(lacking.map((id) => get("conversations", id)))) if (summary) known(summary);
 })();
 
-loaded.then(async () => {
-  const limit = Date.now() - DAYS_IN_THE_BIN * 86_400_000;
-  for (const each of conversations.values()) if ((each.summary.deleted ?? limit) < limit) await destroy(each);
-  await sweep().catch(store.report);
-});
-
-/** @param {(conversation: Conversation) => boolean} test */
-function find(test) {
-  return [...conversations.values()].find(test);
+/** The one with this summary's id, which is added if it is new here. @param {Summary} summary */
+export function known(summary) {
+  return conversations.get(summary.id) ?? conversations.add(new Conversation(summary));
 }
 
-/** Newest first. @param {string} panel @param {boolean} [deleted] */
+/** Newest first. The page asks at every drawing. @param {string} panel @param {boolean} [deleted] */
 export function listed(panel, deleted = false) {
-  return [...conversations.values()]
-    .filter(({ summary }) => summary.panel === panel && !!summary.deleted === deleted)
-    .sort((a, b) => b.summary.updated - a.summary.updated);
+  if (listedAt !== conversations.revision) lists.clear();
+  listedAt = conversations.revision;
+  const own =
+    lists.get(`${panel} ${deleted}`) ??
+    [...conversations.values()]
+      .filter(({ summary }) => summary.panel === panel && !!summary.deleted === deleted)
+      .sort((a, b) => b.summary.updated - a.summary.updated);
+  lists.set(`${panel} ${deleted}`, own);
+  return own;
+}
+
+/** Of every tab, but not the bin's. `error` says why some could not be listed. */
+export async function everyConversation() {
+  const error = await listing.then(() => "", wordsOf);
+  return { all: [...conversations.values()].filter(({ summary }) => !summary.deleted), error };
 }
 
 /** For good. @param {Conversation} conversation */
 export async function destroy(conversation) {
-  const turns = await store.all("turns", conversation.id);
-  conversations.delete(conversation.id);
-  store.remove("conversations", conversation.id);
-  for (const { id } of turns) {
-    store.remove("turns", id);
-    store.remove("tokens", id);
+  const { id } = conversation;
+  const turns = await store.read("turns", { conversations: [id] }).catch(() => []);
+  const files = turns.flatMap((turn) => turn.files);
+  forget(id);
+  remove("conversations", id);
+  dropCopies(files);
+  if (store instanceof HomeStore) return; // which removes the rest itself
+  for (const turn of turns) for (const table of /** @type {const} */ (["turns", "tokens"])) remove(table, turn.id);
+  ask("forget", { ids: [id] }).catch(() => {});
+  await sweep(files);
+}
+
+/** @param {string} id */
+function forget(id) {
+  conversations.delete(id);
+  forgetAbout(id);
+}
+
+/** Resolves with the first of them. @returns {Promise<void>} */
+function list() {
+  return new Promise((resolve) => {
+    listing = (async () => {
+      for await (const summaries of store.list()) {
+        for (const summary of summaries) known(summary);
+        changed();
+        resolve();
+      }
+    })();
+    listing.catch(() => setTimeout(list, LISTED_AGAIN_MS)).then(() => resolve());
+  });
+}
+
+/** The home folder has a new database. Of a damaged one, what this window has open is saved again. */
+function listAnew() {
+  for (const each of [...conversations.values()]) {
+    const isWanted = health.setAside.length || each.summary.updated > performance.timeOrigin;
+    if (each.isLoaded && isWanted) each.saveWhole();
+    else conversations.delete(each.id);
   }
-  remember(`draft.${conversation.id}`, null);
-  rememberShared(`edit.${conversation.id}`, null);
-  await sweep(turns.flatMap((turn) => turn.files));
+  list();
+}
+
+/** The server does as much for the home folder. */
+async function tidyBrowser() {
+  const limit = Date.now() - DAYS_IN_THE_BIN * 86_400_000;
+  for (const each of conversations.values()) if ((each.summary.deleted ?? limit) < limit) await destroy(each);
+  const old = (await browser.read("files")).filter(({ created }) => created < Date.now() - ORPHANS_KEPT_MS);
+  await sweep(old.map(({ id }) => id));
 }

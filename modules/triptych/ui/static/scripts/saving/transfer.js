@@ -1,37 +1,49 @@
 // Export and import.
-import { conversations } from "../chat/conversation.js";
+import { Conversation } from "../chat/conversation.js";
 import { notify, wordsOf } from "../notices.js";
 import { ask } from "../server.js";
+import { inBatches } from "./changes.js";
 import { download } from "./files.js";
-import { adopt, checked, checkVersion, documentOf, FORMAT, VERSION } from "./format.js";
+import { adopt, changesFor, checked, checkVersion, documentOf, FORMAT, tokensIn, VERSION } from "./format.js";
+import { everyConversation, PANELS } from "./library.js";
 
 const FORMAT_OF_ALL = `${FORMAT}s`;
-const PANELS = ["chat", "image", "audio"];
-
-/** @typedef {import("../chat/conversation.js").Conversation} Conversation */
+const READ_AT_ONCE = 100;
 
 /** @param {Conversation} conversation */
 export async function exportOne(conversation) {
   const name = conversation.title.replace(/[^\p{L}\p{N}]+/gu, " ").trim();
-  download(
-    [JSON.stringify(await documentOf(conversation, "path"), null, 1)],
-    `${name.slice(0, 50) || "conversation"}.json`,
-  );
+  try {
+    await Conversation.loadAll([conversation]);
+    const document = await documentOf(conversation, "path", await tokensIn([conversation]));
+    download([JSON.stringify(document, null, 1)], `${name.slice(0, 50) || "conversation"}.json`);
+  } catch (error) {
+    notify(`It was not exported. ${wordsOf(error)}`);
+  }
 }
 
 /** Of every tab. In pieces, since all together may be longer than a string can be. */
 export async function exportAll() {
   const pieces = [];
-  for (const each of [...conversations.values()].filter(({ summary }) => !summary.deleted)) {
-    const { panel, updated } = each.summary;
-    try {
-      const document = await documentOf(each, "chosenPath");
-      if (document.messages.length || document.versions)
-        pieces.push(pieces.length ? ",\n" : "", JSON.stringify({ ...document, panel, updated }));
-    } catch (error) {
-      notify(`“${each.title}” was not exported. ${wordsOf(error)}`);
+  const failures = [];
+  const { all, error } = await everyConversation();
+  if (error) notify(`Older conversations may be missing from the export. ${error}`);
+  for (const batch of inBatches(all, READ_AT_ONCE)) {
+    const error = await Conversation.loadAll(batch).catch((thrown) => thrown);
+    const tokens = await tokensIn(batch);
+    for (const each of batch) {
+      const { panel, updated } = each.summary;
+      try {
+        if (!each.isLoaded) throw error;
+        const document = await documentOf(each, "chosenPath", tokens);
+        if (document.messages.length || document.versions)
+          pieces.push(pieces.length ? ",\n" : "", JSON.stringify({ ...document, panel, updated }));
+      } catch (error) {
+        failures.push(`“${each.title}” was not exported. ${wordsOf(error)}`);
+      }
     }
   }
+  if (failures.length) notify(failures[0] + (failures.length > 1 ? ` Nor were ${failures.length - 1} more.` : ""));
   const opening = `{"format":"${FORMAT_OF_ALL}","version":${VERSION},"conversations":[\n`;
   download([opening, ...pieces, "\n]}\n"], `conversations-${new Date().toISOString().slice(0, 10)}.json`);
 }
@@ -46,7 +58,8 @@ export async function importFile(file, panel) {
     .text()
     .then(JSON.parse)
     .catch(() => ask("json", file));
-  if (given?.format !== FORMAT_OF_ALL) return { added: [adopt(checked(given), panel, Date.now())], refused: [] };
+  if (given?.format !== FORMAT_OF_ALL)
+    return { added: [adopt(changesFor(checked(given), panel, Date.now()))], refused: [] };
   checkVersion(given);
   if (!Array.isArray(given.conversations)) throw new Error("It holds no list of conversations.");
   const added = [];
@@ -55,7 +68,7 @@ export async function importFile(file, panel) {
     try {
       const document = checked(each);
       const updated = new Date(Number(each.updated)).getTime() || Date.now(); // not every number is a date
-      added.push(adopt(document, PANELS.includes(each.panel) ? each.panel : panel, updated));
+      added.push(adopt(changesFor(document, PANELS.includes(each.panel) ? each.panel : panel, updated)));
     } catch (error) {
       const name = typeof each?.title === "string" ? `“${each.title.slice(0, 80)}”` : `Number ${at + 1}`;
       refused.push(`${name} was not imported. ${wordsOf(error)}`);

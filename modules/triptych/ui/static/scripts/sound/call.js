@@ -66,6 +66,7 @@ export class Call {
       this.caption = ALREADY_HEARD;
       changed();
       await conversation.load();
+      if (conversation.error) return this.hangUp(conversation.error);
       const messages = messagesOf(
         "",
         conversation.path.filter(({ id }) => !this.#early.some((each) => each.id === id)),
@@ -204,7 +205,7 @@ export class Call {
   #heard(words, sound) {
     if (!words && this.#phase === "thinking") this.#phase = "listening";
     if (!words) return;
-    const recording = STORED + keep(new Blob([bytesOf(sound)], { type: "audio/wav" }));
+    const recording = STORED + keep(new Blob([bytesOf(sound)], { type: "audio/wav" }), this.conversation.place);
     this.chat.append(words, this.conversation, { recording });
     [this.caption, this.chat.draft.error] = [words, ""];
   }

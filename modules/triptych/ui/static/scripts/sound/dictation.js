@@ -97,7 +97,7 @@ export class Dictation {
    */
   async #recognise(file, conversation) {
     const draft = this.chat.draftOf(conversation);
-    const recording = STORED + keep(file);
+    const recording = STORED + keep(file, conversation.place);
     const takeOut = () => {
       const { attachments } = draft.held;
       draft.set({ attachments: attachments.filter((each) => each.file?.file_data !== recording) });

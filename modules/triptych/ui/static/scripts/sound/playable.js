@@ -1,5 +1,6 @@
 // A stored recording or video in a form that this browser plays. The server reads many more formats than it does.
 import { addressOf, blobOf, keep } from "../saving/files.js";
+import { scratchWith } from "../saving/scratch.js";
 import { request } from "../server.js";
 
 /** @typedef {{url: string, medium: string}} Source */
@@ -26,7 +27,7 @@ async function find(id) {
   const converting = last.then(() => soundOf(id)).catch(() => undefined);
   last = converting;
   const sound = await converting;
-  if (sound) return addressOf(keep(sound, copy));
+  if (sound) return addressOf(keep(sound, scratchWith("files", id), copy));
   return plays ? own : undefined;
 }
 

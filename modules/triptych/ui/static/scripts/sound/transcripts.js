@@ -1,12 +1,13 @@
 // Files to transcribe. They go in turn, and each is saved with its text as that grows.
-import { notify, wordsOf } from "../notices.js";
+import { notify, SHOWN_MS, wordsOf } from "../notices.js";
 import { changed } from "../redraw.js";
-import { blobOf, download, keep } from "../saving/files.js";
+import { blobOf, download, keep, sweep } from "../saving/files.js";
 import { recall } from "../saving/memory.js";
-import * as store from "../saving/store.js";
+import { put, remove, store, watchers } from "../saving/store.js";
 import { ask, follow } from "../server.js";
 import { Runs } from "./runs.js";
 
+const READ_AGAIN_MS = 3000;
 const PARAGRAPH_PAUSE = 1.2; // seconds
 const [SHORT_PARAGRAPH, LONG_PARAGRAPH] = [400, 1200]; // characters, after which it ends: at a sentence; anywhere
 
@@ -14,27 +15,37 @@ export class Transcripts {
   /** @type {Map<string, Transcript>} */
   saved = new Map();
   runs = new Runs();
-  /** By this window. @type {Set<string>} */
-  #removed = new Set();
+  /** By this window, as they then were. @type {Map<string, Transcript>} */
+  #removed = new Map();
   #last = Promise.resolve();
 
   constructor() {
-    store.all("transcripts").then((all) => {
-      for (const each of all) this.saved.set(each.id, each);
-      changed();
-    });
-    store.watchers.add(({ table, id, record }) => {
+    this.#load();
+    watchers.add(({ table, id, record }) => {
       if (table !== "transcripts") return;
+      const removed = this.#removed.get(id);
       if (!record) this.saved.delete(id);
       // Another window may have saved more of it before hearing that it was removed.
-      else if (this.#removed.has(id)) store.remove("transcripts", id);
+      else if (removed && !record.deleted) this.#save(removed);
       else this.saved.set(id, record);
     });
   }
 
+  async #load() {
+    try {
+      for (const each of await store.read("transcripts", {})) {
+        if (!this.saved.has(each.id)) this.saved.set(each.id, each);
+        if (each.deleted) this.#eraseLater(each);
+      }
+      changed();
+    } catch {
+      setTimeout(() => this.#load(), READ_AGAIN_MS);
+    }
+  }
+
   /** Newest first. */
   get listed() {
-    return [...this.saved.values()].sort((a, b) => b.created - a.created);
+    return [...this.saved.values()].filter(({ deleted }) => !deleted).sort((a, b) => b.created - a.created);
   }
 
   /** @param {File[]} files @param {number} largest */
@@ -67,13 +78,25 @@ export class Transcripts {
     if (transcript.segments.length) notify(`Transcribing ${transcript.name} again.`, () => this.#restore(transcript));
   }
 
-  /** Its file goes at a later start, so this can be undone. @param {Transcript} transcript */
+  /** It is only hidden for as long as this can be undone. @param {Transcript} transcript */
   remove(transcript) {
+    const removed = { ...transcript, deleted: Date.now() };
     this.runs.end(transcript.id);
-    this.saved.delete(transcript.id);
-    this.#removed.add(transcript.id);
-    store.remove("transcripts", transcript.id);
+    this.#removed.set(transcript.id, removed);
+    this.#save(removed);
+    this.#eraseLater(removed);
     notify(`Removed ${transcript.name}.`, () => this.#restore(transcript));
+  }
+
+  /** @param {Transcript} transcript */
+  #eraseLater({ id, deleted = 0 }) {
+    const erase = () => {
+      if (this.saved.get(id)?.deleted !== deleted) return;
+      this.saved.delete(id);
+      remove("transcripts", id);
+      sweep([id]).catch(() => {});
+    };
+    setTimeout(erase, deleted + 2 * SHOWN_MS - Date.now());
   }
 
   /** @param {Transcript} transcript */
@@ -108,7 +131,7 @@ export class Transcripts {
   /** @param {Transcript} transcript */
   #save(transcript) {
     this.saved.set(transcript.id, transcript);
-    store.put("transcripts", transcript);
+    put("transcripts", transcript);
   }
 }
 

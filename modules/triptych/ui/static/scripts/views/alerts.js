@@ -2,26 +2,14 @@
 import { html, nothing, TriangleAlert, X } from "../../vendor/libraries.js";
 import { notices } from "../notices.js";
 import { changed } from "../redraw.js";
-import { health } from "../saving/store.js";
-import { exportAll } from "../saving/transfer.js";
 import { LOGGED_OUT } from "../server.js";
 import { button, icon, iconButton } from "./controls.js";
-
-const TROUBLES = {
-  full: "This browser's storage is full, so new messages are not being saved. Export them, then delete some for good.",
-  blocked: "This browser does not let the page save anything. Export your conversations before you close it.",
-};
 
 /** @param {string | undefined} text @param {(() => unknown) | false} [retry] */
 export function failure(text, retry) {
   if (!text) return nothing;
   const remedy = text.includes(LOGGED_OUT) ? button("Log in", () => location.reload()) : nothing;
   return html`<div class="error" role="alert">${icon(TriangleAlert)}<p>${text}</p>${remedy}${retry ? button("Retry", retry) : nothing}</div>`;
-}
-
-export function storeTrouble() {
-  if (!health.trouble) return nothing;
-  return html`<div class="error trouble" role="alert">${icon(TriangleAlert)}<p>${TROUBLES[health.trouble]}</p>${button("Export all", exportAll)}</div>`;
 }
 
 export function noticeList() {

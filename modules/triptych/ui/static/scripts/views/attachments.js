@@ -52,7 +52,7 @@ function nameOf(part) {
 async function open(url, name) {
   const id = url.slice(STORED.length);
   const blob = await blobOf(id);
-  if (!blob) return notify(`${name} is no longer in this browser.`);
+  if (!blob) return notify(`${name} cannot be found.`);
   const found = /^(audio|video)\/|^$/.test(blob.type) ? await playable(id) : await addressOf(id);
   if (!found) return download([blob], name);
   const zoom = (/** @type {Json} */ { currentTarget }) => currentTarget.classList.toggle("zoomed");

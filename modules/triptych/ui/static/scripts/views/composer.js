@@ -1,5 +1,6 @@
 // The message box.
 import { ArrowUp, Camera, html, Mic, nothing, Paperclip, Square } from "../../vendor/libraries.js";
+import { idsIn, sweep } from "../saving/files.js";
 import { attachments, removable } from "./attachments.js";
 import { showCamera } from "./camera.js";
 import { filePicker, growingBox, iconButton } from "./controls.js";
@@ -17,6 +18,7 @@ export function composer(tab) {
   });
   const remove = (/** @type {number} */ at) => {
     draft.set({ attachments: parts.toSpliced(at, 1) });
+    sweep(idsIn(parts[at])).catch(() => {});
     tab.focusBox();
   };
   const sendOrStop = () => (chat.isBusy ? chat.stop() : chat.send());

@@ -1,12 +1,23 @@
 // A tab's frame: the sidebar, the bar at the top, what lies between, and the settings.
-import { ArrowDown, Code, Download, html, Menu, nothing, SlidersHorizontal } from "../../vendor/libraries.js";
+import {
+  ArrowDown,
+  Code,
+  Download,
+  html,
+  Menu,
+  MessageCircleDashed,
+  nothing,
+  SlidersHorizontal,
+} from "../../vendor/libraries.js";
+import { dropOthers, othersOf } from "../chat/own_settings.js";
 import { exportOne } from "../saving/transfer.js";
 import { MODES } from "../tab.js";
-import { failure, storeTrouble } from "./alerts.js";
+import { failure } from "./alerts.js";
 import { callBar } from "./call_bar.js";
 import { showCode } from "./code.js";
 import { composer } from "./composer.js";
 import { button, iconButton, segments } from "./controls.js";
+import { storeTrouble, temporaryNote } from "./keeping.js";
 import { modelPicker } from "./model_picker.js";
 import { ownerHint } from "./owner_hint.js";
 import { readAloud } from "./read_aloud.js";
@@ -19,10 +30,11 @@ import { welcome } from "./welcome.js";
 
 /** @param {Tab} tab */
 export function shell(tab) {
-  const { mode, side, transcripts } = tab;
+  const { mode, side, transcripts, chat } = tab;
+  const isLoading = !chat.conversation.isLoaded && !chat.conversation.error;
   const middle =
     mode === "talk" || !transcripts ? talk(tab) : mode === "read" ? readAloud(tab) : transcribe(tab, transcripts);
-  return html`<div class="shell" data-side=${side} aria-busy=${tab.chat.isBusy || !tab.chat.conversation.isLoaded}>
+  return html`<div class="shell" data-side=${side} aria-busy=${chat.isBusy || isLoading}>
     ${sidebar(tab)}
     <div class="middle">${topBar(tab)}${ownerHint("top")}${storeTrouble()}${middle}</div>
     ${side === "settings" && mode === "talk" ? settingsPanel(tab) : nothing}
@@ -37,8 +49,12 @@ function topBar(tab) {
   const setMode = (/** @type {string} */ own) => {
     [tab.mode, tab.side] = [own, ""];
   };
+  const { isSaved, isTemporary, turns } = chat.conversation;
+  const temporary = iconButton(MessageCircleDashed, "Temporary chat", () => tab.startNew(!isTemporary), {
+    isOn: isTemporary,
+  });
   const tools = html`<div class="tools">
-    ${iconButton(Download, "Export", () => exportOne(chat.conversation), { isOff: !chat.conversation.isSaved })}
+    ${isSaved || turns.size ? iconButton(Download, "Export", () => exportOne(chat.conversation)) : temporary}
     ${iconButton(Code, "Get code", () => showCode(chat))}
     ${iconButton(SlidersHorizontal, "Settings", () => tab.toggle("settings"), { isOn: side === "settings", kind: "opens-settings" })}
   </div>`;
@@ -61,10 +77,20 @@ function talk(tab) {
     <div class="foot column">
       ${chat.isFollowing || isBlank ? nothing : iconButton(ArrowDown, "Go to the end", () => scrollToEnd(tab), { kind: "to-the-end" })}
       ${conversation.isPreviewed ? html`<p class="aside">The words were found in another version. ${button("Back to the current one", () => tab.open(conversation))}</p>` : nothing}
+      ${otherSettings(conversation)}${failure(conversation.error, () => conversation.load())}
       ${failure(chat.models.error)}
       ${failure(draft.error, draft.held.unchecked.length > 0 && (() => draft.check()))}
       ${tab.transcripts && callBar(tab)}
-      ${composer(tab)}
+      ${temporaryNote(tab)}${composer(tab)}
       <p class="unseen" role="status">${chat.isBusy ? "Answering" : "Ready"}</p>
     </div>`;
+}
+
+/** @param {import("../chat/conversation.js").Conversation} conversation */
+function otherSettings(conversation) {
+  const named = Object.entries(othersOf(conversation)).map(
+    ([name, value]) => `${name} ${JSON.stringify(value).slice(0, 40)}`,
+  );
+  if (!named.length) return nothing;
+  return html`<p class="aside">Also set in the terminal: ${named.join(", ")}. ${button("Clear", () => dropOthers(conversation))}</p>`;
 }

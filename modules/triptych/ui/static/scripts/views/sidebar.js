@@ -4,6 +4,7 @@ import {
   html,
   LogOut,
   live,
+  MessageCircleDashed,
   nothing,
   Pencil,
   Plug,
@@ -18,9 +19,12 @@ import {
 import { notify, wordsOf } from "../notices.js";
 import { changed, onceDrawn } from "../redraw.js";
 import { DAYS_IN_THE_BIN, destroy, listed } from "../saving/library.js";
+import { store } from "../saving/store.js";
 import { exportAll, importFile } from "../saving/transfer.js";
+import { ROWS_AT_ONCE } from "../tab.js";
 import { button, filePicker, icon, iconButton, onEscape, typed } from "./controls.js";
 import { confirm } from "./dialog.js";
+import { placeName, whereKept } from "./keeping.js";
 import { marked } from "./marks.js";
 import { ownerHint } from "./owner_hint.js";
 import { switchTheme } from "./theme.js";
@@ -34,13 +38,18 @@ const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" })
 /** @param {Tab} tab */
 export function sidebar(tab) {
   const { search, setup } = tab;
-  const startNew = () => tab.open().then(() => tab.focusBox());
+  const scrolled = (/** @type {{currentTarget: Element}} */ { currentTarget: list }) => {
+    if (list.scrollTop + 2 * list.clientHeight > list.scrollHeight && list.querySelector(".more")) showMore(tab);
+  };
   return html`<nav class="sidebar" aria-label="Saved conversations" @keydown=${tab.side === "sidebar" ? onEscape(() => tab.toggle("sidebar")) : nothing}>
-    ${button("New chat", startNew, { shape: SquarePen, kind: "new" })}
+    <div class="starts">
+      ${button("New chat", () => tab.startNew(false), { shape: SquarePen, kind: "new" })}
+      ${button("Temporary", () => tab.startNew(true), { shape: MessageCircleDashed })}
+    </div>
     <label class="search">${icon(Search)}<input type="search" aria-label="Search conversations" placeholder="Search"
       .value=${live(search.query)} @input=${typed((query) => search.set(query))}></label>
-    <div class="saved" @keydown=${moveByArrows}>${byDate(tab)}</div>
-    ${bin(tab)}${ownerHint("sidebar")}
+    <div class="saved" @keydown=${moveByArrows} @scroll=${scrolled}>${byDate(tab)}</div>
+    ${bin(tab)}${ownerHint("sidebar")}${whereKept()}
     <div class="tools">
       ${button("Export all", exportAll)}
       ${filePicker(
@@ -58,9 +67,11 @@ export function sidebar(tab) {
 /** @param {Tab} tab */
 function byDate(tab) {
   const { search, chat } = tab;
-  const shown = listed(tab.setup.panel).filter((each) => !search.pattern || search.matches.has(each.id));
+  const all = listed(tab.setup.panel);
+  const shown = search.pattern ? all.filter(({ id }) => search.matches.has(id)) : all.slice(0, tab.rows);
   if (!shown.length)
-    return html`<p class="hint">${search.query ? "Nothing was found." : "Conversations are kept here, in this browser."}</p>`;
+    return html`<p class="hint">${search.error || (search.pattern ? "Nothing was found." : "Your conversations will be listed here.")}</p>`;
+  const hasMore = search.pattern ? search.hasMore : all.length > shown.length;
   const stop = shown.includes(chat.conversation) ? chat.conversation : shown[0]; // of the Tab key; arrows reach the rest
   const midnight = new Date().setHours(24, 0, 0, 0);
   const groups = Map.groupBy(shown, (each) => periodOf(each.summary.updated, midnight));
@@ -68,11 +79,19 @@ function byDate(tab) {
     const state = [each.summary, each === chat.conversation, each === stop, each.work, search.matches.get(each.id)];
     return guard([...state, tab.renaming === each.id], () => row(tab, each, each === stop));
   };
-  return repeat(
+  const periods = repeat(
     groups,
     ([period]) => period,
     ([period, own]) => html`<h2>${period}</h2><ul>${repeat(own, (each) => each.id, guarded)}</ul>`,
   );
+  return [periods, hasMore ? button("Show more", () => showMore(tab), { kind: "more" }) : nothing];
+}
+
+/** @param {Tab} tab */
+function showMore(tab, ofASearch = Boolean(tab.search.pattern)) {
+  if (ofASearch) tab.search.more();
+  else tab.rows += ROWS_AT_ONCE;
+  changed();
 }
 
 /** @param {number} time @param {number} midnight */
@@ -109,7 +128,7 @@ function titleBox(tab, conversation) {
   const end = (/** @type {string | undefined} */ name) => {
     if (tab.renaming !== conversation.id) return;
     tab.renaming = "";
-    if (name !== undefined) conversation.update({ name: name.trim() });
+    if (name !== undefined && name !== conversation.title) conversation.update({ name: name.trim() });
     changed();
   };
   const pressed = (/** @type {KeyboardEvent & Typed} */ event) => {
@@ -135,7 +154,7 @@ function moveByArrows(event) {
 function bin(tab) {
   const deleted = listed(tab.setup.panel, true);
   const erase = (/** @type {Conversation} */ each) => {
-    const question = `“${each.title}” and its files will be erased from this browser. That cannot be undone.`;
+    const question = `“${each.title}” and its files will be erased from ${placeName()}. That cannot be undone.`;
     confirm("Delete for good", question, () => each.summary.deleted && destroy(each)); // another window may restore it
   };
   const row = (
@@ -144,7 +163,8 @@ function bin(tab) {
       ${iconButton(Undo2, "Restore", () => each.update({ deleted: undefined }))}${iconButton(X, "Delete for good", () => erase(each))}</li>`;
   if (!deleted.length) return nothing;
   return html`<details class="bin"><summary>Recently deleted (${deleted.length})</summary>
-    <p class="hint">Each goes for good after ${DAYS_IN_THE_BIN} days.</p><ul>${repeat(deleted, (each) => each.id, row)}</ul></details>`;
+    <p class="hint">Each goes for good after ${DAYS_IN_THE_BIN} days.</p><ul>${repeat(deleted.slice(0, tab.rows), (each) => each.id, row)}</ul>
+    ${deleted.length > tab.rows ? button("Show more", () => showMore(tab, false)) : nothing}</details>`;
 }
 
 /** @param {Tab} tab @param {File[]} files */
@@ -154,9 +174,11 @@ async function importAll(tab, files) {
       const { added, refused } = await importFile(file, tab.setup.panel);
       const count = `Imported ${added.length} conversation${added.length === 1 ? "" : "s"}.`;
       const more = refused.length > MOST_NAMED ? [`Nor were ${refused.length - MOST_NAMED} more.`] : [];
-      if (added.length !== 1 || refused.length) notify([count, ...refused.slice(0, MOST_NAMED), ...more].join(" "));
       const own = added.findLast((each) => each.summary.panel === tab.setup.panel);
       if (own) await tab.open(own);
+      if (added.length === 1 && !refused.length) continue;
+      await store.saved(); // or else the page says why not
+      notify([count, ...refused.slice(0, MOST_NAMED), ...more].join(" "));
     } catch (error) {
       notify(`${file.name} was not imported. ${wordsOf(error)}`);
     }
