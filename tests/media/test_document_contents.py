@@ -45,7 +45,9 @@ def test_a_pdf_has_pages_of_text_blank_ones_and_scans():
 def test_what_was_filled_into_a_form_is_read():
     font = b"/DR<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     field = b"<</Type/Annot/Subtype/Widget/FT/Tx/T(name)/V(Ada Lovelace)/F 4/Rect[10 10 200 40]/DA(/F 12 Tf 0 g)>>"
-    assert read(raw_pdf(b"/AcroForm<</Fields[4 0 R]%s>>" % font, b"/Annots[4 0 R]", field)).pages == ["Ada Lovelace"]
+    assert read(raw_pdf(b"/AcroForm<</Fields[4 0 R]%s>>" % font, b"/Annots[4 0 R]", field)).pages == [
+        "name: Ada Lovelace"
+    ]
 
 
 def test_word_keeps_its_tables_and_its_pages():
@@ -55,7 +57,11 @@ def test_word_keeps_its_tables_and_its_pages():
     as_word_saves = repacked(
         data, lambda xml: xml.replace(b"<w:t>T", mark + b"<w:t>T").replace(b"<w:t>3", mark + b"<w:t>3")
     )
-    assert read(as_word_saves).pages == ["One_a * b", "Two\n\n| Item | Price |\n| --- | --- |", "| Tea | 3 |"]
+    assert read(as_word_saves).pages == [
+        "One_a * b",
+        "Two\n\n| Item | Price |\n| --- | --- |",
+        "| Item | Price |\n| --- | --- |\n| Tea | 3 |",
+    ]
     assert not read(word(["Too long to be one page. " * 400, "Two"])).paged
 
 
@@ -85,7 +91,7 @@ def test_html_loses_its_markup_and_keeps_its_own_encoding():
         ("<table><tr><th>A<th>B<tr><td>1|2<td>3</table>", "| A | B |\n| --- | --- |\n| 1\\|2 | 3 |"),
         (
             "<table><tr><td rowspan=2>N<td>Q1<td rowspan=9>x<tr><td>Q2<tr><td colspan=2>All</table>",
-            "| N | Q1 | x |\n| --- | --- | --- |\n| N | Q2 | x |\n| All | | x |",
+            "| N | Q1 | x |\n| --- | --- | --- |\n| N | Q2 | x |\n| All | All | x |",
         ),
         (
             "<table><tr><td>a<td>b<td rowspan=2>c<!-- | --><tr><td>1</table>",
@@ -141,7 +147,7 @@ def test_other_scripts_code_pages_are_not_taken_for_text(text, encoding):
         (lambda: word(["x"])[:5000], "a.docx", "cut short"),
         (lambda: repacked(word(["x"]), lambda xml: xml[:900]), "a.docx", "a.docx is damaged"),
         (lambda: b"404 Not Found", "a.pdf", "failed download"),
-        (lambda: b"<table>" + b"<td rowspan=9999>a" * 99, "a.html", "span over 500,000 rows"),
+        (lambda: b"<table><tr>" + b"<td rowspan=9999 colspan=99>a" * 99 + b"<tr>" * 99, "a.html", "cover over 500,000"),
         (lambda: b"", "a.txt", "empty"),
         (lambda: pdf([""]), "a.pdf", "no text"),
     ],

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import zipfile
+from html import escape
 
 import av
 import docx
@@ -13,6 +15,8 @@ FILLER = (
     "Rain fell on two days, and the pond stayed clear. The kitchen ordered flour, tea and soap as usual. "
 )
 SECRET = "The key to the boathouse is kept under the blue flowerpot."
+SCHEMAS = "http://schemas.openxmlformats.org"
+RELATIONSHIPS = f"{SCHEMAS}/officeDocument/2006/relationships"
 
 
 def report(pages=60, facts=None):
@@ -78,3 +82,59 @@ def in_base64(data):
 def with_file(question, data, name):
     part = {"type": "file", "file": {"filename": name, "file_data": f"data:application/pdf;base64,{in_base64(data)}"}}
     return [{"role": "user", "content": [part, {"type": "text", "text": question}]}]
+
+
+def packed(parts):
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return output.getvalue()
+
+
+def links(*pairs):
+    """A part of relationships, from (kind, target) pairs. Their ids are r0, r1 and so on."""
+    listed = "".join(
+        f'<Relationship Id="r{at}" Type="{RELATIONSHIPS}/{kind}" Target="{target}"/>'
+        for at, (kind, target) in enumerate(pairs)
+    )
+    return f'<Relationships xmlns="{SCHEMAS}/package/2006/relationships">{listed}</Relationships>'
+
+
+def workbook(sheets, hidden=(), before="", after=""):
+    """Each sheet is rows of texts, numbers, (number, format) pairs or a cell's own XML. A tuple is a hidden row."""
+    formats, main = ["General"], f'xmlns="{SCHEMAS}/spreadsheetml/2006/main" xmlns:r="{RELATIONSHIPS}"'
+
+    def cell(value, place):
+        if isinstance(value, str):
+            inner = ">" + value if value.startswith("<") else f' t="inlineStr"><is><t>{escape(value)}</t></is>'
+            return f'<c r="{place}"{inner}</c>' if value else ""
+        number, code = value if isinstance(value, tuple) else (value, "General")
+        formats.append(code)
+        return f'<c r="{place}" s="{len(formats) - 1}"><v>{number}</v></c>'
+
+    def row(values, number):
+        cells = "".join(cell(value, f"{chr(65 + at)}{number}") for at, value in enumerate(values))
+        return f'<row r="{number}" hidden="{int(isinstance(values, tuple))}">{cells}</row>'
+
+    parts = {
+        f"xl/worksheets/sheet{at}.xml": f"<worksheet {main}>{before}<sheetData>"
+        + "".join(row(values, number) for number, values in enumerate(rows, 1))
+        + f"</sheetData>{after}</worksheet>"
+        for at, rows in enumerate(sheets.values())
+    }
+    names = "".join(
+        f'<sheet name="{name}" sheetId="{at + 1}" r:id="r{at}" state="{"hidden" if name in hidden else "visible"}"/>'
+        for at, name in enumerate(sheets)
+    )
+    codes = "".join(f'<numFmt numFmtId="{164 + at}" formatCode="{escape(code)}"/>' for at, code in enumerate(formats))
+    styles = "".join(f'<xf numFmtId="{164 + at}"/>' for at in range(len(formats)))
+    return packed(
+        {
+            "_rels/.rels": links(("officeDocument", "xl/workbook.xml")),
+            "xl/workbook.xml": f"<workbook {main}><sheets>{names}</sheets></workbook>",
+            "xl/_rels/workbook.xml.rels": links(*(("worksheet", name.removeprefix("xl/")) for name in parts)),
+            "xl/styles.xml": f"<styleSheet {main}><numFmts>{codes}</numFmts><cellXfs>{styles}</cellXfs></styleSheet>",
+            **parts,
+        }
+    )

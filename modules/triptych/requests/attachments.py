@@ -78,7 +78,13 @@ class AttachmentReader:
         with blaming(param):
             match part:
                 case AttachedPicture():
-                    return self._picture(part.source, part.detail, param)
+                    data = self._bytes(part.source)
+                    if isinstance(data, bytes) and data.startswith(
+                        b"%PDF-"
+                    ):  # as clients with no part for files send one
+                        name = _name_of(AttachedFile("", part.source if isinstance(part.source, str) else b""))
+                        return self._file(AttachedFile(part.field, data, name), param)
+                    return self._picture(data, part.detail, param)
                 case AttachedRecording():
                     encoded = part.encoded.partition(",")[2] if part.encoded.startswith("data:") else part.encoded
                     return self._recording(fetch.decode_base64(encoded), param)

@@ -44,7 +44,7 @@ class Document:
 
     data: bytes = field(repr=False)
     name: str
-    format: Literal["pdf", "word", "html", "table", "text"]
+    format: Literal["pdf", "word", "slides", "workbook", "opendocument", "epub", "html", "table", "text"]
     note: str = ""  # what the sender says of it
     shared: bool = False  # a preset's, so what is cached of it tells no caller of another
 

@@ -15,7 +15,8 @@ from cachetools import LRUCache
 
 from triptych.errors import BusyError, InvalidRequestError, TriptychError
 from triptych.flows.documents.search import PassageIndex, fused
-from triptych.media.documents.contents import Contents, draw_pages, read_document
+from triptych.media.documents.contents import draw_pages, read_document, recognise_pages
+from triptych.media.documents.reading import Contents, listed
 from triptych.settings import Limits
 from triptych.streams.answer import whole
 from triptych.streams.stream import Stream
@@ -25,7 +26,9 @@ logger = logging.getLogger(__name__)
 
 KEPT_BYTES = 512 << 20
 BYTES_A_CHARACTER = 12  # its text, its passages, their words and their vectors
-SCANS_SHOWN = 3  # so few are better looked at with the question in mind than copied out first
+SCANS_SHOWN = 3  # so few pictures are better looked at with the question in mind than copied out first
+RECOGNISED_AT_ONCE = 4  # pages, for each start of the OCR process
+FEW_CHARACTERS, A_TYPED_PAGE = 100, 400  # a page with fewer is a picture; with more typed, its pictures are figures
 MOST_EMBEDDED = 5000  # passages, about 1,000 pages. A longer document is searched by its words alone
 EMBEDDED_AT_ONCE = 64
 COPY_OUT = "Transcribe all the text in this image."
@@ -37,7 +40,9 @@ class Copy:
     """Whoever holds `lock` may fill in more. What a cancelled request had done stays."""
 
     contents: Contents | None = None
-    shown: list[Picture] = field(default_factory=list)  # its pages, if it is a short scan
+    shown: list[Picture] = field(default_factory=list)  # its pages, if it is a short scan that OCR cannot tell
+    recognised: dict[int, str | None] = field(default_factory=dict)  # by OCR, by the index of the page
+    copied: dict[int, str] = field(default_factory=dict)  # by the vision model
     index: PassageIndex | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -63,14 +68,11 @@ class DocumentCache:
         with self._lock:
             copy = self._copies.setdefault(key, Copy())
         with _holding(copy, stream), _as_fault_of_messages():
-            if not (contents := copy.contents):
+            if not copy.contents:
                 stream.progress = lambda: f"Reading {document.name}"
-                contents = read_document(document, self._limits, stream.require_open)
-                if len(contents.scans) == len(contents.pages) <= SCANS_SHOWN:
-                    copy.shown, contents.scans = draw_pages(document, contents.scans, stream.require_open), []
-                copy.contents = contents
+                copy.contents = read_document(document, self._limits, stream.require_open)
             try:
-                self._copy_out_scans(document, contents, stream)
+                self._read_scans(document, copy, stream)
             finally:
                 with self._lock:
                     self._copies[key] = copy  # at its true size
@@ -96,17 +98,41 @@ class DocumentCache:
         stream.progress = str
         return [passages[at] for at in fused(scorings)]
 
-    def _copy_out_scans(self, document: Document, contents: Contents, stream: Stream) -> None:
-        scans = list(contents.scans)
-        pictures = draw_pages(document, scans, stream.require_open) if scans else []
-        for number, (index, picture) in enumerate(zip(scans, pictures, strict=True), 1):
+    def _read_scans(self, document: Document, copy: Copy, stream: Stream) -> None:
+        """By OCR. The vision model gets only what that cannot read."""
+        contents, check = copy.contents, stream.require_open
+        assert contents
+        while waiting := [index for index in contents.scans if index not in copy.recognised][:RECOGNISED_AT_ONCE]:
+            doing = f"Reading scanned page {len(copy.recognised) + 1} of {len(contents.scans)} in {document.name}"
+            stream.progress = doing.__str__
+            found = recognise_pages(document, waiting, self._limits, check)
+            copy.recognised.update(zip(waiting, found, strict=True))
+        texts = {index: _joined(contents.pages[index], copy.recognised[index]) for index in contents.scans}
+        unsure = [at for at in texts if copy.recognised[at] is None and len(contents.pages[at]) < A_TYPED_PAGE]
+        sparse = [at for at in texts if len(copy.recognised[at] or "") < FEW_CHARACTERS and at not in unsure]
+        is_short = len(texts) == len(contents.pages) <= SCANS_SHOWN
+        if is_short and (unsure or any(len(texts[at]) < FEW_CHARACTERS for at in sparse)):
+            copy.shown = draw_pages(document, contents.scans, self._limits, check)
+        else:
+            self._copy_out(document, copy, [at for at in unsure if at not in copy.copied], stream)
+            texts |= {at: _joined(texts[at], copy.copied[at]) for at in unsure}
+            for pages, what in [
+                (sparse, "pictures, other than their words"),
+                (unsure, "writing that is hard to make out"),
+            ]:
+                contents.unread += [f"{what} ({listed('page', [at + 1 for at in pages])})"] * bool(pages)
+        contents.pages = [texts.get(index, typed) for index, typed in enumerate(contents.pages)]
+        contents.scans = []
+
+    def _copy_out(self, document: Document, copy: Copy, indexes: list[int], stream: Stream) -> None:
+        pictures = draw_pages(document, indexes, self._limits, stream.require_open) if indexes else []
+        for index, picture in zip(indexes, pictures, strict=True):
             looking = stream.child()
             self._look(ChatRequest((Message("user", (picture, COPY_OUT)),), options=COPYING), looking)
-            stream.progress = f"Reading scanned page {number} of {len(scans)} in {document.name}".__str__
+            stream.progress = f"Looking at page {index + 1} of {document.name}".__str__
             text = whole(looking).choices[0].text
             stream.require_open()
-            contents.pages[index] = text.strip() or contents.pages[index]
-            contents.scans.remove(index)
+            copy.copied[index] = text.strip()
 
     def _indexed(self, document: Document, copy: Copy, stream: Stream) -> PassageIndex:
         assert copy.contents
@@ -158,6 +184,10 @@ def _as_fault_of_messages() -> Iterator[None]:
     except InvalidRequestError as error:
         error.param = error.param or "messages"
         raise
+
+
+def _joined(*texts: str | None) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _size_of(copy: Copy) -> int:

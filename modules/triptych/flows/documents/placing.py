@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from triptych.backends.base import Backend
 from triptych.errors import ContextLengthError
-from triptych.flows.documents.document_cache import DocumentCache
+from triptych.flows.documents.document_cache import Copy, DocumentCache
 from triptych.flows.documents.search import PASSAGE_CHARACTERS
 from triptych.flows.unpacking import Parts, with_parts
 from triptych.streams.stream import Stream
@@ -26,15 +26,20 @@ class Placement:
         self._cache, self._stream = cache, stream
         copies = {document: cache.read(document, stream) for document in dict.fromkeys(request.parts_of(Document))}
         self._copies = {document: copy for document, copy in copies.items() if not copy.shown}
+        self._notes = {document: _note_on(document, copy) for document, copy in copies.items()}
+        unread = ((document.name, copy.contents.unread) for document, copy in copies.items() if copy.contents)
+        stream.heading.unread = tuple(f"{name}: {'; '.join(things)}" for name, things in unread if things)
         self._texts = {document: self._whole_text(document) for document in self._copies}
         stream.footprint.hold(2 * sum(map(len, self._texts.values())))
 
         def as_pictures(part: MessagePart) -> Parts:
             if not isinstance(part, Document) or part in self._copies:
                 return (part,)
-            pages = copies[part].shown
-            numbered = [each for at, page in enumerate(pages, 1) for each in (f"[page {at}]", page)]
-            return (*filter(None, [part.note]), *(numbered if len(pages) > 1 else pages))
+            pictures, contents = copies[part].shown, copies[part].contents
+            assert contents
+            labels = [f"[{contents.label(at)}]" * (len(pictures) > 1) for at in range(len(pictures))]
+            pages = zip(labels, pictures, (text and f"{text}\n" for text in contents.pages), strict=True)
+            return tuple(filter(None, [self._notes[part], *chain.from_iterable(pages)]))
 
         self.request = with_parts(request, as_pictures) if copies else request
 
@@ -84,9 +89,9 @@ class Placement:
     def _whole_text(self, document: Document) -> str:
         contents = self._copies[document].contents
         assert contents
-        numbered = contents.paged and len(contents.pages) > 1
-        pages = (f"[page {at}]\n{text}" if numbered else text for at, text in enumerate(contents.pages, 1) if text)
-        return _framed(document.name, document.note, "\n\n".join(pages))
+        numbered = contents.paged and (len(contents.pages) > 1 or bool(contents.names))
+        pages = (f"[{contents.label(at)}]\n" * numbered + text for at, text in enumerate(contents.pages) if text)
+        return _framed(document.name, self._notes[document], "\n\n".join(pages))
 
     def _written(self, request: ChatRequest, texts: dict[Document, str]) -> ChatRequest:
         def as_text(part: MessagePart) -> Parts:
@@ -106,6 +111,12 @@ class Placement:
             return max(rough, (backend.context_length or 0) + 1)
         finally:
             counting.cancel()
+
+
+def _note_on(document: Document, copy: Copy) -> str:
+    """The model is told what is missing, or it would take the rest for the whole."""
+    unread = copy.contents.unread if copy.contents else []
+    return "\n".join(filter(None, [document.note, f"Not shown: {'; '.join(unread)}." * bool(unread)]))
 
 
 def _last_turn(request: ChatRequest) -> ChatRequest:

@@ -1,12 +1,15 @@
 """Cuts a document into passages, and finds those that bear on a question: by their words, and by their meaning."""
 
 import functools
+import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from triptych.media.documents.contents import Contents
+from triptych.media.documents.markup import TABLE_HEAD
+from triptych.media.documents.reading import Contents
 from triptych.types import Passage
 
 PASSAGE_CHARACTERS, OVERLAP_CHARACTERS = 700, 100  # within what the smallest embedding models read
@@ -25,10 +28,13 @@ class PassageIndex:
         self.vectors: list[np.ndarray] = []  # of the first so many passages
         for number, page in enumerate(contents.pages, 1):
             line, counted = 1, 0
+            heads = list(TABLE_HEAD.finditer(page))
+            title = f"{contents.label(number - 1)}\n" if contents.names else ""
             for start, text in splitter.chunk_indices(page):
                 line, counted = line + page.count("\n", counted, start), start
                 place = (number if contents.paged else None, line if file_format in ("text", "table") else None)
-                self.passages.append(Passage("", header + text if start else text, *place))
+                above = (header or _head_above(heads, page, start)) if start else ""
+                self.passages.append(Passage("", title + above + text, *place))
 
     def by_words(self, question: str) -> np.ndarray:
         weigher, weights = self._words
@@ -48,6 +54,15 @@ class PassageIndex:
         word = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+|^"
         weigher = TfidfVectorizer(token_pattern=word, sublinear_tf=True, dtype=np.float32)
         return weigher, weigher.fit_transform(passage.text for passage in self.passages)
+
+
+def _head_above(heads: Sequence[re.Match[str]], page: str, start: int) -> str:
+    """The header of the table that a passage begins in, without which its cells would mean nothing."""
+    before = bisect_left(heads, start, key=re.Match.start)
+    is_in_a_table = (
+        before and page.startswith("|", page.rfind("\n", 0, start) + 1) and not TABLE_HEAD.match(page, start)
+    )
+    return heads[before - 1][0].partition("\n")[0][:HEADER_CHARACTERS] + "\n" if is_in_a_table else ""
 
 
 def fused(scorings: Sequence[tuple[float, np.ndarray]]) -> list[int]:
