@@ -9,6 +9,7 @@ import pytest
 from openai.types.chat import ChatCompletion
 
 from tests.support.apps import CHAT, eventually, user
+from tests.support.documents import workbook
 from triptych.cli.tables.input_rows import RowSource
 from triptych.cli.tables.output_rows import as_cell
 from triptych.errors import InvalidRequestError
@@ -82,20 +83,21 @@ def test_one_column_keeps_its_commas_and_a_ragged_row_is_named(tmp_path):
         "Line 3 has 3 cells, and the header 2. Is a quote missing?",
     ]
     assert cells_in(tmp_path, ",text,x,x\n0,a,b,c\n") == [{"column_1": "0", "text": "a", "x": "b", "x_4": "c"}]
-    assert cells_in(tmp_path, CLEAN.encode("cp1252"), "cp1252") == ROWS
+    assert cells_in(tmp_path, CLEAN.encode("cp1252"), "cp1252") == cells_in(tmp_path, CLEAN.encode("cp1252")) == ROWS
 
 
 @pytest.mark.parametrize(
     ("data", "name", "told"),
     [
-        (CLEAN.encode("cp1252"), "in.csv", "--encoding cp1252"),
+        ("id,text\n1,Привет, как дела?\n".encode("cp1251"), "in.csv", "--encoding cp1251"),
+        ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "in.csv", "not text in utf-8"),
         ('id,text\n1,ok\n2,"never closed\n3,lost\n', "in.csv", "line 3"),
         ('id,text\n1,"Great\n2,Fine\n3,It is 15"\n4,Poor\n', "in.csv", "line 2: .* up to line 4"),
         ('id\ttext\tnote\n1\t"Great\n2\tIt is 15"\n3\tPoor\tx\n', "in.tsv", "line 2: .* up to line 3"),
         ("id;review\n1;a\n", "in.csv", "no column 'Text'. It has: id, review"),
         ("text,Text\na,b\n", "in.csv", "two columns"),
         ("\n\n", "in.csv", "is empty"),
-        (b"PK\3\4", "in.xlsx", "workbook"),
+        (b"PK\3\4", "in.xlsx", "cut short"),
         ('[\n{"text": "a"}\n]', "in.json", "one JSON document"),
     ],
 )
@@ -219,3 +221,16 @@ def test_no_two_columns_get_one_name(tmp_path):
     (tmp_path / "in.csv").write_text("text,a,a,a_3\n1,2,3,4\n")
     [row] = RowSource(tmp_path / "in.csv", None, ["text"])
     assert row.cells == {"text": "1", "a": "2", "a_4": "3", "a_3": "4"}
+
+
+def test_a_workbook_is_read_as_it_is_shown_and_the_sheet_is_never_guessed(tmp_path):
+    rows = [["Reviews"], [], ["id", "text", "share"], [1, 'A "b",\n2,c', (0.5, "0%")], (2, "Hidden", 0), [3, "", 1]]
+    (path := tmp_path / "in.xlsx").write_bytes(workbook({"Notes": [["text"]], "Rows": rows}))
+    source = RowSource(path, None, ["text"], "rows")
+    assert [row.cells for row in source] == [
+        {"id": "1", "text": 'A "b",\n2,c', "share": "50%"},
+        {"id": "3", "text": "", "share": "1"},
+    ]
+    assert (source.titles, source.unread) == (1, ["1 hidden row (sheet Rows)"])
+    with pytest.raises(InvalidRequestError, match=r"has the sheets Notes, Rows\. Name one with --sheet"):
+        RowSource(path, None, ["text"])

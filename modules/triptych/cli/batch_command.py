@@ -30,6 +30,7 @@ def batch(
     *,
     prompt: Annotated[str | None, Parameter(alias=["-p", "--template"])] = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     overwrite: bool = False,
     asking: Asking | None = None,
     place: Venue | None = None,
@@ -38,10 +39,11 @@ def batch(
     """Answer every row of a file, in order. If it is stopped or some rows fail, the same command goes on from there.
 
     Args:
-        source: A CSV file with a header, JSONL, or OpenAI's batch lines.
+        source: A CSV file or a workbook with a header, JSONL, or OpenAI's batch lines.
         target: A .csv or .jsonl file: the same rows, with the answers.
         prompt: A template, such as "Sum this up: {text}". Without one, a row's `prompt` or `messages` are used.
-        encoding: That of IN, such as cp1252, where it is neither UTF-8 nor UTF-16.
+        encoding: That of IN, such as cp1251, where it is not UTF-8, UTF-16 or Windows-1252.
+        sheet: The one to read, of a workbook that has several.
         overwrite: Begin anew, in place of an OUT that is there.
     """
     asking, place, (settings, options) = asking or Asking(), place or Venue(), sort_out(others)
@@ -49,7 +51,11 @@ def batch(
     check_target(source, target)
     if prompt is not None and not placeholders(prompt):
         raise InvalidRequestError('--prompt names no column. Put one in braces, as in "Sum this up: {text}".')
-    rows = RowSource(source, encoding, placeholders(prompt or "{prompt}"))
+    rows = RowSource(source, encoding, placeholders(prompt or "{prompt}"), sheet)
+    if rows.unread:
+        note(f"Not read in {source}: {'; '.join(rows.unread)}.")
+    if rows.encoding == "cp1252" and not encoding:
+        note(f"{source} is read as Windows-1252. If its accents come out wrong, give --encoding.")
     mode = source.stat().st_mode & 0o666 | 0o600  # the output holds the input, so nobody else gets to read it
     total, columns = _survey(rows)
     body = asking.body() | options | ({"model": place.model} if place.model else {})

@@ -1,4 +1,4 @@
-"""Reads a CSV or JSONL file a row at a time, as often as is needed."""
+"""Reads a CSV file, a JSONL file or a workbook's sheet a row at a time, as often as is needed."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -10,11 +10,15 @@ from triptych.cli.tables.header import header_among, heads_a_table, plain_name
 from triptych.cli.tables.records import QuoteError, Record, holds_rows, literal_records, quoted_records
 from triptych.cli.tables.snapshot import Snapshot
 from triptych.errors import InvalidRequestError
+from triptych.media import sniffing
+from triptych.media.documents.contents import read_sheet
+from triptych.settings import Limits
 
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
 ROWS_BEFORE_A_HEADER = 30
+LARGEST_WORKBOOK_MB = 128  # unpacked
 
 
 class InputRow(NamedTuple):
@@ -23,22 +27,35 @@ class InputRow(NamedTuple):
 
 
 class RowSource:
-    def __init__(self, path: Path, encoding: str | None, needed: Collection[str]) -> None:
+    def __init__(self, path: Path, encoding: str | None, needed: Collection[str], sheet: str | None = None) -> None:
         """`needed` are the columns by which a CSV file's header is known, under any title."""
         self.path, self.is_csv = path, path.suffix.lower() not in JSON_LINES
         self.snapshot = Snapshot(path)
-        if self.snapshot.start in (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1"):
-            raise InvalidRequestError(f"{path} is a workbook, or packed. Save it as CSV UTF-8.")
-        self.encoding = encoding or json.detect_encoding(self.snapshot.start)
+        self.unread: list[str] = []  # of a workbook
+        self._sheet: list[Record] | None = None
+        if self.snapshot.start in (b"PK\3\4", sniffing.OFFICE_CONTAINER, b"PAR1"):
+            if encoding:
+                raise InvalidRequestError(f"--encoding is for text, and {path} is none.")
+            self._sheet, self.is_csv, encoding = self._read_sheet(sheet), True, "utf-8-sig"
+        elif sheet is not None:
+            raise InvalidRequestError(f"--sheet is for workbooks, and {path} is none.")
+        self.encoding = encoding or self.snapshot.encoding()
         self.header: list[str] = []
         self.titles = 0  # rows above the header
         if self.is_csv:
             self._delimiter, self._header = self._find_header(needed)
-            self._is_literal = self._has_no_quoting()
+            self._is_literal = self._sheet is None and self._has_no_quoting()
             self.header = self._names(needed)
 
     def __iter__(self) -> Iterator[InputRow]:
         return self._csv_rows() if self.is_csv else self._json_rows()
+
+    def _read_sheet(self, name: str | None) -> list[Record]:
+        document = sniffing.as_document(self.snapshot.read(), str(self.path))
+        if not document or document.format != "workbook":
+            raise InvalidRequestError(f"{self.path} is not CSV, JSONL or a workbook. Save it as CSV UTF-8.")
+        rows, self.unread = read_sheet(document, name, Limits(max_document_mb=LARGEST_WORKBOOK_MB))
+        return [Record(number, cells, [""]) for number, cells in enumerate(rows, 1) if any(cells)]
 
     def _json_rows(self) -> Iterator[InputRow]:
         with self.snapshot.opened(self.encoding, None) as file:
@@ -66,6 +83,9 @@ class RowSource:
     def _records(self, literal: bool) -> Iterator[Record]:
         """Those under the header."""
         above = self._header.line - 1 + len(self._header.lines)
+        if self._sheet is not None:
+            yield from (record for record in self._sheet if record.line > above)
+            return
         with self.snapshot.opened(self.encoding, "") as file:
             read = literal_records if literal else quoted_records
             yield from read(islice(file, above, None), self._delimiter, above + 1)
@@ -120,6 +140,8 @@ class RowSource:
         return delimiter, found[delimiter]
 
     def _opening(self, delimiter: str) -> list[Record]:
+        if self._sheet is not None:
+            return self._sheet[:ROWS_BEFORE_A_HEADER]
         with self.snapshot.opened(self.encoding, "") as file:
             try:
                 return list(islice(quoted_records(file, delimiter, strict=False), ROWS_BEFORE_A_HEADER))
