@@ -7,13 +7,16 @@ import pytest
 
 import triptych
 from tests.support.apps import CHAT, VISION, events_of, user
-from tests.support.documents import SECRET, film, in_base64, pdf, report, scan_of, with_file, word
+from tests.support.documents import SECRET, film, in_base64, pdf, report, scan_of, with_file, word, workbook
 from tests.support.files import encoded, plain
 from tests.support.servers import serving
 from triptych.errors import ModelLoadError
 from triptych.flows.documents import document_cache
+from triptych.flows.documents.search import PassageIndex
 from triptych.generation import Generation
 from triptych.library import shared
+from triptych.media.documents import markup
+from triptych.media.documents.reading import Contents
 from triptych.settings import read_settings
 
 QUESTION = "Where is the key to the boathouse?"
@@ -90,7 +93,7 @@ def test_with_no_question_or_no_embedder_there_are_still_passages(script, monkey
     assert 12 in [each.page for each in triptych.chat(QUESTION, files=pdf(report(80, {12: SECRET}))).passages]
 
 
-def test_a_short_scan_is_shown_to_the_vision_model_and_one_among_text_is_copied_out(script):
+def test_a_short_scan_is_shown_to_the_vision_model_and_one_among_text_is_read_by_ocr(script):
     scan = scan_of("The door code is 4821.")
     reply = triptych.chat("What is the door code?", files=[pdf([scan])], temperature=0, max_tokens=16)
     assert (reply.model, "4821" in reply.text) == (VISION, True)
@@ -155,3 +158,37 @@ def test_smolvlm2_sees_a_picture_and_the_order_of_a_video():
     for colours in (["red", "red", "blue", "blue"], ["blue", "blue", "red", "red"]):
         reply = triptych.chat("The colour changes from what to what?", files=film(colours), **options)
         assert (reply.model, re.findall("red|blue", reply.text.lower())) == (options["model"], colours[1:3])
+
+
+def test_what_was_not_read_is_named_to_the_model_and_in_the_reply(app, script):
+    script("Yes.")
+    data = workbook({"Stock": [["Code", "Shelf"], ["A1", 7]], "Costs": [["Secret"]]}, hidden=["Costs"])
+    named = ["a.xlsx: the hidden sheet Costs"]
+    assert app.post(messages=with_file("Where?", data, "a.xlsx")).json()["unread"] == named
+    assert "Not shown: the hidden sheet Costs.\n[sheet 1: Stock]\n| Code | Shelf |" in script.prompt
+    assert "Secret" not in script.prompt
+    asked = with_file("Where?", data, "a.xlsx")
+    assert triptych.chat(asked).unread == triptych.batch([asked])[0].unread == named
+
+
+def test_a_long_sheets_passages_have_its_name_and_its_header():
+    rows = [["Code", "Shelf"], *([f"A{number}", str(number)] for number in range(200))]
+    passages = PassageIndex(Contents([markup.table(rows)], "sheet", ["Stock"]), "workbook").passages
+    assert len(passages) > 3
+    assert all(each.text.startswith("sheet 1: Stock\n| Code | Shelf |\n| ") for each in passages)
+    assert all(each.text.count("Code") == 1 for each in passages)
+
+
+def test_a_pdf_may_come_as_an_image_url(app, script):
+    script("Yes.")
+    url = f"data:application/pdf;base64,{in_base64(pdf([SECRET]))}"
+    assert app.chat(user([{"type": "image_url", "image_url": {"url": url}}])).model == CHAT
+    assert SECRET in script.prompt
+
+
+def test_a_scan_that_ocr_cannot_make_out_is_copied_by_the_vision_model_and_named(script, monkeypatch):
+    script("Yes.")
+    monkeypatch.setattr(document_cache, "recognise_pages", lambda *_: [None])
+    reply = triptych.chat("What is the code?", files=[pdf(["Hello.", scan_of("The door code is 4821.")])])
+    assert reply.unread == ["document: writing that is hard to make out (page 2)"]
+    assert "4821" in script.prompt.partition("[page 2]")[2]

@@ -43,6 +43,7 @@ class Record:
     earlier: list[Json] = field(default_factory=list)
     pcm: bytes = b""
     error: tuple[str, str, str | None, str | None] | None = None  # its class, words, param and code
+    unread: tuple[str, ...] = ()
 
 
 _RECORDS = TypeAdapter(Record)
@@ -72,6 +73,7 @@ class Replies(Sequence[Reply]):
         answer.usage, answer.stats, answer.pcm = record.usage, record.stats, bytearray(record.pcm)
         answer.steps, answer.earlier = record.steps, record.earlier
         stream.heading.model, stream.heading.passages = record.model, record.passages
+        stream.heading.unread = record.unread
         stream.cancel()
         return Reply(stream, len(record.choices), self._shape, self._labels)._settle(answer, _error_in(record))
 
@@ -117,7 +119,7 @@ def run_batch(
         whole, heading = finished_answer(stream), stream.heading
         choices = [whole.choices[index] for index in range(call.samples)]
         facts = whole.usage, whole.stats, heading.passages, whole.steps, whole.earlier, bytes(whole.pcm)
-        return _stored(Record(heading.model, choices, *facts))
+        return _stored(Record(heading.model, choices, *facts, unread=heading.unread))
 
     def failure(_: Any, error: errors.TriptychError) -> Json:
         return _stored(Record(error=(type(error).__name__, str(error), error.param, error.code)))

@@ -165,6 +165,12 @@ class Reply:
         return list(self._stream.heading.passages)
 
     @property
+    def unread(self) -> list[str]:
+        """What was not read of each document, such as its pictures or a hidden sheet."""
+        self._whole()
+        return list(self._stream.heading.unread)
+
+    @property
     def error(self) -> TriptychError | None:
         """Why there is no answer. The other attributes raise it, but for a row of a batch, where they are empty."""
         with suppress(TriptychError):
@@ -211,9 +217,10 @@ class Reply:
             f"<code>{escape(f'{step.name}({step.arguments}) → {step.result[:200]}')}</code>"
             for step in self._answer.steps
         ]
+        heading = self._stream.heading
         notes = [
             f"<small>{escape(str(note))}</small>"
-            for note in (sources(self._stream.heading.passages), self._failure)
+            for note in (sources(heading.passages), *(f"Not read in {each}" for each in heading.unread), self._failure)
             if note
         ]
         body = "\n\n---\n\n".join(map(_as_markdown, choices))

@@ -142,6 +142,7 @@ class Answerer:
             "context_length": heading.context_length,
             "messages_left_out": self._turn.messages_dropped + heading.messages_left_out,
             "files_left_out": self._files_left_out,
+            "unread": list(heading.unread),
             "sources": sources(heading.passages),
             "runnable": [call.name for call in choice.tool_calls if call.name in self._tools.names],
             "hint": heading.voice_error and f"{UNSPOKEN} {in_plain_words(heading.voice_error)}",

@@ -31,6 +31,8 @@ class ChunkReader:
         """False once the upstream is only writing past a stop string that it was not told of."""
         if passages := chunk.get("passages"):
             self._stream.heading.passages = tuple(Passage(**each) for each in passages)
+        if unread := chunk.get("unread"):
+            self._stream.heading.unread = tuple(map(str, unread))
         if usage := chunk.get("usage"):
             self._usage = Usage(
                 usage.get("prompt_tokens") or 0,

@@ -60,6 +60,7 @@ interface Details {
   messages_left_out?: number;
   /** A sentence on each attachment that the model did not get. */
   files_left_out?: string[];
+  unread?: string[];
   error?: string;
   /** What went amiss beside an answer that is otherwise whole. */
   hint?: string;

@@ -34,6 +34,7 @@ const DETAILS = {
     created: (value) => isNumber(value) && Math.abs(value) <= Number.MAX_SAFE_INTEGER,
     runnable: listOf(isText),
     files_left_out: listOf(isText),
+    unread: listOf(isText),
     hint: isText,
   },
   passages: listOf((passage) => isText(passage?.file) && isText(passage.text)),

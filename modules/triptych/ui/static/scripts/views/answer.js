@@ -81,7 +81,7 @@ function content(tab, turn, actions) {
   return html`${reasoning(turn, isGrowing && !text)}${asTokens || words}
     ${message.tool_calls?.map((call) => toolCall(call, !isGrowing && !details.runnable?.includes(call.function.name)))}
     ${details.hint ? html`<p class="hint" role="note">${details.hint}</p>` : nothing}
-    ${passages(details)}${filesLeftOut(details)}${failure(details.error, !chat.isBusy && (() => retry(chat, turn)))}
+    ${passages(details)}${notRead(details)}${filesLeftOut(details)}${failure(details.error, !chat.isBusy && (() => retry(chat, turn)))}
     ${isGrowing ? html`<p class="waiting"><i class="dot ready"></i>${waiting}</p>` : actions ? footer : nothing}`;
 }
 
@@ -101,6 +101,14 @@ function passages({ sources, passages = [] }) {
   return sources
     ? html`<details class="step sources"><summary>${icon(FileText)}${sources}</summary>${shown}</details>`
     : nothing;
+}
+
+/** @param {Details} details */
+function notRead({ unread = [] }) {
+  if (unread.length < 2)
+    return unread.map((each) => html`<p class="files-left-out">${icon(TriangleAlert)}Not read in ${each}</p>`);
+  return html`<details class="step files-left-out"><summary>${icon(TriangleAlert)}Parts of ${unread.length} files were not read</summary>
+    ${unread.map((each) => html`<p>${each}</p>`)}</details>`;
 }
 
 /** @param {Details} details */
