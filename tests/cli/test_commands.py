@@ -15,6 +15,7 @@ from tests.support.apps import CHAT, eventually, launched
 from tests.support.documents import SECRET, pdf, report
 from tests.support.files import encoded
 from tests.support.tiny_chat import saved, tiny_pair
+from triptych.home.messages import children_by_parent
 from triptych.running import running_servers, state_folder
 from triptych.streams.stream import PYTHON, Stream
 
@@ -107,7 +108,9 @@ def test_rm_says_which_server_uses_the_model(shell, request, tmp_path, monkeypat
         assert "in use" not in shell("rm", "ours/used", "--yes").err
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["models"], ["chat", "Hi", "--max-tokens", "1"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["models"], ["history", "-n", "1", "--format", "md"], ["chat", "Hi", "--max-tokens", "1"]]
+)
 def test_what_must_start_at_once_imports_nothing_heavy(command, arguments):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", *command[1:], *arguments],
@@ -142,10 +145,10 @@ def type_in(screen, keys):
     screen.send(keys)
 
 
-def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answer(terminal, app, script):
+def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answer(terminal, app, script, home):
     script("Some **bold** words.\n\n- <b>one</b> &#13;\n\nThe end.")
     state_folder().mkdir(exist_ok=True)
-    (history := state_folder() / "history").touch()
+    (history := state_folder() / "history").write_text(old := "\n# 2026-01-01\n+Typed long ago\n")
     history.chmod(0o644)
     screen = terminal()
     type_in(screen, "My name is Ada.\r")
@@ -164,12 +167,21 @@ def test_a_conversation_has_markdown_and_history_and_ctrl_c_stops_only_the_answe
     assert all(each in script.prompt for each in ("My name is Ada.", "The end.", "again again", "Go on. Please."))
     type_in(screen, "/clear\r")
     script("Anew.")
-    type_in(screen, "Hi\r")
+    type_in(screen, "\x12long ag\r\r")
     screen.expect_exact("Anew.")
-    assert "Ada" not in script.prompt
+    assert ("Ada" in script.prompt, "Typed long ago" in script.prompt) == (False, True)
     type_in(screen, "\x04")
     screen.expect(pexpect.EOF)
-    assert (screen.wait(), "Ada" in history.read_text(), history.stat().st_mode & 0o777) == (0, True, 0o600)
+    assert (screen.wait(), history.read_text(), history.stat().st_mode & 0o777) == (0, old, 0o600)
+    _, first = home.summaries()
+    endings = [turn["details"]["finish_reason"] for turn in home.path(first["id"])[1::2]]
+    assert endings == ["stop", "cancelled", "stop"]
+    screen = terminal("-c", first["id"][:8])
+    for left_off in ("My name is Ada.", "> Go on. Please.", "Fine."):
+        screen.expect_exact(left_off)
+    type_in(screen, "\x12My na\r\r")
+    screen.expect_exact("Anew.")
+    assert ("The end." in script.prompt, script.prompt.count("My name is Ada.")) == (True, 2)
 
 
 def test_a_conversation_goes_on_past_a_servers_limit_on_messages(terminal, script):
@@ -182,7 +194,7 @@ def test_a_conversation_goes_on_past_a_servers_limit_on_messages(terminal, scrip
         screen.expect_exact("Fine")
 
 
-def test_a_retry_is_of_the_last_message_and_loses_no_turn(terminal, script):
+def test_a_retry_is_of_the_last_message_and_loses_no_turn(terminal, script, home):
     screen = terminal()
     for typed, fail_at, shown in [
         ("/retry", None, "no message"),
@@ -195,6 +207,14 @@ def test_a_retry_is_of_the_last_message_and_loses_no_turn(terminal, script):
         type_in(screen, f"{typed}\r")
         screen.expect_exact(shown)
     assert re.findall("First|Fine|Second", script.prompt) == ["First", "Fine", "Second"]
+    type_in(screen, "/retry\r")
+    screen.expect_exact("Fine")
+    type_in(screen, "\x04")
+    screen.expect(pexpect.EOF)
+    [summary] = home.summaries()
+    line, turns = home.path(summary["id"]), home.of_conversation("turns", summary["id"])
+    assert [turn["message"]["content"] for turn in line] == ["First", "Fine.", "Second", "Fine."]
+    assert [each["message"]["content"] for each in children_by_parent(turns)[line[2]["id"]]] == ["", "Fine.", "Fine."]
 
 
 def test_mistakes_are_told_in_the_terminals_own_words(shell, script):

@@ -1,84 +1,127 @@
 """`triptych chat`."""
 
 import os
+import re
 import shlex
 import sys
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from triptych.cli.chat_settings import ChatSettings
+from triptych.cli.conversation import Conversation, says_nothing
 from triptych.cli.dialogue import Dialogue
+from triptych.cli.finding import LISTED_ID, to_continue
 from triptych.cli.options import Asking, Others, Venue, sort_out
-from triptych.cli.screen import LiveMarkdown, PlainText, note
-from triptych.errors import InvalidRequestError, TriptychError
-from triptych.flows.tools.tool_loop import MAX_STEPS
+from triptych.cli.presets import save_preset
+from triptych.cli.screen import LiveMarkdown, PlainText, note, shortened
+from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError
+from triptych.home import answer_log
+from triptych.home.database import HomeError
+from triptych.home.history import History, new_summary
+from triptych.home.messages import file_names, text_of, title_of
 from triptych.media.local_files import as_text
 from triptych.rendering.terminal import without_path
 
 HELP = """/file PATH  attach a picture, recording, video or document to the next message
 /retry      answer the last message again
-/clear      begin anew
+/clear      begin a new conversation
 /exit       leave, as Ctrl-D does
 Ctrl-C stops an answer. Alt-Enter starts a new line. The arrows and Ctrl-R recall what you typed."""
 
 
 def chat(
     *prompt: str,
+    continue_: Annotated[bool, Parameter(name="--continue", alias="-c")] = False,
+    continued: Annotated[str | None, Parameter(show=False)] = None,
+    temporary: bool = False,
+    save: Annotated[str | None, Parameter(metavar="NAME")] = None,
     file: Annotated[list[str] | None, Parameter(alias=["-f", "--attach", "--image"])] = None,
-    mcp_config: Annotated[Path | None, Parameter(env_var="TRIPTYCH_MCP_CONFIG")] = None,
+    mcp_config: Annotated[str | None, Parameter(metavar="PATH")] = None,
     max_steps: int | None = None,
     asking: Asking | None = None,
     place: Venue | None = None,
     **others: Others,
 ) -> int:
-    """Answer a prompt, after any text that is piped in. With neither, hold a conversation.
+    """Answer a prompt, after any text that is piped in. With neither, hold a conversation. Both are saved.
 
     Args:
         prompt: The question.
+        continue_: Go on from the last conversation, with its model and settings. For another, give its id from
+            `triptych history`, or --continue=TITLE.
+        temporary: Save nothing of this chat.
+        save: Keep the model, system prompt, options, files and tools as a preset, which --model then takes.
         file: A picture, recording, video or document to attach, or its URL. It may be given several times.
-        mcp_config: An mcpServers file, whose tools the model may call.
+        mcp_config: An mcpServers file, whose tools the model may call (or TRIPTYCH_MCP_CONFIG).
         max_steps: The most rounds of tool calls for one answer (8).
     """
     asking, place, (settings, options) = asking or Asking(), place or Venue(), sort_out(others)
-    if max_steps is not None and (max_steps < 0 or not mcp_config):
-        raise InvalidRequestError("--max-steps must be at least 0, and needs --mcp-config.")
-    body, servers = asking.body() | options | {"model": place.model}, None
-    if mcp_config and not asking.choices:
-        from triptych.flows.tools.mcp_tools import mcp_servers
+    history, files, summary, line = History(place.folder), file or [], new_summary(), []
+    if temporary and save is not None:
+        raise InvalidRequestError("--temporary saves nothing, so it cannot go with --save.")
+    if continue_ or continued is not None:
+        if not temporary:
+            with suppress(HomeError):  # reading may still work
+                answer_log.recover(history.database)
+        summary, words = to_continue(history, continued, prompt)
+        prompt, line = tuple(words), history.path(summary["id"])
+    earlier = ChatSettings.of(summary, line)
+    chosen = earlier.under(asking, options, place, settings, mcp_config, max_steps)
+    text, is_typed = os.fsencode(" ".join(prompt)).decode(errors="replace"), sys.stdin and sys.stdin.isatty()
+    piped = sys.stdin.buffer.read() if sys.stdin and not is_typed else b""
+    if save is not None:
+        save_preset(
+            save, chosen, files, place, [*place.with_loading(settings), *["max_steps"] * (max_steps is not None)]
+        )
+        if not (text or piped):
+            return 0
+        chosen, files, settings = chosen.as_preset(save), [], {}
+    service = replace(place, model=chosen.model).service(settings if place.url else chosen.loading)
+    conversation = Conversation(history, summary if line else summary | chosen.remembered(), line, temporary)
+    try:
+        with closing(Dialogue(service, chosen, conversation, max_steps)) as dialogue:
+            for each in files:
+                dialogue.attach(each)
+            if line and sys.stderr.isatty():
+                note(f"Going on from {summary['id'][:LISTED_ID]}: {shortened(title_of(summary))}")
+            if is_typed and not text:
+                return _converse(dialogue, history)
+            text = "\n\n".join(filter(None, (_text_in(piped, dialogue), text)))
+            if not (text or dialogue.attached):
+                raise InvalidRequestError("There is no prompt: give one, or pipe one in.")
+            return 0 if dialogue.ask(text, PlainText()) else 1
+    except ModelNotFoundError as error:
+        if earlier.model and not place.model:
+            raise ModelNotFoundError(f"{error} This conversation had that model; --model gives it another.") from None
+        raise
 
-        servers = mcp_servers(mcp_config)
-    service, steps = place.service(settings), MAX_STEPS if max_steps is None else max_steps
-    dialogue = Dialogue(service, body, asking.opening(), servers.tools if servers else list, steps)
-    for each in file or ():
-        dialogue.attach(each)
-    text = os.fsencode(" ".join(prompt)).decode(errors="replace")
-    if sys.stdin and sys.stdin.isatty() and not text:
-        return _converse(dialogue)
-    text = "\n\n".join(filter(None, (_piped(dialogue), text)))
-    if not (text or dialogue.attached):
-        raise InvalidRequestError("There is no prompt: give one, or pipe one in.")
-    return 0 if dialogue.ask(text, PlainText()) else 1
+
+def respelt(arguments: list[str]) -> list[str]:
+    """cyclopts has no flag whose value is optional, so `--continue=NAME` is a flag of its own."""
+    end = [*arguments, "--"].index("--")
+    return [re.sub("^(--continue|-c)=", "--continued=", each) for each in arguments[:end]] + arguments[end:]
 
 
-def _piped(dialogue: Dialogue) -> str:
+def _text_in(piped: bytes, dialogue: Dialogue) -> str:
     """What is not text is attached."""
-    data = sys.stdin.buffer.read() if sys.stdin and not sys.stdin.isatty() else b""
     with suppress(UnicodeDecodeError):
-        if not (data.startswith(b"%PDF-") or "\0" in (text := as_text(data))):
+        if not (piped.startswith(b"%PDF-") or "\0" in (text := as_text(piped))):
             return text.rstrip()
-    dialogue.attach_data("the piped input", data)
+    dialogue.attach_data("the piped input", piped)
     return ""
 
 
-def _converse(dialogue: Dialogue) -> int:
+def _converse(dialogue: Dialogue, history: History) -> int:
     from triptych.cli.line_editor import line_editor
 
-    editor = line_editor()
-    note("Type a message, or /help. Ctrl-D leaves.")
+    editor = line_editor(history)
+    _show_where_it_left_off(dialogue)
+    note("Type a message, or /help. Ctrl-D leaves." + " Nothing is saved." * (not dialogue.conversation.is_kept))
     while True:
         try:
+            dialogue.conversation.tell_trouble()
             if (line := editor.prompt("> ").strip()) in ("/exit", "/quit", "/bye"):
                 return 0
             if line:
@@ -91,8 +134,24 @@ def _converse(dialogue: Dialogue) -> int:
             note(without_path(error))
 
 
+def _show_where_it_left_off(dialogue: Dialogue) -> None:
+    """The last question and its answer."""
+    line = dialogue.conversation.line
+    for message in (turn["message"] for turn in line[dialogue.conversation.last_question or 0 :]):
+        if message["role"] != "assistant":
+            words = " ".join([*(f"[{name}]" for name in file_names(message)), text_of(message)])
+            note(f"{'>' if message['role'] == 'user' else '->'} {shortened(words)}")
+        elif sys.stdout.isatty() and not says_nothing(message):
+            with closing(_screen(dialogue)) as screen:
+                screen.write(text_of(message))
+            print()
+
+
+def _screen(dialogue: Dialogue) -> LiveMarkdown | PlainText:
+    return LiveMarkdown() if dialogue.settings.is_prose and sys.stdout.isatty() else PlainText()
+
+
 def _act(line: str, dialogue: Dialogue) -> None:
-    screen = LiveMarkdown() if dialogue.is_prose and sys.stdout.isatty() else PlainText()
     command, _, rest = line.partition(" ")
     if command == "/file" and rest:
         with suppress(ValueError):  # a file that is dropped on a terminal comes quoted
@@ -101,12 +160,12 @@ def _act(line: str, dialogue: Dialogue) -> None:
         note(f"{rest} goes with your next message.")
     elif line == "/clear":
         dialogue.clear()
-        note("The conversation is empty.")
+        note("A new conversation begins.")
     elif line == "/retry":
-        dialogue.retry(screen)
+        dialogue.retry(_screen(dialogue))
     elif line.startswith("/") and command[1:].isalpha():
         problem = "/file needs a path." if line == "/file" else f"{line} is not a command."
         note(HELP if line == "/help" else f"{problem}\n{HELP}")
     else:
-        dialogue.ask(line, screen)
+        dialogue.ask(line, _screen(dialogue), is_typed=True)
         print()

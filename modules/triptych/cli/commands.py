@@ -13,12 +13,13 @@ from triptych.rendering.terminal import printable, without_path
 
 COMMANDS = {
     "chat": "ask one question, or hold a conversation",
+    "history": "list, search, show, export and delete conversations",
     "transcribe": "turn recordings into text or subtitles",
     "speak": "read a text aloud",
     "batch": "answer every row of a CSV or JSONL file",
-    "models": "list the models that are downloaded, and those that are loaded",
-    "pull": "download models",
-    "rm": "delete downloaded models",
+    "models": "list the presets, the models that are downloaded, and those that are loaded",
+    "pull": "download models, or their newer revisions",
+    "rm": "delete downloaded models, or presets",
 }
 
 
@@ -65,7 +66,8 @@ def _run(name: str, arguments: list[str]) -> int:
     logging.basicConfig(handlers=[handler])
     with suppress(AttributeError):
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    command = getattr(import_module(f"triptych.cli.{name}_command"), name)
+    module = import_module(f"triptych.cli.{name}_command")
+    command, arguments = getattr(module, name), getattr(module, "respelt", list)(arguments)
     plain = Parameter(negative=(), show_default=False)
     app = App(f"triptych {name}", default_parameter=plain, version_flags=(), result_action="return_value")
     app.default(command)

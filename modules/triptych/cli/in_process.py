@@ -3,17 +3,20 @@
 import functools
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from triptych.cli.service import Routes
 from triptych.generation import Generation
+from triptych.home.presets import Preset
 from triptych.library.limits import for_owner
+from triptych.library.progress import waiting_stream
 from triptych.requests.chat_body import ChatBody
 from triptych.requests.defaults import FALLBACK_TEMPERATURE
 from triptych.requests.speech_body import SpeechBody
 from triptych.requests.transcription_body import TranscriptionBody
 from triptych.settings import read_settings
-from triptych.streams.stream import Stream
+from triptych.streams.stream import PYTHON, Stream
 from triptych.types import Fingerprint
 
 Json = dict[str, Any]
@@ -34,6 +37,13 @@ class InProcess:
     def chat(self, body: Json, stream: Stream) -> None:
         request = ChatBody.read(body, self._settings).request(self._settings, stream)
         self._generation.chat(replace(request, fallback_options={"temperature": FALLBACK_TEMPERATURE}), stream)
+
+    def mcp_config_for(self, model: str | None) -> Path | None:
+        return self._generation.mcp_config_for(model or "default", Stream(PYTHON))
+
+    def save_preset(self, name: str, **parts: Any) -> Preset:
+        with waiting_stream() as stream:
+            return self._generation.save_preset(name, stream, **parts)
 
     def attachment(self, name: str, data: bytes) -> Json:
         return {"type": "file", "file": {"filename": name, "file_data": data}}
@@ -58,6 +68,6 @@ class InProcess:
         api = Api(self._generation, offered_protocols(self._settings))
 
         async def unguarded(scope: Json, receive: Any, send: Any) -> None:
-            await api(scope | {"on_disk": True}, receive, send)
+            await api(scope | {"on_disk": True, "is_owner": True}, receive, send)
 
         return Served("http://localhost", None, unguarded)

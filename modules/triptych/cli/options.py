@@ -12,6 +12,7 @@ from cyclopts import Group, Parameter
 
 from triptych.cli.service import Service
 from triptych.errors import InvalidRequestError
+from triptych.home.folder import default_home
 from triptych.media.local_files import as_text, contents_of
 
 Json = dict[str, Any]
@@ -23,6 +24,17 @@ Others = Annotated[
     ),
 ]
 OtherSettings = Annotated[str, Parameter(help="Any setting for loading of `triptych --help`, such as --dtype.")]
+Home = Annotated[
+    str | None,
+    Parameter(env_var="TRIPTYCH_HOME", metavar="FOLDER", help="The folder of your conversations and presets."),
+]
+
+
+def home_folder(given: str | None) -> Path:
+    """As the setting reads it, whose import would slow every start."""
+    if given == "":
+        raise InvalidRequestError("--home must be a folder's path, and not empty.")
+    return Path(os.path.abspath(os.path.expanduser(given))) if given else default_home()
 
 
 @Parameter(name="*", group=Group("Where it runs", sort_key=2))
@@ -32,34 +44,42 @@ class Reach:
     "A running Triptych to ask, such as http://127.0.0.1:7860. Without one, this machine does the work."
     api_key: Annotated[str | None, Parameter(env_var="TRIPTYCH_API_KEY")] = None
     "Its key."
+    home: Home = None
+
+    @property
+    def folder(self) -> Path:
+        return home_folder(self.home)
 
 
 @Parameter(name="*", group=Group("Where it runs", sort_key=2))
 @dataclass
 class Venue(Reach):
     model: Annotated[str | None, Parameter(alias="-m")] = None
-    "A Hub id, a folder, or a name from --config."
+    "A Hub id, a folder, a preset, or a name from --config."
     quantization: str | None = None
     "auto, none, int8, int4, bnb-4bit or bnb-8bit."
     trust_remote_code: bool = False
     "Run the code in the model's repository."
     no_speculation: Annotated[bool, Parameter(show=False)] = False
 
+    def with_loading(self, settings: Json) -> Json:
+        own = ("quantization", "trust_remote_code", "no_speculation")
+        return settings | {name: value for name in own if (value := getattr(self, name))}
+
     def service(self, settings: Json, role: str = "chat_model") -> Service:
         """`role` is the setting that --model stands for, where the model is loaded here."""
-        own = ("quantization", "trust_remote_code", "no_speculation")
-        settings = settings | {name: value for name in own if (value := getattr(self, name))}
+        settings = self.with_loading(settings)
         if self.url:
             from triptych.cli.served import Served
 
             for name in settings:
                 raise InvalidRequestError(f"{flag(name)} cannot apply with --url: that server has its own settings.")
-            return Served(self.url, self.api_key)
+            return Served(self.url, self.api_key, home=self.folder)
         from triptych.cli.in_process import InProcess
 
         if self.model and role in settings:
             raise InvalidRequestError(f"Give either --model or {flag(role)}, not both.")
-        return InProcess(settings | ({role: self.model} if self.model else {}))
+        return InProcess(settings | {name: value for name, value in ((role, self.model), ("home", self.home)) if value})
 
 
 @Parameter(name="*", group=Group("The request", sort_key=1))

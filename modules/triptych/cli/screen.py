@@ -14,6 +14,11 @@ def note(text: str, end: str = "\n") -> None:
     print(f"{dim}{printable(text)}{plain}", end=end, file=sys.stderr, flush=True)
 
 
+def agreed(question: str) -> bool:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return bool(sys.stdin) and sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def shortened(text: str) -> str:
     line = " ".join(text.split())
     return line if len(line) <= LONGEST_NOTE else f"{line[:LONGEST_NOTE]}..."

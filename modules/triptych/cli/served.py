@@ -3,16 +3,23 @@
 import base64
 import hashlib
 import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import httpx2
 
 from triptych.backends.remote.chunk_reader import ChunkReader
 from triptych.backends.remote.fingerprint import ROUTE, told_weights
-from triptych.backends.remote.transport import TERMINAL_HEADER, Transport
+from triptych.backends.remote.transport import CONVERSATION_HEADER, TERMINAL_HEADER, Transport
+from triptych.cli.sent_presets import files_of, with_preset
 from triptych.errors import InvalidRequestError, ModelNotFoundError, TriptychError, UpstreamError
-from triptych.running import owner_token_for
-from triptych.streams.stream import Stream
+from triptych.home.database import HomeError
+from triptych.home.presets import Preset, SavedPresets
+from triptych.running import owner_token_for, running_servers
+from triptych.streams.stream import TEMPORARY, Stream
 from triptych.types import AudioDelta, Downloaded, Fingerprint, Segment, TextDelta, Usage
 
 Json = dict[str, Any]
@@ -39,8 +46,8 @@ class ServerTransport(Transport):
 
 
 class Served:
-    def __init__(self, url: str, key: str | None, app: Any = None) -> None:
-        """`app` stands in for the network."""
+    def __init__(self, url: str, key: str | None, app: Any = None, home: Path | None = None) -> None:
+        """`app` stands in for the network, and `home` has the user's presets."""
         self.identity = url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         try:
             if httpx2.URL(url).scheme not in ("http", "https"):
@@ -50,12 +57,23 @@ class Served:
         self._transport = ServerTransport(
             url, None if app else owner_token_for(url) or key, app and httpx2.ASGITransport(app)
         )
+        self._presets = SavedPresets(home) if home else None
+        theirs = running_servers().get(url)
+        self._shares_home = bool(home and theirs and home.resolve() == theirs.resolve())
 
     @property
     def routes(self) -> "Served":
         return self
 
     def fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint:
+        if self._presets and (preset := self._unknown_preset(name)):
+            of_model = self._fingerprint(preset.model, role, stream)
+            digest = hashlib.sha256(repr((of_model.model, preset, files_of(preset, self._presets))).encode())
+            samples = of_model.sets_sampling or "temperature" in preset.options
+            return replace(of_model, model=digest.hexdigest(), sets_sampling=samples)
+        return self._fingerprint(name, role, stream)
+
+    def _fingerprint(self, name: str, role: str, stream: Stream) -> Fingerprint:
         try:
             return Fingerprint(**self.post(f"v1/{ROUTE}", {"model": name, "role": role}, stream))
         except ModelNotFoundError:  # or the route is not: another kind of server can still answer, or name the fault
@@ -72,7 +90,16 @@ class Served:
             reader.close()
 
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
-        self._transport.start("v1/chat/completions", stream, read, json=body | streamed, headers={TERMINAL_HEADER: "1"})
+        headers, caller = {TERMINAL_HEADER: "1"}, stream.caller
+        if caller.conversation or not caller.on_disk:
+            # Deleting a conversation reaches only the cache in its own home folder, so no other may keep any of it.
+            headers[CONVERSATION_HEADER] = caller.conversation if caller.on_disk and self._shares_home else TEMPORARY
+        self._transport.start("v1/chat/completions", stream, read, json=self._whole(body) | streamed, headers=headers)
+
+    def mcp_config_for(self, model: str | None) -> Path | None:
+        preset = self._preset(model)
+        path = (preset and preset.mcp_config) or os.getenv("TRIPTYCH_MCP_CONFIG")
+        return Path(path) if path else None
 
     def attachment(self, name: str, data: bytes) -> Json:
         return {"type": "file", "file": {"filename": name, "file_data": base64.b64encode(data).decode()}}
@@ -107,10 +134,27 @@ class Served:
                 elif news.get("status") == "success":
                     stream.finish(Usage())
 
-        self._transport.start("api/pull", stream, read, json={"model": name} | ({"update": True} if update else {}))
+        model = preset.model if (preset := self._unknown_preset(name)) else name
+        self._transport.start("api/pull", stream, read, json={"model": model} | ({"update": True} if update else {}))
 
     def post(self, route: str, body: Json, stream: Stream) -> Json:
-        return self._transport.fetch_json(route.lstrip("/"), stream, json=body, timeout=None)
+        return self._transport.fetch_json(route.lstrip("/"), stream, json=self._whole(body), timeout=None)
 
     def models(self, loaded_only: bool) -> Json:
         return self._transport.fetch_json("v1/models", params={"state": "ready"} if loaded_only else {})
+
+    def _preset(self, name: object) -> Preset | None:
+        with suppress(HomeError):  # the name may well be the server's own
+            return self._presets.find(name) if self._presets and isinstance(name, str) else None
+        return None
+
+    def _unknown_preset(self, name: object) -> Preset | None:
+        """One that the server cannot look up."""
+        return None if self._shares_home else self._preset(name)
+
+    def _whole(self, body: Json) -> Json:
+        messages = body.get("messages")
+        is_chat = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
+        if is_chat and self._presets and (preset := self._unknown_preset(body.get("model"))):
+            return with_preset(body, preset, self._presets, self.attachment)
+        return body

@@ -1,5 +1,6 @@
 """What a command asks of Triptych, be it in this process or a running one."""
 
+from pathlib import Path
 from typing import Any, Protocol
 
 from triptych.streams.stream import Stream
@@ -24,6 +25,9 @@ class Service(Protocol):
         """Loads the model. `role` is the setting that says which one "default" is."""
 
     def chat(self, body: dict[str, Any], stream: Stream) -> None: ...
+
+    def mcp_config_for(self, model: str | None) -> Path | None:
+        """Where no flag names one: the file of that preset, or else of TRIPTYCH_MCP_CONFIG."""
 
     def attachment(self, name: str, data: bytes) -> dict[str, Any]:
         """A file as a part of a message."""

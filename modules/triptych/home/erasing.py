@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 
-from triptych.home import files, search, tables
+from triptych.home import answer_log, files, search, tables
 from triptych.home.cache_claims import forget_cached
 from triptych.home.database import DamagedHomeError, Database, HomeError
 from triptych.home.records import Change, now
@@ -19,6 +19,7 @@ UNNAMED_FILE_MS = 3_600_000  # a new file may be on its way into a message
 
 def finish(database: Database) -> None:
     """The deleting transaction noted what is to go, so after a kill the next call does it."""
+    answer_log.recover(database)
     with database.writing() as connection:
         files.erase_released(connection, database.files)
         if conversations := [each for (each,) in connection.execute("SELECT id FROM to_erase")]:

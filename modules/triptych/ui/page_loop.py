@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import cast
 
 from triptych.concurrency.threads import POLL_SECONDS
-from triptych.flows.tools.runnable import DECLINED, NOT_RUN, UNKNOWN, declined, result_message
+from triptych.flows.tools.runnable import declined, result_label, result_message
 from triptych.flows.tools.tool_loop import MAX_STEPS, Round, ToolLoop
 from triptych.requests.messages import role_of
 from triptych.streams.answer import Choice
@@ -127,7 +127,4 @@ def _gone(call: ToolCall) -> Step:
 
 
 def _shown(position: int, step: Step) -> Json:
-    endings = {DECLINED: "was declined", NOT_RUN: "was not run", UNKNOWN: "has an unknown outcome"}
-    ending = next((words for start, words in endings.items() if step.result.startswith(start)), "failed")
-    label = f"{step.name} {ending}" if step.failed else f"Result of {step.name}"
-    return {"position": position, "content": step.result, "label": label}
+    return {"position": position, "content": step.result, "label": result_label(step)}

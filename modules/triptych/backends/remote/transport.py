@@ -20,6 +20,7 @@ from triptych.streams.stream import Stream
 
 Reader = Callable[[httpx2.Response], Awaitable[None]]
 TERMINAL_HEADER = "X-Triptych-Terminal"  # has a running Triptych apply the terminal's defaults, not the API's
+CONVERSATION_HEADER = "X-Triptych-Conversation"  # says whose the cache on disk is
 CONNECT_SECONDS = 10
 TIMEOUT = httpx2.Timeout(600, connect=CONNECT_SECONDS)
 ERRORS: dict[int, type[errors.TriptychError]] = {

@@ -63,5 +63,12 @@ def not_run(call: ToolCall) -> Step:
     return Step(call.name, call.arguments, NOT_RUN, failed=True)
 
 
+def result_label(step: Step) -> str:
+    """What stands over a result in a conversation."""
+    endings = {DECLINED: "was declined", NOT_RUN: "was not run", UNKNOWN: "has an unknown outcome"}
+    ending = next((words for start, words in endings.items() if step.result.startswith(start)), "failed")
+    return f"{step.name} {ending}" if step.failed else f"Result of {step.name}"
+
+
 def result_message(call: ToolCall, step: Step) -> dict[str, Any]:
     return {"role": "tool", "tool_call_id": call.id, "content": step.result}

@@ -1,0 +1,34 @@
+"""A saved preset, for a server that cannot see the home folder: each request carries all of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from triptych.errors import InvalidRequestError
+from triptych.home.messages import text_of
+from triptych.home.presets import Preset, SavedPresets
+
+Json = dict[str, Any]
+
+
+def with_preset(body: Json, preset: Preset, saved: SavedPresets, attachment: Callable[[str, bytes], Json]) -> Json:
+    """As on a server, the body's own options win, and its system prompt follows the preset's."""
+    messages = list(body["messages"])
+    own = text_of(messages.pop(0)) if messages and messages[0].get("role") == "system" else ""
+    first = next((at for at, message in enumerate(messages) if message.get("role") == "user"), None)
+    if preset.files and first is not None:
+        content = messages[first].get("content")
+        files = [attachment(name, data) for name, data in files_of(preset, saved)]
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+        messages[first] = messages[first] | {"content": [*files, *parts]}
+    system = "\n\n".join(filter(None, (preset.system, own)))
+    opening = [{"role": "system", "content": system}] if system else []
+    options = {} if body.get("choices") else preset.options  # labels go with no other option
+    return options | body | {"model": preset.model, "messages": [*opening, *messages]}
+
+
+def files_of(preset: Preset, saved: SavedPresets) -> list[tuple[str, bytes]]:
+    try:
+        return [(file.name, saved.read_file(file)) for file in preset.files]
+    except OSError as error:
+        name = error.filename or "A file"
+        raise InvalidRequestError(f"{name} of the preset {preset.name} cannot be read: {error.strerror}.") from None
