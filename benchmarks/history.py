@@ -31,7 +31,7 @@ QUERIES = {
     "three common words": "value of object",
     "a word in one conversation": "zeppelin",
     "a part of that word": "eppel",
-    "a missing word of common letters": "thention",
+    "a rare word of common trigrams": "thention",
     "two rare letters": "qz",
     "two Chinese characters": "鼈甲",
 }

@@ -10,6 +10,7 @@ from tests.support.histories import contents, ids, save, summary, turn
 from triptych.home.history import History
 from triptych.home.migrations import MIGRATIONS
 from triptych.ui import home_routes
+from triptych.web.callers import caller_of
 
 
 def owner_of(app):
@@ -160,3 +161,14 @@ def test_an_app_runs_where_no_home_can_be_made(app, tmp_path):
         assert owner.get("status").json()["code"] == "home_unavailable"
         assert write(owner, ("conversations", summary("a"))).status_code == 507
     assert History(home).summaries() == []
+
+
+def test_a_request_says_whose_it_is():
+    def caller(conversation="", browser="v" * 48, **marks):
+        headers = [(b"x-triptych-conversation", conversation.encode()), (b"x-triptych-browser", browser.encode())]
+        return caller_of({"headers": headers, "on_disk": True} | marks)
+
+    assert caller("a", is_owner=True, is_from_page=True).conversation == "a"
+    assert len({"a", caller("a").conversation, caller("a", "w" * 48).conversation}) == 3
+    asked = caller(), caller("a", is_from_page=True), caller(is_from_page=True), caller("temporary", is_owner=True)
+    assert [each.on_disk for each in asked] == [True, True, False, False]
