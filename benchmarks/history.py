@@ -96,7 +96,7 @@ def rate(server: Server, each_second: Callable[[], object]) -> float:
     ended = threading.Event()
     threading.Thread(target=repeat).start()
     try:
-        return server.ask(essay("tides"), 300, extra_body={"ignore_eos": True}).rate
+        return server.ask(essay("tides"), 200, extra_body={"ignore_eos": True}).rate
     finally:
         ended.set()
 
@@ -120,7 +120,7 @@ def main(home: Path) -> None:
         def as_a_page() -> None:
             owner.get("changes", params={"since": save(owner, newest, next(lengths)).json()["revision"]})
 
-        rates = medians(7, alone=partial(rate, server, str), saving=partial(rate, server, as_a_page))
+        rates = medians(5, alone=partial(rate, server, str), saving=partial(rate, server, as_a_page))
         print(f"| Tokens a second, alone and saved each second | {rates['alone']:.1f} | {rates['saving']:.1f} |")
         doomed = iter(history.summaries(limit=3))
         removal = {"table": "conversations", "record": None}

@@ -29,9 +29,16 @@ def write(owner, *changes):
 
 
 def test_records_come_back_as_they_were_sent(owner):
-    odd = turn("a@1.5.0", "a@1.5", "half \ud83d of 😀, a \0 and \u2028", created=0.5, later={"field": [1e300, None]})
+    odd = turn(
+        "a@1.5.0",
+        "a@1.5",
+        "half \ud83d of 😀, a \0 and \u2028",
+        created=1e300,
+        files=["\ud83d ?"],
+        later={"field": [1e300, None]},
+    )
     records = {
-        "conversations": summary("a@1.5", name="\udc00"),
+        "conversations": summary("a@1.5", name="\udc00", updated=10**20),
         "turns": odd,
         "tokens": {"id": odd["id"], "conversation": "a@1.5", "tokens": [["\ud83d", 0.25, []]]},
         "transcripts": {"id": "t", "segments": []},
@@ -97,11 +104,11 @@ def test_a_file_is_never_served_as_a_page(owner, kind):
         {"table": "conversations", "id": "a", "record": summary("b")},
         {"table": "conversations", "id": "a", "record": summary("a"), "base": 1},
         {"table": "conversations", "id": "a", "record": summary("a", updated="now")},
-        {"table": "conversations", "id": "a", "record": summary("a", updated=10**30)},
+        {"table": "conversations", "id": "a", "record": summary("a", updated=10**400)},
         {"table": "conversations", "id": "a", "record": summary("a", chosen=[])},
         {"table": "turns", "id": "a", "record": turn("a", "a", "", more=float("nan"))},
         {"table": "turns", "id": "a", "record": turn("a", "a", "", more=json.loads("[" * 300 + "]" * 300))},
-        {"table": "turns", "id": "a", "record": turn("a", "a", "", files=[{}])},
+        {"table": "turns", "id": "a", "record": turn("a", "a", "", files="a")},
         {"table": "turns", "id": "kept.0", "record": turn("kept.0", "another", "")},
         {"table": "files", "id": "a", "record": {"id": "a"}},
     ],
@@ -137,7 +144,7 @@ def test_what_the_api_and_python_say_is_never_stored(app, home, library):
     assert not home.database.path.parent.exists()
 
 
-def test_the_page_is_told_of_a_newer_database_and_of_a_damaged_one(owner, home):
+def test_the_page_is_told_of_a_newer_database_and_of_a_damaged_one(app, owner, home):
     save(home, "a", "Hello")
     with home.database.writing() as connection:
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
@@ -145,6 +152,7 @@ def test_the_page_is_told_of_a_newer_database_and_of_a_damaged_one(owner, home):
     assert owner.get("status").json()["code"] == "home_newer"
     refusal = write(owner, ("conversations", summary("b")))
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (507, "home_newer")
+    assert app.chat(max_tokens=1, extra_headers={"authorization": f"Bearer {app.owner_token}"}).choices
     assert contents(home.database.path.parent) == before
 
     home.database.path.write_bytes(b"no database" * 100)

@@ -118,7 +118,10 @@ class History:
             }
 
     def write(self, changes: Iterable[Change]) -> Json:
-        """All or none. `gone` names those that were dropped, since they had been deleted for good."""
+        """All or none. `gone` names those that were dropped, since they had been deleted for good.
+
+        A deletion raises too if its rows are gone but its traces are not. It can be repeated.
+        """
         changes = list(changes)
         with self.database.writing() as connection:
             gone = tables.apply(connection, changes)
@@ -126,7 +129,9 @@ class History:
             summaries = [summary for each in written if (summary := tables.get(connection, "conversations", each))]
             outcome = {"revision": tables.revision(connection), "gone": gone, "conversations": summaries}
             has_leftovers = connection.execute("SELECT 1 FROM to_erase").fetchone()
-        if has_leftovers and (gone or any(each.record is None for each in changes)):
+        if has_leftovers and (
+            gone or any(each.record is None and each.table in ("conversations", "files") for each in changes)
+        ):
             erasing.finish(self.database)
         return outcome
 

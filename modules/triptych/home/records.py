@@ -3,6 +3,7 @@
 import math
 import re
 import secrets
+import sys
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,6 @@ from triptych.home.database import Json
 
 ID = re.compile(r"[!-~]{1,200}")
 NUMBER = (int, float)
-LARGEST_NUMBER = 2**53  # that a browser holds exactly
 DEEPEST = 256
 # Only the fields that the server reads. Any others are kept as they come.
 REQUIRED: dict[str, dict[str, Any]] = {
@@ -65,12 +65,11 @@ class Change:
             raise InvalidRequestError("A record's id must be that of its change.")
         for field, kind in ({name: OPTIONAL[name] for name in OPTIONAL.keys() & record} | REQUIRED[self.table]).items():
             value = record.get(field)
-            if not isinstance(value, kind) or (kind is NUMBER and not abs(record[field]) <= LARGEST_NUMBER):
+            if not isinstance(value, kind) or (kind is NUMBER and not abs(record[field]) <= sys.float_info.max):
                 raise InvalidRequestError(f"A record of {self.table} has no valid '{field}'.")
         _require_plain(record)
-        names = [record[field] for field in ("conversation", "panel") if field in REQUIRED[self.table]]
-        for name in (*names, *record.get("files", ())):
-            require_id(name)
+        for field in REQUIRED[self.table].keys() & {"conversation", "panel"}:
+            require_id(record[field])
 
 
 def _require_plain(record: Json) -> None:
@@ -88,6 +87,11 @@ def _require_plain(record: Json) -> None:
 def require_id(given: object) -> None:
     if not (isinstance(given, str) and ID.fullmatch(given)):
         raise InvalidRequestError("An id must be 1 to 200 ASCII characters, with no spaces.")
+
+
+def files_of(turn: Json) -> list[str]:
+    """An imported message may say `stored:` before anything."""
+    return [each for each in turn.get("files", ()) if isinstance(each, str) and ID.fullmatch(each)]
 
 
 def new_id() -> str:

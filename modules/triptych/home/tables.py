@@ -6,7 +6,7 @@ from typing import Any
 from triptych.errors import InvalidRequestError
 from triptych.home import files, search
 from triptych.home.database import Json, from_json, to_json
-from triptych.home.records import Change, now
+from triptych.home.records import Change, files_of, now
 
 WHOLES = ("conversations", "transcripts")  # which leave a tombstone, so that no stale writer brings one back
 
@@ -53,7 +53,7 @@ def apply(connection: sqlite3.Connection, changes: list[Change]) -> list[str]:
             connection.execute("DELETE FROM tombstones WHERE kind = ? AND id = ?", whole)
         if is_gone(connection, *whole):
             gone[whole[1]] = None
-            released += record.get("files", [])
+            released += files_of(record)
         elif (stored := get(connection, table, change.id)) != (merged := change.applied_to(stored)):
             _put(connection, table, merged, stored)
             if table in ("conversations", "turns") and _wording(merged) != _wording(stored):
@@ -79,7 +79,8 @@ def _wording(record: Json | None) -> object:
 def _put(connection: sqlite3.Connection, table: str, record: Json, stored: Json | None) -> None:
     row = {"id": record["id"], "json": to_json(record)}
     if table == "conversations":
-        row |= {"panel": record["panel"], "updated": record["updated"], "deleted": record.get("deleted") or None}
+        deleted = float(record.get("deleted", 0)) or None
+        row |= {"panel": record["panel"], "updated": float(record["updated"]), "deleted": deleted}
     elif table != "transcripts":
         row["conversation"] = record["conversation"]
         if stored and stored["conversation"] != record["conversation"]:
@@ -90,7 +91,7 @@ def _put(connection: sqlite3.Connection, table: str, record: Json, stored: Json 
     else:
         connection.execute(f"INSERT INTO {table} ({names}) VALUES ({marks})", [*row.values()])
     if table == "turns":  # a use lasts as long as its conversation, so that a removed turn's files go with that too
-        uses = [(file, record["conversation"]) for file in record.get("files", ())]
+        uses = [(file, record["conversation"]) for file in files_of(record)]
         connection.executemany("INSERT OR IGNORE INTO file_uses VALUES (?, ?)", uses)
     _note_change(connection, table, record["id"])
 

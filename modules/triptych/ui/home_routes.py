@@ -12,11 +12,12 @@ from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.home.database import HomeError, Json
 from triptych.home.files import ANY_TYPE
 from triptych.home.history import PAGE, History
-from triptych.home.records import LARGEST_NUMBER, Change
+from triptych.home.records import Change
 from triptych.web import wire
 from triptych.web.privilege import require_owner
 
 LONGEST_PAGE = 1000
+LAST_REVISION = 2**53  # that a browser can count to
 LARGEST_BODY_MB = 1024  # or --max-body-mb if that is more: what a browser once kept must fit, whatever it is now
 UNCACHED = {"cache-control": "no-store"}  # a browser's cache would outlast a deletion
 # Even opened by its address, a stored page or SVG would be a download with no origin.
@@ -72,7 +73,7 @@ async def search(history: OwnHistory, words: str = "") -> Response:
 
 @router.get("/changes")
 async def changes(history: OwnHistory, since: str = "") -> Response:
-    return await _answer(lambda: history.changes(_number("since", since, 0, LARGEST_NUMBER) if since else None))
+    return await _answer(lambda: history.changes(_number("since", since, 0, LAST_REVISION) if since else None))
 
 
 @router.post("/read")
