@@ -8,23 +8,24 @@ import re
 import statistics
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from pydoc_data.topics import topics
 
 import httpx2
-from timing import Server, essay, medians, started
+from timing import Server, essay, started, user
 
 from triptych.home.history import History, new_summary
 from triptych.home.owner import owner_token
 from triptych.home.records import Change, new_id, now
 
 CONVERSATIONS, AT_ONCE = 10_000, 100
+SPAN = 8  # tokens
 QUERIES = {
     "a common word": "the",
     "a common letter": "e",
@@ -88,17 +89,23 @@ def save(owner: httpx2.Client, summary: dict, words: int) -> httpx2.Response:
     return owner.post("write", json={"changes": [change]})
 
 
-def rate(server: Server, each_second: Callable[[], object]) -> float:
-    def repeat() -> None:
-        while not ended.wait(1):
-            each_second()
+def time_lost(server: Server, work: Callable[[], object]) -> tuple[float, float]:
+    """The seconds that one `work` takes from a stream, and their standard error.
 
-    ended = threading.Event()
-    threading.Thread(target=repeat).start()
-    try:
-        return server.ask(essay("tides"), 200, extra_body={"ignore_eos": True}).rate
-    finally:
-        ended.set()
+    Whole runs differ by more than it costs. So each span of tokens in which it runs is set against the next, without.
+    """
+    options = {"model": "default", "max_tokens": 1000, "stream": True, "extra_body": {"ignore_eos": True}}
+    losses = []
+    with ThreadPoolExecutor(1) as page:
+        for _ in range(3):
+            marks = []
+            for at, _ in enumerate(server.client.chat.completions.create(messages=[user(essay("tides"))], **options)):
+                if at % SPAN == 0:
+                    marks.append(time.perf_counter())
+                if at % (2 * SPAN) == 0:
+                    page.submit(work)
+            losses += [2 * marks[at + 1] - marks[at] - marks[at + 2] for at in range(2, len(marks) - 2, 2)]
+    return statistics.mean(losses), statistics.stdev(losses) / len(losses) ** 0.5
 
 
 def main(home: Path) -> None:
@@ -120,8 +127,8 @@ def main(home: Path) -> None:
         def as_a_page() -> None:
             owner.get("changes", params={"since": save(owner, newest, next(lengths)).json()["revision"]})
 
-        rates = medians(5, alone=partial(rate, server, str), saving=partial(rate, server, as_a_page))
-        print(f"| Tokens a second, alone and saved each second | {rates['alone']:.1f} | {rates['saving']:.1f} |")
+        lost, error = time_lost(server, as_a_page)
+        print(f"| A save and a poll each second take from a stream | {lost:.1%} ± {error:.1%} | |")
         doomed = iter(history.summaries(limit=3))
         removal = {"table": "conversations", "record": None}
         milliseconds(
