@@ -76,6 +76,9 @@ class Generation:
         self.admission = Admission(settings)
         self.directory = Directory(settings, self.catalog)
         self._keep_loaded = keep_loaded
+        for entry in self.catalog.configured:
+            if entry.preset and entry.preset.mcp_config:
+                read_mcp_file(entry.preset.mcp_config)  # so that a mistake shows at the start
         self._unpacker = Unpacker(self.transcribe, settings.max_images)
         self._documents = DocumentCache(settings, self._read_scan, self._embed_passages)
 
@@ -107,7 +110,7 @@ class Generation:
             entry = standing_in(self.catalog.roles["vision_model"], entry)  # whose name the reply then carries
         if lease := self._lease(entry, stream):
             for version, is_last in documents.versions(lease.card.fill(request), lease.backend):
-                yield lease.backend, version, tools, is_last
+                yield lease.backend, presets.without_blanks(version) if preset else version, tools, is_last
 
     def _hears(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> bool:
         """A document is searched by the question's words, and pictures may go to another model."""

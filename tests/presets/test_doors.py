@@ -165,6 +165,7 @@ def test_a_long_file_is_searched_for_each_question(save, script):
     assert reply.text
     assert ("report.pdf", 37) in [(each.file, each.page) for each in reply.passages]
     assert SECRET in " ".join(script.prompt.split())
+    assert script.prompt.startswith("<|im_start|>system\nYou are a helpful")  # the template's own
 
 
 def test_old_turns_are_dropped_and_its_files_stay(owner, butler, script):
@@ -200,3 +201,10 @@ def test_a_checkpoint_knows_the_presets_prompt_options_and_files(app, butler, sa
 def test_a_batch_is_not_greedy_against_its_preset(save):
     save("wild", options={"temperature": 2.0, "max_tokens": 8})
     assert len({reply.text for reply in triptych.batch(["Hi"] * 4, model="wild", progress=False)}) > 1
+
+
+def test_a_batch_has_the_columns_of_its_presets_schema(save, script):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    save("cities", options={"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}})
+    script('{"city": "Oslo"}')
+    assert list(triptych.batch(["Hi"], model="cities", progress=False).to_pandas()["city"]) == ["Oslo"]

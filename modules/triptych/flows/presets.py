@@ -43,8 +43,17 @@ def settled(request: ChatRequest) -> ChatRequest:
     if any(isinstance(part, Picture) for part in parts):
         question = rest.pop(0) if rest[0].role == "user" else Message("user")
         rest, parts = [replace(question, parts=(*parts, *question.parts)), *rest], ()
-    parts = (*parts, *filter(None, prompt.parts), *([""] if prompt.text and own else []), *own)
-    return replace(request, messages=(*([Message("system", parts)] if parts else []), *rest))
+    system = Message("system", (*parts, prompt.text + "\n" * bool(prompt.text and own), *own))
+    return without_blanks(replace(request, messages=(system, *rest)))
+
+
+def without_blanks(request: ChatRequest) -> ChatRequest:
+    """A file that is searched leaves one. An empty system message would displace the template's own."""
+    first, *rest = request.messages
+    if first.role != "system":
+        return request
+    parts = tuple(filter(None, first.parts))
+    return replace(request, messages=(replace(first, parts=parts), *rest) if parts or not rest else tuple(rest))
 
 
 def tools_of(preset: Preset, request: ChatRequest, stream: Stream) -> Sequence[Runnable]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from triptych.backends.entry import ModelEntry
 from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import MAX_STEPS, ToolLoop
@@ -17,6 +18,7 @@ from triptych.library.keywords import Model
 from triptych.media import images as pictures
 from triptych.media.local_files import contents_of
 from triptych.requests.answer_shapes import ShapeOptions
+from triptych.requests.defaults import overlaid
 from triptych.requests.refusals import refuse
 from triptych.streams.stream import PYTHON, Stream
 from triptych.types import Fingerprint
@@ -47,14 +49,16 @@ class ChatCall:
 
     @property
     def schema(self) -> Mapping[str, Any] | None:
-        return ShapeOptions.read(self.options, self._generation.settings).shape().get("schema")
+        """The call's own, or else its preset's."""
+        entry = self._entry()
+        options = overlaid(entry.defaults, self.options) if entry.preset and not self.labels else self.options
+        return ShapeOptions.read(options, self._generation.settings).shape().get("schema")
 
     @property
     def question(self) -> Any:
         """All that decides an answer besides the conversation and the weights."""
-        model = self._generation.language_entry(keywords.name_of(self._model) or "default", Stream(PYTHON), self.pair)
         return [
-            model.name,
+            self._entry().name,
             self.system,
             self.attached,
             [tool.definition for tool in self.tools],
@@ -78,6 +82,9 @@ class ChatCall:
                 [*([{"role": "system", "content": self.system}] if self.system else []), *listed]
             )
         return self.options | {"messages": listed}
+
+    def _entry(self) -> ModelEntry:
+        return self._generation.language_entry(keywords.name_of(self._model) or "default", Stream(PYTHON), self.pair)
 
     def _ask(self, body: Json, stream: Stream) -> None:
         request = keywords.chat_request(self._generation.settings, stream, self._model, body)
