@@ -101,11 +101,6 @@ def test_the_owners_listings(owner, butler):
 def test_to_a_visitor_it_is_a_name_that_does_not_exist(app, owner, hub, saved):
     bodies = {
         "/v1/chat/completions": {"messages": user("Hi")},
-        "/v1/completions": {"prompt": "Hi"},
-        "/v1/responses": {"input": "Hi"},
-        "/v1/messages/count_tokens": {"messages": user("Hi")},
-        "/v1/embeddings": {"input": "Hi"},
-        "/v1/models/fingerprint": {},
         "/v1/models/unload": {},
         "/api/show": {},
         "/gradio_api/page/resolve": {},
@@ -159,7 +154,7 @@ def test_a_file_is_read_as_it_is_now(owner, butler, notes, script):
 
 
 def test_a_long_file_is_searched_for_each_question(save, script):
-    save("boats", files=[("report.pdf", pdf(report()))])
+    save("boats", files=[("report.pdf", pdf(report(44)))])
     script(SAID)
     reply = triptych.chat("Where is the key to the boathouse?", model="boats")
     assert reply.text

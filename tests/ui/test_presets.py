@@ -104,7 +104,7 @@ def test_its_tools_ask_for_approval_and_run_only_from_its_own_file(app, saved, s
     script("<tool_call>" + json.dumps({"name": "add", "arguments": {"a": 2, "b": 3}}) + "</tool_call>")
 
     def told(model, **more):
-        reply = post(app, "answer", messages=user("Go"), with_tools=True, settings={"model": model}, **more)
+        reply = post(app, "answer", messages=user("Go"), settings={"model": model}, **more)
         return [line["loop"] for line in map(json.loads, filter(None, reply.text.splitlines())) if "loop" in line]
 
     try:

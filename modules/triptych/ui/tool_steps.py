@@ -27,9 +27,11 @@ class PageTools:
 
     @functools.cached_property
     def path(self) -> Path | None:
-        """Of the MCP file: the preset's, or else the server's."""
+        """Of the MCP file: the preset's in any tab, or else the server's where it is wanted."""
         with suppress(TriptychError):  # a bad name is the request's to report
-            return self._generation.mcp_config_for(self._model, Stream(self._caller)) if self._wanted else None
+            preset = self._generation.language_entry(self._model, stream := Stream(self._caller)).preset
+            if self._wanted or (preset and preset.mcp_config):
+                return self._generation.mcp_config_for(self._model, stream)
         return None
 
     def listed(self) -> list[Runnable]:
