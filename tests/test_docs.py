@@ -55,8 +55,7 @@ def test_the_docs_commands_and_files_work(app, example_files, tmp_path, monkeypa
     """The commands that start the app name other people's models and hosts, so they go as far as building its page."""
     commands = "".join(examples("sh", *DOCS)).replace("\\\n", "").splitlines()
     starts = [shlex.split(each.partition("python app.py")[2], comments=True) for each in commands if "app.py" in each]
-    [config] = examples("toml", *DOCS)
-    (tmp_path / "models.toml").write_text(config)
+    (tmp_path / "models.toml").write_text("\n".join(examples("toml", *DOCS)))
     monkeypatch.setenv("LARGE_KEY", "a-key")
     assert len(starts) > 4
     for flags in (*starts, ["--config", "models.toml"]):
@@ -97,6 +96,7 @@ def test_each_page_opens_with_an_example_that_runs(page, tmp_path):
 
 def test_the_docs_terminal_examples_run(app, example_files, tmp_path, monkeypatch):
     monkeypatch.setenv("TRIPTYCH_URL", app.url)
+    monkeypatch.setenv("TRIPTYCH_CHAT_MODEL", CHAT)  # which a preset is saved with
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "modules"))
     for line in "".join(examples("console", *DOCS)).splitlines():
         typed = line.removeprefix("$ ").replace("triptych ", f"{sys.executable} -m triptych ")

@@ -154,7 +154,7 @@ def test_a_file_is_read_as_it_is_now(owner, butler, notes, script):
 
 
 def test_a_long_file_is_searched_for_each_question(save, script):
-    save("boats", files=[("report.pdf", pdf(report(44)))])
+    save("boats", files=[("report.pdf", pdf(report()))])
     script(SAID)
     reply = triptych.chat("Where is the key to the boathouse?", model="boats")
     assert reply.text
