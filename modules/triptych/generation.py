@@ -42,7 +42,7 @@ from triptych.serving.fingerprint import fingerprint_of
 from triptych.serving.pool import Lease, pool
 from triptych.serving.presets import layered, standing_in
 from triptych.serving.pulling import start_pull
-from triptych.settings import Settings
+from triptych.settings import Settings, on_zerogpu
 from triptych.streams.stream import Stream
 from triptych.types import (
     ChatRequest,
@@ -76,6 +76,7 @@ class Generation:
         self.admission = Admission(settings)
         self.directory = Directory(settings, self.catalog)
         self._keep_loaded = keep_loaded
+        self._staying = {self.catalog.roles["chat_model"].source}  # loaded however long they are idle
         for entry in self.catalog.configured:
             if entry.preset and entry.preset.mcp_config:
                 read_mcp_file(entry.preset.mcp_config)  # so that a mistake shows at the start
@@ -132,7 +133,7 @@ class Generation:
         """The model, loaded and held until `stream` ends. None if it ends first."""
         timeout = self.settings.model_timeout
         if timeout is None:
-            stays = self._keep_loaded or entry.source == self.catalog.roles["chat_model"].source
+            stays = self._keep_loaded or entry.source in self._staying
             timeout = 0 if stays else IDLE_SECONDS
         stream.heading.model = entry.name
         if stream.ended:
@@ -179,6 +180,21 @@ class Generation:
             return self._lease(self._entry(name, "voice", stream), stream)
         finally:
             stream.heading.model = answerer
+
+    def chat_if_idle(self, request: ChatRequest, stream: Stream, seconds: float) -> bool:
+        """For work that nobody waits for. False unless the model is loaded here, and all have been idle for so long.
+
+        It gets none of the model's defaults, and any other request cancels it.
+        """
+        entry = self.language_entry(request.model, stream)
+        is_free = not (entry.url or entry.in_memory or on_zerogpu())  # a borrowed model may be in training
+        lease = pool.peek(self.directory.card(entry.base or entry)) if is_free else None
+        if not (lease and pool.begin_idle_work(stream, seconds)):
+            return False
+        if (able := lease.card.capabilities) and able.reasoning:
+            request = replace(request, reasoning_effort="none", thinking_budget=0)
+        lease.backend.chat(replace(request, background=True), stream)
+        return True
 
     # The other requests that have events.
 
@@ -283,6 +299,10 @@ class Generation:
             pool.dismiss(self.directory.card(entry))
             return self.directory.described(entry)
 
+    def cancel_download(self, name: str, stream: Stream) -> None:
+        entry = self.language_entry(name, stream)
+        pool.cancel_download(self.directory.card(entry.base or entry))
+
     def inspect(self, name: str, stream: Stream) -> ModelCard:
         with self._answering_at_once(stream):
             return self.directory.card(self._present(name, stream), fetch=True)
@@ -372,6 +392,11 @@ class Generation:
     def warm_up(self, *roles: str) -> None:
         """Load these models now. A failure shows in their status, and the next request tries again."""
         self._warm_up(self.catalog.roles[role] for role in roles)
+
+    def warm_up_instead(self, entry: ModelEntry) -> None:
+        """Load another than the chat model, to stay as that one does."""
+        self._staying.add(entry.source)
+        self._warm_up([entry])
 
     def warm_up_for_gpu(self) -> None:
         """Every configured model that would use a lent one."""

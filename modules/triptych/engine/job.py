@@ -87,6 +87,7 @@ class Job:
         self.finished_choices = 0
         self.reads_all = False  # its speech needs what the model makes of every token, so no prefix will do
         self.is_last = False  # no request will go on from its end, so only a long prompt is worth keeping
+        self.background = False  # others must not notice it: it reads in short steps, and nothing of it is kept
         self.beams: BeamSearch | None = None
         self.steps_alone = 0  # after a batch of its failed: it runs by itself, where a fault is its own
 

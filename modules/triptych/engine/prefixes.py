@@ -44,6 +44,8 @@ class Prefixes:
 
     def keep(self, state: State, sequence: Sequence) -> None:
         """The caller gives `state` up."""
+        if sequence.job.background:
+            return self._cache.free(state)
         tail = self._cache.keep(state, sequence.job.cache_seed, sequence.keys)
         if tail and self._disk and sequence.job.on_disk:
             self._disk.writer.note(tail, sequence.job.conversation)

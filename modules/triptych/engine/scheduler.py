@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 WORTH_KEEPING = 48  # tokens read afresh, by a job that nothing follows
 MOST_SCORED = 256  # tokens of a prompt in one step, since each has a row of logits that no budget counts
+BACKGROUND_CHUNK = 16  # tokens: a request that calls such a job off still waits for the end of its step
 UNKNOWN = np.zeros(1, np.int64)
 
 
@@ -258,6 +259,7 @@ class Scheduler:
 
     def _prefill(self, sequence: Sequence, budget: int) -> Work:
         job, start = sequence.job, sequence.computed
+        budget = min(budget, BACKGROUND_CHUNK) if job.background else budget
         is_scored = job.score_prompt and not job.prompt_read
         end = min(len(sequence.tokens), start + (min(budget, MOST_SCORED) if is_scored else budget))
         if start < job.prompt_length:

@@ -16,6 +16,7 @@ from triptych.serving.pool import Residence, pool
 from triptych.serving.presets import ONE_KIND_OF_TOOLS
 from triptych.settings import Settings
 from triptych.speech.voices.voice_names import published_voices
+from triptych.streams.stream import Stream
 from triptych.types import ModelStatus
 
 logger = logging.getLogger(__name__)
@@ -78,6 +79,12 @@ class Directory:
     def status(self, entry: ModelEntry) -> ModelStatus:
         """No file is read, so only a loaded model has capabilities."""
         return pool.status(self.card(entry))
+
+    def is_idle(self, seconds: float) -> bool:
+        return pool.is_idle(seconds)
+
+    def begin_idle_work(self, stream: Stream) -> bool:
+        return pool.begin_idle_work(stream)
 
     def residence(self, card: ModelCard) -> Residence | None:
         return pool.residence(card)

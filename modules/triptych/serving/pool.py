@@ -54,6 +54,7 @@ class Pool:
         self._reaper: threading.Thread | None = None
         self._nudges: SimpleQueue[None] = SimpleQueue()  # for the reaper; a finalizer may put, but may take no lock
         self._next_reaping = math.inf
+        self._idle_work: Stream | None = None  # which the next lease cancels
 
     def lease(self, card: ModelCard, timeout: float, stream: Stream) -> Lease | None:
         """Waits until the model is loaded. None if `stream` ends first. A `timeout` of 0 is never."""
@@ -64,6 +65,9 @@ class Pool:
             slot.note_request(entry.source, timeout, stream.keep_alive)
             if must_wait := not slot.backend:
                 slot.waiters.add(woken)
+            idle_work, self._idle_work = self._idle_work, None
+        if idle_work:
+            idle_work.cancel()
         stream.on_end(functools.partial(self._release, slot, woken))
         if must_wait:
             stream.progress = functools.partial(slot.describe, entry.name)
@@ -75,6 +79,24 @@ class Pool:
         backend = None if stream.ended else slot.backend_for(entry)
         card = slot.as_loaded(card)
         return Lease(card, backend) if backend and card.loaded else None
+
+    def is_idle(self, seconds: float) -> bool:
+        """Whether no model has been loading or in use for so long."""
+        since = time.monotonic() - seconds
+        return all((slot.idle or slot.error) and slot.idle_since <= since for slot in self._slots)
+
+    def begin_idle_work(self, stream: Stream, seconds: float = 0) -> bool:
+        """One at a time, if the models have been idle for so long. The next request for any of them cancels it."""
+        with self._lock:
+            if may := self.is_idle(seconds) and (not self._idle_work or self._idle_work.ended):
+                self._idle_work = stream
+        return may
+
+    def peek(self, card: ModelCard) -> Lease | None:
+        """A model that happens to be loaded, for idle work. It is not held, and its time-out runs on."""
+        slot = self._find(card.identity)
+        backend = slot and slot.backend_for(card.entry)
+        return Lease(slot.as_loaded(card), backend) if slot and backend else None
 
     def as_loaded(self, card: ModelCard) -> ModelCard:
         slot = self._find(card.identity)
@@ -112,6 +134,16 @@ class Pool:
                 self._note_use(slot)
             victims = self._remove_expired()
         _close(victims)
+
+    def cancel_download(self, card: ModelCard) -> None:
+        """If it is downloading. Whoever waits for it fails now, and the download ends with its next bytes."""
+        with self._lock:
+            found = self._find(card.identity)
+            for slot in (found, found and found.base):
+                if slot and slot.state == "downloading" and not (slot.backend or slot.error):
+                    slot.error = ModelLoadError(f"The download of {slot.entry.name} was cancelled.")
+                    slot.retired = True
+                    slot.wake_waiters()
 
     def shut_down(self) -> None:
         """A thread that is inside torch when the interpreter ends can abort the process."""
@@ -166,8 +198,7 @@ class Pool:
             if not self._reaper:
                 self._reaper = threading.Thread(target=self._reap, name="triptych-reaper", daemon=True)
                 self._reaper.start()
-            while slot.waiters:
-                slot.waiters.pop().set()
+            slot.wake_waiters()
 
     def _release(self, slot: Slot, woken: threading.Event) -> None:
         with self._lock:
@@ -239,6 +270,8 @@ class Loader:
         return self._slot.entry
 
     def report(self, state: Any, detail: str = "") -> None:
+        if error := self._slot.error:  # its download was cancelled
+            raise copy.copy(error)
         self._slot.state, self._slot.detail = state, detail
 
     def admit(self, nbytes: int, smaller: Mapping[str, int] | None = None) -> None:

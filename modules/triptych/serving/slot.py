@@ -47,6 +47,10 @@ class Slot:
         if base := self.base:
             base.adapters, self.base = [each for each in base.adapters if each is not self], None
 
+    def wake_waiters(self) -> None:
+        while self.waiters:
+            self.waiters.pop().set()
+
     def watch_owners(self, on_dropped: Callable[[Self], None]) -> None:
         with suppress(TypeError):  # it is no tokenizer, which loading will say
             for owner in self.entry.in_memory or ():

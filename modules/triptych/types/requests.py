@@ -38,6 +38,7 @@ class ChatRequest:
     speed: float = 1.0  # of the voice
     live: bool = False  # the sound is played as it comes, so it must start soon and never run out
     labels: tuple[str, ...] = ()  # the answer is the likeliest of these, in place of any shape
+    background: bool = False  # nobody waits for it, so it works in short steps and leaves nothing in the KV cache
     takes_samples: bool = False  # its reply can hold several, so a default `n` applies
     cache_salt: str | None = None
     bare: bool = False  # without a preset's system prompt, files and tools

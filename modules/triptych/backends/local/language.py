@@ -135,6 +135,7 @@ class LanguageBackend(Backend):
         try_out(request.grammar or request.schema, (), request.shape_param, prompter.salt)
         constraint, budget = reply.constraint(), self._thinking_budget(request, reply)
         job = self._job(stream, prompt, sampling, writer, constraint=constraint, forcing=budget)
+        job.background = request.background
         if isinstance(tally, SpokenTally):
             self._speak_along(job, writer, tally.voicing(job.prompt, request.voice or "", sampling.seed), stream)
         self._submit([job], stream)
