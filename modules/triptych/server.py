@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from html import escape
 from typing import Any
 
+from fastapi import APIRouter
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -31,8 +32,11 @@ from triptych.protocols.offered import offered_protocols
 from triptych.running import noted_as_running
 from triptych.settings import Settings, in_hosted_notebook, on_zerogpu, read_settings
 from triptych.ui import gradio_private
+from triptych.ui.model_list import ModelList
 from triptych.ui.page import build_page, page_options
 from triptych.ui.page_routes import page_router
+from triptych.ui.picks import Picks
+from triptych.ui.titling import OwnersTitles
 from triptych.ui.uploads import Files
 from triptych.ui.visits import Visits
 from triptych.web.app import Api
@@ -61,7 +65,7 @@ class Server:
     def close(self) -> None:
         self._closing.close()
         # A notebook keeps the value of every cell, so a closed server must hold nothing. The page is full of cycles.
-        for part in ("_generation", "_files", "_page"):
+        for part in ("_generation", "_files", "_picks", "_page"):
             vars(self).pop(part, None)
         gc.collect()
 
@@ -83,6 +87,7 @@ class Server:
         self._closing.callback(closed.set)
         tidying = (Database(settings.home), closed)
         threading.Thread(target=keep_tidy, args=tidying, name="triptych-home", daemon=True).start()
+        self._picks = picks = Picks(generation)
         self._page = build_page(generation, files)
         visits = Visits(self._page, files)
         self._closing.callback(gradio_private.close, self._page)
@@ -104,7 +109,8 @@ class Server:
             gradio_private.tune_mcp(self._page, files.save_inline)
         if settings.public and not settings.api_key:
             logger.warning("Others can reach this app, and it has no key: anyone may use it. Set --api-key.")
-        threading.Thread(target=generation.warm_up, args=("chat_model",), name="triptych-warm-up", daemon=True).start()
+        threading.Thread(target=picks.warm_up, name="triptych-warm-up", daemon=True).start()
+        self._closing.enter_context(OwnersTitles(generation, picks))
         if settings.fastchat_controller:
             self._closing.callback(closed.set)  # before the models close
             arguments = (generation, settings.fastchat_worker_address or self.url, closed)
@@ -127,11 +133,12 @@ class Server:
             threading.Thread(target=webbrowser.open, args=(link,), name="triptych-browser", daemon=True).start()
 
     def _listen(self, settings: Settings, visits: Visits) -> tuple[str, str | None]:
+        routes = page_router(self._files, ModelList(self._generation), self._picks)
         try:
             return gradio_private.launch(
                 self._page,
                 self._files.folder,
-                lambda gradio: _SharedPort(self._generation, self._files, self._page, visits, self._keys, gradio),
+                lambda gradio: _SharedPort(self._generation, routes, self._page, visits, self._keys, gradio),
                 lambda headers: bool(settings.mcp_server and settings.api_key) and self._keys.is_authorized(headers),
                 server_name=f"[{settings.host}]" if ":" in settings.host.strip("[]") else settings.host,
                 server_port=settings.port,
@@ -213,9 +220,9 @@ class _SharedPort:
     """The API and Gradio's routes, behind one guard."""
 
     def __init__(
-        self, generation: Generation, files: Files, page: Any, visits: Visits, keys: Keys, gradio: ASGIApp
+        self, generation: Generation, routes: APIRouter, page: Any, visits: Visits, keys: Keys, gradio: ASGIApp
     ) -> None:
-        api = Api(generation, offered_protocols(generation.settings), page=page_router(files))
+        api = Api(generation, offered_protocols(generation.settings), page=routes)
         self._page, self._visits = page, visits
         self._gradio = gradio
         self._guard = Guard(generation.settings, api, keys, PageGuard(generation, gradio, visits, api, keys))

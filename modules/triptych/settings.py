@@ -180,14 +180,18 @@ class Settings(BaseSettings, Limits):
         return self.share or bool(os.getenv("SPACE_ID")) or not is_loopback(self.host)
 
     @property
+    def serves_others(self) -> bool:
+        """Also through a proxy, a controller or a hosted notebook."""
+        has_proxy = self.root_path or os.getenv("FORWARDED_ALLOW_IPS")
+        is_worker = self.fastchat_worker or self.fastchat_controller
+        return bool(self.public or has_proxy or is_worker or in_hosted_notebook())
+
+    @property
     def disk_cache_bytes(self) -> int:
         """Other people's prompts are written to this disk only if its owner asks."""
         if self.disk_cache_gb is not None:
             return int(self.disk_cache_gb * 1e9)
-        has_proxy = self.root_path or os.getenv("FORWARDED_ALLOW_IPS")
-        is_worker = self.fastchat_worker or self.fastchat_controller
-        serves_others = self.public or has_proxy or is_worker or in_hosted_notebook()
-        return 0 if serves_others or self.prefix_cache_gb == 0 else DISK_CACHE_GB * 10**9
+        return 0 if self.serves_others or self.prefix_cache_gb == 0 else DISK_CACHE_GB * 10**9
 
 
 def in_hosted_notebook() -> bool:

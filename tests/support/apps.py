@@ -20,6 +20,7 @@ from triptych.server import Server
 from triptych.serving.pool import pool
 from triptych.settings import read_settings
 from triptych.streams.stream import Stream
+from triptych.ui import titling
 
 ROOT = Path(__file__).parents[2]
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,6 +31,7 @@ SMALL["quantization"] = "none"  # many tests compare with transformers
 ENDLESS = {"max_tokens": 4000, "logit_bias": {"2": -100}}  # 2 is SmolLM2's end token
 SAMPLES = ROOT.parent / "shared" / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not beside the checkout")
+titling.IDLE_SECONDS = float("inf")  # so that no title comes between a test and its model, unless it asks for them
 
 
 def user(content):

@@ -13,7 +13,7 @@ from triptych.web.page_guard import OWN_ROUTES
 
 ROUTES = [
     (next(iter(route.methods)), re.sub("{.*}", "0" * 32, route.path))
-    for route in page_router(None).routes
+    for route in page_router(None, None, None).routes
     if hasattr(route, "methods")
 ]
 

@@ -171,6 +171,10 @@ class Catalog:
         role = next(role for sign, role in signs.items() if re.search(sign, alias))
         return self.roles[role].name if OPENAI_NAMES.fullmatch(alias) else None
 
+    def is_listed(self, name: str) -> bool:
+        """Whether --config has a table of this name."""
+        return name in self._listed
+
     def allows(self, name: str) -> bool:
         """Whether a visitor may ask for a model that is not configured."""
         patterns = [without_url(each) for each in self._settings.allow_models]

@@ -4,16 +4,19 @@ import base64
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response, WebSocket
+from fastapi import APIRouter, Depends, Request, Response, WebSocket
 from starlette.staticfiles import StaticFiles
 
 from triptych.errors import InvalidRequestError, TriptychError
+from triptych.flows.titles import Said
 from triptych.home.cache_claims import forget_cached
 from triptych.media import subtitles
 from triptych.requests.body import Body
 from triptych.requests.constraints import Array, Range
 from triptych.requests.json_limits import load_json
+from triptych.settings import Tab
 from triptych.speech.sentences import markdown_sentences
+from triptych.streams.stream import Stream
 from triptych.types import Segment
 from triptych.ui import attaching, audio_requests, home_routes, preset_routes
 from triptych.ui.answer_html import rendered
@@ -23,14 +26,17 @@ from triptych.ui.call_socket import PageCall, failure
 from triptych.ui.inspector import Inspection, inspect
 from triptych.ui.kept_calls import KeptCalls
 from triptych.ui.live_request import LiveRequest, following
-from triptych.ui.model_list import model_list, true_name
+from triptych.ui.model_list import ModelList, true_name
 from triptych.ui.page_loop import close_calls
+from triptych.ui.picks import Picks
 from triptych.ui.plain_words import in_plain_words
+from triptych.ui.titling import visitors_title
 from triptych.ui.tool_steps import PageTools
 from triptych.ui.uploads import STATIC, Files
 from triptych.web import wire
 from triptych.web.exchange import Checked, Exchange, OpenExchange
 from triptych.web.page_guard import OWN_ROUTES
+from triptych.web.privilege import require_operator, require_owner
 from triptych.web.sockets import JsonSocket
 from triptych.web.streaming import Streamed
 
@@ -53,6 +59,22 @@ class AllUnrendered(Body):
     answers: Annotated[tuple[Unrendered, ...], Array()]
 
 
+class Loading(Body):
+    model: str = "default"
+    picked_in: Tab | None = None
+
+
+class Turn(Body):
+    role: str
+    text: str
+    has_files: bool = False
+
+
+class Untitled(Body):
+    model: str = "default"
+    turns: Annotated[tuple[Turn, ...], Array()]
+
+
 class TextToRead(Knobs):
     text: str
     is_markdown: bool = False
@@ -69,7 +91,7 @@ class Cues(Body):
     segments: Annotated[tuple[Cue, ...], Array()]
 
 
-def page_router(files: Files) -> APIRouter:
+def page_router(files: Files, model_list: ModelList, picks: Picks) -> APIRouter:
     router = APIRouter(prefix=OWN_ROUTES.rstrip("/"), include_in_schema=False)
     assets, kept = StaticFiles(directory=STATIC), KeptCalls()
     router.include_router(home_routes.router)
@@ -147,9 +169,11 @@ def page_router(files: Files) -> APIRouter:
 
     @router.get("/models")
     async def models(exchange: OpenExchange, panel: str = "") -> Response:
-        return await _whole(
-            exchange, lambda: model_list(exchange.generation, panel == "image", exchange.stream.caller.owner)
-        )
+        return await _whole(exchange, lambda: model_list.for_page(panel == "image", exchange.stream))
+
+    @router.get("/picked", dependencies=[Depends(require_owner)])
+    async def picked(exchange: OpenExchange, panel: Tab) -> Response:
+        return await _whole(exchange, lambda: picks.for_page(panel))
 
     @router.post("/resolve")
     async def resolve(exchange: OpenExchange) -> Response:
@@ -158,9 +182,26 @@ def page_router(files: Files) -> APIRouter:
 
     @router.post("/load")
     async def load(exchange: OpenExchange) -> Response:
-        name = (await _read(exchange, Knobs)).model
-        live = LiveRequest(exchange.stream, lambda stream: exchange.generation.ready(name, "chat_model", None, stream))
-        return _lines(_news(live))
+        asked = await _read(exchange, Loading)
+
+        def start(stream: Stream) -> None:
+            if asked.picked_in and stream.caller.owner:
+                picks.pick(asked.picked_in, asked.model)
+            exchange.generation.ready(asked.model, "chat_model", None, stream)
+
+        return _lines(_news(LiveRequest(exchange.stream, start)))
+
+    @router.post("/cancel_download")
+    async def cancel_download(exchange: OpenExchange) -> Response:
+        require_operator(exchange.request, exchange.settings)
+        name = (await _read(exchange, Loading)).model
+        return await _whole(exchange, lambda: exchange.generation.cancel_download(name, exchange.stream))
+
+    @router.post("/title")
+    async def title(exchange: OpenExchange) -> Response:
+        asked = await _read(exchange, Untitled)
+        turns = [Said(each.role, each.text, each.has_files) for each in asked.turns]
+        return await _whole(exchange, lambda: visitors_title(exchange.generation, turns, asked.model, exchange.stream))
 
     @router.get("/voices")
     async def voices(exchange: OpenExchange) -> Response:

@@ -1,7 +1,8 @@
 // Where each of Gradio's tabs hands over to the script: ui/page.py.
 import { render } from "../vendor/libraries.js";
-import { answererOf, refreshModels } from "./chat/answerer.js";
+import { answererOf, refreshModels, takeUpPick } from "./chat/answerer.js";
 import { keepUpSettings } from "./chat/own_settings.js";
+import { keepUpTitle } from "./chat/titles.js";
 import { changed, onceDrawn, painters } from "./redraw.js";
 import { loaded } from "./saving/library.js";
 import { recall, remember } from "./saving/memory.js";
@@ -42,6 +43,7 @@ export function reopenLastTab() {
 export async function mount(element, setup) {
   await loaded;
   const tab = new Tab(element, setup);
+  await takeUpPick(tab.chat);
   let wasBusy = false;
   painters.add(() => {
     const { isBusy, models } = tab.chat;
@@ -49,6 +51,7 @@ export async function mount(element, setup) {
     wasBusy = isBusy;
     tab.chat.leaveIfGone();
     keepUpSettings(tab.chat);
+    if (tab === shown) keepUpTitle(tab.chat);
     tab.chat.call?.keepUp();
     tab.dictation.keepUp(tab === shown && tab.mode === "talk");
     if (tab !== shown) return;

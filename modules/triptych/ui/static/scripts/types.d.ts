@@ -118,6 +118,8 @@ interface Summary {
   /** Written by a model. */
   title?: string;
   opening: string;
+  /** The opening for which a model has tried to write a title. */
+  titled?: string;
   updated: number;
   system: string;
   /** The version that is shown after each turn; empty if that was undone. Otherwise it is the newest. */
@@ -199,6 +201,8 @@ interface ModelChoice {
   quantization: string | null;
   abilities: string[] | null;
   preset: import("./chat/presets.js").PresetSummary | null;
+  /** Only of the short list. `download` is the bytes that are not here yet, and `speed` is in tokens a second. */
+  forecast: { download: number; memory: number; quantization: string; speed: number | null } | null;
 }
 
 // biome-ignore lint/suspicious/noExplicitAny: JSON from a file or from the server

@@ -1,6 +1,7 @@
 // What a turn's buttons do. None removes words: each adds a version, or chooses among them.
 import { changed } from "../redraw.js";
 import { get } from "../saving/store.js";
+import { pick } from "./answerer.js";
 import { setEdit } from "./edits.js";
 import { attachmentsOf, contentOf, isEmpty, textOf } from "./messages.js";
 
@@ -61,6 +62,7 @@ export function keep(chat, turn) {
     ...(differ("model") && { model: own.model, otherModel: theirs.model }),
     ...(differ("temperature") && { temperature: own.temperature, otherTemperature: theirs.temperature }),
   });
+  if (differ("model")) pick(chat, own.model);
   settle(chat, turn);
   chat.conversation.choose(turn.parent, turn.id);
 }

@@ -8,10 +8,16 @@ const LOOKS_APART_MS = 1000;
 export class Models {
   /** @type {ModelChoice[]} */
   listed = [];
+  /** The best that would fit this machine, whether or not they are among those. @type {ModelChoice[]} */
+  suggested = [];
+  /** Until when there are none. */
+  isMeasuring = false;
+  /** Whether the picker shows them. */
+  isShown = false;
   /** Why the one that was last picked did not load. */
   error = "";
   #picking = new AbortController();
-  #isPicking = false;
+  isLoading = false;
   /** Whether an answer may be waiting for its model. */
   isAwaited = () => false;
   #timer = 0;
@@ -28,10 +34,12 @@ export class Models {
 
   /** And again, for as long as any is on its way. */
   async refresh() {
-    this.listed = await ask(`models?panel=${this.panel}`).catch(() => this.listed.filter((each) => !isOnItsWay(each)));
+    const unknown = () => ({ listed: this.listed.filter((each) => !isOnItsWay(each)), suggested: [] });
+    const { listed, suggested, isMeasuring } = await ask(`models?panel=${this.panel}`).catch(unknown);
+    Object.assign(this, { listed, suggested, isMeasuring });
     changed();
     clearTimeout(this.#timer);
-    if (this.#isPicking || this.isAwaited() || this.listed.some(isOnItsWay))
+    if (this.isLoading || this.isAwaited() || (isMeasuring && this.isShown) || this.listed.some(isOnItsWay))
       this.#timer = setTimeout(() => this.refresh(), LOOKS_APART_MS);
   }
 
@@ -45,19 +53,28 @@ export class Models {
     }
   }
 
-  /** Whether it loaded. @param {string} model */
-  async load(model) {
+  /** @param {string} model */
+  async cancelDownload(model) {
+    await ask("cancel_download", { model }).catch((error) => {
+      this.error = wordsOf(error);
+    });
+    await this.refresh();
+  }
+
+  /** Whether it loaded. @param {string} model @param {boolean} [isPicked] to be so at the next start too */
+  async load(model, isPicked) {
     this.#picking.abort();
     this.#picking = new AbortController();
     const { signal } = this.#picking;
-    [this.error, this.#isPicking] = ["", true];
+    [this.error, this.isLoading] = ["", true];
     try {
+      const body = { model, picked_in: isPicked ? this.panel : undefined };
       let looks = 0;
-      for await (const _ of follow("load", { model }, signal)) if (++looks === 2) this.refresh();
+      for await (const _ of follow("load", body, signal)) if (++looks === 2) this.refresh();
     } catch (error) {
       this.error = wordsOf(error);
     }
-    this.#isPicking &&= signal.aborted;
+    this.isLoading &&= signal.aborted;
     await this.refresh();
     return !this.error;
   }
