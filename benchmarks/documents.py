@@ -3,7 +3,6 @@
 python benchmarks/documents.py FILE.pdf...
 """
 
-import difflib
 import io
 import os
 import re
@@ -28,6 +27,14 @@ def scanned(data: bytes) -> bytes:
     return output.getvalue()
 
 
+def in_common(right: list[str], found: list[str]) -> int:
+    """The length of their longest common subsequence."""
+    row = np.zeros(len(found) + 1, int)
+    for word in right:
+        row[1:] = np.maximum.accumulate(np.maximum(row[1:], row[:-1] + [word == each for each in found]))
+    return int(row[-1])
+
+
 def spent() -> float:
     """Seconds of processor time, in the processes that read."""
     return os.times().children_user + os.times().children_system
@@ -41,8 +48,7 @@ def main() -> None:
         scan, began = Document(scanned(data), path.name, "pdf"), spent()
         [text] = recognise_pages(scan, [0], Limits(), lambda: None)
         seconds, (right, found) = spent() - began, (re.findall(r"\w+", x or "") for x in (pages[0], text))
-        same = sum(each.size for each in difflib.SequenceMatcher(None, right, found, False).get_matching_blocks())
-        print(f"  scanned: {same} of {len(right)} words, in their order, in {seconds:.1f} s")
+        print(f"  scanned: {in_common(right, found)} of {len(right)} words, in their order, in {seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ import pytest
 from fpdf import FPDF
 from PIL import Image, ImageDraw, ImageFont
 
-from triptych.media.documents.pdf.pages import read_pdf
+from triptych.media.documents.pdf import scans
+from triptych.media.documents.pdf.pages import laid_out, read_pdf
+from triptych.media.documents.pdf.runs import Run
 from triptych.media.documents.pdf.scans import recognise_pages
 from triptych.media.documents.reading import Bounds
 
@@ -177,3 +179,12 @@ def test_a_scan_under_a_typed_header_is_read_and_a_photograph_is_named():
     assert [recognise_pages(each, BOUNDS, [0], 1) for each in (data, sideways.getvalue())] == [[table]] * 2
     found = read_pdf(with_picture(Image.new("RGB", (90, 90), "navy"), HEADER, 200), BOUNDS)
     assert (found.scans, found.unread) == ([], ["1 picture"])
+
+
+def test_a_scans_columns_are_read_in_turn_even_where_ocr_joined_two_lines():
+    runs = [Run("Title", 150, 260, 0, 10)]
+    for row in range(1, 10):
+        halves = [Run(f"left{row}", 0, 200, 12 * row, 10), Run(f"right{row}", 204, 400, 12 * row, 10)]
+        runs += [Run("left5 right5", 0, 400, 60, 10)] if row == 5 else halves
+    wanted = ["Title", *(f"{side}{row}" for side in ("left", "right") for row in range(1, 10))]
+    assert [line.text for line in laid_out(scans._by_column(runs))] == wanted

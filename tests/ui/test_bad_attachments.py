@@ -7,7 +7,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from tests.support.apps import launched
-from tests.support.documents import film, in_base64, pdf, with_file, word
+from tests.support.documents import film, in_base64, pdf, with_file, word, workbook
 from tests.support.files import encoded, plain
 from tests.support.pages import exchange, upload
 
@@ -85,3 +85,12 @@ def test_the_oldest_pictures_give_way_at_the_limit(visit):
         prompt = tab.code("Exact prompt")
     assert prompt.index("past the limit of 2 pictures") < prompt.index("<image>")
     assert prompt.count("<image>") == 2 * 64
+
+
+def test_a_workbook_is_taken_and_the_answer_names_what_was_not_read(visit, script):
+    tab = visit()
+    tab.attach(upload("stock.xlsx", workbook({"Stock": [["Tea", 7]], "Costs": [["Secret"]]}, hidden=["Costs"])))
+    script("Seven.")
+    tab.send("How much tea?")
+    expect(tab.root.locator(".files-left-out")).to_have_text("Not read in stock.xlsx: the hidden sheet Costs")
+    assert "| Tea | 7 |" in script.prompt

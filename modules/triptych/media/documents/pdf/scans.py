@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from statistics import median
 from typing import Any
@@ -88,17 +89,38 @@ def _by_column(runs: list[Run]) -> list[Run]:
     long = [run for run in runs if run.right - run.left > COLUMN_EMS * run.size]
 
     def parted(x: float) -> int:
-        return min(sum(run.right < x for run in long), sum(run.left > x for run in long))
+        return min(sum(run.right < x + run.size for run in long), sum(run.left > x - run.size for run in long))
 
-    gutter = max((run.left - run.size / 2 for run in long), key=parted, default=0)
+    gutter = max((run.left for run in long), key=parted, default=0)
     if parted(gutter) < COLUMN_LINES:
         return runs
+    gutter = median(run.left for run in long if abs(run.left - gutter) <= run.size)
+
+    def crosses(run: Run) -> bool:
+        return run.left + 2 * run.size < gutter < run.right - 2 * run.size
+
     ordered: list[Run] = []
     sides: tuple[list[Run], list[Run]] = [], []
-    for run in [*runs, None]:
-        if run and not run.left < gutter < run.right:
-            sides[run.left >= gutter].append(run)
+    for run in runs:
+        near = [
+            each.base - run.base for each in long if abs(each.base - run.base) < 2.5 * run.size and not crosses(each)
+        ]
+        is_among_columns = min(near, default=0) < -run.size / 2 and max(near, default=0) > run.size / 2
+        if not crosses(run):
+            sides[run.middle > gutter].append(run)
+        elif is_among_columns and " " in run.text:
+            for side, half in zip(sides, _halves(run, gutter), strict=True):
+                side.append(half)
         else:
-            ordered += [*_by_column(sides[0]), *_by_column(sides[1]), *filter(None, [run])]
+            ordered += [*_by_column(sides[0]), *_by_column(sides[1]), run]
             sides = [], []
-    return ordered
+    return [*ordered, *_by_column(sides[0]), *_by_column(sides[1])]
+
+
+def _halves(run: Run, gutter: float) -> tuple[Run, Run]:
+    """Of two lines that were taken for one, across a narrow gutter."""
+    guess = len(run.text) * (gutter - run.left) / (run.right - run.left)
+    cut = min((at for at, each in enumerate(run.text) if each == " "), key=lambda at: abs(at - guess))
+    return replace(run, text=run.text[:cut], right=gutter - run.size), replace(
+        run, text=run.text[cut + 1 :], left=gutter
+    )
