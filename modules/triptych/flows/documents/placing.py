@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import groupby
 
 from triptych.backends.base import Backend
 from triptych.errors import ContextLengthError
@@ -37,9 +37,10 @@ class Placement:
                 return (part,)
             pictures, contents = copies[part].shown, copies[part].contents
             assert contents
-            labels = [f"[{contents.label(at)}]" * (len(pictures) > 1) for at in range(len(pictures))]
-            pages = zip(labels, pictures, (text and f"{text}\n" for text in contents.pages), strict=True)
-            return tuple(filter(None, [self._notes[part], *chain.from_iterable(pages)]))
+            parts: list[MessagePart] = [self._notes[part]]
+            for at, (picture, text) in enumerate(zip(pictures, contents.pages, strict=True)):
+                parts += [f"[{contents.label(at)}]" * (len(pictures) > 1), picture, text and f"{text}\n"]
+            return tuple(each for each in parts if each)
 
         self.request = with_parts(request, as_pictures) if copies else request
 
