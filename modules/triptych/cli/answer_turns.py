@@ -73,6 +73,7 @@ class AnswerTurns:
             "context_length": heading.context_length,
             "messages_left_out": heading.messages_left_out,
             "sources": sources(heading.passages),
+            "unread": list(heading.unread),
             "passages": list(map(asdict, heading.passages)),
         }
         return {name: value for name, value in details.items() if value}

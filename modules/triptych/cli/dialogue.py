@@ -49,6 +49,8 @@ class Dialogue:
         line = conversation.line
         # A question that failed gives way to the next, which becomes a new version of it.
         self._has_failed = bool(line and says_nothing(line[-1]["message"]) and line[-1].get("details", {}).get("error"))
+        # "Look closer", as the page last had it.
+        self._looks_closer = next((turn["asked"].get("closer") for turn in reversed(line) if "asked" in turn), False)
         if "tools" in settings.options:
             note("The tools that this conversation describes on the page are not offered here.")
 
@@ -175,6 +177,8 @@ class Dialogue:
         def sent(at: int, part: Json) -> Json:
             if isinstance(data := part.get("file", {}).get("file_data"), bytes):
                 part = self._service.attachment(part["file"].get("filename", ""), data)
+            elif self._looks_closer and isinstance(picture := part.get("image_url"), dict):
+                part = part | {"image_url": picture | {"detail": "high"}}
             return self._stand_ins.get((turn["id"], at), part)
 
         message: Json = turn["message"]
@@ -234,7 +238,8 @@ class Dialogue:
         odds = f"Probability {choice.probabilities[choice.text]:.3f}" if choice.probabilities else ""
         if choice.total_probability is not None:
             odds += f" among the labels, which together had {choice.total_probability:.3f}"
-        for line in filter(None, (sources(stream.heading.passages), odds, endings.get(choice.finish_reason))):
+        unread = [f"Not read in {each}" for each in stream.heading.unread]
+        for line in filter(None, (sources(stream.heading.passages), *unread, odds, endings.get(choice.finish_reason))):
             note(line)
         return choice.finish_reason == "stop" or (choice.finish_reason == "length" and self.settings.is_prose)
 

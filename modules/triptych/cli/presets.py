@@ -24,7 +24,7 @@ def save_preset(name: str, settings: ChatSettings, files: list[str], place: Venu
         name,
         model=settings.model or "default",
         system=settings.system or None,
-        options={option: value for option, value in settings.body.items() if option != "model"},
+        options=settings.options,
         mcp_config=settings.mcp_config,
         files=[each if each.startswith(("http://", "https://")) else Path(each) for each in files],
     )

@@ -50,7 +50,7 @@ def document_of(summary: Json, turns: list[Json], tokens: Iterable[Json] = ()) -
     return _given(
         format=FORMAT,
         version=VERSION,
-        title=summary.get("name") or None,
+        title=summary.get("name") or summary.get("title") or None,
         messages=[each["message"] for each in entries],
         details=[each["details"] for each in entries],
         versions=list(map(version, others)) or None,

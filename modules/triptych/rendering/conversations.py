@@ -74,7 +74,8 @@ def _calls(message: Json) -> list[str]:
 
 
 def _remarks(details: Json) -> list[str]:
-    return [one_line(details[name]) for name in ("sources", "error") if details.get(name)]
+    unread = (f"Not read in {each}" for each in details.get("unread", ()))
+    return [one_line(each) for each in (details.get("sources"), *unread, details.get("error")) if each]
 
 
 def _escaped(text: str) -> str:
