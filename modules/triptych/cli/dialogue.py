@@ -147,6 +147,7 @@ class Dialogue:
                 with waiting_stream() as stream:
                     self._send(self._first, stream)
                     self._remember(stream)
+                    self.conversation.save()  # while the model reads the prompt
                     while self._requests.empty() and not stream.wait(0, POLL_SECONDS):
                         pass  # the progress of a long prompt shows meanwhile
                     self._remember(stream)  # a server names its model only with its first words
@@ -165,7 +166,6 @@ class Dialogue:
         conversation = self.conversation
         answerer = conversation.summary.get("model") or stream.heading.model
         conversation.summary = conversation.summary | self.settings.remembered(answerer)
-        conversation.save()
 
     def _context(self, first: int) -> list[Json]:
         system = [{"id": "", "message": {"role": "system", "content": self.settings.system}}] * bool(
