@@ -335,10 +335,12 @@ class Generation:
         files: Iterable[NewFile] = (),
         mcp_config: str | Path | None = None,
     ) -> Preset:
-        """If `model` is a saved preset, this one starts as its copy."""
+        """If `model` is a saved preset, this one starts as its copy. An empty text removes its prompt or tools."""
         tools = os.path.abspath(os.path.expanduser(mcp_config)) if mcp_config else ""
         own = Preset(name, model, system or "", dict(options or {}), mcp_config=tools)
-        return self.keep_preset(layered(self.catalog.as_preset(model, stream.caller.trusted), own), files, stream)
+        under = self.catalog.as_preset(model, stream.caller.trusted)
+        under = replace(under, system=under.system * (system != ""), mcp_config=under.mcp_config * (mcp_config != ""))
+        return self.keep_preset(layered(under, own), files, stream)
 
     def keep_preset(self, preset: Preset, more: Iterable[NewFile], stream: Stream, in_place_of: str = "") -> Preset:
         """With `more` files. Nothing is saved unless all of it is good."""

@@ -71,7 +71,12 @@ def test_deleting_leaves_no_trace(run, home):
     run("history", "zebra", "--delete", status=1)
     assert len(home.summaries()) == 2
     run("history", summary["id"][:8], "--delete", piped=b"y\n")
-    assert [each["opening"] for each in home.summaries()] == ["Another"]
+    begun(home, summary["id"])
+    binned = begun(home, "Binned")[0]
+    home.update(binned["id"], deleted=2e12)
+    run("history", summary["id"], "--delete", "--yes", status=1)
+    run("history", binned["id"][:8], "--delete", "--yes")
+    assert {each["opening"] for each in home.summaries(deleted=None)} == {summary["id"], "Another"}
     assert [
         path for path in home.database.path.parent.rglob("*") if path.is_file() and b"zebra" in path.read_bytes()
     ] == []

@@ -34,6 +34,9 @@ def test_a_presets_tools_run_in_the_terminals_own_loop(run, home, script, tmp_pa
     saving = ["--save", "adder", "-m", CHAT, "--mcp-config", mcp_server.config_file(tmp_path, autoApprove=True)]
     run("chat", *saving)
     assert "-> 5" in run("chat", "Add", "-m", "adder", "--max-steps", 1, status=1).err
+    run("chat", "Add", "-m", "adder", "--mcp-config", "", "--max-tokens", 60)
+    assert (tmp_path / "calls").read_text() == "2 3\n"
+    assert "tools of" not in run("chat", "--save", "adder", "-m", "adder", "--mcp-config", "").err
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from tests.flows.test_tools_that_run import calling
 from tests.support import mcp_server
 from tests.support.apps import CHAT, eventually
 from tests.support.documents import SECRET, pdf
+from triptych.cli.chat_settings import ChatSettings
+from triptych.cli.options import Asking, Venue
 from triptych.cli.saver import Saver
 from triptych.home.database import Database, HomeError
 from triptych.home.history import new_summary
@@ -165,3 +167,12 @@ def test_an_answer_does_not_wait_for_a_locked_database(run, home, script, monkey
     monkeypatch.setattr(Saver, "_write", lambda *given: shown.wait(60) and write(*given))
     script("Fine.")
     assert (run("chat", "Hi").out, said(home)) == ("Fine.", ["Hi", "Fine."])
+
+
+def test_a_remote_server_and_trust_stay_with_their_model():
+    loading = {"remote_url": "http://127.0.0.1:9/v1", "trust_remote_code": True, "device": "cpu"}
+    summary = ChatSettings("big", loading=loading).remembered()
+    same = ChatSettings.of(summary, [])
+    by_flag = same.under(Asking(), {}, Venue(model="small"), {}, None, None)
+    by_page = ChatSettings.of(summary | {"model": "small"}, [])
+    assert (same.loading, by_flag.loading, by_page.loading) == (loading, {"device": "cpu"}, {"device": "cpu"})

@@ -72,9 +72,8 @@ def chat(
     text, is_typed = os.fsencode(" ".join(prompt)).decode(errors="replace"), sys.stdin and sys.stdin.isatty()
     piped = sys.stdin.buffer.read() if sys.stdin and not is_typed else b""
     if save is not None:
-        save_preset(
-            save, chosen, files, place, [*place.with_loading(settings), *["max_steps"] * (max_steps is not None)]
-        )
+        flags = [*place.with_loading(settings), *["max_steps"] * (max_steps is not None)]
+        save_preset(save, chosen, chosen.system or asking.system, files, place, flags)
         if not (text or piped):
             return 0
         chosen, files, settings = chosen.as_preset(save), [], {}
@@ -85,7 +84,9 @@ def chat(
             for each in files:
                 dialogue.attach(each)
             if line and sys.stderr.isatty():
-                note(f"Going on from {summary['id'][:LISTED_ID]}: {shortened(title_of(summary))}")
+                remote = "" if place.url else chosen.loading.get("remote_url", "")
+                where = f", at {remote}" * bool(remote)
+                note(f"Going on from {summary['id'][:LISTED_ID]}{where}: {shortened(title_of(summary))}")
             if is_typed and not text:
                 return _converse(dialogue, history)
             text = "\n\n".join(filter(None, (_text_in(piped, dialogue), text)))

@@ -12,7 +12,8 @@ from triptych.cli.options import Asking, Venue
 Json = dict[str, Any]
 # Labels, and the fields of `ShapeOptions`, whose import would slow every start.
 SHAPE = re.compile("response_format|choices|json_schema|grammar|regex|ebnf|guided_.*|structured_outputs")
-OF_ONE_MODEL = ("trust_remote_code", "draft_model", "chat_template", "force_model", "context_length")
+# Above all the server: another model must not take a conversation there unasked.
+OF_ONE_MODEL = ("remote_url", "trust_remote_code", "draft_model", "chat_template", "force_model", "context_length")
 MAY_BE_A_PATH = re.compile("config|chat_template|.*_model")
 NOT_REMEMBERED = ("cache_salt", "log_level")  # a secret, and what concerns one run
 PAGES_TOOLS = ("tools", "tool_choice")  # which are only described, and whose results are typed on the page
@@ -70,7 +71,9 @@ class ChatSettings:
     def body(self) -> Json:
         """With no messages."""
         skipped = PAGES_TOOLS if "tools" in self.options else ()
-        return {name: value for name, value in self.options.items() if name not in skipped} | {"model": self.model}
+        options = {name: value for name, value in self.options.items() if name not in skipped}
+        no_tools = {"tool_choice": "none"} if self.mcp_config == "" else {}  # or a preset's would run, unseen
+        return options | no_tools | {"model": self.model}
 
     def as_preset(self, name: str) -> "ChatSettings":
         """Once these are saved under that name."""

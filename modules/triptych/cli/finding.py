@@ -39,6 +39,13 @@ def with_id(history: History, start: str) -> list[Json]:
     return history.read("conversations", history.ids_from(start))
 
 
+def with_id_even_in_the_bin(history: History, start: str) -> list[Json]:
+    with history.database.reading() as connection:
+        ids = connection.execute("SELECT id FROM conversations WHERE id >= ?1 AND id < ?1 || char(127)", [start])
+        found = [each for (each,) in ids]
+    return history.read("conversations", found)
+
+
 def with_title(history: History, title: str) -> list[Json]:
     """The whole of it, in any case."""
     wanted, sql = _folded(title), "SELECT id, " + ", ".join(f"json_extract(json, '$.{each}')" for each in TITLES)

@@ -1,6 +1,7 @@
 """`triptych history`."""
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from triptych.cli.finding import LISTED_ID, SHORTEST_ID, only, with_id
+from triptych.cli.finding import LISTED_ID, SHORTEST_ID, only, with_id, with_id_even_in_the_bin
 from triptych.cli.options import Home, home_folder
 from triptych.cli.screen import agreed, note
 from triptych.errors import InvalidRequestError, NotFoundError
@@ -54,6 +55,9 @@ def history(
     store, is_list = History(home_folder(home)), not (kind or delete)
     with suppress(HomeError):  # reading may still work
         answer_log.recover(store.database)
+    if delete and len(words) == 1 and re.fullmatch(f"[0-9a-f]{{{LISTED_ID},}}", words[0]):
+        # Never as a word, which another conversation may mention.
+        return _delete(store, [only(words[0], with_id_even_in_the_bin(store, words[0]))], yes)
     most = limit or (LISTED if is_list and limit is None else sys.maxsize - 1)
     named = with_id(store, words[0]) if len(words) == 1 and len(words[0]) >= SHORTEST_ID else []
     if named and len(words[0]) >= LISTED_ID:

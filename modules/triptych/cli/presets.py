@@ -12,8 +12,10 @@ from triptych.home.presets import Preset, SavedPresets
 KEPT_WITH_IT = ("chat_model", "config", "remote_url")  # the settings that say which model a name means
 
 
-def save_preset(name: str, settings: ChatSettings, files: list[str], place: Venue, flags: Iterable[str]) -> None:
-    """`flags` are those given now that are no options of a request."""
+def save_preset(
+    name: str, settings: ChatSettings, system: str | None, files: list[str], place: Venue, flags: Iterable[str]
+) -> None:
+    """An empty `system` removes that of a copied preset. `flags` are those given now that are no request's options."""
     from triptych.cli.in_process import InProcess
 
     for other in (each for each in flags if each not in KEPT_WITH_IT):
@@ -23,7 +25,7 @@ def save_preset(name: str, settings: ChatSettings, files: list[str], place: Venu
     preset = InProcess(meaning | {"home": place.folder}).save_preset(
         name,
         model=settings.model or "default",
-        system=settings.system or None,
+        system=system,
         options=settings.options,
         mcp_config=settings.mcp_config,
         files=[each if each.startswith(("http://", "https://")) else Path(each) for each in files],

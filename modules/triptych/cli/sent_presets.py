@@ -12,6 +12,8 @@ Json = dict[str, Any]
 
 def with_preset(body: Json, preset: Preset, saved: SavedPresets, attachment: Callable[[str, bytes], Json]) -> Json:
     """As on a server, the body's own options win, and its system prompt follows the preset's."""
+    from triptych.requests.defaults import overlaid
+
     messages = list(body["messages"])
     own = text_of(messages.pop(0)) if messages and messages[0].get("role") == "system" else ""
     first = next((at for at, message in enumerate(messages) if message.get("role") == "user"), None)
@@ -23,7 +25,7 @@ def with_preset(body: Json, preset: Preset, saved: SavedPresets, attachment: Cal
     system = "\n\n".join(filter(None, (preset.system, own)))
     opening = [{"role": "system", "content": system}] if system else []
     options = {} if body.get("choices") else preset.options  # labels go with no other option
-    return options | body | {"model": preset.model, "messages": [*opening, *messages]}
+    return overlaid(options, body) | {"model": preset.model, "messages": [*opening, *messages]}
 
 
 def files_of(preset: Preset, saved: SavedPresets) -> list[tuple[str, bytes]]:

@@ -150,7 +150,13 @@ class Served:
 
     def _unknown_preset(self, name: object) -> Preset | None:
         """One that the server cannot look up."""
-        return None if self._shares_home else self._preset(name)
+        preset = None if self._shares_home else self._preset(name)
+        if preset and (preset.config or preset.remote_url):
+            raise InvalidRequestError(
+                f"The preset {preset.name} has its model from {preset.config or preset.remote_url}, and that name may "
+                "mean another at this server. Use it without --url, or with a server on your home folder."
+            )
+        return preset
 
     def _whole(self, body: Json) -> Json:
         messages = body.get("messages")
