@@ -192,3 +192,14 @@ def test_a_scan_that_ocr_cannot_make_out_is_copied_by_the_vision_model_and_named
     reply = triptych.chat("What is the code?", files=[pdf(["Hello.", scan_of("The door code is 4821.")])])
     assert reply.unread == ["document: writing that is hard to make out (page 2)"]
     assert "4821" in script.prompt.partition("[page 2]")[2]
+
+
+def test_typed_text_is_still_read_when_ocr_fails(script, monkeypatch):
+    def failing(*_):
+        raise triptych.InvalidRequestError("It takes too long.")
+
+    script("Yes.")
+    monkeypatch.setattr(document_cache, "recognise_pages", failing)
+    reply = triptych.chat(QUESTION, files=[pdf([SECRET, scan_of("Lost")])])
+    assert reply.unread == ["document: pictures that OCR failed on (page 2)"]
+    assert SECRET in script.prompt

@@ -164,6 +164,9 @@ def test_limits_on_pages_scans_and_unpacked_size(monkeypatch):
         read(pdf([scan_of("a"), scan_of("b")]), max_images=1)
     with pytest.raises(TooLargeError, match="unpacks to over the limit of 32 MB"):
         read(repacked(word(["x"]), lambda xml: xml + b" " * 40_000_000))
+    merged = b"<table><tr><td rowspan=200>" + b"a" * 99 + b"<td>b" + b"<tr><td>b" * 199
+    with pytest.raises(TooLargeError, match=r"unpacks to over the limit of 0\.01 MB"):
+        read(merged, "a.html", max_document_mb=0.01)
     with pytest.raises(TooLargeError, match="1 MB of text"):
         read(b"a" * 1_000_001, max_document_mb=1)
     monkeypatch.setattr(contents, "MOST_MEMORY", 200_000_000)

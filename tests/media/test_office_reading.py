@@ -279,6 +279,11 @@ def test_locked_and_oversized_files_are_refused(data, told):
             "<math><msqrt><msup><mi>x</mi><mrow><mi>n</mi><mo>+</mo><mn>1</mn></mrow></msup></msqrt></math>",
             "sqrt(x^(n+1))",
         ),
+        ("<style>p { opacity: 0; transition: 1s } div, u { opacity: 0 }</style><div><p>12<u>99</u></div>", "12"),
+        (
+            "<table><tr><th>A<th>B<tr><td>1<td><table><tr><td>x<td>y<tr><td>2<td>3</table></table>",
+            "| A | B |\n| --- | --- |\n| 1 | x, y; 2, 3; |",
+        ),
         ("<span hidden><math><mi>x</mi></math></span><img aria-hidden=true>", "x"),
         ("Name <input value=Ann> Spouse <input> Key<input type=hidden value=9>", "Name Ann Spouse [blank] Key"),
         ("<input type=checkbox checked>Tea, <select><option>Red<option selected>Blue</select>", "[x] Tea, Blue"),

@@ -105,8 +105,18 @@ class DocumentCache:
         while waiting := [index for index in contents.scans if index not in copy.recognised][:RECOGNISED_AT_ONCE]:
             doing = f"Reading scanned page {len(copy.recognised) + 1} of {len(contents.scans)} in {document.name}"
             stream.progress = doing.__str__
-            found = recognise_pages(document, waiting, self._limits, check)
-            copy.recognised.update(zip(waiting, found, strict=True))
+            try:
+                found = recognise_pages(document, waiting, self._limits, check)
+            except TriptychError as error:
+                check()
+                if not any(contents.pages):
+                    raise
+                logger.warning("Only the typed text of some pages is read, since OCR failed: %s", error)
+                failed = [index + 1 for index in contents.scans if index not in copy.recognised]
+                contents.unread.append(f"pictures that OCR failed on ({listed('page', failed)})")
+                contents.scans = list(copy.recognised)
+            else:
+                copy.recognised.update(zip(waiting, found, strict=True))
         texts = {index: _joined(contents.pages[index], copy.recognised[index]) for index in contents.scans}
         unsure = [at for at in texts if copy.recognised[at] is None and len(contents.pages[at]) < A_TYPED_PAGE]
         sparse = [at for at in texts if len(copy.recognised[at] or "") < FEW_CHARACTERS and at not in unsure]

@@ -27,6 +27,7 @@ def read_epub(data: bytes, bounds: Bounds) -> Contents:
             raise UnreadableError("is encrypted, with DRM")
         is_text = "html" in item.get("media-type", "html")
         chapters.append(_chapter(package, name) if is_text else markup.unread("picture"))
+        bounds.check_size(sum(map(len, chapters)))
     return markup.finished(chapters, "chapter")
 
 

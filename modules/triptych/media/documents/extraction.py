@@ -6,7 +6,7 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import asdict
 from pkgutil import resolve_name
 
-from triptych.media.documents.reading import Bounds, OversizedError, UnreadableError
+from triptych.media.documents.reading import Bounds, Contents, OversizedError, UnreadableError
 
 # By name, so that a file waits only for the imports of its own format.
 TASKS = {
@@ -34,7 +34,10 @@ def main() -> None:
     sys.setrecursionlimit(20_000)  # tags that are never closed nest
     try:
         with redirect_stdout(sys.stderr):
-            reply = {"result": resolve_name(f"{__package__}.{TASKS[task]}")(data, Bounds(*bounds), *arguments)}
+            result = resolve_name(f"{__package__}.{TASKS[task]}")(data, Bounds(*bounds), *arguments)
+        if isinstance(result, Contents):  # a small file can show one long text many times
+            Bounds(*bounds).check_size(sum(map(len, result.pages)))
+        reply = {"result": result}
     except UnreadableError as error:
         reply = {"problem": str(error), "oversized": isinstance(error, OversizedError)}
     except (MemoryError, ImportError):

@@ -102,7 +102,9 @@ class _Converter(MarkdownConverter):
                 cells.append(markup.Cell(cell.cell_text, index, column, tall, wide))
                 taken_until |= dict.fromkeys(range(column, column + wide), index + tall)
                 column += wide
-        if len(cells) == 1 or tag.find("table"):  # it only lays out the page
+        if len(cells) == 1 or (
+            tag.find("table") and not any(row.find("th", recursive=False) for row in rows)
+        ):  # it only lays out the page
             return "\n\n".join(["", text, *(cell.text for cell in cells), ""])
         return f"\n\n{text}\n\n{markup.table(markup.grid(cells))}\n\n"
 
@@ -143,6 +145,11 @@ def _is_hidden(tag: Any) -> bool:
     if tag.name in ("html", "body"):  # which only wait for a script
         return False
     style = _style(tag) if tag.has_attr("style") else {}
+    if any(name.startswith(("transition", "animation")) for name in style):  # it waits to be faded in
+        style.pop("visibility", None)
+        style.pop("opacity", None)
+    elif "opacity" in style and tag.find():  # as does a whole section, by a script
+        del style["opacity"]
     return (
         tag.get("hidden", "until-found") != "until-found"
         or (tag.name == "dialog" and not tag.has_attr("open"))

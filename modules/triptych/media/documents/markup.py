@@ -71,9 +71,17 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     """Of rows of one length. Rows and columns that are empty throughout are left out."""
     filled = [row for row in rows if any(row)]
     columns = [column for column in zip(*filled, strict=True) if any(column)]
-    written = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in zip(*columns, strict=True)]
+    written = [list(map(_on_one_line, row)) for row in zip(*columns, strict=True)]
     written[1:1] = [["---"] * len(columns)] if written else []
     return "\n".join(f"| {' | '.join(row)} |" for row in written)
+
+
+def _on_one_line(cell: str) -> str:
+    """A table within it becomes its rows, between semicolons."""
+    if "\n| --- " in cell:
+        rows = re.sub(r"(?m)^\| --- .*\n?", "", cell)
+        cell = re.sub(r"(?m)^\| (.*) \|$", lambda row: row[1].replace(" | ", ", ") + ";", rows)
+    return " ".join(cell.split()).replace("|", r"\|")
 
 
 def with_scripts(text: str) -> str:

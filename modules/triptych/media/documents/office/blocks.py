@@ -64,7 +64,9 @@ class Writer:
                 return self._list(block.list)
             case "table":
                 cells = self.cells(block.table)
-                if len(cells) == 1 or any(markup.TABLE_HEAD.search(cell.text) for cell in cells):  # it is a frame
+                is_a_strip = len({cell.row for cell in cells}) == 1 or len({cell.column for cell in cells}) == 1
+                holds_a_table = any(markup.TABLE_HEAD.search(cell.text) for cell in cells)
+                if len(cells) == 1 or (is_a_strip and holds_a_table):  # it is a frame
                     return "\n\n".join(cell.text for cell in cells)
                 return markup.table(markup.grid(cells))
             case "block_quote":

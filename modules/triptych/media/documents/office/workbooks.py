@@ -84,7 +84,7 @@ def _excel_sheets(data: bytes, bounds: Bounds) -> tuple[list[Sheet], list[str]]:
     sheets = _sheets(document, names)
     for sheet in sheets:
         rows, columns = set(), set()
-        for at, row in enumerate(book.get_sheet_by_name(sheet.name).to_python()):
+        for at, row in enumerate(book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()):
             if filled := [column for column, value in enumerate(row) if str(value).strip()]:
                 rows.add(at)
                 columns.update(filled)
