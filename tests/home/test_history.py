@@ -67,8 +67,11 @@ def test_a_stale_turn_does_not_cut_an_answer_short(history):
     save(history, "a")
     begun, whole = turn("t", "a", "Beg", isUnfinished=True), turn("t", "a", "Begun and ended", isUnfinished=False)
     history.write([put("turns", begun), put("turns", whole)])
-    history.write([put("turns", begun, begun), put("turns", begun | {"html": "x"}, begun)])
+    history.write([put("turns", begun), put("turns", begun, begun)])
+    history.write([put("turns", whole | {"html": "x", "details": {"old": 1}}, whole | {"details": {"old": 1}})])
     assert history.path("a") == [whole | {"html": "x"}]
+    history.write([put("turns", continued := whole | {"isUnfinished": True})])
+    assert history.path("a") == [continued]
 
 
 def test_nobody_brings_a_deleted_conversation_back(history):
@@ -88,15 +91,12 @@ def test_nobody_brings_a_deleted_conversation_back(history):
     assert not list(history.database.files.iterdir())
 
 
-def test_a_removed_transcript_comes_back_only_by_undo(history):
+def test_a_removed_transcript_takes_its_recording_and_stays_away(history):
     transcript = {"id": history.files.add(b"sound"), "segments": []}
     history.write([put("transcripts", transcript), Change("transcripts", transcript["id"], None)])
-    assert history.write([put("transcripts", transcript, transcript)])["gone"] == [transcript["id"]]
-    history.write([put("transcripts", transcript)])
-    longer = transcript | {"segments": [1]}
-    history.write([put("transcripts", longer, transcript)])
-    assert history.read("transcripts") == [longer]
-    assert history.files.read(transcript["id"])[0] == b"sound"
+    assert not list(history.database.files.iterdir())
+    assert history.write([put("transcripts", transcript)])["gone"] == [transcript["id"]]
+    assert history.read("transcripts") == []
 
 
 def test_changes_come_in_pages_each_record_once(history, monkeypatch):

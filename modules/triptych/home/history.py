@@ -130,7 +130,7 @@ class History:
             outcome = {"revision": tables.revision(connection), "gone": gone, "conversations": summaries}
             has_leftovers = connection.execute("SELECT 1 FROM to_erase").fetchone()
         if has_leftovers and (
-            gone or any(each.record is None and each.table in ("conversations", "files") for each in changes)
+            gone or any(each.record is None and each.table not in ("turns", "tokens") for each in changes)
         ):
             erasing.finish(self.database)
         return outcome

@@ -10,6 +10,7 @@ from typing import Any
 
 from triptych.errors import InvalidRequestError
 from triptych.home.database import Json
+from triptych.home.messages import text_of
 
 ID = re.compile(r"[!-~]{1,200}")
 NUMBER = (int, float)
@@ -51,6 +52,8 @@ class Change:
         assert self.record is not None
         if stored is None:
             return self.record
+        if self.table == "turns" and _is_overtaken(self.record, stored):
+            return stored
         if self.base is None:
             return stored if self.table == "conversations" else self.record
         merged = _merged(stored, self.base, self.record, MERGED_BY_KEY)
@@ -101,6 +104,16 @@ def new_id() -> str:
 def now() -> int:
     """In milliseconds, as the page counts."""
     return time.time_ns() // 10**6
+
+
+def _is_overtaken(turn: Json, stored: Json) -> bool:
+    """A save of a growing answer that waited so long that the finished one came first."""
+    if not turn.get("isUnfinished") or stored.get("isUnfinished"):
+        return False
+    start, whole = (
+        str(each["message"].get("reasoning_content") or "") + text_of(each["message"]) for each in (turn, stored)
+    )
+    return start != whole and whole.startswith(start)
 
 
 def _merged(stored: Json, base: Json, record: Json, by_key: tuple[str, ...] = ()) -> Json:

@@ -6,7 +6,7 @@ from typing import Any
 from triptych.errors import InvalidRequestError
 from triptych.home import files, search
 from triptych.home.database import Json, from_json, to_json
-from triptych.home.records import Change, files_of, now
+from triptych.home.records import Change, files_of
 
 WHOLES = ("conversations", "transcripts")  # which leave a tombstone, so that no stale writer brings one back
 
@@ -49,11 +49,9 @@ def apply(connection: sqlite3.Connection, changes: list[Change]) -> list[str]:
             released += _remove(connection, table, change.id)
             continue
         whole = (table, change.id) if table in WHOLES else ("conversations", record["conversation"])
-        if table == "transcripts" and change.base is None:  # the page's Undo
-            connection.execute("DELETE FROM tombstones WHERE kind = ? AND id = ?", whole)
         if is_gone(connection, *whole):
             gone[whole[1]] = None
-            released += files_of(record)
+            released += [change.id] if table == "transcripts" else files_of(record)
         elif (stored := get(connection, table, change.id)) != (merged := change.applied_to(stored)):
             _put(connection, table, merged, stored)
             if table in ("conversations", "turns") and _wording(merged) != _wording(stored):
@@ -100,9 +98,9 @@ def _remove(connection: sqlite3.Connection, table: str, record_id: str) -> list[
     """Returns the files that it may have been the last to name."""
     if table == "files":
         return [record_id]
-    if table == "transcripts":  # its file stays as long as a new one would, for the page's Undo
-        connection.execute("UPDATE files SET created = ? WHERE id = ?", (now(), record_id))
-    named = _empty_conversation(connection, record_id) if table == "conversations" else []
+    named = [record_id] if table == "transcripts" else []
+    if table == "conversations":
+        named = _empty_conversation(connection, record_id)
     if connection.execute(f"DELETE FROM {table} WHERE id = ?", [record_id]).rowcount:
         _note_change(connection, table, record_id)
     if table in WHOLES:
