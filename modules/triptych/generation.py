@@ -31,7 +31,7 @@ from triptych.flows.preset_files import NewFile, open_files, read_files, take_in
 from triptych.flows.spoken_reply import speak_along
 from triptych.flows.tools.mcp_file import read_mcp_file
 from triptych.flows.tools.runnable import Runnable
-from triptych.flows.tools.unattended import UnattendedLoop
+from triptych.flows.tools.unattended import Ask, UnattendedLoop
 from triptych.flows.unpacking import Unpacker
 from triptych.home.presets import Preset, PresetFile
 from triptych.serving.admission import Admission
@@ -87,21 +87,21 @@ class Generation:
 
     def chat(self, request: ChatRequest, stream: Stream, model: Pair | None = None) -> None:
         with self._serving(stream):
-            for backend, version, tools, is_last in self._prepare(request, stream, model):
+            for backend, version, write, is_last in self._prepare(request, stream, model):
                 try:
-                    return self._answer(backend, version, tools, stream)
+                    return self._answer(backend, version, write, stream)
                 except ContextLengthError:
                     if is_last:
                         raise
 
     def _prepare(
         self, request: ChatRequest, stream: Stream, model: Pair | None = None
-    ) -> Iterator[tuple[Backend, ChatRequest, Sequence[Runnable], bool]]:
+    ) -> Iterator[tuple[Backend, ChatRequest, Ask, bool]]:
         """The request as its back end takes it, then versions with less of its documents. None if the stream ends."""
         stream.caller = stream.caller.salted(request.cache_salt)
         entry = self.language_entry(request.model, stream, model)
         tools: Sequence[Runnable] = ()
-        if preset := None if request.bare else entry.preset:
+        if preset := entry.preset:
             tools = presets.tools_of(preset, request, stream)
             request = presets.with_preset(request, preset, tools, self.settings, stream)
         request = self._unpacker.unpack(request, stream, self._hears(entry, request, stream))
@@ -109,9 +109,18 @@ class Generation:
         request = presets.settled(documents.request) if preset else documents.request
         if request.parts_of(Picture) and self._is_blind(entry, stream):
             entry = standing_in(self.catalog.roles["vision_model"], entry)  # whose name the reply then carries
-        if lease := self._lease(entry, stream):
-            for version, is_last in documents.versions(lease.card.fill(request), lease.backend):
-                yield lease.backend, presets.without_blanks(version) if preset else version, tools, is_last
+        if not (lease := self._lease(entry, stream)):
+            return
+        backend, request = lease.backend, lease.card.fill(request)
+
+        def placed(unplaced: ChatRequest) -> Iterator[tuple[ChatRequest, bool]]:
+            for version, is_last in documents.versions(unplaced, backend):
+                yield presets.without_blanks(version) if preset else version, is_last
+
+        runs_tools = tools and request.tool_use.tools
+        write = UnattendedLoop(backend.chat, tools, request, placed).start if runs_tools else backend.chat
+        for version, is_last in placed(request):
+            yield backend, version, write, is_last
 
     def _hears(self, entry: ModelEntry, request: ChatRequest, stream: Stream) -> bool:
         """A document is searched by the question's words, and pictures may go to another model."""
@@ -148,9 +157,8 @@ class Generation:
         stream.heading.load_seconds += time.perf_counter() - began
         return lease._replace(card=self.directory.as_preset(lease.card, entry)) if lease and entry.base else lease
 
-    def _answer(self, backend: Backend, request: ChatRequest, tools: Sequence[Runnable], stream: Stream) -> None:
+    def _answer(self, backend: Backend, request: ChatRequest, write: Ask, stream: Stream) -> None:
         """In writing, in the model's own voice, or in another."""
-        write = UnattendedLoop(backend.chat, tools).start if tools and request.tool_use.tools else backend.chat
         own = None if request.labels else self._own_voice(backend, request.voice)
         if own and request.speed != 1:
             raise InvalidRequestError("This model's own voices have one speed.", param="speed")

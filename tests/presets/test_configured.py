@@ -12,12 +12,14 @@ from tests.support import mcp_server
 from tests.support.apps import CHAT, App, eventually, launched, user
 from tests.support.asking import generation_for, request_for
 from tests.support.calls import calling
+from tests.support.documents import report
 from triptych.errors import InvalidRequestError
 from triptych.flows.tools.mcp_tools import close_mcp_servers
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import MAX_STEPS
 from triptych.streams.answer import whole
 from triptych.streams.stream import PYTHON, Stream
+from triptych.types import Step
 
 ADDING = "<tool_call>" + json.dumps({"name": "add", "arguments": {"a": 2, "b": 3}}) + "</tool_call>"
 CONFIG = f"""
@@ -33,6 +35,10 @@ files = ["docs/hours.txt"]
 [models.night]
 source = "desk"
 files = "docs/night.txt"
+defaults = {{ max_tokens = 1 }}
+
+[models.cold]
+source = "desk"
 defaults = {{ max_tokens = 1 }}
 
 [models.sums]
@@ -85,6 +91,8 @@ def test_a_visitor_gets_a_table_that_is_built_on_others(offered, script):
     assert (reply.model, reply.choices[0].message.content) == ("night", "one")
     places = [script.prompt.index(each) for each in ("We open at nine.", "Ring the bell.", "You are the front desk.")]
     assert places == sorted(places)
+    offered.chat("Hi", model="cold")
+    assert "We open at nine." in script.prompt
     assert {"desk", "night"} <= {each.id for each in offered.client.models.list()}
 
 
@@ -161,6 +169,22 @@ def test_python_runs_them_itself_and_shows_the_steps(offered, adding, monkeypatc
     monkeypatch.setattr("triptych.library.shared._shared", offered.generation)
     reply = triptych.chat("Hi", model="sums")
     assert (reply.text, [step.result for step in reply.steps]) == ("It is 5.", ["5"])
+    assert triptych.chat("Hi", model="sums", mcp_config=False).text
+    assert "Add two numbers" not in adding.prompt
+
+
+def test_a_long_result_makes_room_by_searching_a_file_that_fitted(offered, owner, script, saved, monkeypatch):
+    def step(tool, call, stream):
+        script("Done.")
+        return Step(call.name, call.arguments, "word " * 3000)
+
+    monkeypatch.setattr(Runnable, "step", step)
+    file = "report.txt", "\n\n".join(report(36)).encode()
+    offered.generation.save_preset("full", Stream(PYTHON), model="sums", files=[file])
+    assert owner.anthropic.messages.count_tokens(model="full", messages=user("Hi")).input_tokens > 5500
+    script(ADDING)
+    assert owner.chat("Hi", model="full", max_tokens=99).choices[0].message.content == "Done."
+    assert "Only some passages" in script.prompt
 
 
 def test_a_loop_ends_with_a_round_that_has_no_tools(owner, script, calls):
@@ -180,10 +204,15 @@ def test_a_call_that_needs_approval_is_not_run(owner, script, calls, caplog):
 def test_a_visitor_a_requests_own_tools_and_tool_choice_none_get_none_of_them(offered, owner, script):
     script("Fine.")
     clock = {"type": "function", "function": {"name": "clock"}}
-    for app, options in ((offered, {}), (owner, {"tools": [clock]}), (owner, {"tool_choice": "none"})):
+    for app, options in (
+        (offered, {}),
+        (owner, {"tools": [clock]}),
+        (owner, {"tool_choice": "none"}),
+        (owner, {"tools": []}),
+    ):
         app.chat("Hi", model="sums", **options)
         assert "Add two numbers" not in script.prompt
-    owner.chat("Hi", model="sums", tools=[], tool_choice="auto")
+    owner.chat("Hi", model="sums", tool_choice="auto")
     assert "Add two numbers" in script.prompt
     with pytest.raises(openai.BadRequestError, match="must be 1 with tools that run"):
         owner.chat("Hi", model="sums", n=2)

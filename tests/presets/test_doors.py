@@ -173,10 +173,16 @@ def test_old_turns_are_dropped_and_its_files_stay(owner, butler, script):
 def test_a_picture_goes_to_the_vision_model_with_the_prompt_and_the_options(app, save, monkeypatch):
     seeing = Script(app.backend("vision_model"), monkeypatch)
     seeing(SAID)
-    save("sign", system="Read signs.", options={"max_tokens": 2}, files=[("a.png", png(scan_of("A")))])
+    save(
+        "sign",
+        system="Read signs.",
+        options={"max_tokens": 2},
+        files=[("a.png", png(scan_of("A"))), ("b.txt", b"Bees.")],
+    )
     reply = triptych.chat("Hi", model="sign")
     assert (reply.text.split(), reply.model) == (["one", "two"], VISION)
-    assert seeing.prompt.index("Read signs.") < seeing.prompt.index("User:") < seeing.prompt.index("<image>")
+    places = [seeing.prompt.index(each) for each in ("Bees.", "Read signs.", "User:", "<image>")]
+    assert places == sorted(places)
 
 
 def test_a_checkpoint_knows_the_presets_prompt_options_and_files(app, butler, save, notes, script, tmp_path):

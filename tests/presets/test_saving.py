@@ -130,3 +130,6 @@ def test_a_home_from_a_newer_release_costs_only_the_presets(tmp_path):
     assert generation.directory.entries(False, owner=True)[0].name == CHAT
     with pytest.raises(TriptychError, match="newer Triptych"):
         generation.language_entry("a", Stream(PYTHON))
+    for name in ("default", "llama3"):
+        remote = generation_for(name, home=tmp_path, remote_url="http://127.0.0.1:9/v1")
+        assert remote.language_entry("other", Stream(PYTHON)).source.name == "other"

@@ -14,7 +14,7 @@ from triptych.requests.refusals import UNSUPPORTED, refuse
 from triptych.requests.tools import ToolOptions
 from triptych.settings import Settings
 from triptych.streams.stream import Stream
-from triptych.types import ChatRequest, Message, Picture
+from triptych.types import ChatRequest, Document, Message, Picture
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +36,15 @@ def with_preset(
 
 
 def settled(request: ChatRequest) -> ChatRequest:
-    """With one system message. Few templates and servers take pictures there, so with any, the files are the user's."""
+    """With one system message. Few templates and servers take pictures there, so those go with the first question."""
     files, prompt, *rest = request.messages
     own = rest.pop(0).parts if len(rest) > 1 and rest[0].role == "system" else ()
     parts = files.parts
     if any(isinstance(part, Picture) for part in parts):
         question = rest.pop(0) if rest[0].role == "user" else Message("user")
-        rest, parts = [replace(question, parts=(*parts, *question.parts)), *rest], ()
+        shown = [part for part in parts if not isinstance(part, Document)]  # with the labels of pages and frames
+        rest = [replace(question, parts=(*shown, *question.parts)), *rest]
+        parts = tuple(part for part in parts if isinstance(part, Document))
     system = Message("system", (*parts, prompt.text + "\n" * bool(prompt.text and own), *own))
     return without_blanks(replace(request, messages=(system, *rest)))
 
@@ -58,7 +60,8 @@ def without_blanks(request: ChatRequest) -> ChatRequest:
 
 def tools_of(preset: Preset, request: ChatRequest, stream: Stream) -> Sequence[Runnable]:
     """Those to run for a request that has none of its own. A visitor gets only those of public servers."""
-    if not preset.mcp_config or request.tool_use.tools or request.tool_use.forbidden or request.labels:
+    has_decided = request.tool_use.tools or request.tool_use.forbidden or "tools" in request.stated or request.labels
+    if has_decided or not preset.mcp_config:
         return ()
     try:
         return mcp_servers(preset.mcp_config).tools(stream.caller.owner)

@@ -120,6 +120,8 @@ class ChatCall:
                 refuse("mcp_config", "must be the path of an mcpServers file")
             servers = mcp_servers(Path(path))
             return lambda: [*runnables, *servers.tools()]
+        if by_default and (preset := self._entry().preset) and preset.mcp_config:  # which `mcp_config` turned off
+            options.setdefault("tools", [])
         return lambda: runnables
 
     def _usual_mcp_config(self) -> Path | None:

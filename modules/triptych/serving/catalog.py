@@ -1,5 +1,6 @@
 """What a model's name means, and who may ask for it."""
 
+import logging
 import os
 import re
 from contextlib import suppress
@@ -28,6 +29,8 @@ from triptych.serving.presets import derived
 from triptych.settings import Settings, as_flag, on_zerogpu
 from triptych.speech.voices.voice_names import VOICE_FILES, is_voice, voice_source
 from triptych.types import ModelKind
+
+logger = logging.getLogger(__name__)
 
 OPENAI_VOICES = "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse"
 OPENAI_NAMES = re.compile(
@@ -159,7 +162,7 @@ class Catalog:
             "is a configured model": self._configured_as(name),
             "is a voice": is_voice(name),
             "is a model's folder here": is_model_folder(name),
-            "is a downloaded model": any(name == own for own, _ in cached_models()),
+            "is a downloaded model": _is_downloaded(name),
         }
         for meaning in filter(meanings.get, meanings):
             raise InvalidRequestError(f"{name!r} {meaning}. Give the preset another name.", param="name")
@@ -192,7 +195,20 @@ class Catalog:
             return None
         if OPENAI_NAMES.fullmatch(name := name.removesuffix(LATEST)):
             name = self._owners_default if stands_in else ""
-        return self.saved.find(name)
+        try:
+            return self.saved.find(name)
+        except HomeError:  # which is told only if the name can mean nothing else
+            if self._settings.remote_url or is_model_folder(name) or _is_downloaded(name):
+                return None
+            raise
+
+    def _saved_for_flag(self, name: str) -> Preset | None:
+        """The app must start without its database too."""
+        try:
+            return None if name in self._listed or OPENAI_NAMES.fullmatch(name) else self.saved.find(name)
+        except HomeError as error:
+            logger.warning("%s So %s is taken for a model, and not for a preset.", error, name)
+            return None
 
     def _model_of(self, preset: Preset, trusted: bool) -> ModelEntry:
         name, needs = preset.model, ""
@@ -223,7 +239,7 @@ class Catalog:
             if settings.remote_url:
                 name = (settings.chat_model if kind == "language" else None) or "default"
         name = name or ("default" if settings.remote_url else _by_device(settings)[kind])
-        if kind == "language" and name not in self._listed and (preset := self.saved.find(name)):
+        if kind == "language" and (preset := self._saved_for_flag(name)):
             if role != "chat_model" and not (settings.force_model or name == settings.chat_model):
                 raise InvalidRequestError(f"{as_flag(role)} must be a model, and {name} is a preset.")
             self._owners_default = name
@@ -249,6 +265,10 @@ def in_memory(pair: Any) -> ModelEntry:
     layout = hash((id(pair[1]), *((id(each), each.device, each.dtype) for each in pair[0].parameters())))
     name = f"{getattr(pair[0], 'name_or_path', '') or 'model'} (in memory)"
     return ModelEntry(name, "language", Source(f"memory:{layout}"), in_memory=pair)
+
+
+def _is_downloaded(name: str) -> bool:
+    return any(name == own for own, _ in cached_models())
 
 
 def _lasting_name(entry: ModelEntry) -> str:

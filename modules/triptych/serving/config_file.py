@@ -74,7 +74,10 @@ def read_config(path: Path, remote_code: bool) -> dict[str, ModelEntry]:
         if name in built_on_it:
             raise InvalidRequestError(f"{where} is its own 'source', by way of [models.{table.source}].")
         preset = _preset(name, table, path.expanduser().absolute().parent, where)
-        if not (preset and not table.url and preset.model != name and preset.model in tables):
+        under = None if table.url or table.source == name else tables.get(table.source or "")
+        if under and not preset and not under.model_fields_set.isdisjoint(PRESET_KEYS):
+            preset = Preset(name, table.source or "", options=table.defaults)
+        if not (preset and under):
             return replace(_entry(name, table, where, remote_code), preset=preset)
         if own := sorted(table.model_fields_set - {"source", "kind", "defaults", *PRESET_KEYS}):
             raise InvalidRequestError(f"{where}: '{own[0]}' belongs in [models.{preset.model}], which is its 'source'.")

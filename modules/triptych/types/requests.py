@@ -41,7 +41,6 @@ class ChatRequest:
     background: bool = False  # nobody waits for it, so it works in short steps and leaves nothing in the KV cache
     takes_samples: bool = False  # its reply can hold several, so a default `n` applies
     cache_salt: str | None = None
-    bare: bool = False  # without a preset's system prompt, files and tools
     # For an answer that is begun before it is known to be wanted. No tool runs until this is set.
     wanted: threading.Event | None = field(default=None, compare=False)
     tuned: bool | None = False  # whether the model knows its task, and so is told no labels or schema. None: maybe

@@ -2,10 +2,11 @@
 
 import contextvars
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from triptych.concurrency.threads import POLL_SECONDS, start_daemon
+from triptych.errors import ContextLengthError
 from triptych.flows.tools.runnable import Runnable
 from triptych.flows.tools.tool_loop import MAX_STEPS, in_all
 from triptych.requests.refusals import refuse
@@ -27,10 +28,13 @@ logger = logging.getLogger(__name__)
 
 UNAPPROVED = "This call was not run: it needs the user's approval, which cannot be asked for here. Tell the user so."
 Ask = Callable[[ChatRequest, Stream], None]
+Placing = Callable[[ChatRequest], Iterator[tuple[ChatRequest, bool]]]  # ever shorter versions, and which is the last
 
 
 class UnattendedLoop:
-    def __init__(self, ask: Ask, tools: Sequence[Runnable]) -> None:
+    def __init__(self, ask: Ask, tools: Sequence[Runnable], unplaced: ChatRequest, placed: Placing) -> None:
+        """Results take room, so each later round places the documents of `unplaced` anew."""
+        self._unplaced, self._placed = unplaced, placed
         self._ask, self._tools = ask, {tool.name: tool for tool in tools}
         self._has_written = False
 
@@ -48,8 +52,19 @@ class UnattendedLoop:
         self._ask(request, part)
         return part
 
+    def _begin_again(self, request: ChatRequest, stream: Stream) -> Stream:
+        versions = self._placed(request)
+        while True:
+            version, is_last = next(versions)
+            try:
+                return self._begin(version, stream)
+            except ContextLengthError:
+                if is_last:
+                    raise
+
     def _go_on(self, request: ChatRequest, part: Stream, stream: Stream) -> None:
         summaries: list[Summary] = []
+        request = replace(self._unplaced, voice=request.voice, speed=request.speed)
         try:
             while (read := self._read(part, stream)) and part.summary:
                 summaries.append(part.summary)
@@ -64,7 +79,7 @@ class UnattendedLoop:
                 # The caller could do nothing with a call, so at the limit the model must answer with what it has.
                 use = request.tool_use if len(summaries) < MAX_STEPS else ToolUse()
                 request = replace(request, messages=messages, tool_use=use)
-                part = self._begin(request, stream)
+                part = self._begin_again(request, stream)
         except Exception as error:
             stream.fail(error)
         finally:
