@@ -68,6 +68,7 @@ def home(app):
     tests_own = history.database.path.parent
 
     def empty():
+        app.server._picks._latest.clear()  # or one that is still loading would be saved for the next test
         with history.database._lock():
             for folder in (tests_own, *history.database.set_aside()):
                 if folder.exists():  # at one stroke, since a page may still be asking

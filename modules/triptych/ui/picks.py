@@ -29,7 +29,7 @@ class Picks:
         self._latest[tab] = name
         self._generation.ready(name, "chat_model", None, Stream(OWNER))
         try:
-            if self._latest[tab] == name:
+            if self._latest.get(tab) == name:
                 self._preferences.set(f"model.{tab}", {"model": name, "run": self._run})
         except HomeError as error:
             logger.warning("Only this browser will remember the model that was picked: %s", error)
