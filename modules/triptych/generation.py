@@ -76,6 +76,7 @@ class Generation:
         self.admission = Admission(settings)
         self.directory = Directory(settings, self.catalog)
         self._keep_loaded = keep_loaded
+        self.warmed_instead: ModelEntry | None = None  # of the chat model, at the start
         self._staying = {self.catalog.roles["chat_model"].source}  # loaded however long they are idle
         for entry in self.catalog.configured:
             if entry.preset and entry.preset.mcp_config:
@@ -406,6 +407,7 @@ class Generation:
     def warm_up_instead(self, entry: ModelEntry) -> None:
         """Load another than the chat model, to stay as that one does."""
         self._staying.add(entry.source)
+        self.warmed_instead = entry
         self._warm_up([entry])
 
     def warm_up_for_gpu(self) -> None:
@@ -431,6 +433,7 @@ class Generation:
     def _serving(self, stream: Stream) -> Iterator[None]:
         try:
             self.admission.admit(stream)
+            pool.note_request(stream)
             yield
         except BaseException as error:
             stream.fail(error) if isinstance(error, Exception) else stream.cancel()

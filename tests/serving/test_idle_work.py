@@ -63,6 +63,21 @@ def test_a_request_calls_it_off_after_one_short_step(folder, pool, monkeypatch):
     assert (title.cancelled, steps) == (True, [16])
 
 
+def test_a_request_counts_before_it_needs_a_model(folder, monkeypatch):
+    generation, seen = generation_for(folder()), []
+    chat(generation)
+    unpack = generation._unpacker.unpack
+    generation.directory.begin_idle_work(work := Stream())
+
+    def reading(*given):
+        seen.append((work.cancelled, generation.directory.is_idle(0)))
+        return unpack(*given)
+
+    monkeypatch.setattr(generation._unpacker, "unpack", reading)
+    chat(generation)
+    assert seen == [(True, False)]
+
+
 def test_no_remote_borrowed_or_lent_model_is_asked(folder, pool, monkeypatch):
     generation = generation_for(folder())
     chat(generation)

@@ -1,13 +1,16 @@
 """The owner's pick, from one start to the next."""
 
 import pytest
+from starlette.testclient import TestClient
 
+from tests.support.apps import CHAT
 from triptych.errors import TriptychError
 from triptych.generation import Generation
 from triptych.home.presets import SavedPresets
 from triptych.settings import read_settings
 from triptych.streams.stream import PYTHON, Stream
 from triptych.ui.picks import Picks
+from triptych.web.app import Api
 
 USUAL, BETTER = "someone/usual", "someone/better"
 
@@ -37,6 +40,7 @@ def test_the_next_start_warms_the_pick_and_leaves_the_apis_default_alone(start):
     assert (picks.for_page("chat")["model"], picks.for_page("image")["model"]) == (BETTER, None)
     assert loaded(picks) == {BETTER}
     generation = picks._generation
+    assert TestClient(Api(generation, [])).get("/health").json()["chat_model"] == "ready"
     card = generation.directory.card(generation.language_entry(BETTER, Stream()))
     assert generation.directory.residence(card).seconds_left == float("inf")
     assert generation.language_entry("default", Stream(PYTHON)).name == USUAL
@@ -68,6 +72,14 @@ def test_a_pick_that_failed_is_not_kept_and_one_that_is_gone_is_said_once(start,
     assert loaded(picks) == {USUAL}
     assert picks.for_page("chat").items() >= {"model": USUAL, "gone": "pirate"}.items()
     assert picks.for_page("chat")["gone"] is None
+    picks._generation.save_preset("pirate", Stream(PYTHON), model=BETTER)
+    assert start().model("chat") == "pirate"
+
+
+def test_a_remote_server_has_a_pick_of_its_own(start, app):
+    remote = {"remote_url": f"{app.url}/v1"}
+    start(**remote).pick("chat", CHAT)
+    assert (start(**remote).for_page("chat")["model"], start().for_page("chat")["model"]) == (CHAT, None)
 
 
 def test_the_default_loads_if_the_pick_no_longer_does(start):

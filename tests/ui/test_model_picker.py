@@ -54,7 +54,8 @@ def test_a_phone_shows_the_title_and_the_quantization(visit):
 def test_the_picker_tells_of_each_model_and_refuses_one_that_does_not_exist(visit):
     tab = visit()
     tab.root.locator(".picker").click()
-    expect(tab.root.locator(".model").first).to_contain_text(re.compile(r"135M parameters \u00b7 270 MB\s+Loaded"))
+    models = tab.root.get_by_role("region", name="Models", exact=True)
+    expect(models.locator(".model").first).to_contain_text(re.compile(r"135M parameters \u00b7 270 MB\s+Loaded"))
     expect(tab.root.locator(".model", has_text="SmolVLM-256M")).to_contain_text("Pictures")
     tab.root.get_by_label("Any model on the Hub").fill("no such")
     tab.click("Load")

@@ -54,20 +54,19 @@ class Pool:
         self._reaper: threading.Thread | None = None
         self._nudges: SimpleQueue[None] = SimpleQueue()  # for the reaper; a finalizer may put, but may take no lock
         self._next_reaping = math.inf
-        self._idle_work: Stream | None = None  # which the next lease cancels
+        self._idle_work: Stream | None = None  # which the next request cancels
+        self._requests: set[Stream] = set()
 
     def lease(self, card: ModelCard, timeout: float, stream: Stream) -> Lease | None:
         """Waits until the model is loaded. None if `stream` ends first. A `timeout` of 0 is never."""
         entry, woken = card.entry, threading.Event()
+        self.note_request(stream)
         with self._lock:
             slot = self._slot_for(card.identity, entry, card.settings)
             slot.users += 1
             slot.note_request(entry.source, timeout, stream.keep_alive)
             if must_wait := not slot.backend:
                 slot.waiters.add(woken)
-            idle_work, self._idle_work = self._idle_work, None
-        if idle_work:
-            idle_work.cancel()
         stream.on_end(functools.partial(self._release, slot, woken))
         if must_wait:
             stream.progress = functools.partial(slot.describe, entry.name)
@@ -80,13 +79,25 @@ class Pool:
         card = slot.as_loaded(card)
         return Lease(card, backend) if backend and card.loaded else None
 
+    def note_request(self, stream: Stream) -> None:
+        """Nothing is idle until it ends, even while it needs no model."""
+        with self._lock:
+            is_new, idle_work, self._idle_work = stream not in self._requests, self._idle_work, None
+            self._requests.add(stream)
+        if is_new:
+            stream.on_end(lambda: self._requests.discard(stream))
+        if idle_work:
+            idle_work.cancel()
+
     def is_idle(self, seconds: float) -> bool:
         """Whether no model has been loading or in use for so long."""
         since = time.monotonic() - seconds
-        return all((slot.idle or slot.error) and slot.idle_since <= since for slot in self._slots)
+        return not self._requests and all(
+            (slot.idle or slot.error) and slot.idle_since <= since for slot in self._slots
+        )
 
     def begin_idle_work(self, stream: Stream, seconds: float = 0) -> bool:
-        """One at a time, if the models have been idle for so long. The next request for any of them cancels it."""
+        """One at a time, if the models have been idle for so long. The next request cancels it."""
         with self._lock:
             if may := self.is_idle(seconds) and (not self._idle_work or self._idle_work.ended):
                 self._idle_work = stream

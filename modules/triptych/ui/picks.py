@@ -30,24 +30,24 @@ class Picks:
         self._generation.ready(name, "chat_model", None, Stream(OWNER))
         try:
             if self._latest.get(tab) == name:
-                self._preferences.set(f"model.{tab}", {"model": name, "run": self._run})
+                self._preferences.set(self._key(tab), {"model": name, "run": self._run})
         except HomeError as error:
             logger.warning("Only this browser will remember the model that was picked: %s", error)
 
     def model(self, tab: Tab) -> str | None:
         """None unless a pick holds."""
-        name = self._saved(tab)
+        name = self._saved(tab).get("model")
         return name if name and self._is_here(name) else None
 
     def for_page(self, tab: Tab) -> Json:
         """What a page starts with. With no `model`, it keeps the one that the browser has."""
-        saved, model, default = self._saved(tab), self.model(tab), self._default(tab)
-        gone = None if model else saved
-        if gone:  # so that it is said once
+        saved, model, gone = self._saved(tab), self.model(tab), None
+        if saved and bool(saved.get("is_missed")) != (is_missed := not model):
+            gone = saved["model"] if is_missed else None  # said once. It stays picked, since it may come back
             with suppress(HomeError):
-                self._preferences.set(f"model.{tab}", None)
-        is_settled = gone or self._is_named_by_flags(tab) or self._is_named_by_config(tab)
-        return {"model": model or (default if is_settled else None), "gone": gone, "run": self._run}
+                self._preferences.set(self._key(tab), saved | {"is_missed": is_missed})
+        is_settled = saved or self._is_named_by_flags(tab) or self._is_named_by_config(tab)
+        return {"model": model or (self._default(tab) if is_settled else None), "gone": gone, "run": self._run}
 
     def warm_up(self) -> None:
         """Load the model that will be asked first."""
@@ -60,15 +60,26 @@ class Picks:
                 return
         generation.warm_up("chat_model")
 
-    def _saved(self, tab: Tab) -> str | None:
+    def _key(self, tab: Tab) -> str:
+        """Each remote server has its own models."""
+        return f"model.{tab} {self._generation.settings.remote_url or ''}".strip()
+
+    def _saved(self, tab: Tab) -> Json:
         """What this start was given wins over a pick from before it."""
         with suppress(HomeError):
-            match self._preferences.get(f"model.{tab}"):
-                case {"model": str(name), "run": run}:
-                    is_configured = any(entry.name == name for entry in self._generation.catalog.configured)
-                    is_overruled = self._is_named_by_flags(tab) or (self._is_named_by_config(tab) and not is_configured)
-                    return name if run == self._run or not is_overruled else None
-        return None
+            match self._preferences.get(self._key(tab)):
+                case {"model": str(name), "run": run} as saved:
+                    is_outside_config = self._is_named_by_config(tab) and not self._is_configured(name)
+                    is_overruled = run != self._run and (self._is_named_by_flags(tab) or is_outside_config)
+                    return {} if is_overruled else dict(saved)
+        return {}
+
+    def _is_configured(self, name: str) -> bool:
+        """Or a preset of one that is."""
+        with suppress(TriptychError):
+            entry = self._generation.language_entry(name, Stream(OWNER))
+            return (entry.base or entry) in self._generation.catalog.configured
+        return False
 
     def _is_here(self, name: str) -> bool:
         """A model that was deleted since is not downloaded again unasked."""
@@ -86,7 +97,7 @@ class Picks:
         flags = {"vision_model"} if tab == "image" else {"chat_model", "draft_model", "chat_template"}
         is_given = any(getattr(settings, flag) for flag in flags & settings.model_fields_set)
         is_borrowed = self._generation.catalog.roles[_role(tab)].in_memory
-        return bool(is_given or is_borrowed or settings.force_model or settings.remote_url or on_zerogpu())
+        return bool(is_given or is_borrowed or settings.force_model or on_zerogpu())
 
     def _is_named_by_config(self, tab: Tab) -> bool:
         return tab != "image" and self._generation.catalog.is_listed(self._generation.catalog.roles["chat_model"].name)

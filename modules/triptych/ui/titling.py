@@ -3,9 +3,8 @@
 import logging
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
-from triptych.errors import TriptychError
+from triptych.errors import InvalidRequestError, TriptychError
 from triptych.flows.titles import TURNS_READ, Said, subject_of, title_from, title_request
 from triptych.generation import Generation
 from triptych.home.database import Json
@@ -35,6 +34,8 @@ def write_title(generation: Generation, subject: str, models: Iterable[str], par
                 return None if stream.cancelled else title_from(answer.choices[0], subject)
         except TriptychError as error:  # such as a model with no chat template, or one that was unloaded meanwhile
             logger.debug("%s wrote no title: %s", model, error)
+            if isinstance(error, InvalidRequestError) and error.param != "model":
+                return ""  # this text's fault, which would hold up all older conversations
         finally:
             stream.cancel()
     return None
@@ -67,8 +68,10 @@ class OwnersTitles:
         directory, pause = self._generation.directory, LOOKS_APART_SECONDS
         while not self._closed.wait(pause):
             is_done = False
-            with suppress(TriptychError):  # the page tells of any trouble with the home folder
+            try:
                 is_done = directory.is_idle(IDLE_SECONDS) and all(map(self._title, self._due()))
+            except Exception:  # the page tells of any trouble with the home folder
+                logger.debug("A title could not be written.", exc_info=True)
             has_no_model = not is_done and directory.is_idle(IDLE_SECONDS)
             pause = NO_MODEL_SECONDS if has_no_model else LOOKS_APART_SECONDS
 
@@ -80,6 +83,7 @@ class OwnersTitles:
 
     def _title(self, summary: Json) -> bool:
         """False if it must wait."""
+        self._passed.add(_version(summary))  # first, so that one that raises is not tried for ever
         messages = [turn["message"] for turn in self._history.path(summary["id"])[:TURNS_READ]]
         subject = subject_of(list(map(_said, messages)))
         self._stream = Stream(OWNER)
@@ -87,8 +91,8 @@ class OwnersTitles:
             return False
         models = (self._picks.model("chat") or "default", "default", str(summary.get("model") or "default"))
         if (title := write_title(self._generation, subject, models, self._stream)) is None:
+            self._passed.discard(_version(summary))
             return False
-        self._passed.add(_version(summary))
         if subject or summary.get("title"):
             self._history.update(summary["id"], title=title or None, titled=summary["opening"] if subject else None)
         return True

@@ -29,6 +29,8 @@ async def health(request: Request) -> Response:
     """Open to all, so it names no model. A model that is still loading is healthy; one that failed is not."""
     generation: Generation = request.app.state.generation
     state = generation.directory.status(generation.catalog.roles["chat_model"]).state
+    if state == "unloaded" and (other := generation.warmed_instead):  # or whoever waits for "ready" would hang
+        state = "loading" if (own := generation.directory.status(other).state) == "failed" else own
     well = state != "failed" and not generation.admission.closed
     return wire.json_response({"status": "ok" if well else "error", "chat_model": state}, 200 if well else 503)
 

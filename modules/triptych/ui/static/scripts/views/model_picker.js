@@ -62,7 +62,7 @@ export function modelPicker(tab) {
     ${current && isOnItsWay(current) ? html`<span class="loading" role="status">${progress(current)}${mayCancel ? iconButton(X, "Cancel the download", () => models.cancelDownload(current.id)) : nothing}</span>` : nothing}
     <div class="models" id=${id} popover @beforetoggle=${opening}>
       ${standsIn ? html`<p class="hint">${why}</p>` : nothing}
-      ${group("Presets", presets)}${group("Models", others)}${group("Best for this machine", models.suggested)}
+      ${group("Presets", presets)}${group("Best for this machine", models.suggested)}${group("Models", others)}
       ${models.isMeasuring ? html`<p class="hint">Models that suit this machine will show here once it is idle.</p>` : nothing}
       ${tab.setup.anyModel ? byName : nothing}
     </div>`;
