@@ -137,15 +137,24 @@ def lists(pages: dict[str, Page]) -> None:
     for page in pages.values():
         page.evaluate(SEARCH, "nowhere")  # until both are at rest
     for name, page in pages.items():
-        times: dict[str, list[float]] = {"List": [], "Search": []}
-        for _ in range(5):
-            page.reload()
-            times["List"].append(page.evaluate("listed"))
-        print(f"| {name} | A search as soon as it is listed, ms | {page.evaluate(SEARCH, 'nowhere'):.0f} |")
+        report(name, "List", [reloaded(page) for _ in range(5)])
+        report(name, "A search as soon as it is listed", [page.evaluate(SEARCH, "nowhere")])
         time.sleep(2)
-        times["Search"] = [page.evaluate(SEARCH, words) for words in QUERIES * 3]
-        for what, own in times.items():
-            print(f"| {name} | {what}, ms | median {statistics.median(own):.0f}, slowest {max(own):.0f} |", flush=True)
+        report(name, "Search", [page.evaluate(SEARCH, words) for words in QUERIES * 3])
+    empty = pages["browser"].context.new_page()
+    empty.add_init_script(LISTED)
+    empty.goto(pages["browser"].url.replace("127.0.0.1", "localhost"))  # which has a storage of its own
+    report("no conversations", "List", [reloaded(empty) for _ in range(5)])
+    empty.close()
+
+
+def reloaded(page: Page) -> float:
+    page.reload()
+    return float(page.evaluate("listed"))
+
+
+def report(store: str, what: str, times: list[float]) -> None:
+    print(f"| {store} | {what}, ms | median {statistics.median(times):.0f}, slowest {max(times):.0f} |", flush=True)
 
 
 def saving(pages: dict[str, Page]) -> None:
@@ -159,7 +168,7 @@ def saving(pages: dict[str, Page]) -> None:
         limit_answers(page)
         exact_rate(page, "Temporary")
         saved, temporary = (partial(exact_rate, page, start) for start in ("New chat", "Temporary"))
-        row(name, medians(11, saved=saved, temporary=temporary))
+        row(name, medians(9, saved=saved, temporary=temporary))
 
 
 def limit_answers(page: Page) -> None:

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.release import stores
 from tests.support.apps import eventually
-from tests.support.pages import Tab
+from tests.support.pages import Tab, full_disk
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/database.json"))
 RESTORE = """async ({name, version, tables, local}) => {
@@ -81,9 +81,13 @@ def test_the_owners_moves_whole_to_the_home_folder_from_two_windows_at_once(upgr
     assert_has_it_all(visit(owner=True).page, release)
 
 
-def test_a_move_that_is_not_read_back_keeps_the_original_and_revives_nothing(upgraded, app, home, release):
-    upgraded.route("**/home/read", lambda route: route.fulfill(json=[]))
-    upgraded.goto(app.owner_url)
+def test_a_move_that_fails_keeps_the_original_and_the_next_revives_nothing(upgraded, app, home, release):
+    with full_disk():
+        upgraded.goto(app.owner_url)
+        assert_exports_the_same(Tab(upgraded), release)
+        upgraded.route("**/home/read", lambda route: route.fulfill(json=[]))
+    upgraded.reload()
+    eventually(lambda: upgraded.wait_for_timeout(1) or len(home.summaries()) == 2)
     expect((tab := Tab(upgraded)).errors).to_contain_text("safe in this browser")
     tables = json.loads((release / "database.json").read_text())["tables"]
     assert len(records_in(tab)) == sum(len(table["records"]) for table in tables.values())

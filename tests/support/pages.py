@@ -3,8 +3,11 @@
 import base64
 import json
 from contextlib import suppress
+from unittest import mock
 
 from playwright.sync_api import expect
+
+from triptych.home.database import Database, HomeError
 
 HAND_OVER = """(target, [event, name, data, type]) => {
     const files = new DataTransfer();
@@ -28,6 +31,11 @@ STORED = """async () => {
 def log_in(page, key):
     page.get_by_label("API key").fill(key)
     page.get_by_role("button", name="Log in").click()
+
+
+def full_disk():
+    """Within it, no home folder of this process can be written."""
+    return mock.patch.object(Database, "writing", side_effect=HomeError("The disk is full."))
 
 
 def files_written(app):

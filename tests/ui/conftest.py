@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
+from tests.cli.conftest import command, run  # noqa: F401
 from tests.support.files import encoded, silence
 from tests.support.pages import Tab
 from tests.support.scripting import Script

@@ -3,14 +3,15 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.apps import eventually
+from tests.support.apps import VISION, eventually, launched
 from tests.support.files import plain
-from tests.support.pages import exchange, files_written, upload
-from triptych.home.database import HomeError
+from tests.support.pages import exchange, files_written, full_disk, upload
+from triptych.generation import Generation
 from triptych.home.history import new_summary
 from triptych.home.messages import text_of
 from triptych.web import auth
@@ -24,6 +25,37 @@ def begin(home, question, answer, **fields):
 
 def texts_in(home):
     return [text_of(turn["message"]) for summary in home.summaries() for turn in home.path(summary["id"])]
+
+
+def test_a_terminal_chat_goes_on_in_two_browsers_on_another_port_and_no_visitor_sees_it(
+    run, visit, home, script, monkeypatch
+):
+    requests, chat = [], Generation.chat
+    monkeypatch.setattr(Generation, "chat", lambda *given: requests.append(given[1]) or chat(*given))
+    script("It is **blue**.")
+    Path("notes.txt").write_text("The code is 4711.")
+    run("chat", "Secret question", "-f", "notes.txt", "-s", "Be brief.", "--seed", 3, "--min-p", 0.1)
+
+    # On another port, and with another default, so that the conversation has to bring its own model.
+    with launched(tabs="chat", chat_model=VISION) as restarted:
+        first, second = (visit(at=restarted, owner=True) for _ in range(2))
+        expect(first.answers.locator("strong")).to_have_text(["blue"])
+        first.send("From the first")
+        expect(second.answers.locator("strong")).to_have_count(2)
+        second.send("From the second")
+        assert all(each in script.prompt for each in ("Be brief.", "4711", "Secret question", "From the first"))
+        assert [each.options for each in requests[1:]] == [requests[0].options] * 2
+        eventually(lambda: len(texts_in(home)) == 6 and not home.path(home.summaries()[0]["id"])[-1]["isUnfinished"])
+        run("chat", "-c", "From the terminal")
+        expect(first.questions).to_contain_text(["Secret question", "the first", "the second", "the terminal"])
+        first.click("New chat")
+        expect(first.root.locator(".picker")).to_contain_text("SmolVLM")
+
+        visitor = visit(at=restarted)
+        visitor.root.get_by_label("Search conversations").fill("question")
+        expect(visitor.root.locator(".saved")).to_have_text("Nothing was found.")
+        assert "Secret" not in visitor.page.content() + visitor.stored()
+        assert restarted.http.get("/gradio_api/page/home/conversations").status_code == 403
 
 
 def test_two_browsers_share_versions_files_titles_search_and_the_bin(visit, app, home, script):
@@ -64,9 +96,9 @@ def test_a_long_list_is_drawn_as_it_is_scrolled_and_is_searched_and_exported_who
     tab.import_file({"format": "triptych-conversations", "conversations": listed})
     expect(tab.notices).to_contain_text("Imported 250")
     tab.reload()
-    expect(tab.titles).to_have_count(100)
+    expect(tab.titles).to_have_count(50)
     tab.titles.last.scroll_into_view_if_needed()
-    expect(tab.titles).to_have_count(200)
+    expect(tab.titles).to_have_count(100)
     exported = json.loads(tab.download("Export all")[1])["conversations"]
     assert sorted(each["updated"] for each in exported) == sorted(each["updated"] for each in listed)
     tab.root.get_by_label("Search conversations").fill("249.")
@@ -74,13 +106,9 @@ def test_a_long_list_is_drawn_as_it_is_scrolled_and_is_searched_and_exported_who
 
 
 def test_what_a_full_disk_refuses_is_said_to_be_unsaved_and_outlasts_the_window(visit, home, script):
-    def full(*_):
-        raise HomeError("The disk is full.")
-
     tab = visit(owner=True)
     trouble = tab.root.locator(".trouble")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("triptych.home.database.Database.writing", full)
+    with full_disk():
         script("word " * 3000, delay=0.05)
         tab.attach(upload("notes.txt", b"Notes"))
         tab.send("Go", wait=False)

@@ -7,7 +7,7 @@ import { Search } from "./saving/search.js";
 import { Dictation } from "./sound/dictation.js";
 import { Transcripts } from "./sound/transcripts.js";
 
-export const ROWS_AT_ONCE = 100;
+export const ROWS_AT_ONCE = 50;
 export const MODES = { talk: "Talk", transcribe: "Transcribe", read: "Read aloud" };
 
 export class Tab {

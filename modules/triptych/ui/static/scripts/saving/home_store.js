@@ -4,6 +4,7 @@ import { wordsOf } from "../notices.js";
 import { persistently } from "../owner.js";
 import { changed } from "../redraw.js";
 import { ask } from "../server.js";
+import * as browser from "./browser_database.js";
 import { changesOf, inBatches, keyOf, overlaid } from "./changes.js";
 import { health } from "./health.js";
 import * as home from "./home_routes.js";
@@ -24,11 +25,13 @@ const UNREADABLE = ["home_newer", "home_damaged"];
 export class HomeStore {
   /** Called when the database is no longer the one that was listed. */
   onReplaced = () => {};
+  /** Whether what is yet to move from the browser can be read too. */
+  readsBrowser = false;
   #announce;
   #outbox;
   /** What the server said at the start, which holds until something is written. */
   #warning;
-  /** @type {{database: string, revision: number} | undefined} */
+  /** @type {{database: string, revision: number}} */
   #seen;
   /** The revision of each of this window's writes that it has not yet seen come back. @type {Map<string, number>} */
   #written = new Map();
@@ -44,17 +47,17 @@ export class HomeStore {
   /** @param {(change: Change) => void} announce */
   static async open(announce) {
     const store = new HomeStore(await persistently(() => home.askHome("status")), announce);
-    store.#seen = await home.askHome("changes").catch(() => undefined);
     await store.#outbox.load();
     return store;
   }
 
-  /** @param {{folder: string, trouble: string, setAside: string[]}} status @param {(change: Change) => void} announce */
-  constructor({ folder, trouble, setAside }, announce) {
+  /** @param {Json} status @param {(change: Change) => void} announce */
+  constructor({ folder, trouble, setAside, database, revision }, announce) {
     this.folder = folder;
     this.#announce = announce;
     this.#outbox = new Outbox(folder);
     this.#warning = trouble;
+    this.#seen = { database, revision };
     [health.home, health.setAside] = [trouble, setAside];
     this.#windows.onmessage = () => this.sync();
     document.addEventListener("visibilitychange", () => this.sync());
@@ -78,9 +81,10 @@ export class HomeStore {
 
   /** @type {Store["read"]} */
   read(table, which) {
-    return overlaid(this.#outbox.latest, table, which, () =>
-      home.read(table, which).catch((error) => orNothing(error, [])),
-    );
+    return overlaid(this.#outbox.latest, table, which, async () => [
+      ...(this.readsBrowser ? await browser.read(table, which) : []),
+      ...(await home.read(table, which).catch((error) => orNothing(error, []))),
+    ]);
   }
 
   /** @type {Store["search"]} */
@@ -211,9 +215,9 @@ export class HomeStore {
   async #catchUp() {
     for (let more = true; more; ) {
       const seen = this.#seen;
-      const news = await home.askHome(seen ? `changes?since=${seen.revision}` : "changes");
+      const news = await home.askHome(`changes?since=${seen.revision}`);
       this.#seen = { database: news.database, revision: news.revision };
-      if (!seen || (seen.database && seen.database !== news.database) || news.revision < seen.revision) {
+      if ((seen.database && seen.database !== news.database) || news.revision < seen.revision) {
         const { trouble, setAside } = await home.askHome("status");
         [this.#warning, health.setAside] = [trouble, setAside];
         this.#written.clear();

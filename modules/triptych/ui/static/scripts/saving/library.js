@@ -16,6 +16,7 @@ import { get, opened, remove, store, watchers } from "./store.js";
 export const DAYS_IN_THE_BIN = 7;
 export const PANELS = ["chat", "image", "audio"];
 const ORPHANS_KEPT_MS = 3_600_000; // a new file may be on its way into a message
+const REST_LISTED_AFTER_MS = 500; // so that they do not hold up the first drawing
 const LISTED_AGAIN_MS = 3000;
 
 /** @type {Map<string, Conversation[]>} */
@@ -37,13 +38,13 @@ watchers.add(({ table, id, record, isOld }) => {
 /** The newest are there, and those that the tabs had open. */
 export const loaded = (async () => {
   await opened;
-  await list();
   const open = PANELS.map((panel) => recall(`open.${panel}`)).filter(Boolean);
   if (store instanceof HomeStore) {
     store.onReplaced = listAnew;
+    await Promise.all([list(), moveToHome(store, open)]);
     store.sync();
-    await moveToHome(open);
   } else {
+    await list();
     await moveFirstStore((changes) => (conversations.has(changes[0].id) || adopt(changes)) && store.saved()).catch(
       report,
     );
@@ -99,12 +100,14 @@ function forget(id) {
 
 /** Resolves with the first of them. @returns {Promise<void>} */
 function list() {
+  const drawn = new Promise((resolve) => setTimeout(resolve, REST_LISTED_AFTER_MS));
   return new Promise((resolve) => {
     listing = (async () => {
       for await (const summaries of store.list()) {
         for (const summary of summaries) known(summary);
         changed();
         resolve();
+        await drawn;
       }
     })();
     listing.catch(() => setTimeout(list, LISTED_AGAIN_MS)).then(() => resolve());

@@ -13,21 +13,36 @@ import { announce } from "./store.js";
 
 const MOVED_AT_ONCE = 25;
 const TRIED_AGAIN_MS = 10_000;
+const CANNOT_STORE = 507;
 const DIFFERS = "A copy was not the same when it was read back.";
 
 /** @typedef {import("./changes.js").Change} Change */
+/** @typedef {import("./home_store.js").HomeStore} HomeStore */
 
-/** Resolves once the open ones and the newest have moved, and goes on with the rest. @param {string[]} open @returns {Promise<void>} */
-export function moveToHome(open) {
+/**
+ * Resolves once the open ones and the newest have moved, and goes on with the rest.
+ * @param {HomeStore} store @param {string[]} open @returns {Promise<void>}
+ */
+export function moveToHome(store, open) {
   return new Promise((resolve) => {
     moveAll(open, resolve)
-      .catch((error) => {
+      .catch(async (error) => {
         health.moving.error = wordsOf(error);
-        setTimeout(() => moveToHome(open), TRIED_AGAIN_MS);
+        setTimeout(() => moveToHome(store, open), TRIED_AGAIN_MS);
         changed();
+        if (error.status === CANNOT_STORE && !store.readsBrowser) await listInPlace(store);
       })
-      .then(resolve);
+      .finally(resolve);
   });
+}
+
+/** A full or read-only home folder may stay so for long. @param {HomeStore} store */
+async function listInPlace(store) {
+  store.readsBrowser = true;
+  for (const table of /** @type {const} */ (["conversations", "transcripts"])) {
+    const ids = (await browser.read(table)).map(({ id }) => id);
+    for (const change of changesOf(table, await store.read(table, { ids }).catch(() => []))) announce(change);
+  }
 }
 
 /** @param {string[]} open @param {() => void} onBegun */
@@ -107,6 +122,7 @@ async function move(changes) {
     if (change.table === "conversations" || change.table === "transcripts" || amended.includes(change))
       announce({ ...change, record: copies.get(keyOf(change)), isOld: true });
   }
+  for (const change of changes) if (gone.includes(change.id)) announce({ ...change, record: null });
   const removals = changes.map((change) => ({ ...change, record: null, base: change.record }));
   await browser.write(removals, (stored, { base }) => isSame(stored, base));
 }

@@ -33,6 +33,7 @@ function whereabouts() {
   }
   const { left } = health.moving;
   if (health.home && health.unsent) return "Not all is saved.";
+  if (health.moving.error) return "Some are kept in this browser only.";
   if (left) return `Moving ${left.toLocaleString("en")} from this browser to the home folder…`;
   if (health.unsent > MANY_CHANGES) return "Saving to the home folder…";
   const { folder } = /** @type {HomeStore} */ (store);
@@ -61,8 +62,7 @@ function homeTrouble(home) {
   const sentences = [
     cause,
     health.home && unsent && `Your latest changes are not saved yet. ${waiting}`,
-    moving.error &&
-      "Earlier conversations are safe in this browser, and are listed once they have moved to the home folder.",
+    moving.error && "Earlier conversations are safe in this browser, and will move to the home folder when they can.",
   ];
   const logIn = cause === LOGGED_OUT ? button("Log in", () => location.reload()) : nothing;
   return trouble(sentences.filter(Boolean).join(" "), [logIn, unsent ? button("Export all", exportAll) : nothing]);

@@ -18,6 +18,6 @@ export function ownerHint(place) {
     changed();
   };
   return html`<div class="owner-hint">
-    <p>This browser is a visitor. If you started the app, open the link that it printed after “Open:” to be its owner, with your own tools.</p>
+    <p>This browser is a visitor. If you started the app, open the link that it printed after “Open:” to be its owner, with your own conversations and tools.</p>
     ${iconButton(X, "Dismiss the hint", dismiss)}</div>`;
 }
