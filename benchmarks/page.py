@@ -61,10 +61,10 @@ SEARCH = """async (words) => {
 QUERIES = ("e", "the", "9876.", "owls 77", "def conversation", "nowhere")
 
 
-def rate_in(page: Page, start: str = "New chat") -> float:
+def rate_in(page: Page, start: str = "New chat", rest: float = 1.5) -> float:
     """The one that the page prints under the answer."""
     page.get_by_role("button", name=start, exact=True).click()
-    time.sleep(1.5)
+    time.sleep(rest)
     page.get_by_label("Message", exact=True).fill(essay("tides"))
     page.get_by_label("Message", exact=True).press("Enter")
     last = "document.querySelector('.turn:last-of-type .stats')?.textContent.match(/(\\d+) tokens/)?.[1]"
@@ -159,7 +159,7 @@ def report(store: str, what: str, times: list[float]) -> None:
 
 def saving(pages: dict[str, Page]) -> None:
     def exact_rate(page: Page, start: str) -> float:
-        rate_in(page, start)
+        rate_in(page, start, 0.4)
         with page.expect_download() as download:
             page.get_by_role("button", name="Export", exact=True).click()
         return float(json.loads(download.value.path().read_bytes())["details"][-1]["tokens_per_second"])
