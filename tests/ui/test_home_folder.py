@@ -180,6 +180,10 @@ def test_a_visitor_brings_all_along_as_the_owner_and_sees_none_of_it_as_a_visito
         expect(each.attached.locator("img")).to_have_js_property("naturalWidth", 96)
     other.page.close()
     assert texts_in(home) == ["Secret question", "Fine."]
+    assert list(home.database.files.glob("*")) == []  # a draft's file, which the home folder would sweep away
+    tab.page.route("**/answer", lambda route: route.abort())
+    tab.send("Secret picture")
+    eventually(lambda: tab.page.wait_for_timeout(1) or list(home.database.files.glob("*")))
 
     tab.click("New chat")
     tab.box.fill("Secret, and new")

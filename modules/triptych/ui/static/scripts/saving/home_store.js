@@ -1,13 +1,13 @@
 // The owner's store: the home folder. Each round sends the outbox there, and then asks what others have written.
 import { isAhead } from "../chat/messages.js";
 import { wordsOf } from "../notices.js";
-import { persistently } from "../owner.js";
 import { changed } from "../redraw.js";
 import { ask } from "../server.js";
 import * as browser from "./browser_database.js";
 import { changesOf, inBatches, keyOf, overlaid } from "./changes.js";
 import { health } from "./health.js";
 import * as home from "./home_routes.js";
+import { LooseFiles } from "./loose_files.js";
 import { Outbox } from "./outbox.js";
 
 const ROUNDS_APART_MS = 1000;
@@ -44,9 +44,9 @@ export class HomeStore {
   #drawn = "";
   #began = performance.now();
 
-  /** @param {(change: Change) => void} announce */
-  static async open(announce) {
-    const store = new HomeStore(await persistently(() => home.askHome("status")), announce);
+  /** @param {Json} status @param {(change: Change) => void} announce */
+  static async open(status, announce) {
+    const store = new HomeStore(status, announce);
     await store.#outbox.load();
     return store;
   }
@@ -56,6 +56,7 @@ export class HomeStore {
     this.folder = folder;
     this.#announce = announce;
     this.#outbox = new Outbox(folder);
+    this.loose = new LooseFiles(folder);
     this.#warning = trouble;
     this.#seen = { database, revision };
     [health.home, health.setAside] = [trouble, setAside];
@@ -80,7 +81,9 @@ export class HomeStore {
   }
 
   /** @type {Store["read"]} */
-  read(table, which) {
+  async read(table, which) {
+    const loose = table === "files" ? await this.loose.read(which.ids) : [];
+    if (table === "files" && loose.length === (which.ids ?? loose).length) return /** @type {Json} */ (loose);
     return overlaid(this.#outbox.latest, table, which, async () => [
       ...(this.readsBrowser ? await browser.read(table, which) : []),
       ...(await home.read(table, which).catch((error) => orNothing(error, []))),
@@ -98,6 +101,8 @@ export class HomeStore {
 
   /** @param {Change} change */
   write(change) {
+    if (change.table === "files" && change.record) return void this.loose.put(change.record).catch(() => {});
+    if (change.table === "files") this.loose.remove([change.id, `${change.id}.mp3`]);
     this.#outbox.add(change);
     health.unsent = this.#outbox.entries.size;
     if (!change.isGrowing) this.sync();
@@ -110,7 +115,7 @@ export class HomeStore {
 
   /** The server knows whether anything names it. @param {string} id */
   async release(id) {
-    const isUnsent = [...this.#outbox.entries].some(({ record }) => record?.files?.includes(id));
+    const isUnsent = [...this.#outbox.entries].some((entry) => filesOf(entry).includes(id));
     if (!isUnsent) this.write({ table: "files", id, record: null });
   }
 
@@ -146,7 +151,10 @@ export class HomeStore {
 
   /** Erasures go first, since they make room. Each file goes alone, so that a large one costs no words. @param {Json[]} errors */
   async #send(errors) {
-    const { erasures = [], files = [], words = [] } = Object.groupBy(await this.#dueEntries(), kindOf);
+    const due = await this.#dueEntries();
+    const named = changesOf("files", await this.loose.read([...new Set(due.flatMap(filesOf))]));
+    for (const file of named.filter((each) => !this.#outbox.latest.has(keyOf(each)))) due.push(this.#outbox.add(file));
+    const { erasures = [], files = [], words = [] } = Object.groupBy(due, kindOf);
     await this.#sendBatch(erasures, errors);
     for (const file of files.filter((each) => this.#outbox.entries.has(each))) {
       file.wasSent = true;
@@ -156,6 +164,8 @@ export class HomeStore {
       );
     }
     for (const batch of batchesOf(words)) await this.#sendBatch(batch, errors);
+    const isSent = !errors.length && words.every((entry) => entry.wasSent);
+    if (isSent) this.loose.remove(named.map(({ id }) => id));
   }
 
   async #dueEntries() {
@@ -247,6 +257,11 @@ function orNothing(error, nothing) {
 /** A proxy may say 403 too, and a reload would then go on for ever. */
 async function isRefused() {
   return (await ask("standing").catch(() => ({}))).isOwner === false;
+}
+
+/** The ids of those that it names. @param {Change} change @returns {string[]} */
+function filesOf({ table, id, record }) {
+  return record && table === "transcripts" ? [id] : (record?.files ?? []);
 }
 
 /** @param {Change} change */

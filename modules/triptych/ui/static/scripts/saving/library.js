@@ -43,6 +43,7 @@ export const loaded = (async () => {
     store.onReplaced = listAnew;
     await Promise.all([list(), moveToHome(store, open)]);
     store.sync();
+    store.read("files", {}).then(sweepOld).catch(report);
   } else {
     await list();
     await moveFirstStore((changes) => (conversations.has(changes[0].id) || adopt(changes)) && store.saved()).catch(
@@ -86,7 +87,7 @@ export async function destroy(conversation) {
   forget(id);
   remove("conversations", id);
   dropCopies(files);
-  if (store instanceof HomeStore) return; // which removes the rest itself
+  if (store instanceof HomeStore) return sweep(files); // which removes the rest itself
   for (const turn of turns) for (const table of /** @type {const} */ (["turns", "tokens"])) remove(table, turn.id);
   ask("forget", { ids: [id] }).catch(() => {});
   await sweep(files);
@@ -128,6 +129,10 @@ function listAnew() {
 async function tidyBrowser() {
   const limit = Date.now() - DAYS_IN_THE_BIN * 86_400_000;
   for (const each of conversations.values()) if ((each.summary.deleted ?? limit) < limit) await destroy(each);
-  const old = (await browser.read("files")).filter(({ created }) => created < Date.now() - ORPHANS_KEPT_MS);
-  await sweep(old.map(({ id }) => id));
+  await sweepOld(await browser.read("files"));
+}
+
+/** @param {Tables["files"][]} files */
+function sweepOld(files) {
+  return sweep(files.filter(({ created }) => created < Date.now() - ORPHANS_KEPT_MS).map(({ id }) => id));
 }

@@ -25,7 +25,7 @@ const DIFFERS = "A copy was not the same when it was read back.";
  */
 export function moveToHome(store, open) {
   return new Promise((resolve) => {
-    moveAll(open, resolve)
+    moveAll(store, open, resolve)
       .catch(async (error) => {
         health.moving.error = wordsOf(error);
         setTimeout(() => moveToHome(store, open), TRIED_AGAIN_MS);
@@ -45,8 +45,8 @@ async function listInPlace(store) {
   }
 }
 
-/** @param {string[]} open @param {() => void} onBegun */
-async function moveAll(open, onBegun) {
+/** @param {HomeStore} store @param {string[]} open @param {() => void} onBegun */
+async function moveAll(store, open, onBegun) {
   const base = await browser.database().catch(() => undefined);
   if (!base) return; // a browser that lets nothing be stored has nothing
   await moveFirstStore((changes) => browser.write(changes, (stored) => !stored).then(() => true));
@@ -71,7 +71,7 @@ async function moveAll(open, onBegun) {
     }
   };
   const ofDrafts = (await base.getAllKeys("files")).map(String).filter(isMentioned);
-  await copyFiles(ofDrafts);
+  for (const file of await browser.read("files", { ids: ofDrafts })) await store.loose.put(file);
   for (const batch of inBatches(ids, MOVED_AT_ONCE)) {
     await moveSome([...Map.groupBy(await recordsOf(batch), conversationOf).values()]);
     onBegun();

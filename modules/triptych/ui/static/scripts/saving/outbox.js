@@ -55,6 +55,7 @@ export class Outbox {
     const entry = { ...change, base: replaced && change.base ? replaced.base : change.base, place };
     this.#append(entry);
     this.#store(place, entry);
+    return entry;
   }
 
   /** @param {Entry[]} entries */

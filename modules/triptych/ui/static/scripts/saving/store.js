@@ -1,7 +1,8 @@
 // Where conversations are kept: `Store` in types.d.ts. The owner's is the home folder, and a visitor's is the browser.
-import { settled, standing } from "../owner.js";
+import { persistently, settled, standing } from "../owner.js";
 import { changed } from "../redraw.js";
 import { BrowserStore } from "./browser_store.js";
+import { askHome } from "./home_routes.js";
 import { HomeStore } from "./home_store.js";
 import { keepApart } from "./memory.js";
 import { scratchRecord } from "./scratch.js";
@@ -19,13 +20,9 @@ export const lasting = { put, remove };
 
 export const opened = (async () => {
   await settled;
-  if (!standing.isOwner) {
-    store = new BrowserStore(announce);
-    return;
-  }
-  const home = await HomeStore.open(announce);
-  keepApart(home.folder);
-  store = home;
+  const status = standing.isOwner ? await persistently(() => askHome("status")) : undefined;
+  if (status?.lasts) keepApart(status.folder);
+  store = status?.lasts ? await HomeStore.open(status, announce) : new BrowserStore(announce);
 })();
 
 /** @param {Change} change */

@@ -24,6 +24,7 @@ export class Transcripts {
     watchers.add(({ table, id, record }) => {
       if (table !== "transcripts") return;
       const removed = this.#removed.get(id);
+      if ((!record || record.deleted) && this.runs.statusOf(id)) this.runs.end(id);
       if (!record) this.saved.delete(id);
       // Another window may have saved more of it before hearing that it was removed.
       else if (removed && !record.deleted) this.#save(removed);
