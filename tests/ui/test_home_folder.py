@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.apps import VISION, eventually, launched
+from tests.support.apps import CHAT, VISION, eventually, launched
 from tests.support.files import plain
 from tests.support.pages import exchange, files_written, full_disk, upload
 from triptych.generation import Generation
@@ -44,7 +44,9 @@ def test_a_terminal_chat_goes_on_in_two_browsers_on_another_port_and_no_visitor_
         expect(second.answers.locator("strong")).to_have_count(2)
         second.send("From the second")
         assert all(each in script.prompt for each in ("Be brief.", "4711", "Secret question", "From the first"))
-        assert [each.options for each in requests[1:]] == [requests[0].options] * 2
+        assert [(each.model, each.options["seed"], each.options["min_p"]) for each in requests[1:]] == [
+            (CHAT, 3, 0.1)
+        ] * 2
         eventually(lambda: len(texts_in(home)) == 6 and not home.path(home.summaries()[0]["id"])[-1]["isUnfinished"])
         run("chat", "-c", "From the terminal")
         expect(first.questions).to_contain_text(["Secret question", "the first", "the second", "the terminal"])
@@ -90,6 +92,7 @@ def test_two_browsers_share_versions_files_titles_search_and_the_bin(visit, app,
     assert home.summaries(deleted=None) == []
 
 
+@pytest.mark.heavy
 def test_a_long_list_is_drawn_as_it_is_scrolled_and_is_searched_and_exported_whole(visit):
     tab = visit(owner=True)
     listed = [{"messages": exchange(f"Number {at}.", "Yes."), "updated": 10**12 - at} for at in range(250)]
@@ -126,6 +129,7 @@ def test_what_a_full_disk_refuses_is_said_to_be_unsaved_and_outlasts_the_window(
     eventually(lambda: "word" not in tab.stored())
 
 
+@pytest.mark.heavy
 def test_what_a_closed_window_left_unsent_undoes_nothing_that_was_written_since(visit, app, home, script):
     tab = visit(owner=True)
     script("word " * 3000, delay=0.05)
@@ -146,6 +150,7 @@ def test_what_a_closed_window_left_unsent_undoes_nothing_that_was_written_since(
     assert texts_in(home) == ["Go", longer]
 
 
+@pytest.mark.heavy
 def test_a_damaged_database_is_named_and_a_newer_one_is_refused(visit, home, script):
     script("Fine.")
     begin(home, "Open here", "Yes.")
