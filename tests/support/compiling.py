@@ -50,7 +50,7 @@ def compile_for(capability, dtype, models):
     for name, precision in (each.split(":") for each in models):
         model = tiny.language_model(name, **WIDE | CHANGES.get(name, {}))
         decoder, source = describe(model.config), ModuleSource(model)
-        recipe = Recipe(precision, decoder, source)
+        recipe = Recipe(precision, source)
         graph = lower(decoder, source.shapes)
         weights = DeviceWeights(inventory(graph), source, recipe, model.device, dtype)
         trial.try_kernels(Network(graph, weights, 2048))

@@ -168,7 +168,7 @@ def _fused(outline: Outline) -> float:
 
     model, source, decoder = outline.skeleton, ModuleSource(outline.skeleton), describe(outline.skeleton.config)
     precision = outline.quantization if outline.quantization in QUANTIZED else str(outline.dtype).removeprefix("torch.")
-    recipe, uses = Recipe(precision, decoder, source), inventory(lower(decoder, source.shapes))
+    recipe, uses = Recipe(precision, source), inventory(lower(decoder, source.shapes))
     if any(use.name not in source.shapes for use in uses):
         raise UnsupportedError
     formats = {use.name: outline.format_of(use.name) or recipe.format_for(use) for use in uses}

@@ -9,7 +9,6 @@ from torch.nn.functional import pad
 
 from triptych.concurrency.threads import start_daemon
 from triptych.engine.cpu.kernels import rounding
-from triptych.engine.families.description import Decoder
 from triptych.engine.graph.inventory import MatrixUse
 from triptych.models.tensors.blocks import FLOAT16, FLOAT32, INT8, INT8_BY_32, Blocks, Format
 from triptych.models.tensors.source import TensorSource
@@ -22,9 +21,8 @@ SEARCHED = {bits: Format(f"int{bits}", bits, "bytes") for bits in (4, 5, 6)}
 
 
 class Recipe:
-    def __init__(self, precision: str, decoder: Decoder, source: TensorSource) -> None:
+    def __init__(self, precision: str, source: TensorSource) -> None:
         self.precision = precision
-        self._decoder = decoder
         self._source = source
 
     def format_for(self, use: MatrixUse) -> Format:

@@ -101,7 +101,7 @@ def _on_cpu(model: StoredModel, decoder: Decoder, source: TensorSource, options:
     if options.precision == "bfloat16":
         raise UnsupportedError("it does not store weights as bfloat16")
     graph = lower(decoder, source.shapes)
-    weights = PackedWeights(inventory(graph), source, Recipe(options.precision, decoder, source), instructions)
+    weights = PackedWeights(inventory(graph), source, Recipe(options.precision, source), instructions)
     context = options.context or 0
     config = narrowed(model.config, context)
     proof = proof_digest(config, context, instructions) if weights.on_disk else b""

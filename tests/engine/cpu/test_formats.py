@@ -55,12 +55,12 @@ def test_kernels_compile_for_other_processors(instructions, triple, features, in
     monkeypatch.setattr(tiles, "TILE_ROWS", 2)
     module = ir.Module()
     for stored in (*SEARCHED.values(), MXFP4, INT8, INT2):
-        kind = ir.FunctionType(ir.VoidType(), [vectors.LONG] * 13 + [vectors.FLOAT])
+        kind = ir.FunctionType(ir.VoidType(), [vectors.LONG] * 14 + [vectors.FLOAT])
         function = ir.Function(module, kind, stored.name)
         code = vectors.Vectors(ir.IRBuilder(function.append_basic_block()), instructions)
         tiles.Tile(code, stored, BlockReader, *function.args).emit()
         if stored == SEARCHED[5]:
-            tiles.emit_widening(code, stored, *function.args[:2])
+            tiles.emit_widening(code, stored, *function.args[:4])
             tiles.Tile(code, stored, WidenedReader, *function.args).emit()
         code.builder.ret_void()
     parsed = binding.parse_assembly(str(module))
@@ -93,7 +93,7 @@ def test_the_search_beats_plain_rounding(bits):
     low = blocks.amin(-1, keepdim=True).clamp(max=0)
     step = (blocks.amax(-1, keepdim=True) - low).clamp(min=1e-9) / (2**bits - 1)
     plain = ((blocks - low) / step).round() * step + low
-    ours = Recipe("int4", None, None).quantize(weights, MatrixUse("any", "down"), SEARCHED[bits]).to_float()
+    ours = Recipe("int4", None).quantize(weights, MatrixUse("any", "down"), SEARCHED[bits]).to_float()
     assert (ours - weights).square().sum() < 0.93 * (plain - blocks).square().sum()
     assert ours[0].abs().max() < 1e-12
 

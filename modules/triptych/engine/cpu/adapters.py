@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.matmul import matmul_kernel
+from triptych.engine.cpu.kernels.matmul import matmul_fields
 from triptych.engine.cpu.kernels.panels import stride_of
 from triptych.engine.cpu.kernels.tiles import TILE_ROWS
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -31,7 +31,7 @@ class PackedAdapter(Adapter):
     def __init__(self, updates: Mapping[str, LowRank], plan: Plan, instructions: str) -> None:
         super().__init__(updates)
         check_fit(updates, {site.module: site.shape for site in plan.sites})
-        self.multiply: Any = matmul_kernel(FLOAT32, instructions).address
+        self.kernel = matmul_fields(FLOAT32, instructions)
         self.modules = frozenset(updates)
         halves = {module: _padded(update) for module, update in updates.items()}
         self.rank_panels = max(_panels(len(a)) for a, _ in halves.values())
@@ -66,18 +66,18 @@ class AdapterPlanner:
         adapters = [each for each in set(by_row) if each]
         targets = frozenset(each.modules for each in adapters)
         if targets not in self._tables:
-            self._tables[targets] = self._table(frozenset().union(*targets), adapters[0].multiply)
+            self._tables[targets] = self._table(frozenset().union(*targets), adapters[0].kernel)
         all_runs, selected_runs = _runs(by_row), _runs([by_row[row] for row in logit_rows])
         runs = np.array(all_runs + selected_runs, np.int64)
         shrunk = np.empty((len(by_row), LANES * max(each.rank_panels for each in adapters)), np.float32)
         fields = runs.ctypes.data, len(all_runs), len(selected_runs), shrunk.ctypes.data, 4 * shrunk.shape[1]
         return AdaptedStep(self._tables[targets], fields, (runs, shrunk))
 
-    def _table(self, modules: frozenset[str], multiply: int) -> np.ndarray:
+    def _table(self, modules: frozenset[str], kernel: dict[str, Any]) -> np.ndarray:
         """The plan's operations, with two more after each matmul that is updated."""
         sites = [(index, site) for index, site in enumerate(self._plan.sites) if site.module in modules]
         added = [
-            site.op | {"kind": kind, "site": index, "multiply": multiply}
+            site.op | kernel | {"kind": kind, "site": index}
             for index, site in sites
             for kind in (records.SHRINK, records.EXPAND)
         ]

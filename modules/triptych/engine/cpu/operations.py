@@ -8,7 +8,7 @@ import torch
 
 from triptych.engine.cpu.allocation import allocate
 from triptych.engine.cpu.kernels import records
-from triptych.engine.cpu.kernels.matmul import matmul_kernel
+from triptych.engine.cpu.kernels.matmul import matmul_fields
 from triptych.engine.cpu.kernels.matrix_unit import BAND
 from triptych.engine.cpu.kernels.panels import AS_FLOATS, AS_HALVES, AS_SHORTS, input_form
 from triptych.engine.cpu.kernels.vectors import LANES
@@ -143,13 +143,12 @@ class OpWriter:
             width=matrix.depth,
             weights=matrix.panels.ctypes.data,
             bias=bias,
-            multiply=matmul_kernel(matrix.format, self.weights.instructions).address,
             panels=-(-matrix.rows // LANES),
             panel_bytes=matrix.panels.shape[1],
             accumulate=to.accumulate,
             scale=to.scale,
         )
-        op |= fields
+        op |= matmul_fields(matrix.format, self.weights.instructions) | fields
         if len(self.ops) > 1 and _continues(self.ops[-2], op):
             self.ops.pop()
             self.ops[-1]["panels"] += op["panels"]

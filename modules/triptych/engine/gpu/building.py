@@ -35,7 +35,7 @@ def build_runner(
     budget: Callable[[torch.device], CacheBudget],
 ) -> GpuRunner:  # fmt: skip
     """`budget` is asked last, when the weights have their memory."""
-    device, recipe = model.device, Recipe(precision, decoder, source)
+    device, recipe = model.device, Recipe(precision, source)
     graph = lower(decoder, source.shapes)
     weights = DeviceWeights(inventory(graph), source, recipe, device, model.dtype)
     network, encoders = Network(graph, weights, context), media_encoders(model, source)

@@ -33,8 +33,10 @@ Split = namedtuple("Split", "tasks spacing grain")
 def split_matmul(op: Record, rows: int, matrices: int, threads: int) -> Split:
     """`rows` are those of all the matrices together."""
     if rows > STREAMED_ROWS * matrices:
-        return Split(op.panels * matrices, op.panels, np.int64(1))
-    streams = max(1, min(MOST_STREAMS, op.panels * matrices // (LEAST_TASKS * threads)))
+        spacing = (op.panels + op.abreast - 1) // op.abreast
+        return Split(spacing * matrices, spacing, np.int64(1))
+    streams = min(MOST_STREAMS, op.panels * matrices // (LEAST_TASKS * threads))
+    streams = max(1, streams // op.abreast) * op.abreast
     spacing = (op.panels + streams - 1) // streams
     return Split(spacing * matrices * min(1, rows), spacing, max(1, BYTES_A_CLAIM // (streams * op.panel_bytes)))
 

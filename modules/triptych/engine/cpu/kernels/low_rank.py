@@ -43,8 +43,7 @@ def update(op: Record, step: Record, task: int) -> None:
             call_at(op.multiply, (*inputs, shrunk + 4 * LANES * part, stride, np.int64(0), np.float32(1), *ONE_PANEL))
     elif rank:
         target, size = (op.target if op.target else step.logits) + first * op.target_stride, 4 * LANES * rank
-        for panel in range(part * PANELS_A_TASK, min(op.panels, (part + 1) * PANELS_A_TASK)):
+        for panel in range(part * PANELS_A_TASK, min(op.panels, (part + 1) * PANELS_A_TASK), op.abreast):
             inputs = rows, shrunk, stride, site[1] + panel * size, size, rank
-            call_at(
-                op.multiply, (*inputs, target + 4 * LANES * panel, op.target_stride, np.int64(1), op.scale, *ONE_PANEL)
-            )
+            outputs = target + 4 * LANES * panel, op.target_stride, np.int64(1), op.scale
+            call_at(op.multiply, (*inputs, *outputs, min(op.abreast, op.panels - panel), np.int64(1)))

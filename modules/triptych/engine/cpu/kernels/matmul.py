@@ -15,7 +15,14 @@ from triptych.engine.cpu.kernels.compiling import for_kernels
 from triptych.engine.cpu.kernels.matrix_unit import amx_matmul
 from triptych.engine.cpu.kernels.panels import MATMUL_SIGNATURE, BlockReader, WidenedReader
 from triptych.engine.cpu.kernels.primitives import Definition
-from triptych.engine.cpu.kernels.tiles import TILE_ROWS, TILES_TO_WIDEN, Tile, emit_unpacking, emit_widening
+from triptych.engine.cpu.kernels.tiles import (
+    TILE_ROWS,
+    TILES_TO_WIDEN,
+    Tile,
+    emit_unpacking,
+    emit_widening,
+    panels_abreast,
+)
 from triptych.engine.cpu.kernels.vectors import LANES, Vectors
 from triptych.models.tensors.blocks import BFLOAT16, Format
 
@@ -24,11 +31,16 @@ STREAM_AHEAD = 2048
 _variants: dict[str, tuple[Format, str]] = {}
 
 
+def matmul_fields(stored: Format, instructions: str) -> dict[str, Any]:
+    """Of an operation that multiplies by such weights."""
+    return {"multiply": matmul_kernel(stored, instructions).address, "abreast": panels_abreast(stored, instructions)}
+
+
 @functools.cache
 def matmul_kernel(stored: Format, instructions: str) -> CFunc:
     if stored == BFLOAT16:
         return amx_matmul()
-    variant, is_narrow = _variant(stored, instructions), stored.bits < 8
+    variant, is_narrow, abreast = _variant(stored, instructions), stored.bits < 8, panels_abreast(stored, instructions)
 
     def matmul(
         rows: int, inputs: int, input_stride: int, panel: int, panel_bytes: int, depth: int,
@@ -37,17 +49,17 @@ def matmul_kernel(stored: Format, instructions: str) -> CFunc:
         """All rows by `count` panels that lie `spacing` panels apart, fetching what follows each meanwhile."""
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
         # One tile just streams. Several take a share each of the next panel, so memory never sits idle.
-        share, ahead = panel_bytes // tiles, STREAM_AHEAD // count if tiles == 1 else panel_bytes
-        step, widens = 16 * share // depth, is_narrow and tiles >= TILES_TO_WIDEN and count == 1
+        share, ahead = panel_bytes // tiles, panel + (STREAM_AHEAD // count if tiles == 1 else panel_bytes)
+        step, widens = 16 * share // depth, is_narrow and tiles >= TILES_TO_WIDEN and count <= abreast
+        stride = apart = spacing * panel_bytes
         if widens:
-            widened = _widen(variant, panel, depth)
-            panel, ahead = widened, ahead + panel - widened
-        panels = panel, count, spacing * panel_bytes, spacing * 4 * LANES, depth
+            panel, stride = _widen(variant, (panel, count, apart, depth))
+        panels = panel, count, stride, spacing * 4 * LANES, depth
         row, (least, taller) = 0, divmod(rows, tiles)
         for tile in range(tiles):
             height = least + (tile < taller)
             source, target = inputs + row * input_stride, outputs + row * output_stride
-            fields = height, source, input_stride, *panels, ahead, step, target, output_stride, accumulate, scale
+            fields = height, source, input_stride, *panels, ahead, apart, step, target, output_stride, accumulate, scale
             if widens:
                 _tile(variant, True, fields)
             else:
@@ -93,14 +105,14 @@ def _tile(_: Any, variant: Any, widened: Any, fields: Any) -> Definition:
 
 
 @intrinsic(prefer_literal=True)
-def _widen(_: Any, variant: Any, panel: Any, depth: Any) -> Definition:
+def _widen(_: Any, variant: Any, panels: Any) -> Definition:
     stored, instructions = _variants[variant.literal_value]
 
     def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
-        code = Vectors(builder, instructions)
-        return emit_widening(code, stored, *arguments[1:]) if stored.bits < 8 else arguments[1]
+        code, given = Vectors(builder, instructions), cgutils.unpack_tuple(builder, arguments[1])
+        return cgutils.pack_array(builder, emit_widening(code, stored, *given) if stored.bits < 8 else given[:2])
 
-    return types.int64(variant, types.int64, types.int64), generate
+    return types.UniTuple(types.int64, 2)(variant, panels), generate
 
 
 @intrinsic(prefer_literal=True)

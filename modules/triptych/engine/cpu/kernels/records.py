@@ -31,7 +31,7 @@ OP = _record(
     " selected"  # works on the rows that need logits, not on all
     " copies"  # of each row: one for each expert that it goes through
     " width source source_stride target target_stride weights bias accumulate"
-    " panels panel_bytes multiply"  # the last is a function's address
+    " panels panel_bytes multiply abreast"  # a function's address, and how many panels it takes together
     " quantized quantized_stride quantized_as"  # where a matmul that follows wants the result too
     " second second_stride"  # another input
     " segments segment_weights"  # the parts of a row that are each a norm or a task; whether each has its own weights

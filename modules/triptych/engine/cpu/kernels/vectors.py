@@ -80,8 +80,8 @@ class Vectors:
         products = self.builder.mul(self.builder.sext(first, wide), self.builder.sext(second, wide))
         return self.builder.add(*(self.shuffle(products, range(half, 2 * LANES, 2)) for half in (0, 1)))
 
-    def dot_quads(self, steps: Iterable[tuple[Value, Iterable[Value]]], largest: int) -> list[Value]:
-        """Each row's sum of its lanes' four products. A step is weights up to `largest`, and each row's signed bytes.
+    def dot_quads(self, steps: Iterable[Iterable[tuple[Value, Value]]], largest: int) -> list[Value]:
+        """Sums of each lane's four products. A step has, for each sum, weights up to `largest` and signed bytes.
 
         Steps are taken one by one, so that a generator's loads are written just where they are needed.
         """
@@ -89,15 +89,15 @@ class Vectors:
         totals: defaultdict[int, Value] = defaultdict(lambda: INTS(None))
         if self.instructions in ("avx512vnni", "avxvnni", "dotprod"):
             name = "llvm.aarch64.neon.sdot.v4i32.v16i8" if bits == 128 else f"llvm.x86.avx512.vpdpbusd.{bits}"
-            for weights, rows in steps:
-                for row, values in enumerate(rows):
+            for step in steps:
+                for row, (weights, values) in enumerate(step):
                     totals[row] = self.pinned(self._by_registers(name, INTS, totals[row], weights, values))
             return list(totals.values())
         together = 32767 // (2 * 127 * largest)  # before a sum of 16 bits could overflow
         for _, group in itertools.groupby(enumerate(steps), lambda step: step[0] // together):
             sums: defaultdict[int, Value] = defaultdict(lambda: SHORTS(None))
-            for _, (weights, rows) in group:
-                for row, values in enumerate(rows):
+            for _, step in group:
+                for row, (weights, values) in enumerate(step):
                     sums[row] = self.pinned(builder.add(sums[row], self._pair_bytes(weights, values)))
             for row, pairs in sums.items():
                 totals[row] = builder.add(totals[row], self._sum_of_pairs(pairs))
