@@ -7,7 +7,7 @@ widening each product, and doubles its speed. Every instruction set computes the
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -89,15 +89,16 @@ class AttentionTiles(Vectors):
         self.align_stack()
         query_scales = [self.splat(self.load(FLOAT, query, QUERY_SCALE)) for query in queries]
         turns = builder.udiv(dim, LONG(4 * STREAMS))
-        with cgutils.for_range(builder, panels) as panel:
-            lanes = builder.mul(panel.index, LONG(VECTOR))
-            later = [self.offset(each, lanes, builder.add(turns, LONG(1))) for each in ahead]
-            stored = self.offset(keys, builder.mul(panel.index, dim), LANES)
-            dots = self._dots([(stored, query) for query in queries], turns, later, of_keys=True)
-            key_scale, addend = (self.load(FLOATS, each, lanes) for each in scales)
-            for row, (dot, scale) in enumerate(zip(dots, query_scales, strict=True)):
-                score = self.multiply_add(builder.fmul(dot, key_scale), scale, addend)
-                self._store(score, builder.add(scores, lanes), 4 * PAGE * row)
+        for group in self._abreast(panels):
+            lanes = [builder.mul(panel, LONG(VECTOR)) for panel in group]
+            later = [self.offset(each, own, builder.add(turns, LONG(1))) for own in lanes for each in ahead]
+            stored = [self.offset(keys, builder.mul(panel, dim), LANES) for panel in group]
+            dots = iter(self._dots(list(itertools.product(stored, queries)), turns, later, of_keys=True))
+            for own in lanes:
+                key_scale, addend = (self.load(FLOATS, each, own) for each in scales)
+                for row, scale in enumerate(query_scales):
+                    score = self.multiply_add(builder.fmul(next(dots), key_scale), scale, addend)
+                    self._store(score, builder.add(scores, own), 4 * PAGE * row)
             for each in later:  # one line more, for the scales
                 self.prefetch(self.offset(each, turns, VECTOR))
 
@@ -107,13 +108,16 @@ class AttentionTiles(Vectors):
         """`score` for one query, with three products: it and the keys are each high bytes and residuals."""
         builder = self.builder
         scale, residual_scale = (self.splat(self.load(FLOAT, each, QUERY_SCALE)) for each in query)
-        with cgutils.for_range(builder, panels) as panel:
-            lanes = builder.mul(panel.index, LONG(VECTOR))
-            highs, residuals = (self.offset(each, builder.mul(panel.index, dim), LANES) for each in keys)
-            products = [(highs, query[0]), (highs, query[1]), (residuals, query[0])]
-            dot, *corrections = self._dots(products, builder.udiv(dim, LONG(4 * STREAMS)), [], of_keys=True)
-            dot = self.multiply_add(builder.fadd(*corrections), residual_scale, builder.fmul(dot, scale))
-            self._store(self.multiply_add(dot, *(self.load(FLOATS, each, lanes) for each in scales)), scores, lanes)
+        for group in self._abreast(panels):
+            products = []
+            for panel in group:
+                highs, residuals = (self.offset(each, builder.mul(panel, dim), LANES) for each in keys)
+                products += [(highs, query[0]), (highs, query[1]), (residuals, query[0])]
+            dots = iter(self._dots(products, builder.udiv(dim, LONG(4 * STREAMS)), [], of_keys=True))
+            for panel in group:
+                dot, lanes = builder.fmul(next(dots), scale), builder.mul(panel, LONG(VECTOR))
+                dot = self.multiply_add(builder.fadd(next(dots), next(dots)), residual_scale, dot)
+                self._store(self.multiply_add(dot, *(self.load(FLOATS, each, lanes) for each in scales)), scores, lanes)
 
     def soften(
         self, scores: Value, inverses: Value, weights: Value, facts: list[Value], fact_stride: Value,
@@ -168,13 +172,15 @@ class AttentionTiles(Vectors):
 
         There are values for each row, or one page for all.
         """
-        with cgutils.for_range(self.builder, panels) as panel:
-            later = [self.offset(each, panel.index, PAGE * LANES // STREAMS) for each in ahead]
-            stored = [self.offset(each, panel.index, PAGE * LANES) for each in values]
-            products = list(zip(itertools.cycle(stored), (row[0] for row in rows)))
+        for group in self._abreast(panels):
+            later = [self.offset(each, panel, PAGE * LANES // STREAMS) for panel in group for each in ahead]
+            products: list[tuple[Value, Value]] = []
+            for panel in group:
+                stored = [self.offset(each, panel, PAGE * LANES) for each in values]
+                products += zip(itertools.cycle(stored), (row[0] for row in rows))
             dots = self._dots(products, LONG(PAGE // (4 * STREAMS)), later, of_keys=False)
-            for dot, (_, factor, output) in zip(dots, rows, strict=True):
-                target = self.offset(output, panel.index, VECTOR)
+            for dot, (panel, (_, factor, output)) in zip(dots, itertools.product(group, rows), strict=True):
+                target = self.offset(output, panel, VECTOR)
                 self._store(self.multiply_add(dot, self.splat(factor), self.load(FLOATS, target)), target)
 
     def multiply_floats(
@@ -193,6 +199,15 @@ class AttentionTiles(Vectors):
                 self._store(builder.select(accumulate, builder.fadd(dot, self.load(FLOATS, target)), dot), target)
             builder.branch(done)
         builder.position_at_end(done)
+
+    def _abreast(self, panels: Value) -> Iterator[list[Value]]:
+        """Loops over panels, whose bodies the caller emits. AVX-512 takes four at a time, to hide its latency."""
+        builder, start = self.builder, LONG(0)
+        for size in (4, 1) if INSTRUCTION_SETS[self.instructions][1] == 512 else (1,):
+            end = builder.and_(panels, LONG(-size))
+            with cgutils.for_range_slice(builder, start, end, LONG(size)) as (first, _):
+                yield [builder.add(first, LONG(each)) for each in range(size)]
+            start = end
 
     def _in_bytes(self, source: Value, dim: Value, turn: Value, gains: list[Value]) -> list[Value]:
         """Four words for each gain: of the numbers times the first, and of what each rounding leaves times the next."""
@@ -246,8 +261,8 @@ class AttentionTiles(Vectors):
             builder.store(builder.bitcast(self.splat(start), kind), total)
         with cgutils.for_range(builder, turns) as turn:
             for step in range(STREAMS):
-                if ahead:
-                    self.prefetch(self.offset(ahead[step], turn.index, VECTOR))
+                for stream in ahead[step::STREAMS]:
+                    self.prefetch(self.offset(stream, turn.index, VECTOR))
                 loaded = {}
                 for (panel, row), total in zip(products, sums, strict=True):
                     if panel not in loaded:
