@@ -46,9 +46,8 @@ class PageStore:
         return page
 
     def blank(self) -> int:
-        page = self.take()
-        if self.kind.recurrent:
-            self.memory[:, page] = 0
+        """A partly filled page may go to disk whole, so it must hold nothing of an earlier request."""
+        self.memory[:, page := self.take()] = 0
         return page
 
     def copy_of(self, page: int) -> int:
