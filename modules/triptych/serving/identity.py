@@ -58,8 +58,9 @@ class Identity(NamedTuple):
         return alike and self._same_source(asked) and not self.outdates(asked)
 
     def outdates(self, other: "Identity") -> bool:
-        versions = {self.version, other.version}
-        return self._same_source(other) and len(versions - {None}) == 2
+        """A Hub model's version says nothing of that of its folder in the cache, which is of another kind."""
+        are_comparable = type(self.version) is type(other.version)
+        return self._same_source(other) and are_comparable and self.version != other.version
 
     def _same_source(self, other: "Identity") -> bool:
         return not self.spellings.isdisjoint(other.spellings)
