@@ -4,6 +4,7 @@ import copy
 import errno
 import functools
 import itertools
+import os
 
 import psutil
 import pytest
@@ -223,3 +224,11 @@ def test_a_cpu_that_is_refused_the_address_space_holds_less(monkeypatch):
     assert 400 < (longest := runner.cache.longest(2048)) < 1000
     assert [run(Engine(runner), tiny.words(longest - 2, 0), 2).tokens] == generate(model, tiny.words(longest - 2, 0), 2)
     runner.close()
+
+
+def test_a_program_can_fork_whatever_address_space_its_models_hold():
+    budget = int(0.6 * (psutil.virtual_memory().total + psutil.swap_memory().total))
+    mappings = [cpu_cache.anonymous_mapping(budget) for _ in range(4)]  # Linux joins neighbours into one
+    if not (child := os.fork()):
+        os._exit(mappings[-1][-1])
+    assert os.waitpid(child, 0) == (child, 0)
