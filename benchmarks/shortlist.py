@@ -91,7 +91,7 @@ def sizes_of(skeleton: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def bytes_read(skeleton: Any, precision: str) -> float:
     """Every matrix, but a row of each table and only the experts that it is sent to."""
     source, described = ModuleSource(skeleton), describe(skeleton.config)
-    graph, recipe, shapes = lower(described, source.shapes), Recipe(precision, described, source), source.shapes
+    graph, recipe, shapes = lower(described, source.shapes), Recipe(precision, source), source.shapes
     stacks = [op.experts for op in graph.all(ops.MixExperts)]
     shares = {name: each.used / shapes[name][0] for each in stacks for name in (each.gate_up, each.down)}
     return sum(

@@ -60,7 +60,7 @@ def test_bad_old_attachments_are_left_out_and_the_reply_says_so(visit, script):
     assert "under the mat" in script.prompt
     assert "left out. locked.pdf is encrypted" in script.prompt
     tab.root.get_by_text("Left out: 5 earlier attachments").click()
-    said = ["A picture", "A recording", "A file", "lost.txt is no longer", "locked.pdf is encrypted"]
+    said = ["A picture", "A recording", "A file", "lost.txt cannot be found", "locked.pdf is encrypted"]
     expect(tab.root.locator(".files-left-out p")).to_contain_text(said)
     assert tab.code("Exact prompt") == script.prompt
     assert len(json.loads(tab.export())["details"][-1]["files_left_out"]) == 5
