@@ -52,7 +52,7 @@ def test_int8_is_refused_where_it_cannot_be_honoured():
         best_runner(tiny.language_model("gpt2"), "int8")
 
 
-@pytest.mark.parametrize(("stored", "tolerance"), [("float16", 0.005), ("int8", 0.04)])
+@pytest.mark.parametrize(("stored", "tolerance"), [("float16", 0.005), ("int8", 0.04), ("int4", 0.15)])
 @pytest.mark.parametrize("name", ["llama-biased", "qwen3"])
 @torch.inference_mode()
 def test_cpu_logits_are_close_and_do_not_depend_on_the_batch(name, stored, tolerance):
