@@ -1,5 +1,7 @@
 """Tells what is wrong with a model's file from its form, without reading the weights in it."""
 
+import functools
+import hashlib
 import json
 import zipfile
 from pathlib import Path
@@ -29,10 +31,7 @@ def find_damage(path: Path, listed_size: int = 0) -> str | None:
         except GgufError as error:
             return str(error)
     elif path.suffix == ".json":
-        try:
-            json.loads(path.read_text("utf-8-sig"))
-        except ValueError as error:
-            return f"is cut short or damaged: it is not valid JSON ({error})"
+        return _json_damage(hashlib.sha256(path.read_bytes()).digest(), path)
     elif path.suffix == ".safetensors":
         try:
             with safetensors.safe_open(path, "numpy"):
@@ -44,4 +43,14 @@ def find_damage(path: Path, listed_size: int = 0) -> str | None:
             return "is cut short or damaged: its archive has no end"
     elif (size := path.stat().st_size) < listed_size:
         return f"is cut short, at {size:,} of {listed_size:,} bytes"
+    return None
+
+
+@functools.lru_cache(256)
+def _json_damage(_digest: bytes, path: Path) -> str | None:
+    """Remembered, since a load asks several times, and parsing a tokenizer halts every stream."""
+    try:
+        json.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        return f"is cut short or damaged: it is not valid JSON ({error})"
     return None
