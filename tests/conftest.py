@@ -24,10 +24,12 @@ if not shutil.which("nvidia-smi"):  # Triton reads it once, as it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 if workers := os.getenv("PYTEST_XDIST_WORKER_COUNT"):  # kernel threads spin while they wait, so each needs a core
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(8, os.cpu_count()) // int(workers))))
+gc.set_threshold(200_000)  # or the lists in each tokenizer's file start a full collection
 
 
-def pytest_collection_finish():
-    """Each load and unload collects garbage, which would otherwise walk everything that the tests have imported."""
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_lasting_objects():
+    """Each load and unload collects garbage, which would otherwise walk all that earlier tests imported and kept."""
     gc.collect()
     gc.freeze()
 
