@@ -56,6 +56,7 @@ def interrupted(program, inside, **env):
     ],
     ids=["import", "compile", "transcribe", "embed", "speak"],
 )
+@pytest.mark.heavy
 def test_ctrl_c_in_a_load_is_a_plain_keyboard_interrupt(tmp_path, call, inside):
     result = interrupted(call, inside, NUMBA_CACHE_DIR=str(tmp_path))
     assert (result.returncode, result.stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt"), result.stderr

@@ -27,8 +27,10 @@ def shown(notebook):
     [
         ("1-getting-started", ["text/markdown", "<iframe"]),
         ("2-sampling", ["image/png", "hsla("]),
-        ("3-pictures-speech-clients", ["<audio", "transcript"]),
-        ("4-a-table-and-a-pdf", ["probability", "flowerpot", "From handbook.pdf, pages"]),
+        pytest.param("3-pictures-speech-clients", ["<audio", "transcript"], marks=pytest.mark.heavy),
+        pytest.param(
+            "4-a-table-and-a-pdf", ["probability", "flowerpot", "From handbook.pdf, pages"], marks=pytest.mark.heavy
+        ),
     ],
 )
 def test_notebook(name, expected, tmp_path):

@@ -54,6 +54,7 @@ def hold_after_first(monkeypatch):
     go_on.set()
 
 
+@pytest.mark.heavy
 def test_with_no_socket_push_to_talk_works_and_its_recording_is_kept(visit, script):
     tab = visit("Audio", first_run=NO_SOCKETS + COUNT_SOUND)
     script("It is Paris. " + "That is a very fine old city. " * 200, delay=0.1)
@@ -231,6 +232,7 @@ def test_the_saved_sound_is_all_of_the_text_on_screen_in_the_chosen_voice(visit,
     assert saved()[1] > 1.3 * size
 
 
+@pytest.mark.heavy
 def test_a_second_window_shows_a_running_transcription_and_can_remove_it(visit, owner, say, hold_after_first):
     go_on = hold_after_first(Segment)
     first = visit("Audio", owner=owner)
@@ -256,6 +258,7 @@ def test_a_second_window_shows_a_running_transcription_and_can_remove_it(visit, 
     expect(second.root.locator(".transcript h2")).to_have_text(["b.wav"])
 
 
+@pytest.mark.heavy
 def test_what_the_browser_cannot_play_gets_a_player_that_works(visit, say):
     talk = np.concatenate([say("Good morning to you all."), silence(3), say("The weather is fine today.")])
     files = [

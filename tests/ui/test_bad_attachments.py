@@ -4,6 +4,7 @@ import json
 import secrets
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.apps import launched
@@ -66,6 +67,7 @@ def test_bad_old_attachments_are_left_out_and_the_reply_says_so(visit, script):
     assert len(json.loads(tab.export())["details"][-1]["files_left_out"]) == 5
 
 
+@pytest.mark.heavy
 def test_a_call_goes_on_past_a_bad_attachment(visit, script):
     tab = visit("Audio")
     tab.import_file(with_file("Read this.", LOCKED, "locked.pdf"))

@@ -181,6 +181,7 @@ def test_mute_typed_input_and_the_earlier_turns(call, script):
     assert "secret" not in script.prompt
 
 
+@pytest.mark.heavy
 def test_an_answer_that_is_replayed_and_stopped_or_spoken_over_stays_whole(call, script):
     answer = "It is Paris. That is a fine old city on a river."
     script(answer)
@@ -222,6 +223,7 @@ def test_an_answer_that_is_cut_short_keeps_what_was_heard(room, script, way):
 
 
 @pytest.mark.parametrize("is_connected", [True, False])
+@pytest.mark.heavy
 def test_words_just_before_hanging_up_are_kept_once(room, script, connected, is_connected):
     script("Noted.")
     tab = room()
@@ -253,6 +255,7 @@ def test_what_is_said_while_it_connects_is_heard_in_order_and_answered(room, scr
     eventually(lambda: "capital of France" in script.prompt)
 
 
+@pytest.mark.heavy
 def test_words_over_the_start_of_the_first_answer_are_heard(room, script, say):
     tab = dial(room(HEADPHONES))
     script(STORY)
@@ -261,6 +264,7 @@ def test_words_over_the_start_of_the_first_answer_are_heard(room, script, say):
     expect(tab.questions.last).to_contain_text(re.compile(r"Yellow\W+banana"))
 
 
+@pytest.mark.heavy
 def test_with_a_voice_that_cannot_be_loaded_it_answers_in_writing_until_another_is_chosen(room, script):
     script("It is Paris.")
     tab = dial(room(BAD_VOICE))

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -12,6 +13,7 @@ from tests.support.files import encoded, plain
 from tests.support.pages import upload
 
 
+@pytest.mark.heavy
 def test_a_phones_picture_at_full_size_and_a_file_that_is_none(visit):
     tab = visit("Image + text")
     tab.set(Max_tokens=12, Temperature=0)

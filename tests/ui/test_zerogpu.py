@@ -122,6 +122,7 @@ def test_a_caller_who_leaves_a_silent_search_frees_the_gpu(lent):
     assert eventually(lambda: lent.scheduler.releases) == [False]
 
 
+@pytest.mark.heavy
 def test_a_worker_that_is_killed_costs_one_answer(lent):
     chunks = lent.chat(stream=True, **ENDLESS)
     next(chunk for chunk in chunks if chunk.choices[0].delta.content)
