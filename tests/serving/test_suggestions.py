@@ -49,7 +49,7 @@ def test_each_machine_is_offered_the_best_that_it_holds_and_keeps_up_with():
     assert offered(replace(LAPTOP, room=24 * GB))[0] == "Qwen3.6-35B-A3B int4"  # a token reads few of its experts
     assert offered(replace(LAPTOP, room=3 * GB))[0] == "SmolLM3-3B int4"
     assert offered(replace(LAPTOP, bandwidth=8 * GB)) == ["Qwen3.5-0.8B int8", "granite-4.0-350m int8"]
-    assert offered(replace(LAPTOP, threads=2))[0] == "gemma-4-E2B-it int8"
+    assert offered(replace(LAPTOP, threads=1))[0] == "gemma-4-E2B-it int8"
     assert offered(replace(LAPTOP, room=0.1 * GB)) == []
 
 

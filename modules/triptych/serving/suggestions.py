@@ -7,9 +7,9 @@ from triptych.serving.machine import Machine
 from triptych.serving.shortlist import QUANTIZATIONS, Candidate
 
 # Each has the share of the bandwidth that the kernels reach, and the seconds that a token takes besides.
-CPU_SHARE, CPU_SECONDS = 0.8, 0.005
+CPU_SHARE, CPU_SECONDS = 0.8, 0.0025
 GPU_SHARES, GPU_SECONDS = {"none": 0.75, "int8": 0.65, "int4": 0.55}, 0.001  # about what benchmarks/gpu.py asks
-BYTES_A_THREAD = 10.5e9  # a second: few cores cannot multiply as fast as they read. From benchmarks/estimates.py
+BYTES_A_THREAD = 14.5e9  # a second: few cores cannot multiply as fast as they read. From benchmarks/estimates.py
 READING_SPEED = 6  # tokens a second
 MOST_OFFERED = 3
 WORTH_A_STEP_DOWN = 1.5  # times as fast
