@@ -37,9 +37,11 @@ class Script:
                     position = end - len(feed.prompt.token_ids)
                     if position == fail_at:
                         raise RuntimeError("scripted fault")
-                    rows.append(torch.zeros(self.vocabulary.size))
+                    rows.append(torch.zeros(self.vocabulary.size, dtype=torch.float32))
                     rows[-1][tokens[min(position, len(tokens) - 1)]] = 60
-            return (torch.stack(rows) if rows else torch.zeros(0, self.vocabulary.size)).to(engine.runner.device)
+            return (torch.stack(rows) if rows else torch.zeros(0, self.vocabulary.size, dtype=torch.float32)).to(
+                engine.runner.device
+            )
 
         self._monkeypatch.setattr(engine.runner, "forward", forward)
 

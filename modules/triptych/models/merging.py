@@ -136,7 +136,7 @@ def _untie(model: Any) -> None:
 @torch.no_grad()
 def _probe(model: Any) -> torch.Tensor:
     top = min(2000, _rows(model) // 2)  # low in the vocabulary, tokens are ordinary
-    ids = torch.linspace(top // 4, top, PROBE_TOKENS, device=model.device).long()[None]
+    ids = torch.linspace(top // 4, top, PROBE_TOKENS, device=model.device, dtype=torch.float32).long()[None]
     answer = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     logits = model(input_ids=ids, use_cache=False, **answer).logits[0].float()
     return logits - logits.mean(-1, keepdim=True)

@@ -134,7 +134,8 @@ class Lfm2VlProcessor(_Processor):
         own, side = self.image_processor, self.image_processor.encoder_patch_size
         pixels = torch.tensor(np.asarray(image), dtype=torch.float32) * (own.rescale_factor if own.do_rescale else 1)
         if own.do_normalize:
-            pixels = (pixels - torch.tensor(own.image_mean)) / torch.tensor(own.image_std)
+            mean, std = (torch.tensor(each, dtype=torch.float32) for each in (own.image_mean, own.image_std))
+            pixels = (pixels - mean) / std
         return pixels.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2).flatten(2)
 
 

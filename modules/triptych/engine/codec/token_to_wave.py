@@ -21,7 +21,8 @@ class WaveStream:
             self._block * max(1, len(each)) for each in (config.look_backward_layers, config.look_ahead_layers)
         )
         self._seed, self._played = seed, 0
-        self._spectrum = torch.zeros(1, config.mel_dim, 0, device=token2wav.device)  # of what was played last
+        # Of what was played last.
+        self._spectrum = torch.zeros(1, config.mel_dim, 0, device=token2wav.device, dtype=torch.float32)
 
     def decode(self, codes: list[int], is_all: bool) -> torch.Tensor | None:
         """The next piece, or None if there are too few codes for one."""
@@ -43,7 +44,10 @@ class WaveStream:
             (self._flow.block_size, self._flow.mel_dim),
             range(start // self._block, -(-stop // self._block)),
         )
-        drawn = [torch.randn(shape, generator=torch.Generator().manual_seed(self._seed % 2**32 + at)) for at in blocks]
+        drawn = [
+            torch.randn(shape, generator=torch.Generator().manual_seed(self._seed % 2**32 + at), dtype=torch.float32)
+            for at in blocks
+        ]
         return torch.cat(drawn)[None, : (stop - start) * self._flow.repeats].to(self._spectrum.device)
 
     def _solve(self, codes: list[int], noise: torch.Tensor) -> torch.Tensor:
@@ -59,5 +63,6 @@ class WaveStream:
             guided, free = self._flow(hidden_states=state, time_step=time, apply_cfg=True, **given).chunk(2)
             return guided + GUIDANCE * (guided - free)
 
-        times = 1 - torch.cos(torch.pi / 2 * torch.linspace(0, 1, FLOW_STEPS, device=noise.device))  # closer at first
+        evenly = torch.linspace(0, 1, FLOW_STEPS, device=noise.device, dtype=torch.float32)
+        times = 1 - torch.cos(torch.pi / 2 * evenly)  # closer at first
         return RungeKutta4ODESolver(slope, noise).integrate(times)[-1].mT

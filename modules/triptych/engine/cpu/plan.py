@@ -125,7 +125,9 @@ class Plan:
         count, rows = scores.shape[1], used * writer.rows
         routing = writer.buffer("routing", routing_bytes(count, rows) // 4, 1)
         route: dict[str, Any] = {"route": len(writer.ops), "routing": routing.ctypes.data, "experts": count}
-        scales = writer.constant(writer.weights.floats(experts.scales) if experts.scales else torch.ones(count))
+        scales = writer.constant(
+            writer.weights.floats(experts.scales) if experts.scales else torch.ones(count, dtype=torch.float32)
+        )
         writer.add(
             records.ROUTE, scores, routing, copies=used, weights=scales, accumulate=not experts.renormalizes, **route
         )
@@ -222,7 +224,11 @@ class Plan:
         channels, _, taps = weights.shapes[f"{module}.weight"]
         if taps + TILE_ROWS > HISTORY:
             raise UnsupportedError(f"its convolutions have {taps} taps")
-        bias = weights.floats(f"{module}.bias") if f"{module}.bias" in weights.shapes else torch.zeros(channels)
+        bias = (
+            weights.floats(f"{module}.bias")
+            if f"{module}.bias" in weights.shapes
+            else torch.zeros(channels, dtype=torch.float32)
+        )
         return {
             "channels": channels,
             "taps": taps,

@@ -86,7 +86,9 @@ def mix_experts(op: ops.MixExperts, weights: DeviceWeights) -> Launch:
         (weights.matrix(name), weights.vector(f"{name}_bias", dtype)) for name in (experts.gate_up, experts.down)
     )
     count = down[0].experts
-    scales = (weights.floats(experts.scales) if experts.scales else torch.ones(count)).to(weights.device)
+    scales = (weights.floats(experts.scales) if experts.scales else torch.ones(count, dtype=torch.float32)).to(
+        weights.device
+    )
 
     def launch(step: Pass) -> None:
         kernels = step.kernels

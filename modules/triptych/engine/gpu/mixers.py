@@ -20,7 +20,7 @@ SILU = Activation("silu")
 def attend(op: ops.Attend, weights: DeviceWeights, place: Place) -> Launch:
     part, dim = op.part, op.part.head_dim
     query_norm, key_norm = weights.norm_weights(part.query_norm), weights.norm_weights(part.key_norm)
-    value_norm = torch.ones(dim, device=weights.device) if part.normalizes_values else None
+    value_norm = torch.ones(dim, device=weights.device, dtype=torch.float32) if part.normalizes_values else None
     sinks = weights.vector(part.sinks) if part.sinks else None
 
     def launch(step: Pass) -> None:

@@ -27,7 +27,9 @@ class Network:
         self._launches = [self._bind(op, weights) for op in graph.ops if not isinstance(op, ops.SelectRows)]
         self._ropes = {
             rope: (
-                torch.tensor([rope.frequencies, rope.stretched or rope.frequencies], device=self.device),
+                torch.tensor(
+                    [rope.frequencies, rope.stretched or rope.frequencies], device=self.device, dtype=torch.float32
+                ),
                 torch.tensor(rope.axes or (0,), device=self.device) + Line.TIME,
             )
             for rope in graph.ropes

@@ -55,7 +55,7 @@ class GpuRunner(Runner[PagedState]):
         self.chunk_tokens = min(self.chunk_tokens, cache.longest_chunk)
         self._network = network
         self._numbers = torch.zeros(MOST_NUMBERS, dtype=torch.int32, device=self.device)
-        self._logits = torch.empty(ROW_BUCKETS[-1], self.vocabulary, device=self.device)
+        self._logits = torch.empty(ROW_BUCKETS[-1], self.vocabulary, device=self.device, dtype=torch.float32)
         self.workspace_bytes = self._numbers.nbytes + self._logits.nbytes
         self._graphs: LRUCache[tuple, Callable[[], object]] = LRUCache(MOST_GRAPHS)
         needed = [pair for kind, pairs in NEEDED.items() if graph.all(kind) for pair in pairs]

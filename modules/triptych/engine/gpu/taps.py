@@ -14,7 +14,11 @@ class DeviceTaps:
         self._read = feed.taps.read
         self._vectors = {layer: upload(vector, device) for layer, vector in feed.taps.add.items()}
         self.layers = {*self._read, *self._vectors}
-        self.states = torch.empty(feed.logit_rows, len(self._read), hidden, device=device) if self._read else None
+        self.states = (
+            torch.empty(feed.logit_rows, len(self._read), hidden, device=device, dtype=torch.float32)
+            if self._read
+            else None
+        )
 
     def apply(self, layer: int, stream: torch.Tensor) -> None:
         if layer in self._vectors:

@@ -93,7 +93,7 @@ class StockRunner(Runner[StockState]):
         state, end = feed.state, feed.state.length + len(feed.tokens)
         if not feed.logit_rows and end < len(feed.prompt.token_ids):
             state.length = end
-            return torch.empty(0, self.vocabulary, device=self.device)
+            return torch.empty(0, self.vocabulary, device=self.device, dtype=torch.float32)
         tokens = np.array([*feed.prompt.token_ids[: state.length], *feed.tokens], feed.tokens.dtype)
         state.past, state.length = self._new_past(), 0
         return self._append(replace(feed, tokens=tokens), [span for span in feed.prompt.spans if span.end <= end])

@@ -120,7 +120,7 @@ class CompiledAttention(RowAttention):
     def keep(projected: Iterable[torch.Tensor], layers: int, heads: int, steps: int) -> Sound:
         held, scales = (
             torch.empty(layers, 2, heads, steps, WIDTH, dtype=torch.int8),
-            torch.empty(layers, 2, heads * WIDTH),
+            torch.empty(layers, 2, heads * WIDTH, dtype=torch.float32),
         )
         for parts in zip(projected, held.flatten(0, 1), scales.flatten(0, 1), strict=True):
             CompiledAttention.kernels().round(parts[0].float().numpy(), parts[1].numpy(), parts[2].numpy())
