@@ -1,12 +1,13 @@
 """Tells what is wrong with a model's file from its form, without reading the weights in it."""
 
-import functools
 import hashlib
 import json
+import threading
 import zipfile
 from pathlib import Path
 
 import safetensors
+from cachetools import LRUCache, cached
 
 from triptych.models.gguf.header import GgufError, read_header
 
@@ -31,7 +32,7 @@ def find_damage(path: Path, listed_size: int = 0) -> str | None:
         except GgufError as error:
             return str(error)
     elif path.suffix == ".json":
-        return _json_damage(hashlib.sha256(path.read_bytes()).digest(), path)
+        return _json_damage(path.read_bytes())
     elif path.suffix == ".safetensors":
         try:
             with safetensors.safe_open(path, "numpy"):
@@ -46,11 +47,11 @@ def find_damage(path: Path, listed_size: int = 0) -> str | None:
     return None
 
 
-@functools.lru_cache(256)
-def _json_damage(_digest: bytes, path: Path) -> str | None:
+@cached(LRUCache(256), key=lambda data: hashlib.sha256(data).digest(), lock=threading.Lock())
+def _json_damage(data: bytes) -> str | None:
     """Remembered, since a load asks several times, and parsing a tokenizer halts every stream."""
     try:
-        json.loads(path.read_text("utf-8-sig"))
+        json.loads(data.decode("utf-8-sig"))
     except ValueError as error:
         return f"is cut short or damaged: it is not valid JSON ({error})"
     return None
