@@ -8,10 +8,22 @@ import platformdirs
 OWNER_TOKEN = "owner-token"
 KV_CACHE = "kv-cache"
 STORE = "store"  # the database and its files
+FLEETING_FILE_SYSTEMS = ("overlay", "overlayfs", "tmpfs")
 
 
 def default_home() -> Path:
     return platformdirs.user_data_path("triptych")
+
+
+def outlasts_the_app(home: Path) -> bool:
+    """A Space's disk, and a container's outside its volumes, go with it. A folder that the user named is trusted."""
+    import psutil
+
+    if home != default_home():
+        return True
+    above = [mount for mount in psutil.disk_partitions(all=True) if home.resolve().is_relative_to(mount.mountpoint)]
+    nearest = sorted(above, key=lambda mount: len(mount.mountpoint))[-1:]
+    return not os.getenv("SPACE_ID") and not any(mount.fstype.endswith(FLEETING_FILE_SYSTEMS) for mount in nearest)
 
 
 def make_private(folder: Path) -> None:

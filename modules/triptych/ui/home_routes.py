@@ -1,7 +1,6 @@
 """The routes by which the owner's page reaches the home folder. They are no public API, and take none of its shares."""
 
 import json
-import os
 from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -12,7 +11,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from triptych.errors import InvalidRequestError, TooLargeError
 from triptych.home.database import HomeError, Json
 from triptych.home.files import ANY_TYPE
-from triptych.home.folder import default_home
+from triptych.home.folder import outlasts_the_app
 from triptych.home.history import PAGE, History
 from triptych.home.records import Change
 from triptych.web import wire
@@ -40,8 +39,7 @@ OwnHistory = Annotated[History, Depends(_history)]
 async def status(history: OwnHistory) -> Response:
     def report() -> Json:
         state: Json = {"database": "", "revision": 0, "trouble": "", "code": ""}
-        # A Space empties its disk at each restart, so there even the owner's page keeps to the browser.
-        state["lasts"] = not (os.getenv("SPACE_ID") and history.database.home == default_home())
+        state["lasts"] = outlasts_the_app(history.database.home)  # if not, even the owner's page keeps to the browser
         try:
             news = history.changes(None)
             state |= {"database": news["database"], "revision": news["revision"]}
